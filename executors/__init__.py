@@ -1,0 +1,1 @@
+"""Compiling, checking and timing one candidate under limits."""

@@ -1,0 +1,1 @@
+"""Storing trials, and answering from them."""

@@ -1,0 +1,1 @@
+"""The vocabulary (dispatch, target, config) and the legal knobs of each op family."""

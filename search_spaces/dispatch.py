@@ -1,0 +1,289 @@
+"""A dispatch as plain data: a graph of tensor ops between the buffers that it is bound to.
+
+Element types are spelled as MLIR spells them (``f32``, ``bf16``, ``i8``, ``index``). Nodes compare
+by identity, so a value with two users is one object.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A scalar that arrives at run time: entry ``position`` of ``Dispatch.scalars``."""
+
+    position: int
+    element: str = "index"
+
+
+Size = int | Symbol
+Shape = tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """One dense, row-major buffer of a dispatch."""
+
+    shape: Shape
+    element: str
+    access: Literal["readonly", "writeonly", "readwrite"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A strided box in a tensor. ``dropped`` lists the unit axes that the box's own shape omits."""
+
+    offsets: Shape
+    sizes: Shape
+    strides: tuple[int, ...]
+    dropped: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Subscript:
+    """One result of an indexing map: ``offset + sum(weight * loop index)``, a weight per loop."""
+
+    weights: tuple[int, ...]
+    offset: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """A scalar constant. Integers are signed, except that ``i1`` is 0 or 1."""
+
+    element: str
+    value: int | float
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """The element of a structured op's operand: inputs first, then outputs."""
+
+    element: str
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class LoopIndex:
+    """The index of one of a structured op's loops."""
+
+    loop: int
+    element: str = "index"
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    """An ``arith`` or ``math`` op, by its full name. Comparisons carry their ``predicate``."""
+
+    element: str
+    name: str
+    operands: tuple[Scalar, ...]
+    predicate: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Extract:
+    """The element of a tensor at computed indices: a gather."""
+
+    element: str
+    source: Tensor
+    indices: tuple[Scalar, ...]
+
+
+Scalar = Number | Symbol | Argument | LoopIndex | Apply | Extract
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A tensor value. Each subclass is one way to make it."""
+
+    shape: Shape
+    element: str
+
+
+@dataclass(frozen=True, eq=False)
+class Empty(Tensor):
+    """A tensor with a shape and no contents."""
+
+
+@dataclass(frozen=True, eq=False)
+class Splat(Tensor):
+    """One value everywhere: a fill, or a constant of equal elements."""
+
+    value: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Tensor):
+    """A constant inside the dispatch, in row-major order."""
+
+    values: tuple[int | float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Tensor):
+    """A window of a binding."""
+
+    binding: int
+    window: Window
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Tensor):
+    """A window of another tensor."""
+
+    source: Tensor
+    window: Window
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Tensor):
+    """The same elements in the same row-major order, under another shape."""
+
+    source: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Tensor):
+    """``source`` placed at ``low`` and surrounded by ``value``."""
+
+    source: Tensor
+    low: Shape
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The layout of ``linalg.pack``. ``outer_order`` is always a whole permutation."""
+
+    axes: tuple[int, ...]
+    tiles: tuple[int, ...]
+    outer_order: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Tensor):
+    """``source`` cut into tiles, with ragged ones filled up by ``padding``."""
+
+    source: Tensor
+    tiling: Tiling
+    padding: Scalar | None
+
+
+@dataclass(frozen=True, eq=False)
+class Unpack(Tensor):
+    """The inverse of a pack, without its padding."""
+
+    source: Tensor
+    tiling: Tiling
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """An operand and its indexing map. A scalar operand is a ``Splat`` of rank 0."""
+
+    tensor: Tensor
+    subscripts: tuple[Subscript, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Structured:
+    """Any ``linalg`` structured op, or a gather, as a loop nest around a scalar body."""
+
+    name: str
+    extents: Shape
+    reductions: tuple[int, ...]
+    inputs: tuple[Access, ...]
+    outputs: tuple[Access, ...]
+    yields: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Attention:
+    """``softmax(scale * query . key + mask) . value``, normalized, over one iteration space.
+
+    ``output`` is the indexing map of its only result. An ``i1`` or ``i8`` mask keeps the keys at
+    which it is non-zero; a float mask is added to the scores.
+    """
+
+    extents: Shape
+    query: Access
+    key: Access
+    value: Access
+    mask: Access | None
+    scale: Scalar
+    output: tuple[Subscript, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Tensor):
+    """One result of a structured op or of attention."""
+
+    op: Structured | Attention
+    position: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """Writes a tensor to a window of a binding."""
+
+    tensor: Tensor
+    binding: int
+    window: Window
+
+
+@dataclass(frozen=True, eq=False)
+class Dispatch:
+    """What one dispatch computes.
+
+    Attributes:
+        signature: A digest of the structure. It ignores names, locations and buffer offsets.
+        scalars: The element type of each ``Symbol``.
+        root: The op that IREE hangs its lowering config on, if there is one.
+        unreadable: Why the graph could not be read, in which case ``stores`` is empty.
+    """
+
+    signature: str
+    bindings: tuple[Binding, ...]
+    scalars: tuple[str, ...]
+    stores: tuple[Store, ...]
+    root: Structured | Attention | Pack | Unpack | Pad | None
+    unreadable: str | None = None
+
+    def tensors(self) -> list[Tensor]:
+        """Lists every tensor that a store depends on, producers first."""
+        seen: dict[Tensor | Scalar, None] = {}
+
+        def visit(node: Tensor | Scalar) -> None:
+            if node not in seen:
+                for operand in operands_of(node):
+                    visit(operand)
+                seen[node] = None
+
+        for store in self.stores:
+            visit(store.tensor)
+        return [node for node in seen if isinstance(node, Tensor)]
+
+
+def operands_of(node: Tensor | Scalar) -> Iterator[Tensor | Scalar]:
+    """Yields the tensors and scalars that a node is computed from."""
+    match node:
+        case Apply():
+            yield from node.operands
+        case Extract():
+            yield from (node.source, *node.indices)
+        case Splat():
+            yield node.value
+        case Pad():
+            yield from (node.source, node.value)
+        case Slice() | Reshape() | Pack() | Unpack():
+            yield node.source
+        case Result(op=Structured() as op):
+            yield from (access.tensor for access in op.inputs + op.outputs)
+            yield from op.yields
+        case Result(op=Attention() as op):
+            yield from (each.tensor for each in (op.query, op.key, op.value, op.mask) if each)
+            yield op.scale

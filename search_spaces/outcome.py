@@ -1,0 +1,38 @@
+"""What became of one config."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """How a trial ended. The values are part of the JSON output and of the store."""
+
+    OK = "ok"
+    COMPILE_ERROR = "compile_error"
+    COMPILE_TIMEOUT = "compile_timeout"
+    RUN_ERROR = "run_error"
+    RUN_TIMEOUT = "run_timeout"
+    WRONG_RESULT = "wrong_result"
+    DUPLICATE = "duplicate"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The result of compiling, checking and timing one config.
+
+    Attributes:
+        reason: One line on why it is not ``ok``.
+        cost: Seconds for one call. A duplicate has the cost of its twin, if that ran.
+        noise: The spread of the samples, as a share of ``cost``.
+        compile_seconds: The compiler's CPU time, also when it failed or was stopped.
+        code_bytes: The size of the machine code.
+        code_digest: Equal for identical binaries.
+    """
+
+    status: Status
+    reason: str = ""
+    cost: float | None = None
+    noise: float | None = None
+    compile_seconds: float | None = None
+    code_bytes: int | None = None
+    code_digest: str | None = None

@@ -1,0 +1,52 @@
+"""The machine that code is tuned for."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    """A CPU, a thread count and a way of measuring.
+
+    Attributes:
+        name: What the user calls it. No part of its identity.
+        features: LLVM's names of the enabled features, without the ``+``.
+        measure: How a cost is taken: ``native`` is seconds on a machine with this CPU.
+        vector_bytes: The width of a vector register, or 0 without a vector unit.
+    """
+
+    name: str
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    threads: int
+    vector_bytes: int
+    measure: str = "native"
+    l1_bytes: int = 32 * KIB
+    l2_bytes: int = 512 * KIB
+
+    @property
+    def identity(self) -> str:
+        """What must agree for two costs to be comparable."""
+        features = ",".join(sorted(self.features))
+        return f"{self.triple}|{self.cpu}|{features}|{self.threads}|{self.measure}"
+
+    @property
+    def architecture(self) -> str:
+        """The first part of the triple, such as ``x86_64``."""
+        return self.triple.split("-")[0]
+
+    @property
+    def registers(self) -> int:
+        """How many registers can hold accumulators and their operands."""
+        return 16 if self.architecture == "x86_64" and not self.has("avx512f") else 32
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether a vector load can leave out some lanes."""
+        return self.has("avx2") or self.has("sve") or self.has("v")
+
+    def has(self, feature: str) -> bool:
+        """Tells whether a CPU feature is enabled."""
+        return feature in self.features

@@ -1,0 +1,1 @@
+"""A dispatch and a config in, a transform script out."""

@@ -1,0 +1,1 @@
+"""An autotuner for the CPU backend of IREE."""
