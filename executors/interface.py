@@ -1,0 +1,158 @@
+"""What an executor does, and the plain records that go in and come out."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+from executors.sample import Array
+from executors.task import Task
+from search_spaces.outcome import Outcome, Status
+from search_spaces.space import Config
+
+Value = Array | int | float
+"""An argument or a result. Arrays are typed as in ``Sample``; a bare scalar is a number."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The bounds of one trial.
+
+    Attributes:
+        compile_timeout: Seconds that the compiler may run.
+        best_cost: The task's lowest cost so far. A clear loser is timed with a call or two, and a
+            hopeless one is killed as a ``run_timeout``.
+        deadline: The ``time.monotonic()`` at which the trial is cancelled if it has not ended.
+    """
+
+    compile_timeout: float = 10.0
+    best_cost: float | None = None
+    deadline: float | None = None
+
+
+@dataclass(frozen=True)
+class Build:
+    """The result of one run of the compiler.
+
+    Attributes:
+        status: ``ok``, ``compile_error`` or ``compile_timeout``.
+        reason: One line on why it is not ``ok``.
+        output: A ``.vmfb``, or MLIR bytecode under ``--compile-to``.
+        diagnostics: What the compiler wrote to stderr.
+        seconds: The CPU time of the compiler and its linker, also when they failed or were stopped.
+    """
+
+    status: Status
+    reason: str = ""
+    output: bytes = field(default=b"", repr=False)
+    diagnostics: str = field(default="", repr=False)
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The tensors that a program traced under one key for the first time, and how often it did."""
+
+    arrays: tuple[Array, ...]
+    calls: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """The result of one call of a program's function.
+
+    Attributes:
+        status: ``ok``, ``run_error`` or ``run_timeout``.
+        traces: By key, in the order in which the keys first appeared.
+        seconds: The wall time of this one cold call: a guide for limits, not a measurement.
+    """
+
+    status: Status
+    reason: str = ""
+    outputs: tuple[Value, ...] = ()
+    traces: Mapping[str, Trace] = field(default_factory=dict)
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One entrant's result in a race. ``executors.verdict`` compares two of the same race.
+
+    Attributes:
+        cost: Seconds for one call, or ``None`` if the entrant did not build or run.
+        samples: Seconds for one call in each round.
+        noise: The spread of the samples, as a share of ``cost``.
+        reason: One line on why there is no cost.
+    """
+
+    cost: float | None
+    samples: tuple[float, ...] = ()
+    noise: float | None = None
+    reason: str = ""
+
+
+class Executor(Protocol):
+    """Compiles and runs for one target, in child processes under time and memory limits.
+
+    A failure of the work is a value. Work that is given up, at its deadline or by ``cancel``, has
+    no value: its future is ``cancelled()``, and ``concurrent.futures.wait`` counts it as done.
+    Work starts in the order in which it was submitted.
+
+    Example:
+        >>> with LocalExecutor(threads=1) as executor:
+        ...     outcome = executor.try_config(task, DEFAULT, Limits()).result()
+    """
+
+    @property
+    def slots(self) -> int:
+        """How many trials or builds to keep in flight."""
+
+    def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
+        """Compiles a config, checks it on every sample, and times it on the first.
+
+        Code that was already tried for this task is a ``duplicate``. A task without a reference
+        gives a ``run_error`` that says so, since nothing unchecked may be ``ok``.
+        """
+
+    def remember(self, task: Task, costs: Mapping[str, float | None]) -> None:
+        """Takes the costs of earlier trials by ``code_digest``, so that twins are duplicates."""
+
+    def compile(
+        self, source: bytes, flags: Sequence[str], spec: str | None, timeout: float
+    ) -> Future[Build]:
+        """Compiles MLIR text or bytecode, under a tuning spec if one is given.
+
+        ``flags`` name no input or output. The timeout starts when the compiler does.
+        """
+
+    def run(
+        self,
+        module: bytes,
+        function: str,
+        inputs: Sequence[Value],
+        timeout: float,
+        *,
+        trace: bool = False,
+    ) -> Future[Run]:
+        """Calls a function of a ``.vmfb`` once, and collects what it traces if asked to."""
+
+    def race(
+        self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
+    ) -> list[Timing]:
+        """Times several ``.vmfb`` in turns for about ``seconds``, while all other work is paused.
+
+        Modules too slow for one round in that time still get one.
+        """
+
+    def race_configs(
+        self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
+    ) -> list[Timing]:
+        """Races configs of one task, building those whose binaries were not kept."""
+
+    def cancel(self) -> None:
+        """Gives up all work that is queued or in flight. The executor stays usable."""
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *exception: object) -> None:
+        """Cancels all work, ends every child and removes every temporary file."""
