@@ -1,0 +1,113 @@
+"""The distinct dispatches of a program under one set of flags."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from iree.compiler import ir
+
+from executors.interface import Executor
+from search_spaces.dispatch import Dispatch
+from strategies.reading import Reading, read_function, site_of
+from strategies.site import Site
+from strategies.spec import applied_signature
+from strategies.view import dispatch_functions, spec_view
+from tuner.programs.modules import called_ops, parse, symbol_name
+from tuner.programs.phases import TIMEOUT, advance, output_of
+from tuner.programs.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One distinct dispatch.
+
+    Attributes:
+        name: The first dispatch function with this signature that the program's function calls.
+        names: Every dispatch function in the module with this signature.
+    """
+
+    name: str
+    names: tuple[str, ...]
+    site: Site = field(repr=False)
+    dispatch: Dispatch = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """A variant: a program compiled with one set of flags, up to but not including codegen.
+
+    Attributes:
+        module: Bytecode to build on with ``--compile-from=executable-sources``.
+        entries: The distinct dispatches that the program's function reaches.
+        fingerprint: Equal for variants with the same dispatches, host code and target attributes.
+            Flags that only codegen reads do not change it.
+        view: ``module`` with its dispatch functions as a spec sees them.
+        functions: Every dispatch function of ``view`` and its reading, by name.
+    """
+
+    program: Program
+    flags: tuple[str, ...]
+    module: bytes = field(repr=False)
+    entries: tuple[Entry, ...]
+    fingerprint: str
+    view: ir.Module = field(repr=False)
+    functions: Mapping[str, tuple[ir.OpView, Reading]] = field(repr=False)
+
+
+def list_dispatches(
+    program: Program, flags: Sequence[str], executor: Executor, timeout: float = TIMEOUT
+) -> Listing:
+    """Forms a program's dispatches under ``flags``, which include the target's, and reads them."""
+    build = advance(program.module, ("abi", "executable-sources"), flags, executor, timeout)
+    bytecode = output_of(build.result(), f"compile {program.path}")
+    view = parse(bytecode)
+    outline = view.operation.get_asm(large_elements_limit=64, large_resource_limit=64)
+    fingerprint = hashlib.sha256(outline.encode()).hexdigest()
+    functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
+
+    names = defaultdict(list)
+    for name, (_, reading) in functions.items():
+        names[reading.dispatch.signature].append(name)
+    entries: dict[str, Entry] = {}
+    for op in called_ops(view, program.function):
+        if op.operation.name == "stream.cmd.dispatch" and callee_of(op) in functions:
+            name = callee_of(op)
+            function, reading = functions[name]
+            if (signature := reading.dispatch.signature) not in entries:
+                twins = tuple(names[signature])
+                entries[signature] = Entry(name, twins, site_of(function), reading.dispatch)
+    return Listing(
+        program, tuple(flags), bytecode, tuple(entries.values()), fingerprint, view, functions
+    )
+
+
+def reached(
+    listing: Listing, spec: str, executor: Executor, timeout: float = TIMEOUT
+) -> dict[str, str]:
+    """Has stock IREE apply a spec, and tells which functions it changed.
+
+    Returns:
+        For each changed function, named as in ``Entry.names``, the signature whose config it got.
+    """
+    phases = ("executable-sources", "executable-configurations")
+    build = advance(listing.module, phases, listing.flags, executor, timeout, spec)
+    module = parse(output_of(build.result(), f"apply the spec to {listing.program.path}"))
+    applied = {_name_of(op): applied_signature(op) for op in dispatch_functions(module)}
+    return {name: signature for name, signature in applied.items() if signature}
+
+
+def callee_of(dispatch: ir.OpView) -> str:
+    """Names the function that a ``stream.cmd.dispatch`` calls."""
+    executable, *_, function = ir.SymbolRefAttr(dispatch.attributes["entry_points"][0]).value
+    return _unique_name(executable, function)
+
+
+def _name_of(function: ir.OpView) -> str:
+    executable = function.operation.parent.parent.parent
+    return _unique_name(symbol_name(executable), symbol_name(function))
+
+
+def _unique_name(executable: str, function: str) -> str:
+    """IREE names a function after its executable, but keeps that name in copies of it."""
+    return function if function.startswith(executable) else f"{executable}::{function}"

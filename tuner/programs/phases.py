@@ -1,0 +1,31 @@
+"""Taking a module from one of IREE's compilation phases to a later one."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+from executors.interface import Build, Executor
+from search_spaces.outcome import Status
+from tuner.errors import TunerError
+
+TIMEOUT = 120.0
+"""The seconds that one step may take unless its caller says otherwise."""
+
+
+def advance(
+    module: bytes,
+    phases: tuple[str, str],
+    flags: Sequence[str],
+    executor: Executor,
+    timeout: float,
+    spec: str | None = None,
+) -> Future[Build]:
+    """Starts compiling from the end of the first phase to the end of the second."""
+    bounds = [f"--compile-from={phases[0]}", f"--compile-to={phases[1]}"]
+    return executor.compile(module, [*flags, *bounds], spec, timeout)
+
+
+def output_of(build: Build, purpose: str) -> bytes:
+    """Gives what a build made, or raises a ``TunerError`` that reads "cannot <purpose>"."""
+    if build.status is not Status.OK:
+        raise TunerError(f"cannot {purpose}: {build.reason}")
+    return build.output

@@ -1,0 +1,86 @@
+"""Reading a user's file into a program."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from executors.interface import Build, Executor
+from search_spaces.outcome import Status
+from tuner.errors import InputError
+from tuner.programs.entry_point import choose_function, parameters_of
+from tuner.programs.inputs import Input, bind_inputs
+from tuner.programs.modules import parse
+from tuner.programs.phases import TIMEOUT, advance, output_of
+
+MAX_FILE_BYTES = 8 << 30
+_BYTECODE_MAGIC = b"ML\xefR"
+_LOCATED_ERROR = re.compile(r"^(?P<file>.*?):(?P<place>\d+:\d+): error: (?P<message>.*)$", re.M)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A module, the function of it that is tuned for, and what that function is called with.
+
+    Attributes:
+        module: Bytecode at the ``abi`` phase, from which every variant is compiled.
+        seed: Seeds the data of the inputs that have none.
+    """
+
+    path: Path
+    function: str
+    module: bytes = field(repr=False)
+    inputs: tuple[Input, ...]
+    seed: int
+
+
+def load_program(
+    path: Path,
+    function: str | None,
+    inputs: Sequence[str],
+    seed: int,
+    flags: Sequence[str],
+    executor: Executor,
+    timeout: float = TIMEOUT,
+) -> Program:
+    """Reads MLIR text or bytecode in any dialect that ``iree-compile`` accepts.
+
+    Args:
+        function: May be left out if there is one public function, or one named ``main``.
+        inputs: The ``--input`` values. A function with static shapes needs none.
+        flags: The target's flags and the user's own.
+
+    Raises:
+        InputError: If the file, the function or the inputs are at fault.
+    """
+    build = advance(_read(path), ("start", "abi"), flags, executor, timeout).result()
+    if build.status is Status.COMPILE_ERROR:
+        raise InputError(_explain(build, path))
+    bytecode = output_of(build, f"read {path}")
+    module = parse(bytecode)
+    function = choose_function(module, function, path)
+    bound = bind_inputs(parameters_of(module, function), inputs, function)
+    return Program(path, function, bytecode, bound, seed)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+        source = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if not source.strip():
+        raise InputError(f"{path} is empty: it should hold an MLIR program")
+    if b"\0" in source and not source.startswith(_BYTECODE_MAGIC):
+        raise InputError(f"{path} is neither MLIR bytecode nor MLIR text saved as UTF-8")
+    return source
+
+
+def _explain(build: Build, path: Path) -> str:
+    """Gives the compiler's first error, under the user's name for the file."""
+    error = _LOCATED_ERROR.search(build.diagnostics)
+    if error is None or error["place"] == "0:0":
+        return f"{path}: {error['message'] if error else build.reason}"
+    return f"{path}:{error['place']}: {error['message']}"
