@@ -1,0 +1,181 @@
+"""What is stored and exported, as plain data. Costs are in the unit of the target's measure."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from search_spaces.outcome import Outcome
+from search_spaces.space import Config, Problem
+from search_spaces.summary import Summary, summarize
+from search_spaces.target import Target
+
+
+@cache
+def installed_iree() -> str:
+    """Gives the version of the compiler without loading it."""
+    from importlib.metadata import version
+
+    return version("iree-base-compiler")
+
+
+def speedup(baseline: float | None, cost: float | None) -> float | None:
+    """Divides two costs, if both are known."""
+    return baseline / cost if baseline and cost else None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a trial is a trial of: one dispatch, and all that its costs depend on.
+
+    Attributes:
+        scalars: The run-time values that it is tuned at.
+        flags: Only the compiler flags that change this dispatch's code. Programs and variants
+            share the trials of equal subjects.
+    """
+
+    target: Target
+    signature: str
+    scalars: tuple[int | float, ...]
+    summary: Summary
+    flags: tuple[str, ...] = ()
+    strict_fp: bool = False
+    iree_version: str = field(default_factory=installed_iree)
+
+    @classmethod
+    def of(cls, problem: Problem, flags: Sequence[str] = ()) -> Subject:
+        """Describes a problem as compiled by the installed IREE."""
+        return cls(
+            problem.target,
+            problem.dispatch.signature,
+            problem.scalars,
+            summarize(problem),
+            tuple(flags),
+            problem.strict_fp,
+        )
+
+    @property
+    def current(self) -> bool:
+        """Whether its costs hold for the installed IREE."""
+        return self.iree_version == installed_iree()
+
+
+@dataclass(frozen=True)
+class Race:
+    """How a config fared when it was timed again, in turns with IREE's default.
+
+    Attributes:
+        confirmed: Whether the race kept it. A query never answers with a config that lost.
+        default_cost: None if the default does not build or run.
+    """
+
+    confirmed: bool
+    cost: float | None
+    default_cost: float | None
+    time: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One config of a subject, and what became of it.
+
+    Attributes:
+        job: The ``id`` of the job that ran it.
+        time: When it ended, in seconds since the epoch.
+    """
+
+    config: Config
+    outcome: Outcome
+    job: str | None = None
+    race: Race | None = None
+    time: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One program, as it is called and compiled for one target.
+
+    Attributes:
+        name: What the user calls the program. No part of the identity.
+        digest: A digest of the program's contents.
+        inputs: One text for each input that is equal for equal inputs, such as ``2x3xf32``.
+        flags: The user's own compiler flags.
+    """
+
+    name: str
+    digest: str
+    target: Target
+    function: str = ""
+    inputs: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    strict_fp: bool = False
+    iree_version: str = field(default_factory=installed_iree)
+
+
+@dataclass(frozen=True)
+class Build:
+    """One compile of a whole program, with its cost if it was also run.
+
+    Attributes:
+        flags: The program-level flags of its variant.
+        spec_digest: Tells tuned builds apart. It is empty for a stock build.
+    """
+
+    flags: tuple[str, ...]
+    outcome: Outcome
+    spec_digest: str = ""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The config that one dispatch of a program ends with, beside IREE's default for it.
+
+    Attributes:
+        calls: How often one run of the program calls the dispatch. Costs are for one call.
+        borrowed: Whether the config was found for another dispatch and adapted.
+    """
+
+    name: str
+    subject: Subject
+    config: Config
+    calls: int = 1
+    cost: float | None = None
+    default_cost: float | None = None
+    compile_seconds: float | None = None
+    default_compile_seconds: float | None = None
+    borrowed: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How a job ended: what it exports, and the figures of the whole program's final race.
+
+    Attributes:
+        flags: All that ``iree-compile`` needs beside the spec: the lines of ``flags.txt``.
+        variant: Those of the flags that the search chose.
+        stock_cost: The cost of the fastest build without a spec.
+        noise: The spread of the race's samples, as a share of ``cost``.
+    """
+
+    flags: tuple[str, ...]
+    variant: tuple[str, ...]
+    choices: tuple[Choice, ...]
+    cost: float | None = None
+    default_cost: float | None = None
+    stock_cost: float | None = None
+    noise: float | None = None
+    compile_seconds: float | None = None
+    default_compile_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of the tuner on a workload. It has no verdict if it is running or was killed."""
+
+    workload: Workload
+    verdict: Verdict | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    time: float = field(default_factory=time.time)

@@ -1,0 +1,175 @@
+"""Opens a database, makes sure that it is a store that this release reads, and runs transactions."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, Engine, column, create_engine, inspect, select, table
+from sqlalchemy.exc import DBAPIError, NoSuchModuleError, OperationalError
+
+from results.errors import NoStoreError, ResultsError
+from results.store.location import Location
+from results.store.schema import REVISIONS, VERSION_TABLE, metadata
+
+_PATIENCE_SECONDS = 60
+_MIGRATION_LOCK = 0x74756E6572
+_ANOTHER = "choose another --db"
+
+
+class Database:
+    """A connection pool whose failures are ``ResultsError``s with no password in them."""
+
+    def __init__(self, location: Location, create: bool) -> None:
+        self.location = location
+        self._is_file = isinstance(location.place, Path)
+        if isinstance(location.place, Path):
+            _check_path(location.place, create)
+        self._engine = _engine(location, create)
+        try:
+            self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """Gives a connection that sees the store as it was at its first statement."""
+        with self._connect() as connection:
+            if self._is_file:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Gives a connection whose changes are committed together when the block ends."""
+        with self._connect() as connection:
+            if self._is_file:
+                connection.exec_driver_sql("PRAGMA synchronous = NORMAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except DBAPIError as error:
+            raise self._explain(error) from None
+        except json.JSONDecodeError:
+            raise self._damaged("a stored value is not JSON") from None
+
+    def _prepare(self, create: bool) -> None:
+        with self.reading() as connection:
+            revision = self._revision(connection)
+            if create and self._is_file:
+                self._check_pages(connection)
+        if revision is None and not create:
+            raise _missing(self.location)
+        if create and self._is_file:
+            self._use_write_ahead_log()
+        if revision != REVISIONS[-1]:
+            self._migrate()
+
+    def _revision(self, connection: Connection) -> str | None:
+        """Gives the schema's revision, or None for an empty database. Refuses any other."""
+        names = set(inspect(connection).get_table_names())
+        if not names:
+            return None
+        if VERSION_TABLE not in names:
+            raise self._foreign()
+        revision = connection.scalar(select(table(VERSION_TABLE, column("version_num"))))
+        if revision is None or (revision == REVISIONS[-1] and not names >= set(metadata.tables)):
+            raise self._damaged("a part of its schema is missing")
+        if revision not in REVISIONS:
+            raise ResultsError(
+                f"the store {self.location} is from a newer release of lowering-tuner "
+                f"(schema {revision}; this one reads up to {REVISIONS[-1]}): upgrade, or {_ANOTHER}"
+            )
+        return str(revision)
+
+    def _check_pages(self, connection: Connection) -> None:
+        if connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() != "ok":
+            raise self._damaged("its pages are inconsistent")
+
+    def _use_write_ahead_log(self) -> None:
+        """SQLite does not wait for this lock by itself, so jobs that start together retry."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with self._connect() as connection:
+            while True:
+                try:
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                    return
+                except OperationalError as error:
+                    if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+
+    def _migrate(self) -> None:
+        from results.store.migrations import upgrade
+
+        with self.writing() as connection:
+            if not self._is_file:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            if self._revision(connection) != REVISIONS[-1]:
+                upgrade(connection)
+
+    def _explain(self, error: DBAPIError) -> ResultsError:
+        cause = self.location.redact(str(error.orig)).strip().partition("\n")[0]
+        if _code(error) == sqlite3.SQLITE_NOTADB:
+            return self._foreign()
+        if _code(error) == sqlite3.SQLITE_CORRUPT:
+            return self._damaged(cause)
+        return ResultsError(f"cannot use the store {self.location}: {cause}")
+
+    def _foreign(self) -> ResultsError:
+        return ResultsError(f"{self.location} is not a lowering-tuner store: {_ANOTHER}")
+
+    def _damaged(self, cause: str) -> ResultsError:
+        return ResultsError(
+            f"the store {self.location} is damaged ({cause}): restore a copy, or {_ANOTHER}"
+        )
+
+
+def _code(error: DBAPIError) -> int:
+    """Gives SQLite's primary result code, or 0 for another database."""
+    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+
+
+def _missing(location: Location | Path) -> NoStoreError:
+    return NoStoreError(f"there is no store at {location}: run `tuner tune` first, or {_ANOTHER}")
+
+
+def _check_path(path: Path, create: bool) -> None:
+    try:
+        if path.exists():
+            if not path.is_file() or path.stat().st_size == 1:  # SQLite takes one byte for none
+                raise ResultsError(f"{path} is not a lowering-tuner store: {_ANOTHER}")
+        elif create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        else:
+            raise _missing(path)
+    except OSError as error:
+        raise ResultsError(f"cannot use the store {path}: {error.strerror}; {_ANOTHER}") from None
+
+
+def _engine(location: Location, create: bool) -> Engine:
+    url = location.url(create)
+    if isinstance(location.place, Path):
+        options = {"timeout": _PATIENCE_SECONDS, "isolation_level": None}
+        return create_engine(url, connect_args=options)
+    try:
+        patience = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
+        return create_engine(url, connect_args=patience, pool_pre_ping=True)
+    except (ImportError, NoSuchModuleError):
+        raise ResultsError(
+            f"the store {location} needs a PostgreSQL driver: pip install 'psycopg[binary]'"
+        ) from None

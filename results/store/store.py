@@ -1,0 +1,177 @@
+"""The record of every trial and every job."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection, Table, select
+
+from results.records import Build, Choice, Job, Race, Subject, Trial, Verdict, Workload
+from results.store import rows, schema
+from results.store.database import Database
+from results.store.location import Location
+from results.store.selects import SUBJECTS, TRIALS
+from results.store.writing import put
+from search_spaces.space import Config
+from search_spaces.target import Target
+
+_MERGE_BATCH = 2000
+
+
+class Store:
+    """Trials and jobs in SQLite or PostgreSQL. Threads and processes may share one store.
+
+    Every method that writes has committed when it returns. Any may raise ``ResultsError``.
+
+    Example:
+        >>> with Store("tuning.db", create=True) as store:
+        ...     job = store.start_job(workload)
+        ...     store.add_trial(Subject.of(problem), Trial(config, outcome, job.id))
+    """
+
+    def __init__(self, db: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
+        """Opens a path or URL: by default ``$TUNER_DB``, then ``tuning.db``.
+
+        Raises:
+            NoStoreError: If there is none, and ``create`` is false.
+            ResultsError: If it is not ours, is damaged or is from a newer release.
+        """
+        self.database = Database(Location.parse(db), create)
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __str__(self) -> str:
+        """Names the store without its password."""
+        return str(self.database.location)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def add_trial(self, subject: Subject, trial: Trial) -> bool:
+        """Stores a trial, and tells whether it was news.
+
+        A subject has one trial of each config. The first stays, except that any outcome replaces
+        a timeout, and a wrong result replaces any outcome.
+        """
+        key = rows.subject_id(subject)
+        with self.database.writing() as connection:
+            _put_subjects(connection, [subject])
+            if trial.race:
+                put(connection, schema.races, [rows.race_row(key, trial.config, trial.race)])
+            return bool(put(connection, schema.trials, [rows.trial_row(key, trial)]))
+
+    def add_race(self, subject: Subject, config: Config, race: Race) -> None:
+        """Notes how a stored trial fared in a final race. The latest race counts."""
+        with self.database.writing() as connection:
+            _put_subjects(connection, [subject])
+            put(connection, schema.races, [rows.race_row(rows.subject_id(subject), config, race)])
+
+    def trials(self, subject: Subject) -> list[Trial]:
+        """Lists a subject's trials, the oldest first."""
+        wanted = TRIALS.where(schema.trials.c.subject_id == rows.subject_id(subject))
+        with self.database.reading() as connection:
+            found = connection.execute(wanted.order_by(schema.trials.c.time)).mappings()
+            return [rows.read_trial(row) for row in found]
+
+    def subjects(self, job: Job) -> list[Subject]:
+        """Lists the subjects of which a job ran a trial."""
+        tried = select(schema.trials.c.subject_id).where(schema.trials.c.job_id == job.id)
+        with self.database.reading() as connection:
+            found = connection.execute(SUBJECTS.where(schema.subjects.c.id.in_(tried))).mappings()
+            return [rows.read_subject(row, job.workload.target) for row in found]
+
+    def targets(self) -> list[Target]:
+        """Lists the targets that have results, each under the name that it first had."""
+        with self.database.reading() as connection:
+            return sorted(_targets(connection).values(), key=lambda each: each.name)
+
+    def start_job(self, workload: Workload) -> Job:
+        """Records that a run has begun. Its trials carry the job's ``id``."""
+        job = Job(workload)
+        with self.database.writing() as connection:
+            put(connection, schema.targets, [rows.target_row(workload.target)])
+            put(connection, schema.jobs, [rows.job_row(job)])
+        return job
+
+    def finish_job(self, job: Job, verdict: Verdict) -> Job:
+        """Records how a run ended. A job ends once."""
+        job = replace(job, verdict=verdict)
+        chosen = [rows.choice_row(job, *each) for each in enumerate(verdict.choices)]
+        with self.database.writing() as connection:
+            if put(connection, schema.jobs, [rows.job_row(job)]):
+                _put_subjects(connection, [each.subject for each in verdict.choices])
+                put(connection, schema.choices, chosen)
+        return job
+
+    def jobs(self, workload: Workload | None = None) -> list[Job]:
+        """Lists the jobs of one workload, or of all, the oldest first."""
+        wanted = select(schema.jobs).order_by(schema.jobs.c.time)
+        if workload:
+            wanted = wanted.where(schema.jobs.c.workload_id == rows.workload_id(workload))
+        with self.database.reading() as connection:
+            targets = _targets(connection)
+            jobs = []
+            for row in connection.execute(wanted).mappings().all():
+                target = workload.target if workload else targets[row["target_id"]]
+                jobs.append(rows.read_job(row, target, _choices(connection, row["id"], target)))
+            return jobs
+
+    def verdict(self, workload: Workload) -> Verdict | None:
+        """Gives the verdict of the latest job on a workload that reached one."""
+        return next((job.verdict for job in reversed(self.jobs(workload)) if job.verdict), None)
+
+    def add_build(self, workload: Workload, build: Build) -> None:
+        """Stores a whole-program build, in place of an earlier one of the same flags and spec."""
+        with self.database.writing() as connection:
+            put(connection, schema.builds, [rows.build_row(workload, build, time.time())])
+
+    def builds(self, workload: Workload) -> list[Build]:
+        """Lists a workload's whole-program builds, the oldest first."""
+        table = schema.builds
+        wanted = select(table).where(table.c.workload_id == rows.workload_id(workload))
+        with self.database.reading() as connection:
+            found = connection.execute(wanted.order_by(table.c.time)).mappings()
+            return [rows.read_build(row) for row in found]
+
+    def merge(self, other: Store) -> int:
+        """Copies in all that another store holds, and counts the trials that were news.
+
+        It commits in batches, so that running jobs are not held up. Merging again changes nothing,
+        and completes a merge that was interrupted.
+        """
+        with other.database.reading() as source:
+            copied = {table: self._copy(source, table) for table in schema.metadata.sorted_tables}
+        return copied[schema.trials]
+
+    def _copy(self, source: Connection, table: Table) -> int:
+        found = source.execute(select(table).execution_options(yield_per=_MERGE_BATCH)).mappings()
+        copied = 0
+        for batch in found.partitions():
+            with self.database.writing() as connection:
+                copied += put(connection, table, [dict(row) for row in batch])
+        return copied
+
+
+def _put_subjects(connection: Connection, subjects: Sequence[Subject]) -> None:
+    put(connection, schema.targets, [rows.target_row(each.target) for each in subjects])
+    put(connection, schema.dispatches, [rows.dispatch_row(each) for each in subjects])
+    put(connection, schema.subjects, [rows.subject_row(each) for each in subjects])
+
+
+def _targets(connection: Connection) -> dict[int, Target]:
+    found = connection.execute(select(schema.targets)).mappings()
+    return {row["id"]: rows.read_target(row) for row in found}
+
+
+def _choices(connection: Connection, job: str, target: Target) -> tuple[Choice, ...]:
+    table = schema.choices
+    wanted = SUBJECTS.add_columns(table).join(table, table.c.subject_id == schema.subjects.c.id)
+    found = connection.execute(wanted.where(table.c.job_id == job).order_by(table.c.position))
+    return tuple(rows.read_choice(row, rows.read_subject(row, target)) for row in found.mappings())

@@ -1,0 +1,60 @@
+"""Adds rows. What happens when a key is stored already is decided here, for jobs and merges."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Executable, Table, case, literal_column
+
+from results.store import schema
+from results.store.rows import Row
+from search_spaces.outcome import Status
+
+
+def put(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
+    """Stores rows, and counts those that were new or replaced an older one."""
+    if not rows:
+        return 0
+    return len(connection.execute(_upsert(table, connection.dialect.name), rows).all())
+
+
+@cache
+def _upsert(table: Table, dialect: str) -> Executable:
+    insert: Any
+    if dialect == "sqlite":
+        from sqlalchemy.dialects.sqlite import insert
+    else:
+        from sqlalchemy.dialects.postgresql import insert
+    statement = insert(table).returning(*table.primary_key)
+    condition = _replaces(table, statement.excluded)
+    if condition is not None:
+        values = {each.name: statement.excluded[each.name] for each in table.c}
+        statement = statement.on_conflict_do_update(
+            index_elements=list(table.primary_key), set_=values, where=condition
+        )
+    else:
+        statement = statement.on_conflict_do_nothing()
+    upsert: Executable = statement
+    return upsert
+
+
+def _replaces(table: Table, new: Any) -> ColumnElement[bool] | None:
+    """Says when a new row takes the place of a stored one. None is never."""
+    old = table.c
+    if table is schema.trials:
+        return _weight(old.status) < _weight(new.status)
+    if table is schema.races or table is schema.builds:
+        return old.time < new.time
+    if table is schema.jobs:
+        return old.verdict.is_(None) & new.verdict.is_not(None)
+    return None
+
+
+def _weight(status: ColumnElement[str]) -> ColumnElement[int]:
+    """A timeout says little, since limits differ. One wrong result outweighs any right one."""
+    weights = {Status.COMPILE_TIMEOUT: 0, Status.RUN_TIMEOUT: 1, Status.WRONG_RESULT: 3}
+    cases = [
+        (status == literal_column(f"'{name}'"), literal_column(str(weight)))
+        for name, weight in weights.items()
+    ]
+    return case(*cases, else_=literal_column("2"))
