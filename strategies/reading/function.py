@@ -1,0 +1,55 @@
+"""The entry points of the reader."""
+
+import io
+from dataclasses import dataclass
+
+from iree.compiler import ir
+
+from search_spaces.dispatch import Dispatch
+from strategies.anatomy import Anatomy
+from strategies.reading.bindings import read_bindings
+from strategies.reading.signature import signature_of
+from strategies.reading.tensors import GraphReader
+from strategies.reading.values import UnreadableError
+from strategies.site import Site
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A dispatch, with the value in its function of each binding and each scalar."""
+
+    dispatch: Dispatch
+    bindings: list[ir.Value]
+    scalars: list[ir.Value]
+
+
+def read_function(function: ir.OpView) -> Reading:
+    """Reads one function of ``spec_view``. What cannot be read is said in ``unreadable``."""
+    with function.context:
+        anatomy = Anatomy(function)
+        return Reading(_read_dispatch(anatomy), anatomy.bindings, anatomy.scalars)
+
+
+def site_of(function: ir.OpView) -> Site:
+    """Copies a function of ``spec_view`` out of its program."""
+    with function.context, ir.Location.unknown():
+        module = ir.Module.create()
+        function.operation.clone(ip=ir.InsertionPoint(module.body))
+    bytecode = io.BytesIO()
+    module.operation.write_bytecode(bytecode)
+    return Site(ir.SymbolTable.get_symbol_name(function).value, bytecode.getvalue())
+
+
+def _read_dispatch(anatomy: Anatomy) -> Dispatch:
+    signature = signature_of(anatomy)
+    scalars = tuple(str(scalar.type) for scalar in anatomy.scalars)
+    reader = GraphReader(anatomy)
+    try:
+        bindings = read_bindings(anatomy, reader)
+    except UnreadableError as reason:
+        return Dispatch(signature, (), scalars, (), None, str(reason))
+    try:
+        stores = tuple(reader.store(op) for op in anatomy.stores)
+    except UnreadableError as reason:
+        return Dispatch(signature, bindings, scalars, (), None, str(reason))
+    return Dispatch(signature, bindings, scalars, stores, reader.root())
