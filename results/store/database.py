@@ -1,4 +1,4 @@
-"""Opens a database, makes sure that it is a store that this release reads, and runs transactions."""
+"""Opens a database, makes sure that this release can read it, and runs transactions."""
 
 import json
 import sqlite3

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from itertools import zip_longest
 from typing import Any
@@ -41,9 +41,9 @@ def workload_id(workload: Workload) -> int:
     return _digest(*call, workload.target.identity, *conditions)
 
 
-def scales(summary: Summary) -> dict[str, float]:
+def scales(sizes: Sequence[int]) -> dict[str, float]:
     """Places a dispatch in the space in which neighbours are shortlisted."""
-    pairs = zip_longest(SCALES, summary.sizes, fillvalue=1)
+    pairs = zip_longest(SCALES, sizes, fillvalue=1)
     return {str(name): math.log2(max(int(size), 1)) for name, size in pairs}
 
 
@@ -61,7 +61,7 @@ def dispatch_row(subject: Subject) -> Row:
         "sizes": summary.sizes,
         "element": summary.element,
         "facts": _values(summary, "family", "sizes"),
-        **scales(summary),
+        **scales(summary.sizes),
     }
 
 

@@ -41,7 +41,14 @@ SIZE_NAMES: Mapping[Family, tuple[str, ...]] = {
 }
 """Each family's sizes, in order. Loops that play the same role are multiplied into one size."""
 
-_PLAIN_LAYOUTS = {"", "MK,KN->MN", "BMK,BKN->BMN", "MK->M"}
+_PLAIN_LAYOUTS = {"", "MK,KN->MN", "BMK,BKN->BMN", "MK,K->M", "K,KN->N", "MK->M", "K->"}
+_PLAIN_IMAGES = {"HWC,HWCF->HWF", "HWC,HWC->HWC", "HWC->HWC"}
+_OPERANDS = {
+    **dict.fromkeys((Family.MATMUL, Family.BATCH_MATMUL), ("B M K", "B K N", "B M N")),
+    **dict.fromkeys((Family.DEPTHWISE, Family.POOLING), ("N H W C", "N H W C")),
+    Family.CONV: ("N H W C", "KH KW C F", "N H W F"),
+    Family.ATTENTION: ("B M K1", "B K2 K1", "B K2 N", "B M N"),
+}
 
 
 def fold(shape: Sequence[int]) -> tuple[int, int]:
@@ -85,18 +92,36 @@ class Summary:
         return min(self.elements[:-1] or self.elements, key=bits, default="")
 
     @property
+    def has_plain_layout(self) -> bool:
+        """Whether the operands are row-major and channels-last, with unit strides."""
+        return self.layout in _PLAIN_LAYOUTS or self.layout.replace("N", "") in _PLAIN_IMAGES
+
+    @property
+    def footprint(self) -> int:
+        """Estimates the bytes of the main op's operands from its sizes alone."""
+        sizes = self.named_sizes
+        operands = _OPERANDS.get(self.family, (" ".join(sizes),))
+        count = sum(math.prod(sizes.get(name, 1) for name in each.split()) for each in operands)
+        return count * bits(self.element) // 8
+
+    @property
     def intricacy(self) -> tuple[int, ...]:
         """Sorts dispatches of one shape, the plainest first."""
-        unusual = self.layout not in _PLAIN_LAYOUTS
         types = len(set(self.elements))
-        return len(self.fused), unusual, len(self.dynamic), types, len(self.layout)
+        return (
+            len(self.fused),
+            not self.has_plain_layout,
+            len(self.dynamic),
+            types,
+            len(self.layout),
+        )
 
     @property
     def description(self) -> str:
         """One line, such as ``matmul 384x128x512 i8->i32 (MK,NK->MN) + elementwise``."""
         inputs = ",".join(dict.fromkeys(self.elements[:-1]))
         types = "->".join(dict.fromkeys(filter(None, (inputs, *self.elements[-1:]))))
-        notes = [] if self.layout in _PLAIN_LAYOUTS else [self.layout]
+        notes = [] if self.has_plain_layout else [self.layout]
         if self.dynamic:
             notes.append(f"dynamic {','.join(self.dynamic)}")
         words = [self.family, "x".join(map(str, self.sizes)), types]

@@ -1,0 +1,80 @@
+"""What a query returns."""
+
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from results.records import Subject, Trial, speedup
+from search_spaces.space import Config
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A stored trial, offered for the dispatch that was asked about.
+
+    Attributes:
+        match: With ``nearest``, the config was not measured on what was asked: the figures are
+            those of ``subject``, and ``SearchSpace.settle`` makes the config legal for a new shape.
+            A result of another IREE version is never ``exact``.
+        default_cost: What IREE's default cost in the search, if it ran.
+        program: The name of the program whose job ran the trial.
+        others: The less plain subjects that fit exactly too.
+    """
+
+    match: Literal["exact", "nearest"]
+    subject: Subject
+    trial: Trial
+    default_cost: float | None
+    program: str | None
+    others: tuple[Subject, ...] = ()
+
+    @property
+    def config(self) -> Config:
+        return self.trial.config
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether a final race kept this config."""
+        return self.trial.race is not None and self.trial.race.confirmed
+
+    @property
+    def cost(self) -> float | None:
+        """The race's figure if there is one, since the search's best sample is a lucky one."""
+        return (self.trial.race and self.trial.race.cost) or self.trial.outcome.cost
+
+    @property
+    def speedup(self) -> float | None:
+        """The gain over IREE's default, with both costs from the race or both from the search."""
+        race = self.trial.race
+        raced = race and speedup(race.default_cost, race.cost)
+        return raced or speedup(self.default_cost, self.trial.outcome.cost)
+
+    def as_json(self) -> dict[str, Any]:
+        """Gives the object that ``tuner query --json`` prints."""
+        when = datetime.fromtimestamp(self.trial.time, UTC).isoformat(timespec="seconds")
+        return {
+            "match": self.match,
+            "config": asdict(self.config),
+            "measured": self.match == "exact",
+            "confirmed": self.confirmed,
+            "cost": self.cost,
+            "measure": self.subject.target.measure,
+            "speedup": self.speedup,
+            "compile_seconds": self.trial.outcome.compile_seconds,
+            "target": self.subject.target.name,
+            "dispatch": _describe(self.subject),
+            "origin": {"program": self.program, "job": self.trial.job, "time": when},
+            "others": [_describe(each) for each in self.others],
+        }
+
+
+def _describe(subject: Subject) -> dict[str, Any]:
+    return {
+        "description": subject.summary.description,
+        "signature": subject.signature,
+        "sizes": subject.summary.named_sizes,
+        "flags": list(subject.flags),
+        "strict_fp": subject.strict_fp,
+        "iree_version": subject.iree_version,
+        "current": subject.current,
+    }

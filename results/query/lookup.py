@@ -1,0 +1,122 @@
+"""Finds the subjects that fit a question, and the trial that answers for each."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from sqlalchemy import Connection
+
+from results.query import statements
+from results.query.answer import Answer
+from results.query.distance import distance
+from results.query.pareto import pareto_front, within_budget
+from results.query.request import Request
+from results.records import Subject, Trial
+from results.store import Store, rows
+from search_spaces.space import DEFAULT
+from search_spaces.summary import SIZE_NAMES, Family, Summary
+from search_spaces.target import Target
+
+_OTHER_IREE = 1.0
+_KIN = ((Family.MATMUL, Family.BATCH_MATMUL),)
+
+
+def query(
+    store: Store,
+    request: Request,
+    target: Target,
+    *,
+    compile_budget: float | None = None,
+    strict_fp: bool = False,
+) -> Answer | None:
+    """Answers with the plainest exact match, else the nearest, and never for another target.
+
+    Args:
+        compile_budget: Take the fastest config that compiles in this many seconds.
+        strict_fp: Consider only results that keep the order of float sums.
+    """
+    with store.database.reading() as connection:
+        fits = [each for each in _exact(connection, request, target) if each.strict_fp >= strict_fp]
+        for answer in _answers(connection, fits, compile_budget):
+            others = tuple(each for each in fits if each != answer.subject)
+            return replace(answer, match="exact", others=others)
+        elements = request.elements
+        wanted = [Summary(family, sizes, elements) for family, sizes in request.forms]
+        near = (each for each in _near(connection, wanted, target) if each.strict_fp >= strict_fp)
+        return next(_answers(connection, near, compile_budget), None)
+
+
+def neighbours(store: Store, subject: Subject, count: int = 3) -> list[Answer]:
+    """Lists the winners of the other subjects most like this one: seeds for a warm start."""
+    key = rows.subject_id(subject)
+    with store.database.reading() as connection:
+        near = _near(connection, [subject.summary], subject.target)
+        others = (each for each in near if rows.subject_id(each) != key)
+        return list(islice(_answers(connection, others, None), count))
+
+
+def best(store: Store, subject: Subject, compile_budget: float | None = None) -> Answer | None:
+    """Answers for this very subject, if it has a checked trial."""
+    with store.database.reading() as connection:
+        answer = next(_answers(connection, [subject], compile_budget), None)
+    return answer and replace(answer, match="exact" if subject.current else "nearest")
+
+
+def _exact(connection: Connection, request: Request, target: Target) -> list[Subject]:
+    found = []
+    for family, sizes in dict.fromkeys(request.forms):
+        values = {"family": family.value, "sizes": sizes, "target": rows.target_id(target)}
+        same_shape = connection.execute(statements.SAME_SHAPE, values).mappings()
+        found += [rows.read_subject(row, target) for row in same_shape]
+    fits = (each for each in found if each.current and request.has_types_of(each.summary))
+    return sorted(fits, key=_intricacy)
+
+
+def _intricacy(subject: Subject) -> tuple[object, ...]:
+    conditions = len(subject.flags), subject.strict_fp, subject.flags
+    return subject.summary.intricacy, *conditions, subject.signature
+
+
+def _near(connection: Connection, wanted: list[Summary], target: Target) -> list[Subject]:
+    """Lists stored subjects from the nearest, to whichever of the wanted forms."""
+    scored = [
+        (distance(summary, each.summary, target) + _OTHER_IREE * (not each.current), each)
+        for summary in wanted
+        for family in next((kin for kin in _KIN if summary.family in kin), [summary.family])
+        for each in _shortlist(connection, summary, family, target)
+    ]
+    return [each for _, each in sorted(scored, key=lambda pair: (pair[0], _intricacy(pair[1])))]
+
+
+def _shortlist(
+    connection: Connection, wanted: Summary, family: Family, target: Target
+) -> list[Subject]:
+    sizes = [wanted.named_sizes.get(name, 1) for name in SIZE_NAMES[family]]
+    values = {"family": family.value, "element": wanted.element, "target": rows.target_id(target)}
+    found = connection.execute(statements.shortlist(len(sizes)), {**values, **rows.scales(sizes)})
+    return [rows.read_subject(row, target) for row in found.mappings()]
+
+
+def _answers(
+    connection: Connection, subjects: Iterable[Subject], compile_budget: float | None
+) -> Iterator[Answer]:
+    for subject in subjects:
+        key = {"subject": rows.subject_id(subject), "default": rows.config_id(DEFAULT)}
+        if trial := _pick(connection, key, compile_budget):
+            default_cost = connection.scalar(statements.DEFAULT_COST, key)
+            program = connection.scalar(statements.PROGRAM, {"job": trial.job})
+            yield Answer("nearest", subject, trial, default_cost, program)
+
+
+def _pick(connection: Connection, key: dict[str, int], budget: float | None) -> Trial | None:
+    """Takes the last race's winner, unless a faster trial has been found since that race."""
+    fastest, confirmed = (
+        next(map(rows.read_trial, connection.execute(each, key).mappings().all()), None)
+        for each in (statements.FASTEST, statements.CONFIRMED)
+    )
+    stands = fastest and confirmed and confirmed.race and fastest.time <= confirmed.race.time
+    winner = confirmed if stands else fastest
+    if winner is None or budget is None or within_budget([winner], budget):
+        return winner
+    checked = connection.execute(statements.CHECKED, key).mappings()
+    return within_budget(pareto_front(map(rows.read_trial, checked)), budget)
