@@ -2,17 +2,18 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from iree.compiler import ir
+from strategies.spec import applied_signature
 
 from executors.interface import Executor
 from search_spaces.dispatch import Dispatch
 from strategies.reading import Reading, read_function, site_of
 from strategies.site import Site
-from strategies.spec import applied_signature
 from strategies.view import dispatch_functions, spec_view
+from tuner.programs.constants import read_constants
 from tuner.programs.modules import called_ops, parse, symbol_name
 from tuner.programs.phases import TIMEOUT, advance, output_of
 from tuner.programs.program import Program
@@ -44,6 +45,7 @@ class Listing:
             Flags that only codegen reads do not change it.
         view: ``module`` with its dispatch functions as a spec sees them.
         functions: Every dispatch function of ``view`` and its reading, by name.
+        constants: The contents of the constant buffers of ``view``.
     """
 
     program: Program
@@ -53,6 +55,7 @@ class Listing:
     fingerprint: str
     view: ir.Module = field(repr=False)
     functions: Mapping[str, tuple[ir.OpView, Reading]] = field(repr=False)
+    constants: Mapping[ir.Attribute, bytes] = field(repr=False)
 
 
 def list_dispatches(
@@ -65,20 +68,10 @@ def list_dispatches(
     outline = view.operation.get_asm(large_elements_limit=64, large_resource_limit=64)
     fingerprint = hashlib.sha256(outline.encode()).hexdigest()
     functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
-
-    names = defaultdict(list)
-    for name, (_, reading) in functions.items():
-        names[reading.dispatch.signature].append(name)
-    entries: dict[str, Entry] = {}
-    for op in called_ops(view, program.function):
-        if op.operation.name == "stream.cmd.dispatch" and callee_of(op) in functions:
-            name = callee_of(op)
-            function, reading = functions[name]
-            if (signature := reading.dispatch.signature) not in entries:
-                twins = tuple(names[signature])
-                entries[signature] = Entry(name, twins, site_of(function), reading.dispatch)
+    entries = _distinct(functions, called_ops(view, program.function))
+    constants = read_constants(view, executor, timeout)
     return Listing(
-        program, tuple(flags), bytecode, tuple(entries.values()), fingerprint, view, functions
+        program, tuple(flags), bytecode, entries, fingerprint, view, functions, constants
     )
 
 
@@ -101,6 +94,21 @@ def callee_of(dispatch: ir.OpView) -> str:
     """Names the function that a ``stream.cmd.dispatch`` calls."""
     executable, *_, function = ir.SymbolRefAttr(dispatch.attributes["entry_points"][0]).value
     return _unique_name(executable, function)
+
+
+def _distinct(
+    functions: Mapping[str, tuple[ir.OpView, Reading]], host_code: Iterable[ir.OpView]
+) -> tuple[Entry, ...]:
+    twins = defaultdict(list)
+    for name, (_, reading) in functions.items():
+        twins[reading.dispatch.signature].append(name)
+    entries = []
+    for op in host_code:
+        if op.operation.name == "stream.cmd.dispatch" and (name := callee_of(op)) in functions:
+            function, reading = functions[name]
+            if names := twins.pop(reading.dispatch.signature, None):
+                entries.append(Entry(name, tuple(names), site_of(function), reading.dispatch))
+    return tuple(entries)
 
 
 def _name_of(function: ir.OpView) -> str:

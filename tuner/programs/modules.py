@@ -1,5 +1,6 @@
 """Parsing whole modules and finding one's way in them."""
 
+import io
 from collections.abc import Iterator
 
 from iree.compiler import ir
@@ -11,6 +12,13 @@ CALLS = ("util.call", "func.call")
 def parse(bytecode: bytes) -> ir.Module:
     """Parses a module into a context of its own."""
     return ir.Module.parse(bytecode, ir.Context())
+
+
+def bytecode_of(module: ir.Module) -> bytes:
+    """Serializes a module."""
+    stream = io.BytesIO()
+    module.operation.write_bytecode(stream)
+    return stream.getvalue()
 
 
 def descendants(op: ir.OpView) -> Iterator[ir.OpView]:

@@ -1,14 +1,25 @@
 """Turning a listing's dispatches into tasks."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from executors.interface import Executor
+from executors.interface import Build, Executor
+from executors.sample import Sample
 from executors.task import Task
+from search_spaces.outcome import Status
+from search_spaces.space import Problem
 from search_spaces.target import Target
+from strategies.reading import read_function, site_of
+from strategies.view import spec_view
+from tuner.errors import TunerError
 from tuner.programs.arguments import Arguments
+from tuner.programs.isolation import isolate
 from tuner.programs.listing import Entry, Listing
-from tuner.programs.phases import TIMEOUT
+from tuner.programs.modules import parse
+from tuner.programs.phases import TIMEOUT, advance
+from tuner.programs.sizes import traces_at_other_sizes
+from tuner.programs.tracing import Trace, trace
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,4 +47,71 @@ def prepare_workloads(
     timeout: float = TIMEOUT,
 ) -> list[Workload]:
     """Traces and isolates ``entries``, which default to all of the listing's."""
-    raise NotImplementedError
+    deadline = time.monotonic() + timeout
+    entries = listing.entries if entries is None else entries
+    phases = ("flow", "executable-sources")
+    builds = {
+        entry: advance(_isolate(entry, listing), phases, listing.flags, executor, timeout)
+        for entry in entries
+        if not entry.dispatch.unreadable
+    }
+    traces = _traces(listing, arguments, deadline)
+    workloads = []
+    for entry in entries:
+        calls, samples = traces[0].calls[entry.dispatch.signature], _samples(entry, traces)
+        made: Task | str
+        if entry.dispatch.unreadable:
+            made = entry.dispatch.unreadable
+        elif not calls or not samples:
+            made = "it does no work with these inputs"
+        else:
+            problem = Problem(entry.dispatch, samples[0].scalars, target, strict_fp)
+            made = _task(builds[entry].result(), problem, listing.flags, samples)
+        task, reason = (made, "") if isinstance(made, Task) else (None, made)
+        workloads.append(Workload(entry, calls, task, reason))
+    return workloads
+
+
+def _isolate(entry: Entry, listing: Listing) -> bytes:
+    function, _ = listing.functions[entry.name]
+    return isolate(listing.view, function, entry.dispatch)
+
+
+def _traces(listing: Listing, arguments: Arguments, deadline: float) -> list[Trace]:
+    tuned = trace(listing, arguments.values, deadline)
+    if tuned.fault:
+        raise TunerError(f"{tuned.fault.name} reaches outside a tensor: {tuned.fault.reason}")
+    others = [
+        replace(found, samples={key: each for key, each in found.samples.items() if each.scalars})
+        for found in traces_at_other_sizes(listing, arguments, deadline)
+    ]
+    return [tuned, *others]
+
+
+def _samples(entry: Entry, traces: Sequence[Trace]) -> tuple[Sample, ...]:
+    """Gives one sample for each set of scalars, or none if the first trace has none."""
+    distinct: dict[tuple[int | float, ...], Sample] = {}
+    for found in traces:
+        sample = found.samples.get(entry.dispatch.signature)
+        if sample and all(array is None or array.size for array in sample.arrays):
+            distinct.setdefault(sample.scalars, sample)
+        elif not distinct:
+            break
+    return tuple(distinct.values())
+
+
+def _task(
+    build: Build, problem: Problem, flags: tuple[str, ...], samples: tuple[Sample, ...]
+) -> Task | str:
+    """Reads an isolated program back. Gives the reason if it is not the dispatch that it was."""
+    if build.status is not Status.OK:
+        return f"it does not compile alone: {build.reason}"
+    module = parse(build.output)
+    functions = spec_view(module)
+    if len(functions) != 1:
+        return f"it becomes {len(functions)} dispatches when compiled alone"
+    alone, original = read_function(functions[0]).dispatch, problem.dispatch
+    if alone.unreadable or (alone.bindings, alone.scalars) != (original.bindings, original.scalars):
+        return "its operands change when it is compiled alone"
+    problem = replace(problem, dispatch=replace(alone, signature=original.signature))
+    return Task(problem, site_of(functions[0]), build.output, flags, samples)

@@ -1,0 +1,37 @@
+"""Real tasks from MLIR files."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+
+from executors.local import LocalExecutor
+from executors.task import Task
+from tuner.programs import choose_arguments, list_dispatches, load_program, prepare_workloads
+from tuner.targets import resolve_target, target_flags
+
+KERNELS = Path(__file__).parents[2] / "examples" / "kernels"
+
+
+def inputs_of(path: Path) -> list[str]:
+    """Gives the ``--input`` values of an example kernel, and none for any other file."""
+    kernels = tomllib.loads((KERNELS / "inputs.toml").read_text())
+    return kernels.get(path.stem, {}).get("inputs", [])
+
+
+def tasks_of(
+    path: Path | str,
+    inputs: Sequence[str] = (),
+    flags: Sequence[str] = (),
+    threads: int = 1,
+    strict_fp: bool = False,
+) -> list[Task]:
+    """Gives a task for each distinct dispatch of a program that can be tuned."""
+    path = Path(path)
+    target = resolve_target("host", threads, flags)
+    flags = target_flags(target, flags)
+    with LocalExecutor(threads) as executor:
+        program = load_program(path, None, inputs or inputs_of(path), 0, flags, executor)
+        listing = list_dispatches(program, flags, executor)
+        arguments = choose_arguments(listing)
+        workloads = prepare_workloads(listing, arguments, target, executor, strict_fp=strict_fp)
+    return [workload.task for workload in workloads if workload.task]

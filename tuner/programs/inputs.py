@@ -1,0 +1,128 @@
+"""``--input`` values, in IREE's spellings, checked against a function's parameters."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from executors.sample import Array
+from search_spaces.elements import bits, byte_size, is_float
+from tuner.errors import InputError
+from tuner.programs.storage import dtype_of, from_bytes, storage_bytes
+
+MAX_TENSOR_BYTES = 2 << 30
+_TYPED = re.compile(
+    r"(?P<shape>(\d{1,18}x)*)(?P<element>[su]?i\d+|b?f\d\w*|index)(=(?P<data>.*))?", re.S
+)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """What a function takes: a tensor, whose dynamic sizes are ``None``, or a bare scalar."""
+
+    shape: tuple[int | None, ...]
+    element: str
+    is_tensor: bool
+
+    def __str__(self) -> str:
+        return _spell(self.shape, self.element)
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """What is passed for a parameter. Without ``data``, the contents are generated."""
+
+    parameter: Parameter
+    shape: tuple[int, ...]
+    data: Array | None = field(default=None, repr=False)
+
+
+def bind_inputs(
+    parameters: Sequence[Parameter], spellings: Sequence[str], function: str
+) -> tuple[Input, ...]:
+    """Pairs each parameter with its ``--input``. With none at all, static shapes speak alone."""
+    takes = f"@{function} takes ({', '.join(map(str, parameters))})"
+    if not spellings and any(None in each.shape for each in parameters):
+        example = " ".join(f"--input {each}".replace("?", "64") for each in parameters)
+        raise InputError(f"{takes}: give the sizes to tune for, such as {example}")
+    spellings = spellings or [str(each) for each in parameters]
+    if len(spellings) != len(parameters):
+        raise InputError(f"{takes}: give {len(parameters)} --input, not {len(spellings)}")
+    inputs = []
+    for parameter, spelling in zip(parameters, spellings, strict=True):
+        try:
+            inputs.append(_parse(spelling.strip(), parameter))
+        except (ValueError, OverflowError, EOFError, OSError) as error:
+            shown = spelling if len(spelling) < 100 else f"{spelling[:100]}..."
+            raise InputError(f"input {len(inputs) + 1} ({shown}): {error}") from None
+    return tuple(inputs)
+
+
+def _parse(spelling: str, parameter: Parameter) -> Input:
+    if spelling.startswith("@"):
+        return _load_npy(Path(spelling[1:]), parameter)
+    typed = _TYPED.fullmatch(spelling)
+    if typed is None and not parameter.is_tensor:
+        return Input(parameter, (), _numbers(spelling, (), parameter.element))
+    if typed is None:
+        shape = str(parameter).replace("?", "64")
+        raise ValueError(f"write it as {shape}, {shape}=1, {shape}=@raw.bin or @array.npy")
+    sizes = tuple(int(size) for size in typed["shape"].split("x")[:-1])
+    _require_fit(sizes, typed["element"].lstrip("su"), parameter)
+    if typed["data"] is None:
+        return Input(parameter, sizes)
+    if typed["data"].startswith("@"):
+        return Input(parameter, sizes, _load_raw(Path(typed["data"][1:]), sizes, parameter.element))
+    return Input(parameter, sizes, _numbers(typed["data"], sizes, parameter.element))
+
+
+def _require_fit(shape: tuple[int, ...], element: str, parameter: Parameter) -> None:
+    agrees = len(shape) == len(parameter.shape) and all(
+        wanted in (None, size) for wanted, size in zip(parameter.shape, shape, strict=True)
+    )
+    if not agrees or element != parameter.element:
+        raise ValueError(f"the function takes {parameter} there, not {_spell(shape, element)}")
+    if math.prod(size or 1 for size in shape) * byte_size(element) > MAX_TENSOR_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_TENSOR_BYTES >> 30} GiB")
+
+
+def _load_npy(path: Path, parameter: Parameter) -> Input:
+    if path.suffix != ".npy":
+        raise ValueError(f"only a .npy file has a shape: write raw data as {parameter}=@{path}")
+    array = np.lib.format.open_memmap(path, mode="r")
+    width = array.dtype.itemsize * 8
+    elements = {"f": f"f{width}", "i": f"i{width}", "u": f"i{width}", "b": "i1"}
+    _require_fit(array.shape, elements.get(array.dtype.kind, str(array.dtype)), parameter)
+    return Input(parameter, array.shape, np.array(array, dtype_of(parameter.element), order="C"))
+
+
+def _load_raw(path: Path, shape: tuple[int, ...], element: str) -> Array:
+    size, needed = path.stat().st_size, storage_bytes(shape, element)
+    if size != needed:
+        raise ValueError(f"the file has {size} bytes, and that shape needs {needed}")
+    return from_bytes(np.fromfile(path, np.uint8), shape, element)
+
+
+def _numbers(text: str, shape: tuple[int, ...], element: str) -> Array:
+    """Reads one number for all elements, or one for each."""
+    words = re.findall(r"[^\s,\[\]]+", text)
+    if len(words) not in (1, math.prod(shape)):
+        raise ValueError(f"give one number or {math.prod(shape)}, not {len(words)}")
+    numbers = [float(word) if is_float(element) else _integer(word, element) for word in words]
+    with np.errstate(over="ignore"):
+        return np.resize(np.array(numbers).astype(dtype_of(element)), shape)
+
+
+def _integer(word: str, element: str) -> int:
+    """Reads a signed or an unsigned number as the signed one with the same bits."""
+    half = 1 << bits(element) - 1
+    if not re.fullmatch(r"[+-]?\d+", word) or not -half <= int(word) < 2 * half:
+        raise ValueError(f"{word} is not an {element}")
+    return (int(word) + half) % (2 * half) - half
+
+
+def _spell(shape: Sequence[int | None], element: str) -> str:
+    return "x".join([*("?" if size is None else str(size) for size in shape), element])

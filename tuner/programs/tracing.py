@@ -1,0 +1,243 @@
+"""Follows one call of a program, and notes what each distinct dispatch is given.
+
+Dispatches are computed by the NumPy reference, so a trace needs no codegen, does not inherit a
+wrong default, and meets an index out of range as an exception rather than a crash.
+"""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from iree.compiler import ir
+
+from executors.interface import Value
+from executors.reference import Expected, NoReferenceError, OutOfRangeError, expect
+from executors.sample import Array, Sample
+from search_spaces.dispatch import Dispatch, Symbol
+from strategies.anatomy import producer
+from strategies.reading import Reading
+from tuner.errors import TunerError
+from tuner.programs.draws import temperaments
+from tuner.programs.gathers import gather_extents
+from tuner.programs.host import BufferView, Host
+from tuner.programs.listing import Listing, callee_of
+from tuner.programs.scalars import UntraceableError, evaluate
+from tuner.programs.storage import dtype_of, from_bytes, storage_bytes, to_bytes
+
+T = TypeVar("T")
+Observer = Callable[[Array], bool]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A dispatch that would reach outside a tensor.
+
+    Attributes:
+        call: How many dispatches come before it.
+        extents: The sizes of the tensors that it gathers from.
+    """
+
+    name: str
+    reason: str
+    call: int
+    extents: frozenset[int]
+
+
+@dataclass
+class Trace:
+    """What a call did, up to its fault if it had one.
+
+    Attributes:
+        calls: How often each dispatch ran, by signature.
+        samples: The operands of each dispatch's first call, by signature.
+        flagged: For how many outputs the observer said yes.
+    """
+
+    calls: Counter[str] = field(default_factory=Counter)
+    samples: dict[str, Sample] = field(default_factory=dict)
+    flagged: int = 0
+    fault: Fault | None = None
+
+
+def trace(
+    listing: Listing,
+    values: Sequence[Value],
+    deadline: float,
+    *,
+    observe: Observer | None = None,
+    last_call: int | None = None,
+) -> Trace:
+    """Calls a listing's function.
+
+    Args:
+        deadline: The ``time.monotonic()`` at which to give up with a ``TunerError``.
+        observe: Is shown each output of each distinct dispatch's first call.
+        last_call: Stops after the dispatch that has this ``Fault.call``.
+    """
+    program = listing.program
+    arguments = [
+        BufferView(value.shape, to_bytes(value, each.parameter.element).copy())
+        if isinstance(value, np.ndarray)
+        else value
+        for each, value in zip(program.inputs, values, strict=True)
+    ]
+    device = _Device(listing, deadline, observe, last_call)
+    try:
+        host = Host(listing.view, listing.constants, device, deadline)
+        device.recording = True
+        host.call(program.function, arguments)
+    except _StopError:
+        pass
+    except TimeoutError:
+        raise TunerError(f"tracing {program.path} took too long: raise --budget") from None
+    except UntraceableError as error:
+        raise TunerError(f"cannot trace @{program.function} of {program.path}: {error}") from None
+    return device.trace
+
+
+class _StopError(Exception):
+    """Ends a trace early."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """One call of a dispatch. ``windows`` are the bytes of its bindings, not copies of them."""
+
+    name: str
+    number: int
+    dispatch: Dispatch
+    scalars: tuple[int | float, ...]
+    shapes: list[tuple[int, ...]]
+    windows: list[Array]
+
+    def sample(self) -> Sample:
+        arrays = []
+        for binding, shape, window in zip(
+            self.dispatch.bindings, self.shapes, self.windows, strict=True
+        ):
+            if min(shape, default=0) < 0 or window.size < storage_bytes(shape, binding.element):
+                raise OutOfRangeError(f"an operand is smaller than {'x'.join(map(str, shape))}")
+            is_read = binding.access != "writeonly"
+            arrays.append(from_bytes(window.copy(), shape, binding.element) if is_read else None)
+        return Sample(self.scalars, tuple(arrays))
+
+
+class _Device:
+    """Puts commands off until their results are needed, which for most of a model is never."""
+
+    def __init__(
+        self, listing: Listing, deadline: float, observe: Observer | None, last_call: int | None
+    ) -> None:
+        self.trace = Trace()
+        self.recording = False
+        self._listing = listing
+        self._deadline = deadline
+        self._observe = observe
+        self._last_call = last_call
+        self._count = 0
+        self._queue: deque[Callable[[], None]] = deque()
+
+    def enqueue(self, command: Callable[[], None]) -> None:
+        self._queue.append(command)
+
+    def flush(self) -> None:
+        while self._queue:
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+            self._queue.popleft()()
+
+    def dispatch(self, op: ir.OpView, constants: Sequence[int], buffers: Sequence[Array]) -> None:
+        name = callee_of(op)
+        if name not in self._listing.functions:
+            return
+        call = _bind(name, self._count, self._listing.functions[name][1], constants, buffers)
+        self._count += 1
+        signature = call.dispatch.signature
+        is_first = self.recording and signature not in self.trace.calls
+        if self.recording:
+            self.trace.calls[signature] += 1
+        if is_first:
+            self.flush()
+            self.trace.samples[signature] = self._guard(call, call.sample)
+        self.enqueue(partial(self._compute, call, self._observe if is_first else None))
+        is_last = call.number == self._last_call
+        if is_last or (is_first and self._observe) or gather_extents(call.dispatch, call.scalars):
+            self.flush()
+        if is_last:
+            raise _StopError
+
+    def _compute(self, call: _Call, observe: Observer | None) -> None:
+        written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
+        outputs = self._guard(call, partial(_outputs, call, written))
+        for position, output in zip(written, outputs, strict=True):
+            element = call.dispatch.bindings[position].element
+            with np.errstate(all="ignore"):
+                stored = np.asarray(output).astype(dtype_of(element))
+            call.windows[position][:] = to_bytes(stored, element)
+            if observe and not call.dispatch.unreadable:
+                self.trace.flagged += observe(stored)
+
+    def _guard(self, call: _Call, step: Callable[[], T]) -> T:
+        try:
+            return step()
+        except OutOfRangeError as error:
+            extents = gather_extents(call.dispatch, call.scalars)
+            self.trace.fault = Fault(call.name, str(error), call.number, extents)
+            raise _StopError from None
+
+
+def _outputs(call: _Call, written: Sequence[int]) -> list[Array]:
+    """Computes a call. Without a reference, tame random data stands in for its outputs."""
+    try:
+        return [_typical(each) for each in expect(call.dispatch, call.sample())]
+    except OutOfRangeError:
+        raise
+    except NoReferenceError:
+        elements = [call.dispatch.bindings[position].element for position in written]
+        return [
+            temperaments(element)[-1].sample(call.shapes[position], element, (call.number,))
+            for position, element in zip(written, elements, strict=True)
+        ]
+
+
+def _typical(expected: Expected) -> Array:
+    """Picks one right value for each element, or zero where any value is right."""
+    if expected.low.dtype.kind != "f":
+        limits = np.iinfo(expected.low.dtype)
+        return np.where(
+            (expected.low == limits.min) & (expected.high == limits.max), 0, expected.low
+        )
+    is_free = (expected.low == -np.inf) & (expected.high == np.inf)
+    with np.errstate(all="ignore"):
+        return np.where(is_free, 0, expected.low / 2 + expected.high / 2)
+
+
+def _bind(
+    name: str, number: int, reading: Reading, constants: Sequence[int], buffers: Sequence[Array]
+) -> _Call:
+    """Runs a function's prelude on its push constants, to find its scalars and bindings."""
+    known: dict[ir.Value, Any] = {}
+
+    def value_of(value: ir.Value) -> Any:
+        if value not in known:
+            op = producer(value).opview
+            if op.operation.name == "hal.interface.constant.load":
+                return constants[op.ordinal.value]
+            known.update(zip(op.results, evaluate(op, [*map(value_of, op.operands)]), strict=True))
+        return known[value]
+
+    scalars = tuple(map(value_of, reading.scalars))
+    shapes, windows = [], []
+    for binding, value in zip(reading.dispatch.bindings, reading.bindings, strict=False):
+        subspan = producer(value).opview
+        shape = tuple(scalars[n.position] if isinstance(n, Symbol) else n for n in binding.shape)
+        start = 0 if subspan.byte_offset is None else value_of(subspan.byte_offset)
+        shapes.append(shape)
+        windows.append(
+            buffers[subspan.binding.value][start:][: storage_bytes(shape, binding.element)]
+        )
+    return _Call(name, number, reading.dispatch, scalars, shapes, windows)
