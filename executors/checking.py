@@ -92,7 +92,7 @@ def _float_difference(baseline: Array, output: Array) -> str | None:
     if wrong.any():
         place, start = _locate(wrong, output)
         return f"{start}, the baseline has {baseline[place]!s}"
-    info = ml_dtypes.finfo(baseline.dtype)
+    info = ml_dtypes.finfo(baseline.dtype)  # type: ignore[no-untyped-call]
     tolerance = math.sqrt(float(info.eps))
     distance, size = np.linalg.norm(got[finite] - want[finite]), np.linalg.norm(want[finite])
     if distance <= tolerance * size + float(info.tiny):

@@ -48,7 +48,7 @@ class Box:
 
         def view(array: Array) -> Array:
             array = np.asarray(array)
-            corner = array[(*(slice(start, None) for start in starts), ...)]
+            corner = array[tuple(slice(start, None) for start in starts)] if array.ndim else array
             return as_strided(corner, shape, (np.array(array.strides, np.int64) @ steps).tolist())
 
         return view

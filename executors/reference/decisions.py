@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from executors.reference.formats import unsigned
-from executors.reference.intervals import Interval, combine, either, one_of
+from executors.reference.intervals import Interval, combine, either, exact, one_of
 from executors.sample import Array
 from search_spaces.elements import is_float
 
@@ -33,10 +33,10 @@ def compare(predicate: str, a: Interval, b: Interval, source: str) -> Interval:
     never = np.zeros_like(possible["="])
     may_hold = reduce(np.logical_or, (possible[order] for order in holds), never)
     may_fail = reduce(np.logical_or, (v for k, v in possible.items() if k not in holds), never)
-    return truth(may_hold, may_fail)
+    return _truth(may_hold, may_fail)
 
 
-def truth(may_hold: Array, may_fail: Array) -> Interval:
+def _truth(may_hold: Array, may_fail: Array) -> Interval:
     """Gives an ``i1`` from the places where it can be true and those where it can be false."""
     return one_of([-may_hold.astype(np.int8), may_fail.astype(np.int8) - np.int8(1)])
 
@@ -45,7 +45,7 @@ def select(condition: Interval, yes: Interval, no: Interval) -> Interval:
     """Applies ``arith.select``."""
 
     def pick(chosen: Array) -> Interval:
-        return combine(lambda a, b: np.where(chosen, a, b), [yes, no])
+        return combine(np.where, [exact(chosen), yes, no])
 
     if condition.is_exact:
         return pick(condition.low)

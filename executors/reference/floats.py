@@ -46,7 +46,7 @@ def magnitude(x: Interval) -> Interval:
     return Interval(np.where((x.low < 0) & (x.high > 0), 0, span.low), span.high)
 
 
-def quotient(a: Interval, b: Interval, element: str) -> Interval:
+def _quotient(a: Interval, b: Interval, element: str) -> Interval:
     """Divides, or multiplies by a rounded reciprocal."""
     result = loosened(corners(np.divide, [a, b]), 2 * format_of(element).unit)
     return result.forget((b.low <= 0) & (b.high >= 0) & (b.low != b.high), element)
@@ -66,7 +66,7 @@ def _multiply_add(a: Interval, b: Interval, c: Interval, element: str) -> Interv
 
 
 _COMPOSED: dict[str, Callable[..., Interval]] = {
-    "arith.divf": quotient,
+    "arith.divf": _quotient,
     "arith.remf": _remainder,
     "math.absf": lambda x, _: magnitude(x),
     "math.copysign": _copy_sign,

@@ -46,7 +46,7 @@ def format_of(element: str) -> Format:
     """Describes a floating-point type."""
     if element not in _FLOATS:
         raise NoReferenceError(f"the reference does not know the type {element}")
-    info = ml_dtypes.finfo(_FLOATS[element])
+    info = ml_dtypes.finfo(_FLOATS[element])  # type: ignore[no-untyped-call]
     flushed = float(np.finfo(carrier(element)).tiny)
     underflow = max(flushed, float(info.smallest_subnormal))
     return Format(np.dtype(_FLOATS[element]), float(info.eps) / 2, underflow, float(info.max))

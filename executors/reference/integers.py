@@ -25,13 +25,6 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, magnitude)
 
 
-def _high_half(a: Array, b: Array, width: int) -> Array:
-    if width <= 32:
-        return np.asarray((a * b) >> width)
-    whole = (np.atleast_1d(a).astype(object) * np.atleast_1d(b).astype(object)) >> width
-    return np.asarray(whole % (1 << 64)).astype(np.uint64).reshape(np.broadcast(a, b).shape)
-
-
 def _leading_zeros(a: Array, width: int) -> Array:
     for shift in (1, 2, 4, 8, 16, 32):
         a = a | (a >> shift)
@@ -70,10 +63,8 @@ _UNSIGNED: dict[str, Callable[..., Array]] = {
     "arith.index_castui": np.asarray,
     "math.ctpop": np.bitwise_count,
 }
-# These also take the width. An extended multiplication stands for its high half.
+# These are unsigned too, and also take the width.
 _SIZED: dict[str, Callable[..., Array]] = {
-    "arith.mulsi_extended": _high_half,
-    "arith.mului_extended": _high_half,
     "math.ctlz": _leading_zeros,
     "math.cttz": lambda a, width: np.minimum(np.bitwise_count(~a & (a - 1)), width),
 }
@@ -111,7 +102,7 @@ def integer_op(name: str, operands: Sequence[Interval], source: str, element: st
 
 
 def _is_unsigned(name: str) -> bool:
-    return name in _UNSIGNED or (name in _SIZED and name != "arith.mulsi_extended")
+    return name in _UNSIGNED or name in _SIZED
 
 
 def _compute(name: str, operands: Sequence[Array], source: str) -> Array:

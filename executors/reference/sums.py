@@ -62,7 +62,9 @@ def _as_matrices(
 
     def lay_out(array: Array, own: list[int], other: list[int]) -> Array:
         full = np.broadcast_to(array, [axes.get(n, size) for n, size in enumerate(array.shape)])
-        moved = full.transpose(*other, *batch, *own, *axes).astype(dtype, order="C", copy=False)
+        moved: Array = full.transpose(*other, *batch, *own, *axes).astype(
+            dtype, order="C", copy=False
+        )
         return moved.reshape(-1, math.prod(sizes[axis] for axis in own), math.prod(axes.values()))
 
     def restore(array: Array) -> Array:
@@ -106,34 +108,50 @@ def float_sum(
     """
     left, right, restore = _as_matrices(*factors, axes, np.float64)
     a, b, first = _Ball.around(left), _Ball.around(right), _Ball.around(start)
-    count, number = math.prod(axes.values()), format_of(element)
+    count, number, product = (
+        math.prod(axes.values()),
+        format_of(element),
+        format_of(product_element),
+    )
     total = restore(_dot(a.centre, b.centre)) + first.centre
     finite = np.where(np.isfinite(total), total, 0)
     mass = restore(_dot(a.size, b.size))
-    # No partial sum, in any order, is above all the positive terms or below all the negative ones.
-    swing = (mass + first.size - np.abs(finite)) / 2
-    growth: float = count + 2
-    if not (a.is_constant() and b.is_constant()):
-        growth = min(growth, _WIDE_MARGIN * math.sqrt(count))
-    error = growth * (np.abs(finite) + swing)
-    if bits(element) < 32 and not (a.is_constant() and b.is_constant()):
-        walk = 2 * np.sqrt(restore(_dot(a.size**2, b.size**2)) + first.size**2)
-        error = np.minimum(error, _NARROW_MARGIN * math.sqrt(count) * (np.abs(finite) + walk))
-        swing = np.minimum(swing, 2 * walk)
-    product = format_of(product_element)
-    error = error * number.unit + (count + 1) * product.underflow
+    # Errors are not independent when every term is the same: they may all fall one way.
+    independent = not (a.is_constant() and b.is_constant())
+    walk = None
+    if independent and bits(element) < 32:
+        walk = np.sqrt(restore(_dot(a.size**2, b.size**2)) + first.size**2)
+    drift, swing = _partial_sums(np.abs(finite), mass + first.size, walk, count, independent)
+    error = drift * number.unit + (count + 1) * product.underflow + restore(_inherited(a, b))
     if product.unit > number.unit:
         error = error + product.unit * mass
-    if a.radius is not None or b.radius is not None:
-        error = error + restore(_inherited(a, b))
     if first.radius is not None:
         error = error + first.radius
-    overflows = number.largest - swing - error
-    low = np.where(np.minimum(finite, 0) < -overflows, -np.inf, total - error)
-    high = np.where(np.maximum(finite, 0) > overflows, np.inf, total + error)
+    headroom = number.largest - swing - error
+    low = np.where(np.minimum(finite, 0) < -headroom, -np.inf, total - error)
+    high = np.where(np.maximum(finite, 0) > headroom, np.inf, total + error)
     result = Interval(low, high).forget(~np.isfinite(error), element)
-    nan = np.isnan(total)
-    return rounded(result.map(lambda end: np.where(nan, np.nan, end)), element)
+    return rounded(result.map(lambda end: np.where(np.isnan(total), np.nan, end)), element)
+
+
+def _partial_sums(
+    size: Array, mass: Array, walk: Array | None, count: int, independent: bool
+) -> tuple[Array, Array]:
+    """Bounds a sum's error in rounding units, and how far it strays outside zero and its total.
+
+    Args:
+        size: The magnitude of the total.
+        mass: The sum of the terms' magnitudes.
+        walk: The root of the sum of their squares, to bound partial sums as a random walk.
+    """
+    # No partial sum, in any order, is above all the positive terms or below all the negative ones.
+    swing = (mass - size) / 2
+    worst = count + 4
+    drift = (size + swing) * (min(worst, _WIDE_MARGIN * math.sqrt(count)) if independent else worst)
+    if walk is None:
+        return drift, swing
+    likely = _NARROW_MARGIN * math.sqrt(count) * (size + 2 * walk)
+    return np.minimum(drift, likely), np.minimum(swing, 4 * walk)
 
 
 def integer_sum(
