@@ -1,0 +1,22 @@
+"""The search spaces that a problem is offered to."""
+
+from collections.abc import Callable
+
+from search_spaces.space import Problem, SearchSpace
+
+SpaceFactory = Callable[[Problem], SearchSpace | None]
+"""Gives a problem's space for one strategy, or ``None`` if the strategy does not cover it."""
+
+# The most promising comes first.
+_FACTORIES: list[SpaceFactory] = [
+]
+
+
+def register_space(factory: SpaceFactory) -> None:
+    """Adds a kind of space, ahead of all that are known."""
+    _FACTORIES.insert(0, factory)
+
+
+def spaces_for(problem: Problem) -> list[SearchSpace]:
+    """Gives every space that covers a problem, the most promising first."""
+    return [space for factory in _FACTORIES if (space := factory(problem)) is not None]

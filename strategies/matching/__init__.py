@@ -1,0 +1,1 @@
+"""Matchers that recognize one dispatch in any program, and no other dispatch."""

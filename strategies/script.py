@@ -1,0 +1,53 @@
+"""What a strategy writes to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from iree.compiler import ir
+from iree.compiler.dialects import iree_codegen
+
+from search_spaces.space import RefusedError
+from strategies.anatomy import Anatomy
+from strategies.injection import KERNEL_PASSES, Kernel, inject
+from strategies.locator import Locator
+from strategies.section import Section
+from strategies.transforms import annotate
+
+
+class Script:
+    """The named sequence of one dispatch, with the insertion point after the match.
+
+    Attributes:
+        function: A handle to the dispatch function. It must not be consumed.
+    """
+
+    def __init__(self, section: Section, anatomy: Anatomy, function: ir.Value) -> None:
+        self._section = section
+        self._anatomy = anatomy
+        self.function = function
+
+    @cached_property
+    def root(self) -> ir.Value:
+        """A handle to the root op. Take it before rewriting the function."""
+        if self._anatomy.root is None:
+            raise RefusedError("the dispatch has no root op")
+        return Locator(self._anatomy, self.function).op(self._anatomy.root)
+
+    def lower_with(self, passes: str) -> None:
+        """Names the passes that take the function down to vectors and memrefs."""
+        pipeline = iree_codegen.PassPipelineAttr.get(passes)
+        annotate(self.function, "translation_info", iree_codegen.TranslationInfoAttr.get(pipeline))
+
+    @contextmanager
+    def kernel(self) -> Iterator[Kernel]:
+        """Replaces all that the dispatch computes by the ops that the block builds.
+
+        Example:
+            >>> with script.kernel() as k:
+            ...     zero = arith.constant(ir.IndexType.get(), 0)
+            ...     memref.store(memref.load(k.buffers[0], [zero]), k.buffers[1], [zero])
+        """
+        with inject(self._section, self._anatomy, self.function) as kernel:
+            yield kernel
+        self.lower_with(KERNEL_PASSES)

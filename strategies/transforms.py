@@ -1,0 +1,105 @@
+"""Short builders for the transform ops that scripts and matchers are made of.
+
+Each adds ops at the current insertion point. A check fails silenceably.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from iree.compiler import ir
+from iree.compiler.dialects import transform
+from iree.compiler.dialects.transform import structured
+
+PROPAGATE = transform.FailurePropagationMode.Propagate
+SUPPRESS = transform.FailurePropagationMode.Suppress
+
+
+def op_handle() -> ir.Type:
+    """The type of a handle to any ops."""
+    return transform.AnyOpType.get()
+
+
+def value_handle() -> ir.Type:
+    """The type of a handle to any values."""
+    return transform.AnyValueType.get()
+
+
+def find(scope: ir.Value, *names: str) -> ir.Value:
+    """Finds the ops with one of some names, in the order in which they end."""
+    return structured.MatchOp(op_handle(), scope, ops=list(names)).result
+
+
+def split(handle: ir.Value, count: int) -> list[ir.Value]:
+    """Checks that a handle has ``count`` ops, and gives a handle to each."""
+    types = [op_handle()] * count
+    return list(transform.SplitHandleOp(types, handle, pass_through_empty_handle=False).results)
+
+
+def merge(handles: Sequence[ir.Value], *, distinct: bool = False) -> ir.Value:
+    """Joins handles of one type, in order."""
+    return transform.MergeHandlesOp(list(handles), deduplicate=distinct).result
+
+
+def definer(value: ir.Value) -> ir.Value:
+    """Checks that values are results, and gives their ops."""
+    return transform.GetDefiningOp(op_handle(), value).result
+
+
+def expect_count(handle: ir.Value, count: int) -> None:
+    """Checks how many ops or values a handle has."""
+    i64 = ir.IntegerType.get_signless(64)
+    number = transform.ParamType.get(i64)
+    actual = transform.NumAssociationsOp(number, handle).result
+    expected = transform.ParamConstantOp(number, ir.IntegerAttr.get(i64, count)).result
+    transform.MatchParamCmpIOp(actual, expected, transform.MatchCmpIPredicate.eq)
+
+
+def annotate(handle: ir.Value, name: str, attribute: ir.Attribute) -> None:
+    """Sets an attribute on ops."""
+    param = transform.ParamConstantOp(transform.AnyParamType.get(), attribute)
+    transform.AnnotateOp(handle, name, param=param.result)
+
+
+@contextmanager
+def attempt(function: ir.Value) -> Iterator[ir.Value]:
+    """Runs the ops of the block up to the first failed check, and carries on after the block.
+
+    Yields:
+        A handle for use after the block: ``function`` if no check failed, else empty.
+    """
+    outer = transform.SequenceOp(SUPPRESS, [op_handle()], function)
+    with ir.InsertionPoint(outer.body):
+        inner = transform.SequenceOp(PROPAGATE, [op_handle()], function)
+        transform.YieldOp([inner.result])
+    with ir.InsertionPoint(inner.body):
+        yield outer.result
+        transform.YieldOp([function])
+
+
+def inline(
+    helper: str,
+    at: ir.Value,
+    *,
+    inputs: Sequence[ir.Value] = (),
+    replacing: Sequence[ir.Value] = (),
+    after: bool = False,
+) -> None:
+    """Copies the body of one of the spec's functions before or after the op ``at``.
+
+    Its arguments become ``inputs``, and its results take over all uses of ``replacing``.
+    """
+    symbol = {"symbol": ir.FlatSymbolRefAttr.get(helper)}
+    lookup = "transform.util.lookup_nearest_symbol_from_self"
+    function = ir.Operation.create(lookup, [op_handle()], attributes=symbol).result
+    groups = [[at], *([merge(group)] if group else [] for group in (inputs, replacing)), [function]]
+    attributes = {
+        "inline_call": ir.UnitAttr.get(),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(group) for group in groups]),
+    }
+    if after:
+        attributes["insert_after"] = ir.UnitAttr.get()
+    operands = [handle for group in groups for handle in group]
+    call = ir.Operation.create("transform.util.cast_and_call", [], operands, attributes, regions=1)
+    if inputs:
+        with ir.InsertionPoint(call.regions[0].blocks.append()):
+            ir.Operation.create("transform.type_conversion.tensor.cast_shape_dynamic_dims")
