@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from results.atomic import replace_files
 from results.errors import ResultsError
 from results.export import manifest
-from results.export.atomic import replace_files
 from results.records import Verdict, Workload
 
 SPEC = "spec.mlir"

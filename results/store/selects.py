@@ -1,8 +1,10 @@
-"""The joins whose rows ``rows`` reads."""
+"""The reads that the store, queries and the data set share."""
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
-from results.store.schema import dispatches, races, subjects, trials
+from results.store import rows
+from results.store.schema import dispatches, races, subjects, targets, trials
+from search_spaces.target import Target
 
 SUBJECTS = select(
     subjects, *(dispatches.c[name] for name in ("signature", "scalars", "family", "sizes", "facts"))
@@ -13,3 +15,9 @@ TRIALS = select(
 ).outerjoin(
     races, (races.c.subject_id == trials.c.subject_id) & (races.c.config_id == trials.c.config_id)
 )
+
+
+def read_targets(connection: Connection) -> dict[int, Target]:
+    """Gives every stored target by its key."""
+    found = connection.execute(select(targets)).mappings()
+    return {row["id"]: rows.read_target(row) for row in found}

@@ -13,7 +13,7 @@ from results.records import Build, Choice, Job, Race, Subject, Trial, Verdict, W
 from results.store import rows, schema
 from results.store.database import Database
 from results.store.location import Location
-from results.store.selects import SUBJECTS, TRIALS
+from results.store.selects import SUBJECTS, TRIALS, read_targets
 from results.store.writing import put
 from search_spaces.space import Config
 from search_spaces.target import Target
@@ -90,7 +90,7 @@ class Store:
     def targets(self) -> list[Target]:
         """Lists the targets that have results, each under the name that it first had."""
         with self.database.reading() as connection:
-            return sorted(_targets(connection).values(), key=lambda each: each.name)
+            return sorted(read_targets(connection).values(), key=lambda each: each.name)
 
     def start_job(self, workload: Workload) -> Job:
         """Records that a run has begun. Its trials carry the job's ``id``."""
@@ -116,7 +116,7 @@ class Store:
         if workload:
             wanted = wanted.where(schema.jobs.c.workload_id == rows.workload_id(workload))
         with self.database.reading() as connection:
-            targets = _targets(connection)
+            targets = read_targets(connection)
             jobs = []
             for row in connection.execute(wanted).mappings().all():
                 target = workload.target if workload else targets[row["target_id"]]
@@ -163,11 +163,6 @@ def _put_subjects(connection: Connection, subjects: Sequence[Subject]) -> None:
     put(connection, schema.targets, [rows.target_row(each.target) for each in subjects])
     put(connection, schema.dispatches, [rows.dispatch_row(each) for each in subjects])
     put(connection, schema.subjects, [rows.subject_row(each) for each in subjects])
-
-
-def _targets(connection: Connection) -> dict[int, Target]:
-    found = connection.execute(select(schema.targets)).mappings()
-    return {row["id"]: rows.read_target(row) for row in found}
 
 
 def _choices(connection: Connection, job: str, target: Target) -> tuple[Choice, ...]:

@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Executable, Table, case, literal_column
+from sqlalchemy import (
+    ColumnCollection,
+    ColumnElement,
+    Connection,
+    Executable,
+    Integer,
+    Table,
+    case,
+    literal_column,
+)
 
 from results.store import schema
 from results.store.rows import Row
@@ -38,7 +47,9 @@ def _upsert(table: Table, dialect: str) -> Executable:
     return upsert
 
 
-def _replaces(table: Table, new: Any) -> ColumnElement[bool] | None:
+def _replaces(
+    table: Table, new: ColumnCollection[str, ColumnElement[Any]]
+) -> ColumnElement[bool] | None:
     """Says when a new row takes the place of a stored one. None is never."""
     old = table.c
     if table is schema.trials:
@@ -54,7 +65,7 @@ def _weight(status: ColumnElement[str]) -> ColumnElement[int]:
     """A timeout says little, since limits differ. One wrong result outweighs any right one."""
     weights = {Status.COMPILE_TIMEOUT: 0, Status.RUN_TIMEOUT: 1, Status.WRONG_RESULT: 3}
     cases = [
-        (status == literal_column(f"'{name}'"), literal_column(str(weight)))
+        (status == literal_column(f"'{name}'"), literal_column(str(weight), Integer))
         for name, weight in weights.items()
     ]
     return case(*cases, else_=literal_column("2"))

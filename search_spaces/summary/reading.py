@@ -59,6 +59,8 @@ def summarize(problem: Problem) -> Summary:
     summary = parts[main] if main else _without_ops(problem)
     if summary.family is Family.REDUCTION and _spreads_a_reduction(ops, problem):
         summary = replace(summary, family=Family.SOFTMAX)
+    if summary.family in (Family.MATMUL, Family.BATCH_MATMUL):
+        summary = _without_padding(summary, ops, problem)
     return replace(
         summary,
         fused=tuple(_word(op, parts[op]) for op in ops if op is not main),
@@ -163,6 +165,15 @@ def _narrowest(tensor: Tensor, problem: Problem) -> str:
     loads = [each for each in _upstream(tensor) if isinstance(each, Load)]
     source = max(loads, key=lambda each: volume(each.shape, problem), default=tensor)
     return min(tensor.element, source.element, key=bits)
+
+
+def _without_padding(matmul: Summary, ops: Sequence[Op], problem: Problem) -> Summary:
+    """Packing rounds M and N up to whole tiles. A fused unpack still has the true sizes."""
+    *outer, depth = matmul.sizes
+    for op in ops:
+        if isinstance(op, Unpack) and len(op.shape) == len(outer):
+            return replace(matmul, sizes=(*map(problem.size, op.shape), depth))
+    return matmul
 
 
 def _spreads_a_reduction(ops: Sequence[Op], problem: Problem) -> bool:

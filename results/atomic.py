@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from results.errors import ResultsError
+
 _CURRENT_FOLDER = -100
 _EXCHANGE = 2
 
@@ -30,13 +32,38 @@ def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:
             _tidy(folder, new, old)
 
 
+def replace_file(path: Path, data: bytes) -> None:
+    """Writes one file under another name, and then renames it. Raises ``ResultsError``."""
+    try:
+        if path.exists() and not path.is_file():
+            raise ResultsError(f"cannot write {path}: it is not a plain file; choose another")
+        _replace_file(path.resolve(), data)
+    except OSError as error:
+        raise ResultsError(f"cannot write {path}: {error.strerror}; choose another") from None
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    new = path.with_name(f".{path.name}.new")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _locked(path.parent):
+        try:
+            _write(new, data)
+            new.replace(path)
+        finally:
+            new.unlink(missing_ok=True)
+
+
+def _write(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def _stage(folder: Path, new: Path, files: Mapping[str, bytes]) -> None:
     new.mkdir()
     for name, data in files.items():
-        with (new / name).open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        _write(new / name, data)
     if folder.exists():
         shutil.copytree(
             folder,

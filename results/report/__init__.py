@@ -1,0 +1,5 @@
+"""One self-contained HTML page about everything in a store."""
+
+from results.report.page import write_report
+
+__all__ = ["write_report"]
