@@ -89,7 +89,9 @@ def _flatten(binding: ir.Value, sizes: list[ir.Value]) -> ir.Value:
     # A buffer that is declared read-only is never a copy.
     flat = ir.MemRefType.get([length], bound.element_type, layout)
     in_place = {"read_only": ir.UnitAttr.get()}
-    return ir.Operation.create("bufferization.to_buffer", [flat], [whole], in_place).result
+    buffer = ir.Operation.create("bufferization.to_buffer", [flat], [whole], in_place).result
+    # Without an op in between, a load from it would become a tensor op that ignores all stores.
+    return memref.assume_alignment(buffer, 1)
 
 
 def _flatten_memref(binding: ir.Value, sizes: list[ir.Value], flat: ir.MemRefType) -> ir.Value:
