@@ -19,7 +19,7 @@ from tuner.programs.gathers import may_hide_indices
 from tuner.programs.inputs import Input
 from tuner.programs.listing import Listing
 from tuner.programs.phases import TIMEOUT
-from tuner.programs.tracing import Fault, Observer, Trace, trace
+from tuner.programs.tracing import Fault, Trace, trace
 
 _ZEROS = Draw(1, signed=False)
 _ROUND_BOUNDS = (1 << 31, 1 << 15, 1 << 7, 2)
@@ -86,15 +86,15 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> Arguments:
 
 
 def trace_in_range(
-    listing: Listing, arguments: Arguments, deadline: float, observe: Observer | None = None
+    listing: Listing, arguments: Arguments, deadline: float
 ) -> tuple[Arguments, Trace]:
     """Traces a call, first narrowing any generated integers that cause a fault.
 
-    The trace that comes back has a fault only if no such narrowing helps.
+    The trace has a fault only if no such narrowing helps. It flags the degenerate outputs.
     """
-    while (found := trace(listing, arguments.values, deadline, observe=observe)).fault:
+    while (found := trace(listing, arguments.values, deadline, observe=_is_degenerate)).fault:
         narrowed = _narrow(listing, arguments, found.fault, deadline)
-        if narrowed is None or narrowed.draws == arguments.draws:
+        if narrowed.draws == arguments.draws:
             break
         arguments = narrowed
     return arguments, found
@@ -119,11 +119,11 @@ def _ladder(source: Input, listing: Listing) -> tuple[Draw, ...]:
 
 def _score(listing: Listing, arguments: Arguments, deadline: float) -> tuple[int, Arguments]:
     """Brings indices in range, and counts the outputs that are degenerate."""
-    arguments, found = trace_in_range(listing, arguments, deadline, _is_degenerate)
+    arguments, found = trace_in_range(listing, arguments, deadline)
     if found.fault:
         raise InputError(
-            f"with these inputs, {found.fault.name} reaches outside a tensor "
-            f"({found.fault.reason}): check that the sizes and indices in --input agree"
+            f"with these inputs, {found.fault.name} cannot run ({found.fault.reason}): "
+            "check that the sizes and indices in --input agree"
         )
     return found.flagged, arguments
 
@@ -138,10 +138,11 @@ def _is_degenerate(output: Array) -> bool:
     return bool(np.isin(values, (values.min(), values.max())).mean() > 0.8)
 
 
-def _narrow(
-    listing: Listing, arguments: Arguments, fault: Fault, deadline: float
-) -> Arguments | None:
-    """Finds, for each generated integer input in turn, the widest range that avoids a fault."""
+def _narrow(listing: Listing, arguments: Arguments, fault: Fault, deadline: float) -> Arguments:
+    """Finds, for each generated integer input in turn, the widest range that avoids a fault.
+
+    If no range does, they all become zeros, so that the fault that remains names the real cause.
+    """
 
     def passes(attempt: Arguments) -> bool:
         return not trace(listing, attempt.values, deadline, last_call=fault.call).fault
@@ -155,7 +156,7 @@ def _narrow(
     for position in suspects:
         safe = safe.redrawn(position, _ZEROS)
     if not suspects or not passes(safe):
-        return None
+        return safe
     bounds = sorted({*fault.extents, *_ROUND_BOUNDS} - {0}, reverse=True)
     for position in suspects:
         wide = arguments.draws[position]

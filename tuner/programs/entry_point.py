@@ -4,9 +4,11 @@ from pathlib import Path
 
 from iree.compiler import ir
 
+from executors.reference import NoReferenceError
 from tuner.errors import InputError
-from tuner.programs.inputs import Parameter
+from tuner.programs.inputs import UNUSED, Parameter
 from tuner.programs.modules import CALLS, host_functions
+from tuner.programs.storage import dtype_of
 
 _ASYNC_TWIN = "$async"
 """The suffix of the second entry point that a PyTorch function is given."""
@@ -29,21 +31,34 @@ def choose_function(module: ir.Module, wanted: str | None, path: Path) -> str:
 
 
 def parameters_of(module: ir.Module, function: str) -> list[Parameter]:
-    """Reads the parameters of a function at the ``abi`` phase, where tensors are imported."""
+    """Reads the parameters of a function at the ``input`` phase."""
     functions = host_functions(module)
     parameters = []
     for argument in functions[function].regions[0].blocks[0].arguments:
         kind = _imported_type(argument, functions) or argument.type
+        if str(kind) == "!hal.buffer_view":
+            parameters.append(UNUSED)
+            continue
         is_tensor = isinstance(kind, ir.RankedTensorType)
         element = kind.element_type if is_tensor else kind
-        if not isinstance(element, ir.IntegerType | ir.IndexType | ir.FloatType):
+        if not _is_number(element):
             raise InputError(
                 f"argument {argument.arg_number + 1} of @{function} has type {kind}: "
-                "only integers, floats and ranked tensors of them can be passed"
+                "only ordinary integers, floats and ranked tensors of them can be passed"
             )
         shape = [size if size >= 0 else None for size in kind.shape] if is_tensor else []
         parameters.append(Parameter(tuple(shape), str(element).lstrip("su"), is_tensor))
     return parameters
+
+
+def _is_number(kind: ir.Type) -> bool:
+    if not isinstance(kind, ir.IntegerType | ir.IndexType | ir.FloatType):
+        return False
+    try:
+        dtype_of(str(kind).lstrip("su"))
+    except NoReferenceError:
+        return False
+    return True
 
 
 def _is_public(op: ir.OpView) -> bool:
@@ -52,7 +67,7 @@ def _is_public(op: ir.OpView) -> bool:
 
 
 def _imported_type(value: ir.Value, functions: dict[str, ir.OpView]) -> ir.Type | None:
-    """Follows a buffer view through calls to the tensor that it becomes."""
+    """Follows a buffer view, as PyTorch functions take, to the tensor that it becomes."""
     for use in value.uses:
         user = use.owner
         if user.operation.name == "hal.tensor.import" and use.operand_number == 0:

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 from iree.compiler import ir
 
+from executors.reference import OutOfRangeError
 from executors.sample import Array
 from tuner.programs.modules import CALLS, host_functions, symbol_name
 from tuner.programs.scalars import UntraceableError, evaluate
@@ -21,7 +22,6 @@ from tuner.programs.storage import dtype_of, from_bytes, storage_bytes, to_bytes
 MAX_BUFFER_BYTES = 8 << 30
 
 _IGNORED = (
-    "hal.buffer_view.assert",
     "hal.buffer_view.trace",
     "hal.device",
     "hal.element_type",
@@ -38,7 +38,6 @@ _IGNORED = (
     "stream.timepoint.",
     "util.null",
     "util.status.check_ok",
-    "cf.assert",
 )
 _RETURNS = ("util.return", "func.return", "scf.yield", "scf.condition", "stream.yield")
 
@@ -88,7 +87,11 @@ class Host:
                 self._run(op.regions[0], [], {})
 
     def call(self, function: str, arguments: Sequence[Any]) -> Sequence[Any]:
-        """Calls a function with buffer views and numbers."""
+        """Calls a function with buffer views and numbers.
+
+        Raises:
+            OutOfRangeError: If the function refuses the sizes that it is given.
+        """
         if function not in self._functions:
             raise UntraceableError(f"@{function} is defined outside the module")
         return self._run(self._functions[function].regions[0], arguments, {})
@@ -122,6 +125,9 @@ class Host:
                 return []
             case "util.buffer.constant":
                 return [np.frombuffer(self._constants[op.value], np.uint8)]
+            case "cf.assert" | "hal.buffer_view.assert":
+                _check(op, operands)
+                return []
             case "hal.buffer_view.dim":
                 return [operands[0].shape[op.index.value]]
             case "stream.timepoint.await":
@@ -189,7 +195,7 @@ class Host:
             case "resource.alloc" | "resource.alloca", [size, *_]:
                 if not 0 <= size <= MAX_BUFFER_BYTES:
                     limit = f"the limit is {MAX_BUFFER_BYTES >> 30} GiB"
-                    raise UntraceableError(f"it needs a buffer of {size} bytes, and {limit}")
+                    raise OutOfRangeError(f"it needs a buffer of {size} bytes, and {limit}")
                 return [np.zeros(size, np.uint8), 0][: len(op.results)]
             case "resource.size", [data]:
                 return [data.size]
@@ -220,6 +226,14 @@ def _branch(op: ir.OpView, operands: list[Any]) -> tuple[ir.Block, list[Any]]:
     if operands[0]:
         return op.successors[0], operands[1:split]
     return op.successors[1], operands[split:]
+
+
+def _check(op: ir.OpView, operands: list[Any]) -> None:
+    if op.operation.name == "cf.assert":
+        if not operands[0]:
+            raise OutOfRangeError(op.attributes["msg"].value)
+    elif (shape := operands[0].shape) != (wanted := tuple(operands[3:])):
+        raise OutOfRangeError(f"{op.message.value} has the shape {shape}, not {wanted}")
 
 
 def _bytes_of(number: int | float, kind: ir.Type) -> Array:

@@ -31,6 +31,10 @@ class Parameter:
         return _spell(self.shape, self.element)
 
 
+UNUSED = Parameter((), "i8", is_tensor=True)
+"""A tensor that a PyTorch function ignores. Its type is lost on import, and anything fits."""
+
+
 @dataclass(frozen=True, eq=False)
 class Input:
     """What is passed for a parameter. Without ``data``, the contents are generated."""
@@ -62,6 +66,8 @@ def bind_inputs(
 
 
 def _parse(spelling: str, parameter: Parameter) -> Input:
+    if parameter is UNUSED:
+        return Input(parameter, ())
     if spelling.startswith("@"):
         return _load_npy(Path(spelling[1:]), parameter)
     typed = _TYPED.fullmatch(spelling)

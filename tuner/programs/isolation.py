@@ -122,7 +122,9 @@ def _build_main(name: str, dispatch: Dispatch) -> None:
     written = [each for each in dispatch.bindings if each.access != "readonly"]
     numbers = [ir.Type.parse(element.replace("index", "i64")) for element in dispatch.scalars]
     kind = ir.FunctionType.get([view] * len(read) + numbers, [view] * len(written))
-    block = util.FuncOp("main", ir.TypeAttr.get(kind)).regions[0].blocks.append(*kind.inputs)
+    main = util.FuncOp("main", ir.TypeAttr.get(kind))
+    main.attributes["iree.reflection"] = _reflection(read)
+    block = main.regions[0].blocks.append(*kind.inputs)
     with ir.InsertionPoint(block):
         scalars = [
             arith.index_cast(ir.IndexType.get(), value) if element == "index" else value
@@ -140,6 +142,13 @@ def _build_main(name: str, dispatch: Dispatch) -> None:
                 for each, result in zip(written, results, strict=True)
             ]
         )
+
+
+def _reflection(read: Sequence[Binding]) -> ir.Attribute:
+    """Declares the tensors as IREE's own entry points do, which tells a caller how to pack them."""
+    types = (_tensor_type(each.shape, each.element) for each in read)
+    inputs = ", ".join(f"%input{position}: {kind}" for position, kind in enumerate(types))
+    return ir.DictAttr.get({"iree.abi.declaration": ir.StringAttr.get(f"func @main({inputs})")})
 
 
 def _build_call(

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from iree.compiler import ir
-from strategies.spec import applied_signature
 
 from executors.interface import Executor
 from search_spaces.dispatch import Dispatch
 from strategies.reading import Reading, read_function, site_of
 from strategies.site import Site
+from strategies.spec import applied_signature
 from strategies.view import dispatch_functions, spec_view
 from tuner.programs.constants import read_constants
 from tuner.programs.modules import called_ops, parse, symbol_name
@@ -62,7 +62,7 @@ def list_dispatches(
     program: Program, flags: Sequence[str], executor: Executor, timeout: float = TIMEOUT
 ) -> Listing:
     """Forms a program's dispatches under ``flags``, which include the target's, and reads them."""
-    build = advance(program.module, ("abi", "executable-sources"), flags, executor, timeout)
+    build = advance(program.module, ("input", "executable-sources"), flags, executor, timeout)
     bytecode = output_of(build.result(), f"compile {program.path}")
     view = parse(bytecode)
     outline = view.operation.get_asm(large_elements_limit=64, large_resource_limit=64)

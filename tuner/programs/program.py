@@ -24,7 +24,7 @@ class Program:
     """A module, the function of it that is tuned for, and what that function is called with.
 
     Attributes:
-        module: Bytecode at the ``abi`` phase, from which every variant is compiled.
+        module: Bytecode at the ``input`` phase, from which every variant is compiled.
         seed: Seeds the data of the inputs that have none.
     """
 
@@ -54,7 +54,7 @@ def load_program(
     Raises:
         InputError: If the file, the function or the inputs are at fault.
     """
-    build = advance(_read(path), ("start", "abi"), flags, executor, timeout).result()
+    build = advance(_read(path), ("start", "input"), flags, executor, timeout).result()
     if build.status is Status.COMPILE_ERROR:
         raise InputError(_explain(build, path))
     bytecode = output_of(build, f"read {path}")
@@ -83,4 +83,5 @@ def _explain(build: Build, path: Path) -> str:
     error = _LOCATED_ERROR.search(build.diagnostics)
     if error is None or error["place"] == "0:0":
         return f"{path}: {error['message'] if error else build.reason}"
-    return f"{path}:{error['place']}: {error['message']}"
+    origin = path if error["file"] == "<stdin>" else f"{path}, from {error['file']}"
+    return f"{origin}:{error['place']}: {error['message']}"

@@ -34,7 +34,7 @@ Observer = Callable[[Array], bool]
 
 @dataclass(frozen=True)
 class Fault:
-    """A dispatch that would reach outside a tensor.
+    """A dispatch that would reach outside a tensor, or host code that refuses its sizes.
 
     Attributes:
         call: How many dispatches come before it.
@@ -92,6 +92,8 @@ def trace(
         host.call(program.function, arguments)
     except _StopError:
         pass
+    except OutOfRangeError as error:
+        device.trace.fault = Fault(f"@{program.function}", str(error), device.count, frozenset())
     except TimeoutError:
         raise TunerError(f"tracing {program.path} took too long: raise --budget") from None
     except UntraceableError as error:
@@ -138,7 +140,7 @@ class _Device:
         self._deadline = deadline
         self._observe = observe
         self._last_call = last_call
-        self._count = 0
+        self.count = 0
         self._queue: deque[Callable[[], None]] = deque()
 
     def enqueue(self, command: Callable[[], None]) -> None:
@@ -154,8 +156,8 @@ class _Device:
         name = callee_of(op)
         if name not in self._listing.functions:
             return
-        call = _bind(name, self._count, self._listing.functions[name][1], constants, buffers)
-        self._count += 1
+        call = _bind(name, self.count, self._listing.functions[name][1], constants, buffers)
+        self.count += 1
         signature = call.dispatch.signature
         is_first = self.recording and signature not in self.trace.calls
         if self.recording:

@@ -80,7 +80,7 @@ def _isolate(entry: Entry, listing: Listing) -> bytes:
 def _traces(listing: Listing, arguments: Arguments, deadline: float) -> list[Trace]:
     tuned = trace(listing, arguments.values, deadline)
     if tuned.fault:
-        raise TunerError(f"{tuned.fault.name} reaches outside a tensor: {tuned.fault.reason}")
+        raise TunerError(f"{tuned.fault.name} cannot run: {tuned.fault.reason}")
     others = [
         replace(found, samples={key: each for key, each in found.samples.items() if each.scalars})
         for found in traces_at_other_sizes(listing, arguments, deadline)
