@@ -2,6 +2,10 @@
 
 from collections.abc import Callable
 
+from search_spaces.attention import AttentionSpace
+from search_spaces.contraction import ContractionSpace
+from search_spaces.loops import LoopsSpace
+from search_spaces.planned import if_it_fits
 from search_spaces.space import Problem, SearchSpace
 
 SpaceFactory = Callable[[Problem], SearchSpace | None]
@@ -9,6 +13,9 @@ SpaceFactory = Callable[[Problem], SearchSpace | None]
 
 # The most promising comes first.
 _FACTORIES: list[SpaceFactory] = [
+    if_it_fits(AttentionSpace),
+    if_it_fits(ContractionSpace),
+    if_it_fits(LoopsSpace),
 ]
 
 

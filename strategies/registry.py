@@ -2,13 +2,23 @@
 
 from collections.abc import Callable
 
+from search_spaces.attention import AttentionSpace
+from search_spaces.contraction import ContractionSpace
+from search_spaces.loops import LoopsSpace
 from search_spaces.space import Knobs, Problem, RefusedError
+from strategies.kernels.attention import schedule_attention
+from strategies.kernels.contraction import schedule_contraction
+from strategies.kernels.injected import injected
+from strategies.kernels.loops import schedule_loops
 from strategies.script import Script
 
 Strategy = Callable[[Script, Problem, Knobs], None]
 """Writes the script that lowers a dispatch as its knobs say, or raises ``RefusedError``."""
 
 _STRATEGIES: dict[str, Strategy] = {
+    "attention": injected(AttentionSpace, schedule_attention),
+    "contraction": injected(ContractionSpace, schedule_contraction),
+    "loops": injected(LoopsSpace, schedule_loops),
 }
 
 

@@ -1,0 +1,122 @@
+"""The knobs of attention."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from search_spaces.knobs import Choices, ceil_div, round_up
+from search_spaces.nests.levels import TAILS, Folding, Level
+from search_spaces.nests.memory import Read
+from search_spaces.nests.nest import Attend, Loop, Nest
+from search_spaces.nests.sizes import even_block, length, native_lanes, scratch_limit
+from search_spaces.planned import PlannedSpace, up_to
+from search_spaces.space import Knobs, Problem, RefusedError
+
+_VECTORS = (1, 2, 3, 4, 6)
+_ROWS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
+_KEY_BLOCKS = (16, 32, 48, 64, 96, 128, 192, 256, 512)
+_UNROLLS = (1, 2, 4, 8)
+
+
+@dataclass(frozen=True)
+class AttentionPlan:
+    """Attention over tiles of queries and blocks of keys.
+
+    Attributes:
+        head: The loop that queries and keys are summed over; ``values`` is the output's last.
+        rows: How many keys, or output columns, share a register tile.
+        pack: Whether each block of keys and values is copied, as ``f32``.
+    """
+
+    nest: Nest
+    attend: Attend
+    batch: tuple[Level, ...]
+    queries: Level
+    head: Loop
+    keys: Loop
+    values: Loop
+    rows: int
+    key_block: int
+    pack: bool
+    folding: Folding
+
+    def pitch(self, across: Loop) -> int:
+        """Gives the elements from one packed key or value to the next."""
+        return round_up(across.extent.offset, self.queries.lanes)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The local memory that the kernel needs."""
+        widths = self.pitch(self.head) + self.pitch(self.values)
+        per_query = widths + self.key_block + 3
+        return 4 * (self.queries.tile * per_query + self.pack * self.key_block * widths)
+
+
+class AttentionSpace(PlannedSpace[AttentionPlan]):
+    """The register tile, the block of keys, and packing."""
+
+    strategy = "attention"
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        nest = self.nest
+        if len(nest.attentions) != 1 or nest.reductions or nest.in_place:
+            raise RefusedError("the dispatch is not one attention")
+        attend = self._attend = nest.attentions[0]
+        head = [loop for loop in attend.loops if loop.var in attend.query.free]
+        keys = [loop for loop in attend.loops if loop not in head]
+        scored = attend.query.free | attend.key.free | attend.bias.free
+        values = [loop for loop in nest.loops if loop.var not in scored]
+        queries = [x for x in nest.loops if x.var in scored - attend.key.free - attend.value.free]
+        if not queries or any(len(each) != 1 for each in (head, keys, values)):
+            raise RefusedError("attention needs a loop each over queries, keys and both heads")
+        self._head, self._keys, self._values = head[0], keys[0], values[0]
+        self._queries = max(reversed(queries), key=lambda loop: length(problem, loop))
+        if not (self._head.extent.constant and self._values.extent.constant):
+            raise RefusedError("the head size is dynamic")
+        self.knobs = {
+            "vectors": _VECTORS,
+            "rows": _ROWS,
+            "key_block": _KEY_BLOCKS,
+            "pack": (False, True),
+            "query_tail": TAILS,
+            "unroll": _UNROLLS,
+        }
+        if self.plan({"vectors": 1, "key_block": 1}).scratch_bytes > scratch_limit(problem.target):
+            raise RefusedError("the heads do not fit in local memory")
+
+    def guesses(self) -> Iterator[Knobs]:
+        """Tiles that fill the registers."""
+        yield {}
+        yield {"vectors": 3, "rows": 8}
+        yield {"vectors": 2, "rows": 8, "key_block": 256}
+
+    def choose(self, choices: Choices) -> AttentionPlan:
+        """Picks the tile, and then a block of keys that fits beside it."""
+        target, queries = self.problem.target, self._queries
+        lanes, limit = native_lanes(target, "f32"), scratch_limit(target)
+        widths = self._head.extent.offset + self._values.extent.offset
+        most = min(ceil_div(length(self.problem, queries), lanes), limit // (16 * lanes * widths))
+        vectors = choices.pick("vectors", up_to(_VECTORS, most), target.registers // 8)
+        rows = choices.pick("rows", up_to(_ROWS, (target.registers - vectors - 1) // vectors), 6)
+        tail = self.pick_tail(choices, "query_tail", queries, lanes, lanes * vectors, revisit=True)
+        shared = int(target.threads > 1)
+        others = [loop for loop in self.nest.loops if loop not in (queries, self._values)]
+        plan = AttentionPlan(
+            self.nest,
+            self._attend,
+            tuple(Level(loop, block=shared) for loop in others),
+            Level(queries, lanes, vectors, tail, shared),
+            self._head,
+            self._keys,
+            self._values,
+            rows,
+            key_block=1,
+            pack=choices.pick("pack", (False, True), not isinstance(self._attend.key, Read)),
+            folding=Folding(unroll=choices.pick("unroll", _UNROLLS, 2)),
+        )
+        keys = length(self.problem, self._keys)
+        fitting = [b for b in _KEY_BLOCKS if replace(plan, key_block=b).scratch_bytes <= limit]
+        block = choices.pick("key_block", up_to(fitting or _KEY_BLOCKS[:1], 2 * keys - 1), 128)
+        return replace(
+            plan, key_block=even_block(keys, block) if self._keys.extent.constant else block
+        )

@@ -1,0 +1,277 @@
+"""The knobs of any loop nest: elementwise ops, layouts, reductions, depthwise and pooling."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from search_spaces.elements import bits
+from search_spaces.knobs import Choices, ceil_div
+from search_spaces.nests.algebra import combiner
+from search_spaces.nests.dots import with_dots
+from search_spaces.nests.expression import Op, walk
+from search_spaces.nests.levels import TAILS, Folding, Level
+from search_spaces.nests.memory import Memory
+from search_spaces.nests.nest import Loop, Nest
+from search_spaces.nests.rewrites import integer_extrema, keeping
+from search_spaces.nests.sizes import even_block, length, native_lanes, stride_in, stride_of
+from search_spaces.planned import PlannedSpace, up_to
+from search_spaces.space import Knobs, Problem, RefusedError
+
+_LANES = (1, 2, 4, 8, 16, 32, 64)
+_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32)
+_UNROLLS = (1, 2, 3, 4, 8, 16)
+_WAYS = (1, 2, 4, 8)
+_WINDOWS = (1, 3, 9, 27)
+_BLOCKS = (32, 64, 128, 256, 512, 1024, 1 << 20)
+_SHARES = (1, 2, 4, 8)
+_ORDERS = ("vector_inner", "row_inner", "vector_outer")
+_MOST_OPS = 1600
+"""A bound on the ops in a tile, which keeps the compile quick."""
+
+
+@dataclass(frozen=True)
+class LoopsPlan:
+    """A nest, its loops from the outermost inwards, and how its reductions run."""
+
+    nest: Nest
+    levels: tuple[Level, ...]
+    folding: Folding
+
+
+class LoopsSpace(PlannedSpace[LoopsPlan]):
+    """Which loops go into lanes and registers, in what order, and how reductions accumulate."""
+
+    strategy = "loops"
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        nest = self.nest
+        if nest.attentions:
+            raise RefusedError("attention has a schedule of its own")
+        self._lanes = native_lanes(problem.target, "f32")
+        self._ranked = sorted(nest.loops[::-1], key=self._lane_cost)
+        self._ops = sum(isinstance(each, Op | Memory) for each in walk(nest.writes))
+        joins = [combiner(each) for each in nest.reductions]
+        self._regroups = any(join and not (join.rounds and problem.strict_fp) for join in joins)
+        if any(bits(each.element) < 8 for each in nest.writes):
+            raise RefusedError("elements narrower than a byte cannot be written in tiles")
+        names = [loop.name for loop in self._ranked]
+        self.knobs = {
+            "reduce": ("across", "along"),
+            "vector_loop": names[:3] or ["none"],
+            "lanes": _LANES,
+            "outer_lanes": _LANES,
+            "vectors": _COUNTS,
+            "row_loop": names or ["none"],
+            "rows": _COUNTS,
+            "order": _ORDERS,
+            "vector_tail": TAILS,
+            "row_tail": TAILS,
+            "vector_block": _BLOCKS,
+            "row_block": _BLOCKS,
+            "shares": _SHARES,
+            "reduce_lanes": _LANES,
+            "reduce_tail": TAILS,
+            "unroll": _UNROLLS,
+            "ways": _WAYS,
+            "window": _WINDOWS,
+            "dot": (False, True),
+            "keep": (False, True),
+            "integer_extrema": (False, True),
+        }
+
+    def _lane_cost(self, loop: Loop) -> float:
+        """Estimates the time for each element when a loop runs in the lanes."""
+        cost = 1.0
+        for access in (*self.nest.reads, *self.nest.writes):
+            stride = stride_of(self.problem, access, loop.var)
+            weight = 1 if access in self.nest.writes or self._is_outside(access) else 8
+            cost += weight * (0 if stride <= 1 else 1 if stride <= 4 else 4)
+        return (
+            cost
+            * (1.1 if self._scatters(loop) else 1)
+            / min(length(self.problem, loop), self._lanes)
+        )
+
+    def _is_outside(self, access: Memory) -> bool:
+        return not any(x.var in access.free for each in self.nest.reductions for x in each.loops)
+
+    def _scatters(self, loop: Loop) -> bool:
+        write = self.nest.writes[0]
+        return stride_of(self.problem, write, loop.var) > 1
+
+    def _turning_loop(self, vector: Loop) -> Loop | None:
+        """Finds the loop along which an access is contiguous that the lanes would cross."""
+        for access in (*self.nest.reads, *self.nest.writes):
+            strides = {x: stride_of(self.problem, access, x.var) for x in self.nest.loops}
+            if strides[vector] > 4:
+                return next(
+                    (x for x, s in strides.items() if s == 1 and length(self.problem, x) > 3), None
+                )
+        return None
+
+    def guesses(self) -> Iterator[Knobs]:
+        """Starts from the direction in which memory is contiguous."""
+        lanes, reductions = self._lanes, self.nest.reductions
+        along: list[Knobs] = [
+            {"reduce": "along"},
+            {"reduce": "along", "rows": 4, "vectors": 4, "lanes": 1, "unroll": 1},
+            {"reduce": "along", "rows": 1, "vectors": 1, "lanes": lanes},
+            {"reduce": "along", "rows": 2, "vectors": 4, "unroll": 2},
+        ]
+        across: list[Knobs] = [
+            {},
+            {"vectors": 4, "rows": 1, "vector_tail": "pad"},
+            {
+                "vectors": 1,
+                "rows": 8,
+                "order": "row_inner",
+                "vector_tail": "pad",
+                "row_tail": "pad",
+            },
+            {"vectors": 2, "rows": 4, "order": "vector_outer", "vector_tail": "pad"},
+            {"lanes": 2 * lanes, "vectors": 1, "vector_block": 128, "row_block": 128},
+            {"lanes": lanes // 2, "unroll": lanes // 2},
+            {"vectors": 10, "rows": 1},
+            *({"vector_loop": loop.name} for loop in self._ranked[1:2]),
+        ]
+        last = [each.loops[-1] for each in reductions]
+        contiguous = any(
+            length(self.problem, loop) >= lanes and stride_in(self.problem, each, loop.var) <= 1
+            for each, loop in zip(reductions, last, strict=True)
+        )
+        yield from [*along, across[0]] if contiguous and self._regroups else across
+
+    def choose(self, choices: Choices) -> LoopsPlan:
+        """Picks the register tile, then its loops, then how it reduces."""
+        along = self._regroups and choices.pick("reduce", ("across", "along")) == "along"
+        nest = self._rewritten(choices, along)
+        levels: list[Level] = []
+        if nest.loops:
+            vector = nest.loop(choices.pick("vector_loop", self.knobs["vector_loop"]))
+            kept = keeping(nest, vector)
+            if kept is not nest and choices.pick("keep", (True, False)):
+                nest = kept
+            levels = self._shared(choices, self._pick_levels(choices, nest, vector, along))
+        return LoopsPlan(nest, tuple(levels), self._pick_folding(choices, nest, levels, along))
+
+    def _rewritten(self, choices: Choices, along: bool) -> Nest:
+        nest = self.nest
+        ordered = integer_extrema(nest)
+        if ordered is not nest and choices.pick("integer_extrema", (True, False)):
+            nest = ordered
+        dotted = with_dots(nest, self.problem.target) if along else nest
+        return dotted if dotted is not nest and choices.pick("dot", (True, False)) else nest
+
+    def _pick_levels(self, choices: Choices, nest: Nest, vector: Loop, along: bool) -> list[Level]:
+        size = length(self.problem, vector)
+        rowwise = any(vector.var not in each.free for each in nest.reductions)
+        folded = along and not all(vector.var not in each.free for each in nest.reductions)
+        registers = self.problem.target.registers
+        widths = up_to(_LANES, min(2 * size - 1, 16 if folded else 4 * self._lanes))
+        lanes = choices.pick("lanes", widths, 4 if folded else self._lanes)
+        room = min(_MOST_OPS // self._ops, registers if nest.reductions else 64) // (
+            lanes if folded else 1
+        )
+        others = [loop for loop in nest.loops if loop is not vector]
+        row = turning = None
+        if others:
+            turning = self._turning_loop(vector)
+            usual = (turning or others[-1]).name
+            row = nest.loop(choices.pick("row_loop", [loop.name for loop in others], usual))
+        usual_rows = lanes if turning else 1 if along or not nest.reductions else 4
+        most_rows = min(room, length(self.problem, row)) if row else 1
+        rows = choices.pick("rows", up_to(_COUNTS, most_rows), usual_rows)
+        most = min(room // rows, ceil_div(size, lanes))
+        vectors = choices.pick("vectors", up_to(_COUNTS, most), 1 if turning or folded else 2)
+        last = self._level(choices, "vector", nest, Level(vector, lanes, vectors))
+        if row is None:
+            return [last]
+        outer_lanes = 1
+        if not along and vector.extent.constant == lanes > 1 and row is others[-1]:
+            most = min(4 * self._lanes // lanes, length(self.problem, row) // rows)
+            outer_lanes = choices.pick("outer_lanes", up_to(_LANES, most), self._lanes // lanes)
+        second = self._level(choices, "row", nest, Level(row, outer_lanes, rows))
+        last = replace(last, inner=outer_lanes > 1)
+        rest = [Level(loop) for loop in others if loop is not row]
+        order = "vector_inner" if rowwise else choices.pick("order", _ORDERS)
+        return {
+            "vector_inner": [*rest, second, last],
+            "row_inner": [*rest, last, second],
+            "vector_outer": [last, *rest, second],
+        }[order]
+
+    def _level(self, choices: Choices, name: str, nest: Nest, level: Level) -> Level:
+        loop, size = level.loop, length(self.problem, level.loop)
+        tail = self.pick_tail(
+            choices, f"{name}_tail", loop, level.lanes, level.tile, revisit=not nest.in_place
+        )
+        blocks = [block for block in _BLOCKS if level.tile < block < size]
+        if not blocks or len(nest.loops) < 2 or not self._divisible(nest, loop):
+            return replace(level, tail=tail)
+        block = choices.pick(f"{name}_block", [*blocks, _BLOCKS[-1]], _BLOCKS[-1])
+        return replace(level, tail=tail, block=even_block(size, block) if block in blocks else 0)
+
+    @staticmethod
+    def _divisible(nest: Nest, loop: Loop) -> bool:
+        """Tells whether workgroups can share a loop with no reduction being repeated."""
+        return not nest.reductions or (
+            all(loop.var in each.free for each in nest.reductions if nest.varying(each))
+            and any(loop.var in each.free for each in nest.reductions)
+        )
+
+    def _shared(self, choices: Choices, levels: list[Level]) -> list[Level]:
+        """Cuts the outermost loops until each thread has its share of workgroups."""
+        threads = self.problem.target.threads
+        if threads == 1:
+            return levels
+        wanted, shared = threads * choices.pick("shares", _SHARES, 2), []
+        for level in levels:
+            size = length(self.problem, level.loop)
+            if wanted > 1 and self._divisible(self.nest, level.loop):
+                block = min(level.block or size, ceil_div(size, wanted))
+                level = replace(level, block=block)
+                wanted = ceil_div(wanted, ceil_div(size, level.whole_block))
+            shared.append(level)
+        return shared
+
+    def _pick_folding(
+        self, choices: Choices, nest: Nest, levels: Sequence[Level], along: bool
+    ) -> Folding:
+        if not nest.reductions:
+            return Folding()
+        longest = max(nest.reductions, key=lambda each: length(self.problem, each.loops[-1]))
+        steps = length(self.problem, longest.loops[-1])
+        tiled = [level for level in levels if level.loop.var in longest.free]
+        held = math.prod(level.tile if along else level.unroll for level in tiled)
+        room = max(
+            _MOST_OPS
+            // (held * sum(1 for _ in walk(longest.updates, lambda e: isinstance(e, Op)))),
+            1,
+        )
+        lanes = 1
+        if along:
+            widest = self._lanes * (1 if choices.made.get("dot") else 4)
+            lanes = choices.pick("reduce_lanes", up_to(_LANES[1:], min(steps, widest)), self._lanes)
+        volume = math.prod(loop.extent.constant or 1 << 10 for loop in longest.loops)
+        windows = up_to(_WINDOWS, min(room, 3 * volume - 1))
+        window = (
+            choices.pick("window", windows, 9)
+            if volume <= _WINDOWS[-1] or len(longest.loops) > 1
+            else 1
+        )
+        if steps <= window and lanes == 1:
+            return Folding(window=window)
+        crossed = not along and any(
+            stride_in(self.problem, longest, x.loop.var) > 4 for x in tiled if x.lanes > 1
+        )
+        usual = self._lanes if crossed else max(4 // held, 1)
+        unroll = choices.pick("unroll", up_to(_UNROLLS, min(room, steps // lanes)), usual)
+        most = min(unroll, self.problem.target.registers // held)
+        ways = choices.pick("ways", up_to(_WAYS, most), 4) if self._regroups else 1
+        tail = "peel"
+        if along:
+            tail = self.pick_tail(
+                choices, "reduce_tail", longest.loops[-1], lanes, lanes * unroll, revisit=False
+            )
+        return Folding(lanes, unroll, ways, tail, window)

@@ -1,0 +1,1 @@
+"""A dispatch as one loop nest over scalar expressions: the form that kernels are scheduled in."""

@@ -1,0 +1,138 @@
+"""Widening integer multiply-add instructions, and the rewrite of a sum of products onto them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from search_spaces.nests.algebra import factors, value_range
+from search_spaces.nests.expression import Change, Expr, Lane, Literal, Var, arith, cast, lane, zero
+from search_spaces.nests.index import index, quotient
+from search_spaces.nests.memory import Within, where
+from search_spaces.nests.nest import Binder, Loop, Nest, Reduction, accumulator, fold
+from search_spaces.target import Target
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """Adds ``group`` products of narrow integers into each ``i32`` lane.
+
+    Attributes:
+        unsigned: Whether the first factor is unsigned. The second is always signed.
+    """
+
+    name: str
+    feature: str
+    element: str
+    group: int
+    unsigned: bool = False
+
+    @property
+    def lane(self) -> Lane:
+        """The position in a group."""
+        return lane(self.group, inner=True)
+
+    @property
+    def limit(self) -> int:
+        """A signed factor lies in ``[-limit, limit)``."""
+        return 1 << (32 // self.group - 1)
+
+
+INSTRUCTIONS = (
+    Instruction("vpdpbusd", "avx512vnni", "i8", 4, unsigned=True),
+    Instruction("vpdpbusd", "avxvnni", "i8", 4, unsigned=True),
+    Instruction("pmaddwd", "sse2", "i16", 2),
+    Instruction("sdot", "dotprod", "i8", 4),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Dot(Expr):
+    """The sum of ``left * right`` over the inner lanes."""
+
+    instruction: Instruction
+    left: Expr
+    right: Expr
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.left, self.right
+
+    def map(self, change: Change) -> Expr:
+        return Dot(self.element, self.instruction, change(self.left), change(self.right))
+
+    @cached_property
+    def free(self) -> frozenset[Var]:
+        return (self.left.free | self.right.free) - {self.instruction.lane}
+
+
+@dataclass(frozen=True)
+class Product:
+    """The sum of ``left * right`` over some loops.
+
+    Attributes:
+        shift: What was added to ``left`` to bring it into the instruction's range.
+    """
+
+    loops: tuple[Loop, ...]
+    left: Expr
+    right: Expr
+    shift: int = 0
+
+
+def instructions_for(reduction: Reduction, left: Expr, target: Target) -> list[Instruction]:
+    """Lists the target's instructions that give this sum exactly, with ``left`` as first factor."""
+    pair = factors(reduction)
+    if pair is None or reduction.element != "i32":
+        return []
+    low, high = value_range(left)
+    least, most = value_range(pair[1] if pair[0] is left else pair[0])
+    return [
+        each
+        for each in INSTRUCTIONS
+        if target.has(each.feature)
+        and high - low < 2 * each.limit
+        and -each.limit <= least <= most < each.limit
+    ]
+
+
+def dot_sum(name: str, init: Expr, sum_of: Product, instruction: Instruction) -> Reduction:
+    """Sums the products, leaving in what the shift adds."""
+    so_far = accumulator("i32", name)
+    update = arith("addi", so_far, Dot("i32", instruction, sum_of.left, sum_of.right))
+    return fold(sum_of.loops, so_far, init, update)
+
+
+def excess(sum_of: Product, instruction: Instruction) -> Expr:
+    """Gives what the shift adds to the sum. It does not depend on the first factor."""
+    ones = replace(sum_of, left=Literal(instruction.element, 1))
+    total = dot_sum("excess", zero("i32"), ones, instruction)
+    return arith("muli", total, Literal("i32", sum_of.shift))
+
+
+def grouped(product: Product, instruction: Instruction) -> Product:
+    """Narrows both factors and spreads each over a group. A ragged last group is zero-filled."""
+    loops, left, right = product.loops, product.left, product.right
+    floor = 0 if instruction.unsigned else -instruction.limit
+    low, high = value_range(left)
+    shift = 0 if floor <= low and high < floor + 2 * instruction.limit else floor - low
+    if shift:
+        left = arith("addi", left, Literal("i32", shift))
+    last, group = loops[-1], instruction.group
+    groups = Loop.over(f"{last.name}g", quotient(last.extent + (group - 1), group))
+    position = index(groups.var) * group + instruction.lane
+    inside = Within("i1", position, last.extent)
+    spread = Binder({last.var: position}, (last.var, inside))
+    left, right = (cast("trunci", spread(each), instruction.element) for each in (left, right))
+    return Product((*loops[:-1], groups), left, where((inside,), right, zero(right.element)), shift)
+
+
+def with_dots(nest: Nest, target: Target) -> Nest:
+    """Puts the sums of products of a nest onto instructions that need no shift."""
+    changes: dict[Expr, Expr] = {}
+    for reduction in nest.reductions:
+        if pair := factors(reduction):
+            for instruction in instructions_for(reduction, pair[0], target):
+                product = grouped(Product(reduction.loops, *pair), instruction)
+                if not product.shift:
+                    name, init = reduction.carried[0].name, reduction.inits[0]
+                    changes.setdefault(reduction, dot_sum(name, init, product, instruction))
+    return nest.swapped(changes) if changes else nest

@@ -1,0 +1,57 @@
+"""Sizes and strides of a nest in the run that is tuned for. They guide choices, never legality."""
+
+import math
+
+from search_spaces.elements import byte_size
+from search_spaces.knobs import ceil_div
+from search_spaces.nests.expression import Expr, Op, Var, walk
+from search_spaces.nests.index import Index
+from search_spaces.nests.memory import Memory
+from search_spaces.nests.nest import Loop, symbol
+from search_spaces.space import Problem
+from search_spaces.target import Target
+
+FAR = 1 << 20
+"""Stands for a stride that is not known."""
+
+
+def measure(problem: Problem, expr: Expr) -> int:
+    """Evaluates an extent or a stride."""
+    match expr:
+        case Index():
+            return sum(w * math.prod(measure(problem, f) for f in p) for p, w in expr.terms)
+        case Op(name="arith.divui", operands=(total, part)):
+            return measure(problem, total) // max(measure(problem, part), 1)
+    return next((int(v) for n, v in enumerate(problem.scalars) if symbol(n) is expr), FAR)
+
+
+def length(problem: Problem, loop: Loop) -> int:
+    """Gives a loop's extent, and 1 for an empty loop."""
+    return max(measure(problem, loop.extent), 1)
+
+
+def stride_of(problem: Problem, access: Memory, var: Var) -> int:
+    """Gives the distance that an access moves for a step of a variable."""
+    stride = access.address.stride(var)
+    return FAR if stride is None else abs(measure(problem, stride))
+
+
+def stride_in(problem: Problem, expr: Expr, var: Var) -> int:
+    """Gives the longest stride of the accesses in an expression."""
+    accesses = [each for each in walk([expr]) if isinstance(each, Memory)]
+    return max((stride_of(problem, each, var) for each in accesses), default=0)
+
+
+def native_lanes(target: Target, element: str) -> int:
+    """Counts the elements in a register."""
+    return max(target.vector_bytes // byte_size(element), 1)
+
+
+def even_block(total: int, most: int, multiple: int = 1) -> int:
+    """Gives the size of equal blocks of at most ``most``, whose number is a multiple."""
+    return ceil_div(total, ceil_div(ceil_div(total, max(most, 1)), multiple) * multiple)
+
+
+def scratch_limit(target: Target) -> int:
+    """Gives the bytes that a kernel may use. The runtime gives each worker the size of its L2."""
+    return target.l2_bytes * 7 // 8

@@ -1,0 +1,91 @@
+"""Copies a factor of a contraction to scratch space, in the order that its tiles read it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from search_spaces.contraction_plan import ContractionPlan, Side
+from search_spaces.elements import byte_size
+from search_spaces.knobs import round_up
+from search_spaces.nests.expression import Expr, Lane
+from search_spaces.nests.index import Index, index
+from search_spaces.nests.levels import Level
+from search_spaces.nests.memory import Buffer, Write
+from search_spaces.nests.nest import Loop
+from search_spaces.nests.sizes import stride_in
+from strategies.kernels.nesting import Place
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A write to scratch space, and the reduced loops that it runs over."""
+
+    write: Write
+    depth: tuple[Level, ...] = ()
+    depth_first: bool = False
+
+    def run(self, place: Place, levels: Sequence[Level]) -> None:
+        """Copies what the tiles of ``levels`` need, or with none what this place's tile needs."""
+        order = [*self.depth, *levels] if self.depth_first else [*levels, *self.depth]
+        place.vectorize([self.write], order)
+
+
+def tile_major(
+    name: str, value: Expr, levels: Sequence[Level], within: Index, size: int, *, whole_block: bool
+) -> Write:
+    """Lays out ``size`` elements for each tile of a block, or for one tile; ``within`` picks one."""
+    address = within
+    for level in reversed(levels if whole_block else ()):
+        address += index(level.slot) * (size // level.tile)
+        size *= level.whole_block // level.tile
+    return Write(value.element, Buffer(name, value.element, size), address, (), value)
+
+
+def in_tile(levels: Sequence[Level]) -> tuple[Index, int]:
+    """Gives an element's position in a tile, and how many positions there are."""
+    position = index(0)
+    for level in levels:
+        position = position * level.tile + level.offset
+    return position, math.prod(level.tile for level in levels)
+
+
+def _in_depth(loops: Sequence[Loop], sizes: Sequence[int]) -> Index:
+    position = index(0)
+    for loop, size in zip(loops, sizes, strict=True):
+        position = position * size + loop.var
+    return position
+
+
+def _group(plan: ContractionPlan) -> tuple[Lane | int, int]:
+    return (plan.instruction.lane, plan.instruction.group) if plan.instruction else (0, 1)
+
+
+def pack_panels(place: Place, plan: ContractionPlan, value: Expr, loops: Sequence[Loop]) -> Copy:
+    """Packs the vector side: for each step of the reduction, a tile's vectors in a row."""
+    side, (member, group) = plan.vectors, _group(plan)
+    position, count = in_tile(side.levels)
+    within = (_in_depth(loops, plan.depth) * count + position) * group + member
+    size = math.prod(plan.depth) * count * group
+    write = tile_major("panels", value, side.levels, within, size, whole_block=plan.is_inner(side))
+    across = stride_in(place.e.problem, value, side.levels[-1].loop.var) <= 4
+    turned = 1 if across or group > 1 else side.levels[-1].lanes
+    return Copy(write, (*map(Level, loops[:-1]), Level(loops[-1], unroll=turned)), across)
+
+
+def pack_rows(place: Place, plan: ContractionPlan, value: Expr, loops: Sequence[Loop]) -> Copy:
+    """Packs the broadcast side: each row's whole reduction in a run of its own."""
+    side, (member, group) = plan.rows, _group(plan)
+    position, count = in_tile(side.levels)
+    sizes = [*plan.depth[:-1], round_up(plan.depth[-1], plan.row_lanes)]
+    pitch = plan.row_pitch(byte_size(value.element))
+    within = position * pitch + _in_depth(loops, sizes) * group + member
+    write = tile_major(
+        "rows", value, side.levels, within, count * pitch, whole_block=plan.is_inner(side)
+    )
+    return Copy(write, (*map(Level, loops[:-1]), Level(loops[-1], plan.row_lanes)))
+
+
+def per_element(name: str, value: Expr, sides: Sequence[Side], *, whole_block: bool) -> Write:
+    """Gives each element of some sides' tiles one place in scratch space."""
+    levels = [level for side in sides for level in side.levels]
+    return tile_major(name, value, levels, *in_tile(levels), whole_block=whole_block)

@@ -1,0 +1,74 @@
+"""Turns the strided accesses of a tile into row accesses and a transpose in registers."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from search_spaces.elements import bits
+from search_spaces.nests.expression import Expr, lane, walk, zero
+from search_spaces.nests.index import index
+from search_spaces.nests.memory import Memory, Read, Write
+from search_spaces.nests.nest import Binder, E, Reduction, is_bound, swap
+from strategies.kernels import shuffles
+from strategies.kernels.accesses import dense_axes
+from strategies.kernels.emitter import Emitter
+
+M = TypeVar("M", bound=Memory)
+
+_FEWEST = 4
+
+
+def transpose_reads(e: Emitter, exprs: Sequence[E]) -> list[E]:
+    """Loads together the strided reads that are neighbours in memory, and names the results."""
+    found = walk(exprs, lambda expr: not isinstance(expr, Reduction))
+    loaded: dict[Expr, Expr] = {}
+    for columns in _neighbours(each for each in found if isinstance(each, Read)):
+        rows = [e.code(row) for row in _rows(columns[0], len(columns))]
+        for read, code in zip(columns, shuffles.transpose(e.builder, rows), strict=True):
+            loaded[read] = e.name(code, read.lanes)
+    return swap(exprs, loaded)
+
+
+def transpose_writes(e: Emitter, writes: Sequence[Write]) -> list[Write]:
+    """Replaces the strided writes that are neighbours in memory by writes of whole rows."""
+    pending = dict.fromkeys(writes)
+    for columns in _neighbours(writes):
+        values = [e.code(write.value, write.lanes) for write in columns]
+        rows = _rows(columns[0].storing(zero(columns[0].element)), len(columns))
+        for row, code in zip(rows, shuffles.transpose(e.builder, values), strict=True):
+            pending[row.storing(e.name(code, row.lanes))] = None
+        for write in columns:
+            del pending[write]
+    return list(pending)
+
+
+def _neighbours(accesses: Iterable[M]) -> Iterator[list[M]]:
+    """Finds runs of strided accesses at consecutive addresses, a power of two long."""
+    groups: dict[object, dict[int, M]] = defaultdict(dict)
+    for each in filter(_is_strided, accesses):
+        offset = each.address.offset
+        groups[each.buffer, each.address - offset, each.mask][offset] = each
+    for group in groups.values():
+        while group:
+            first = min(group)
+            run = next(n for n in range(len(group) + 1) if first + n not in group)
+            columns = [group.pop(first + n) for n in range(1 << (run.bit_length() - 1))]
+            if len(columns) >= _FEWEST:
+                yield columns
+
+
+def _is_strided(access: Memory) -> bool:
+    return (
+        len(access.lanes) == 1
+        and bits(access.element) >= 8
+        and is_bound(access)
+        and not dense_axes(access)
+        and access.address.stride(access.lanes[0]) is not None
+    )
+
+
+def _rows(first: M, count: int) -> list[M]:
+    [axis] = first.lanes
+    starts = [Binder({axis: index(at)}).each([first])[0] for at in range(axis.width)]
+    return [replace(start, address=start.address + lane(count)) for start in starts]
