@@ -8,7 +8,7 @@ from executors.reference.formats import format_of
 from executors.reference.frames import Frame, Values
 from executors.reference.functions import function_op
 from executors.reference.intervals import Interval, corners, exact, paste, unknown
-from executors.reference.rounding import loosened, widened
+from executors.reference.rounding import flushed, loosened, widened
 from executors.reference.sums import float_sum
 from search_spaces.dispatch import Access, Attention, Result
 from search_spaces.elements import is_float
@@ -66,6 +66,7 @@ def _average(
     peak = scores.high.max(axis=tuple(keys), keepdims=True)
     lowered = loosened(scores.map(lambda end: end - peak), 4 * format_of(working).unit)
     weights = loosened(function_op("math.exp", [lowered], working), number.unit, number.underflow)
+    weights = flushed(weights, op.value.tensor.element)
     one = _zero(frame).map(np.ones_like)
     total = float_sum((weights, one), _zero(frame), keys, working, working)
     mixed = float_sum((weights, frame.read(op.value)), _zero(frame), keys, element, element)

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from executors.reference.formats import carrier, nearest
+from executors.reference.formats import carrier
 from executors.reference.intervals import Interval, either, exact
 from executors.sample import Array
-from search_spaces.elements import is_float
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +28,8 @@ class Expected:
 
     @staticmethod
     def of(value: Interval, element: str) -> Expected:
-        """Gives what a buffer of the given type may hold once ``value`` is stored in it."""
-        if is_float(element):
-            value = value.map(lambda end: nearest(end, element)).forget(value.is_unknown(), element)
-        elif element == "i1":
+        """Converts the contents of a buffer of the given type."""
+        if element == "i1":
             value = either([exact(-end) for end in value.ends])
         value = value.map(lambda end: np.asarray(end, carrier(element), order="C"))
         has_gaps = bool(value.choices) and np.any(value.low + 1 < value.high)

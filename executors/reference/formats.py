@@ -31,13 +31,15 @@ class Format:
 
     Attributes:
         unit: The largest relative error of one rounding.
-        underflow: The largest absolute error of one rounding near zero. Processors flush the
-            denormals of ``f32`` and ``f64``; those of ``f16`` are normal numbers in ``f32``.
+        underflow: The largest absolute error of one rounding near zero, on a processor. It
+            flushes the denormals of ``f32`` and ``f64``; those of ``f16`` are normal in ``f32``.
+        tiny: Anything smaller may become zero. IREE's software conversions flush ``f16`` too.
     """
 
     dtype: np.dtype[Any]
     unit: float
     underflow: float
+    tiny: float
     largest: float
 
 
@@ -49,7 +51,8 @@ def format_of(element: str) -> Format:
     info = ml_dtypes.finfo(_FLOATS[element])  # type: ignore[no-untyped-call]
     flushed = float(np.finfo(carrier(element)).tiny)
     underflow = max(flushed, float(info.smallest_subnormal))
-    return Format(np.dtype(_FLOATS[element]), float(info.eps) / 2, underflow, float(info.max))
+    tiny = float(info.tiny) if bits(element) >= 16 else flushed
+    return Format(np.dtype(_FLOATS[element]), float(info.eps) / 2, underflow, tiny, float(info.max))
 
 
 @cache

@@ -100,6 +100,7 @@ class Frame:
     def _streams(self, access: Access, producer: Structured) -> bool:
         return (
             math.prod(self.values.sizes(access.tensor.shape)) > _LARGEST_KEPT
+            and not producer.reductions
             and all(is_permutation(output.subscripts) for output in producer.outputs)
             and all(np.count_nonzero(each.weights) <= 1 for each in access.subscripts)
         )

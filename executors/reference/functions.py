@@ -45,8 +45,8 @@ _FUNCTIONS = {
     "math.cbrt": _Function(np.cbrt, 32),
     "math.asin": _Function(np.arcsin, 32, 32, expanded=True),
     "math.acos": _Function(np.arccos, 32, 32, expanded=True),
-    "math.atan": _Function(np.arctan, 64),
-    "math.atan2": _Function(np.arctan2, 64),
+    "math.atan": _Function(np.arctan, 128),
+    "math.atan2": _Function(np.arctan2, 128),
     "math.sin": _Function(np.sin, 0, 32),
     "math.cos": _Function(np.cos, 0, 32),
     "math.tan": _Function(np.tan, 4, expanded=True),
@@ -73,12 +73,27 @@ def function_op(name: str, operands: Sequence[Interval], element: str) -> Interv
     )
     span = _span(name, [widened(each) for each in operands], element)
     relative: float | Array = function.relative * unit
+    absolute: float | Array = function.absolute * unit + 2 * format_of(element).underflow
+    x = widened(operands[0])
     if name in _POWERS:
         # A power is the exponential of a rounded product, whose error it magnifies.
         exponent = np.abs(np.log(magnitude(span).high))
         relative = relative * (1 + np.where(np.isfinite(exponent), exponent, 0))
-    absolute = function.absolute * unit + 2 * format_of(element).underflow
-    return rounded(loosened(span, relative, absolute), element)
+    if name == "math.asinh":
+        # IREE takes log(x + sqrt(x * x + 1)), which cancels for a negative x.
+        absolute = absolute + 16 * unit * np.minimum(x.low, 0) ** 2
+    result = rounded(loosened(span, relative, absolute), element)
+    return result.forget(_breaks_down(name, x, element), element)
+
+
+def _breaks_down(name: str, x: Interval, element: str) -> Array:
+    """Marks where IREE's formula for a hyperbolic function overflows or loses every digit."""
+    number = format_of(element)
+    if name in ("math.sinh", "math.cosh"):
+        return np.asarray(magnitude(x).high > 0.99 * math.log(number.largest))
+    if name in ("math.asinh", "math.acosh"):
+        return np.asarray((x.high**2 > number.largest) | (x.low < -0.25 / math.sqrt(number.unit)))
+    return np.asarray(False)
 
 
 def _span(name: str, operands: Sequence[Interval], element: str) -> Interval:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from executors.reference.attention import run_attention
-from executors.reference.boxes import Box
+from executors.reference.boxes import Box, tiles
 from executors.reference.errors import NoReferenceError, OutOfRangeError
 from executors.reference.expected import Expected
 from executors.reference.frames import Frame
 from executors.reference.intervals import Interval, View, paste, unknown
 from executors.reference.layouts import packed, padded, reshaped, unpacked, window_view
+from executors.reference.rounding import stored
 from executors.reference.scalars import given
 from executors.reference.structured import run_structured
 from executors.sample import Sample
@@ -64,11 +65,26 @@ class _Call:
         stores = [store for store in self.dispatch.stores if store.binding == position]
         windows = [self.sizes(store.window.sizes) for store in stores]
         pieces = [
-            (self._view(store.window), reshaped(self.tensor(store.tensor), sizes))
+            (self._view(store.window), reshaped(self._stored(store.tensor), sizes))
             for store, sizes in zip(stores, windows, strict=True)
         ]
+        if windows == [shape]:
+            return pieces[0][1].map(pieces[0][0])
         if shape not in windows:
             pieces.insert(0, (np.asarray, self._before(position)))
+        return paste(shape, pieces)
+
+    def _stored(self, node: graph.Tensor) -> Interval:
+        """Rounds a tensor to its type box by box, so that a large one is never held widened."""
+        shape = self.sizes(node.shape)
+        if min(shape, default=0) <= 0:
+            return stored(self.tensor(node), node.element)
+        loops = frozenset(range(len(shape)))
+        identity = tuple(graph.Subscript(tuple(row)) for row in np.eye(len(shape), dtype=int))
+        pieces = []
+        for box in tiles(shape, loops, [loops]):
+            piece = Frame(self, box).read(graph.Access(node, identity))
+            pieces.append((box.view(identity), stored(piece, node.element)))
         return paste(shape, pieces)
 
     def _before(self, position: int) -> Interval:

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from executors.reference.formats import carrier, format_of, nearest
+from executors.reference.formats import format_of, nearest
 from executors.reference.intervals import Interval
 from executors.sample import Array
+from search_spaces.elements import is_float
 
 
 def widened(value: Interval) -> Interval:
@@ -36,9 +37,16 @@ def rounded(value: Interval, element: str) -> Interval:
     return flushed(result, element)
 
 
+def stored(value: Interval, element: str) -> Interval:
+    """Gives what a buffer of any type may hold: there, rounding is no longer optional."""
+    if not is_float(element):
+        return value
+    return value.map(partial(nearest, element=element)).forget(value.is_unknown(), element)
+
+
 def flushed(value: Interval, element: str) -> Interval:
     """Admits zero in place of a denormal."""
-    tiny = np.finfo(carrier(element)).tiny
+    tiny = format_of(element).tiny
     above = (value.low > 0) & (value.low < tiny)
     below = (value.high < 0) & (value.high > -tiny)
     if not (above.any() or below.any()):

@@ -122,7 +122,8 @@ def float_sum(
     if independent and bits(element) < 32:
         walk = np.sqrt(restore(_dot(a.size**2, b.size**2)) + first.size**2)
     drift, swing = _partial_sums(np.abs(finite), mass + first.size, walk, count, independent)
-    error = drift * number.unit + (count + 1) * product.underflow + restore(_inherited(a, b))
+    near_zero = (count + 1) * product.underflow + math.sqrt(count) * product.tiny
+    error = drift * number.unit + near_zero + restore(_inherited(a, b))
     if product.unit > number.unit:
         error = error + product.unit * mass
     if first.radius is not None:

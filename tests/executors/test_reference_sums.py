@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from search_spaces import dispatch as graph
 from tests.support.graphs import (
     accepts,
+    element_of,
     expect_matmul,
     expect_of,
     fill,
@@ -140,3 +142,50 @@ def test_a_large_dequantized_operand_is_computed_in_boxes():
     expected = expect_of(build, codes, scales, x)
     assert accepts(expected, x @ (codes * scales))
     assert not accepts(expected, x[1:] @ (codes * scales)[1:])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("boolean", [True, False])
+def test_masked_attention_passes_but_not_without_its_last_key(dtype, boolean):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((rows, 64)).astype(dtype) for rows in (48, 256, 256))
+    keep = rng.random((48, 256)) < 0.8
+    bias = np.where(keep, 0, -np.inf).astype(dtype)
+
+    def build(*loads):
+        def subscripts(loops):
+            return tuple(graph.Subscript(tuple(map(loop.count, "mdkn"))) for loop in loops)
+
+        accesses = map(graph.Access, loads, map(subscripts, ("md", "kd", "kn", "mk")))
+        scale = graph.Number(element_of(q), 0.125)
+        nest = graph.Attention((48, 64, 256, 64), *accesses, scale, subscripts("mn"))
+        return [graph.Result((48, 64), element_of(q), nest)]
+
+    def attend(keys):
+        weights = np.exp((q.astype("f4") @ k.T / 8 + bias)[:, :keys])
+        return (weights @ v[:keys] / weights.sum(axis=1, keepdims=True)).astype(dtype)
+
+    expected = expect_of(build, q, k, v, keep if boolean else bias)
+    assert accepts(expected, attend(256)) and not accepts(expected, attend(255))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "reduce"),
+    [
+        ("mulf", "f4", np.prod),
+        ("subf", "f4", lambda x, axis: 1 - x.sum(axis)),
+        ("minimumf", "f4", np.min),
+        ("xori", "i1", lambda x, axis: 1 ^ np.bitwise_xor.reduce(x, axis)),
+        ("maxui", "i1", lambda x, axis: x.view("u1").max(axis).view("i1")),
+        ("divf", "f4", lambda x, axis: np.divide.reduce(x, axis, initial=1)),
+    ],
+)
+def test_other_reductions(name, dtype, reduce):
+    x = (np.random.default_rng(0).standard_normal((20, 30)) * 9).astype(dtype)
+
+    def build(load):
+        start, extents = fill((30,), load.element, 1), {"k": 20, "n": 30}
+        return generic("k n, n", extents, [load], [start], lambda t, run: op(name, run, t))
+
+    expected = expect_of(build, x)
+    assert accepts(expected, reduce(x, axis=0)) and not accepts(expected, reduce(x[:10], axis=0))
