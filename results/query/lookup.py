@@ -18,6 +18,7 @@ from search_spaces.summary import SIZE_NAMES, Family, Summary
 from search_spaces.target import Target
 
 _OTHER_IREE = 1.0
+_REACHES = (256, 2048, 2**31 - 1)
 _KIN = ((Family.MATMUL, Family.BATCH_MATMUL),)
 
 
@@ -91,10 +92,15 @@ def _near(connection: Connection, wanted: list[Summary], target: Target) -> list
 def _shortlist(
     connection: Connection, wanted: Summary, family: Family, target: Target
 ) -> list[Subject]:
+    """Looks close by first, so that a large store joins and sorts few of its rows."""
     sizes = [wanted.named_sizes.get(name, 1) for name in SIZE_NAMES[family]]
     values = {"family": family.value, "element": wanted.element, "target": rows.target_id(target)}
-    found = connection.execute(statements.shortlist(len(sizes)), {**values, **rows.scales(sizes)})
-    return [rows.read_subject(row, target) for row in found.mappings()]
+    for reach in _REACHES:
+        place = {**values, **rows.scales(sizes), "reach": reach}
+        found = connection.execute(statements.shortlist(len(sizes)), place).mappings().all()
+        if len(found) == statements.SHORTLIST:
+            break
+    return [rows.read_subject(row, target) for row in found]
 
 
 def _answers(

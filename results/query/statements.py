@@ -10,17 +10,18 @@ from results.store.schema import SCALES, dispatches, jobs, races, subjects, tria
 from results.store.selects import SUBJECTS, TRIALS
 from search_spaces.outcome import Status
 
-_SHORTLIST = 64
+SHORTLIST = 64
 
 _CHECKED = (trials.c.status == Status.OK.value) & trials.c.cost.is_not(None)
 _OF_SUBJECT = trials.c.subject_id == bindparam("subject")
-_IN_FAMILY = (dispatches.c.family == bindparam("family")) & (
-    subjects.c.target_id == bindparam("target")
-)
+_OF_FAMILY = dispatches.c.family == bindparam("family")
+_ON_TARGET = subjects.c.target_id == bindparam("target")
 _ANSWERABLE = exists().where(trials.c.subject_id == subjects.c.id, _CHECKED)
 _NOT_BEATEN = races.c.confirmed.is_not(False) | (trials.c.config_id == bindparam("default"))
 
-SAME_SHAPE = SUBJECTS.where(_IN_FAMILY, dispatches.c.sizes == bindparam("sizes"), _ANSWERABLE)
+SAME_SHAPE = SUBJECTS.where(
+    _OF_FAMILY, _ON_TARGET, dispatches.c.sizes == bindparam("sizes"), _ANSWERABLE
+)
 CHECKED = TRIALS.where(_OF_SUBJECT, _CHECKED)
 FASTEST = CHECKED.where(_NOT_BEATEN).order_by(trials.c.cost).limit(1)
 CONFIRMED = CHECKED.where(
@@ -38,8 +39,15 @@ PROGRAM = select(jobs.c.name).where(jobs.c.id == bindparam("job"))
 
 @cache
 def shortlist(rank: int) -> Executable:
-    """Selects the subjects that are roughly nearest to ``rank`` sizes and an element type."""
+    """Selects the subjects that are roughly nearest to ``rank`` sizes and an element type.
+
+    It looks at only the ``reach`` nearest dispatches, which may have no results for the target.
+    """
     rough: Any = case((dispatches.c.element == bindparam("element"), 0.0), else_=OTHER_TYPE)
     for name in SCALES[:rank]:
         rough += func.abs(dispatches.c[name] - bindparam(name))
-    return SUBJECTS.where(_IN_FAMILY, _ANSWERABLE).order_by(rough).limit(_SHORTLIST)
+    inside = select(dispatches.c.id).where(_OF_FAMILY).order_by(rough).limit(bindparam("reach"))
+    found = SUBJECTS.where(
+        subjects.c.dispatch_id.in_(inside.correlate(None)), _ON_TARGET, _ANSWERABLE
+    )
+    return found.order_by(rough).limit(SHORTLIST)

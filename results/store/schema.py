@@ -90,6 +90,7 @@ dispatches = Table(
     *_required(signature=Words, scalars=Data, family=Text, sizes=Data, element=Words, facts=Data),
     *_required(**dict.fromkeys(SCALES, Double)),
     Index("dispatches_by_shape", "family", "sizes"),
+    Index("dispatches_by_scale", "family", "element", *SCALES, "id"),
 )
 """``SCALES`` hold the logarithms of the sizes, by which the database shortlists neighbours."""
 

@@ -16,6 +16,7 @@ def upgrade() -> None:
 
 
 def _create_subjects() -> None:
+    scales = "scale_0 scale_1 scale_2 scale_3 scale_4 scale_5 scale_6"
     op.create_table(
         "targets",
         _key("id"),
@@ -26,10 +27,11 @@ def _create_subjects() -> None:
     op.create_table(
         "dispatches",
         _key("id"),
-        *_columns(Double, "scale_0 scale_1 scale_2 scale_3 scale_4 scale_5 scale_6"),
+        *_columns(Double, scales),
         *_columns(Text, "family element sizes signature scalars facts"),
     )
     op.create_index("dispatches_by_shape", "dispatches", ["family", "sizes"])
+    op.create_index("dispatches_by_scale", "dispatches", f"family element {scales} id".split())
     op.create_table(
         "subjects",
         _key("id"),

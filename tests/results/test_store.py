@@ -1,0 +1,141 @@
+"""What goes into a store comes out again, once, whatever happens to the writers."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from results.records import Build, Race, Trial
+from results.store import Store, schema
+from search_spaces.outcome import Outcome, Status
+from search_spaces.space import Config
+from tests.support.records import TARGET, WORKLOAD, matmul, run_job, tiled, timed, verdict
+
+words = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
+costs = st.none() | st.floats(0, 1e12)
+outcomes = st.builds(
+    Outcome, st.sampled_from(Status), words, costs, costs, costs, st.integers(0, 2**40), words
+)
+knobs = st.dictionaries(words, st.booleans() | st.integers() | words, max_size=4)
+races = st.none() | st.builds(Race, st.booleans(), costs, costs, st.floats(0, 4e9))
+trials = st.builds(Trial, st.builds(Config, words, knobs), outcomes, race=races)
+scalars = st.lists(st.integers() | st.floats(allow_nan=False), max_size=3).map(tuple)
+
+WRITER = """
+import sys
+from results.store import Store
+from tests.support.records import matmul, tiled, timed
+print("ready", flush=True)
+input()
+with Store(sys.argv[1], create=True) as store:
+    for tile in range(int(sys.argv[2])):
+        print(int(store.add_trial(matmul(8, 8, 8), timed(tiled(tile), 1.0))), flush=True)
+"""
+
+
+def start_writers(count, db, trials, root):
+    command = [sys.executable, "-c", WRITER, db, str(trials)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    writers = [subprocess.Popen(command, cwd=root, **pipes) for _ in range(count)]
+    assert all(writer.stdout.readline() == b"ready\n" for writer in writers)
+    for writer in writers:
+        writer.stdin.write(b"\n")
+    return writers
+
+
+@settings(
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+@given(trial=trials, values=scalars, flags=st.lists(words, max_size=2).map(tuple))
+def test_records_survive_a_round_trip(store, trial, values, flags):
+    job = store.start_job(replace(WORKLOAD, flags=flags))
+    subject = replace(matmul(4, 5, 6), signature=job.id, scalars=values, flags=flags)
+    trial = replace(trial, job=job.id)
+    assert store.add_trial(subject, trial)
+    assert repr(store.trials(subject)) == repr([trial])
+    assert store.subjects(job) == [subject]
+
+
+def test_migrations_give_the_declared_schema(store):
+    with store.database.reading() as connection:
+        options = {"version_table": schema.VERSION_TABLE}
+        context = MigrationContext.configure(connection, opts=options)
+        assert context.get_current_revision() == schema.REVISIONS[-1]
+        assert compare_metadata(context, schema.metadata) == []
+
+
+def test_a_config_is_stored_once_unless_the_new_outcome_says_more(store):
+    subject = matmul(8, 8, 8)
+    statuses = ["compile_timeout", "ok", "ok", "run_timeout", "wrong_result", "ok"]
+    added = [store.add_trial(subject, Trial(tiled(1), Outcome(Status(each)))) for each in statuses]
+    assert added == [True, True, False, False, True, False]
+    assert [each.outcome.status for each in store.trials(subject)] == [Status.WRONG_RESULT]
+
+
+def test_trials_are_shared_only_between_equal_subjects(store):
+    subject = matmul(8, 8, 8)
+    store.add_trial(subject, timed(tiled(1), 1.0))
+    assert store.trials(replace(subject, target=replace(TARGET, name="renamed")))
+    for change in (
+        {"flags": ("--iree-llvmcpu-enable-ukernels=none",)},
+        {"strict_fp": True},
+        {"iree_version": "3.0.0"},
+        {"scalars": (7,)},
+        {"target": replace(TARGET, threads=2)},
+    ):
+        assert store.trials(replace(subject, **change)) == []
+
+
+def test_a_tools_raw_bytes_do_not_stop_a_trial_from_being_stored(store):
+    outcome = Outcome(Status.RUN_ERROR, "nul \0 and \udcff")
+    store.add_trial(matmul(1, 1, 1), Trial(tiled(1), outcome))
+    assert store.trials(matmul(1, 1, 1))[0].outcome.reason == "nul ? and ?"
+
+
+def test_a_later_job_finds_the_verdict_and_the_builds(store):
+    subject = run_job(store)
+    slow = Build(("--slow",), Outcome(Status.COMPILE_TIMEOUT, compile_seconds=9.0))
+    store.add_build(WORKLOAD, slow)
+    renamed = replace(WORKLOAD, name="moved.mlir")
+    store.start_job(renamed)
+    assert store.verdict(renamed) == verdict(subject, "dispatch_0")
+    assert store.builds(renamed) == [slow]
+    assert store.verdict(replace(WORKLOAD, inputs=("9x3xf32",))) is None
+    assert store.targets() == [TARGET]
+
+
+def test_merging_copies_everything_and_is_idempotent(store, tmp_path):
+    with Store(tmp_path / "other.db", create=True) as other:
+        subject = run_job(other)
+        other.add_race(subject, tiled(8), Race(True, 0.001, 0.004))
+        store.add_trial(subject, timed(tiled(2), 0.002))
+        assert [store.merge(other), store.merge(other), other.merge(store)] == [3, 0, 1]
+        assert store.trials(subject) == other.trials(subject)
+        assert store.jobs() == other.jobs()
+
+
+def test_jobs_that_start_together_share_a_new_store(db, pytestconfig):
+    writers = start_writers(3, db, 40, pytestconfig.rootpath)
+    news = [int(line) for writer in writers for line in writer.communicate()[0].split()]
+    assert [writer.returncode for writer in writers] == [0, 0, 0]
+    with Store(db) as store:
+        assert len(store.trials(matmul(8, 8, 8))) == sum(news) == 40
+
+
+@pytest.mark.parametrize("finished", [1, 150])
+def test_a_killed_job_loses_no_finished_trial(tmp_path, pytestconfig, finished):
+    (writer,) = start_writers(1, tmp_path / "tuning.db", 10**6, pytestconfig.rootpath)
+    for _ in range(finished):
+        writer.stdout.readline()
+    writer.kill()
+    finished += len(writer.communicate()[0].split())
+    with Store(tmp_path / "tuning.db", create=True) as store:
+        assert len(store.trials(matmul(8, 8, 8))) >= finished

@@ -1,0 +1,104 @@
+"""A database that this release cannot use is refused, and left as it was."""
+
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from results.errors import NoStoreError, ResultsError
+from results.store import Store
+from results.store.location import Location
+from tests.support.records import run_job
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+
+
+def make_foreign(path):
+    path.unlink()
+    run_sql(path, "CREATE TABLE trials (x); CREATE TABLE alembic_version (version_num)")
+
+
+def overwrite_last_pages(path):
+    path.write_bytes(path.read_bytes()[:-16384] + b"\xff" * 16384)
+
+
+SPOILERS = {
+    "text": (lambda path: path.write_text("not a database\n" * 20), "not a lowering-tuner store"),
+    "one byte": (lambda path: path.write_text("\n"), "not a lowering-tuner store"),
+    "foreign": (make_foreign, "not a lowering-tuner store"),
+    "truncated": (lambda path: path.write_bytes(path.read_bytes()[:20000]), "damaged"),
+    "overwritten": (overwrite_last_pages, "damaged"),
+    "incomplete": (lambda path: run_sql(path, "DROP TABLE races"), "damaged"),
+    "newer": (lambda path: run_sql(path, "UPDATE tuner_version SET version_num = 99"), "newer"),
+}
+
+
+@pytest.mark.parametrize("create", [False, True])
+@pytest.mark.parametrize("kind", SPOILERS)
+def test_a_bad_file_is_refused_and_untouched(tmp_path, kind, create):
+    path = tmp_path / "tuning.db"
+    with Store(path, create=True) as store:
+        subject = run_job(store)
+    spoil, message = SPOILERS[kind]
+    spoil(path)
+    before = path.read_bytes()
+    with pytest.raises(ResultsError, match=message), Store(path, create=create) as store:
+        store.trials(subject)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_folder_is_refused(tmp_path):
+    with pytest.raises(ResultsError, match="not a lowering-tuner store"):
+        Store(tmp_path, create=True)
+
+
+def test_a_reader_creates_nothing(db, tmp_path):
+    for _ in range(2):
+        with pytest.raises(NoStoreError, match="tuner tune"):
+            Store(db)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_location_defaults_to_the_environment(monkeypatch):
+    monkeypatch.delenv("TUNER_DB", raising=False)
+    assert Location.parse(None).place == Path("tuning.db")
+    monkeypatch.setenv("TUNER_DB", "sqlite:////data/shared.db")
+    assert Location.parse(None).place == Path("/data/shared.db")
+
+
+def test_a_password_is_in_no_message(postgres_url):
+    with Store(postgres_url, create=True) as store:
+        assert "hunter2" not in f"{store} {store.database.location!r}"
+    with pytest.raises(ResultsError, match="cannot use the store") as refusal:
+        Store(postgres_url.replace("/test_", "/absent_") + "&password=hunter2")
+    assert "hunter2" not in str(refusal.value)
+    assert refusal.value.__suppress_context__
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:hunter2@db:port/x",
+        "postgresql://me:a@hunter2@db/x",
+        "postgresql:/me:hunter2@db/x",
+        "mysql://me:hunter2@db/x",
+    ],
+)
+def test_a_malformed_url_is_refused_without_its_password(url):
+    with pytest.raises(ResultsError) as refusal:
+        Location.parse(url)
+    assert "hunter2" not in str(refusal.value)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.sampled_from(["", "sqlite://", "postgresql://"]), st.text("ab:/@?=&%[]~\0é ", min_size=1))
+def test_any_location_is_read_or_refused(scheme, rest):
+    with suppress(ResultsError):
+        assert isinstance(str(Location.parse(scheme + rest)), str)
