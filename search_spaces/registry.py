@@ -6,6 +6,7 @@ from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
 from search_spaces.loops import LoopsSpace
 from search_spaces.planned import if_it_fits
+from search_spaces.pipeline import pipeline_space
 from search_spaces.space import Problem, SearchSpace
 
 SpaceFactory = Callable[[Problem], SearchSpace | None]
@@ -16,6 +17,7 @@ _FACTORIES: list[SpaceFactory] = [
     if_it_fits(AttentionSpace),
     if_it_fits(ContractionSpace),
     if_it_fits(LoopsSpace),
+    pipeline_space,
 ]
 
 

@@ -10,12 +10,14 @@ from strategies.kernels.attention import schedule_attention
 from strategies.kernels.contraction import schedule_contraction
 from strategies.kernels.injected import injected
 from strategies.kernels.loops import schedule_loops
+from strategies.pipeline import lower_with_pipeline
 from strategies.script import Script
 
 Strategy = Callable[[Script, Problem, Knobs], None]
 """Writes the script that lowers a dispatch as its knobs say, or raises ``RefusedError``."""
 
 _STRATEGIES: dict[str, Strategy] = {
+    "pipeline": lower_with_pipeline,
     "attention": injected(AttentionSpace, schedule_attention),
     "contraction": injected(ContractionSpace, schedule_contraction),
     "loops": injected(LoopsSpace, schedule_loops),

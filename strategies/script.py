@@ -5,14 +5,17 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from iree.compiler import ir
-from iree.compiler.dialects import iree_codegen
+from iree.compiler.dialects import iree_codegen, transform
+from iree.compiler.passmanager import PassManager
 
+from search_spaces.dispatch import Dispatch, Tensor
 from search_spaces.space import RefusedError
-from strategies.anatomy import Anatomy
+from strategies.anatomy import Anatomy, producer
 from strategies.injection import KERNEL_PASSES, Kernel, inject
 from strategies.locator import Locator
+from strategies.reading import Reading, read_function
 from strategies.section import Section
-from strategies.transforms import annotate
+from strategies.transforms import annotate, op_handle
 
 
 class Script:
@@ -27,12 +30,39 @@ class Script:
         self._anatomy = anatomy
         self.function = function
 
-    @cached_property
+    @property
+    def dispatch(self) -> Dispatch:
+        """What the function computes, after the passes that the script has run."""
+        return self._reading.dispatch
+
+    @property
     def root(self) -> ir.Value:
         """A handle to the root op. Take it before rewriting the function."""
         if self._anatomy.root is None:
             raise RefusedError("the dispatch has no root op")
         return Locator(self._anatomy, self.function).op(self._anatomy.root)
+
+    def producer_of(self, tensor: Tensor) -> ir.Value:
+        """Gives a handle to the op that makes one of the tensors of ``dispatch``."""
+        return Locator(self._anatomy, self.function).op(producer(self._reading.tensors[tensor]))
+
+    def run_passes(self, *names: str) -> None:
+        """Runs passes on the function, and on the script's own copy to learn what they make of it.
+
+        Handles that were taken before become invalid.
+        """
+        # The sequence does not own its argument, so a second handle is given up.
+        self.function = transform.CastOp(op_handle(), self.function).result
+        for name in names:
+            self.function = transform.ApplyRegisteredPassOp(op_handle(), self.function, name).result
+        copy = self._anatomy.function.clone(ip=False)
+        PassManager.parse(f"func.func({','.join(names)})").run(copy.operation)
+        self._anatomy = Anatomy(copy)
+        vars(self).pop("_reading", None)
+
+    @cached_property
+    def _reading(self) -> Reading:
+        return read_function(self._anatomy.function)
 
     def lower_with(self, passes: str) -> None:
         """Names the passes that take the function down to vectors and memrefs."""

@@ -2,7 +2,8 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
 
 from iree.compiler import ir
 from iree.compiler.dialects import transform
@@ -22,6 +23,14 @@ _MARKER = "tuner.signature"
 _ENTRY_POINT = "apply_all"
 
 
+@dataclass(frozen=True)
+class _Part:
+    """What goes with the sequence of one dispatch."""
+
+    matcher: str
+    comment: str
+
+
 def build_spec(assignments: Sequence[Assignment]) -> str:
     """Gives the text of a spec that applies each config to its dispatch, in any program.
 
@@ -33,16 +42,15 @@ def build_spec(assignments: Sequence[Assignment]) -> str:
         module = ir.Module.create()
         module.operation.attributes["sym_name"] = ir.StringAttr.get("lowering_tuner")
         module.operation.attributes["transform.with_named_sequence"] = ir.UnitAttr.get()
-        comments: dict[str, str] = {}
-        for assignment in assignments:
-            if assignment.config != DEFAULT:
-                _add_dispatch(module, assignment, comments)
-        _add_entry_point(module, list(comments))
+        parts: dict[str, _Part] = {}
+        for assignment in _effective(assignments):
+            _add_dispatch(module, assignment, parts)
+        _add_entry_point(module, parts)
         try:
             module.operation.verify()
         except ir.MLIRError as error:
             raise RefusedError(f"the script is not valid: {error}") from error
-        return _print(module, comments)
+        return _print(module, {name: part.comment for name, part in parts.items()})
 
 
 def applied_signature(function: ir.OpView) -> str | None:
@@ -51,27 +59,32 @@ def applied_signature(function: ir.OpView) -> str | None:
     return str(attributes[_MARKER].value) if _MARKER in attributes else None
 
 
-def _add_dispatch(module: ir.Module, assignment: Assignment, comments: dict[str, str]) -> None:
+def _effective(assignments: Sequence[Assignment]) -> list[Assignment]:
+    """Keeps the first assignment of each dispatch, unless it leaves the choice to IREE."""
+    first: dict[str, Assignment] = {}
+    for assignment in assignments:
+        first.setdefault(assignment.problem.dispatch.signature, assignment)
+    return [assignment for assignment in first.values() if assignment.config != DEFAULT]
+
+
+def _add_dispatch(module: ir.Module, assignment: Assignment, parts: dict[str, _Part]) -> None:
     strategy = strategy_named(assignment.config.strategy)
+    signature = ir.StringAttr.get(assignment.problem.dispatch.signature)
     source = ir.Module.parse(assignment.site.function)
     anatomy = Anatomy(source.body.operations[0])
     for _ in layouts(anatomy):
-        stem = _fresh_name(assignment.site.name, comments)
-        comments[stem] = _comment(assignment)
+        stem = _fresh_name(assignment.site.name, parts)
         section = Section(module, stem)
-        with section.sequence("") as candidate:
-            matcher = build_matcher(section, anatomy)
-            hit = transform.IncludeOp([op_handle()], matcher, SUPPRESS, [candidate]).result
-            once = transform.ForeachOp([], [hit])
+        with section.sequence("") as function:
+            script = Script(section, anatomy, function)
+            strategy(script, assignment.problem, assignment.config.knobs)
+            annotate(script.function, _MARKER, signature)
             transform.YieldOp([])
-        with ir.InsertionPoint(once.body):
-            (function,) = once.bodyTargets
-            strategy(Script(section, anatomy, function), assignment.problem, assignment.config.knobs)
-            annotate(function, _MARKER, ir.StringAttr.get(assignment.problem.dispatch.signature))
-            transform.YieldOp([])
+        parts[stem] = _Part(build_matcher(section, anatomy), _comment(assignment))
 
 
-def _add_entry_point(module: ir.Module, sequences: list[str]) -> None:
+def _add_entry_point(module: ir.Module, parts: dict[str, _Part]) -> None:
+    """All matchers run before any script, since a script may invalidate the function's handles."""
     consumed = [{"transform.consumed": ir.UnitAttr.get()}]
     with ir.InsertionPoint.at_block_begin(module.body):
         entry = transform.NamedSequenceOp(
@@ -82,12 +95,19 @@ def _add_entry_point(module: ir.Module, sequences: list[str]) -> None:
         function = transform.ApplyRegisteredPassOp(
             op_handle(), entry.bodyTarget, MATERIALIZE_ENCODINGS
         ).result
-        for sequence in sequences:
-            transform.IncludeOp([], sequence, PROPAGATE, [function])
+        hits = {
+            sequence: transform.IncludeOp([op_handle()], part.matcher, SUPPRESS, [function]).result
+            for sequence, part in parts.items()
+        }
+        for sequence, hit in hits.items():
+            if_hit = transform.ForeachOp([], [hit])
+            with ir.InsertionPoint(if_hit.body):
+                transform.IncludeOp([], sequence, PROPAGATE, list(if_hit.bodyTargets))
+                transform.YieldOp([])
         transform.YieldOp([function])
 
 
-def _fresh_name(name: str, taken: dict[str, str]) -> str:
+def _fresh_name(name: str, taken: Container[str]) -> str:
     stem = "lower_" + re.sub(r"\W", "_", name, flags=re.ASCII)
     fresh, copies = stem, 1
     while fresh in taken:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from search_spaces.dispatch import Dispatch
+from search_spaces.dispatch import Dispatch, Tensor
 from strategies.anatomy import Anatomy
 from strategies.reading.bindings import read_bindings
 from strategies.reading.signature import signature_of
@@ -16,18 +16,21 @@ from strategies.site import Site
 
 @dataclass(frozen=True)
 class Reading:
-    """A dispatch, with the value in its function of each binding and each scalar."""
+    """A dispatch, with the value in its function of each binding, scalar and tensor."""
 
     dispatch: Dispatch
     bindings: list[ir.Value]
     scalars: list[ir.Value]
+    tensors: dict[Tensor, ir.Value]
 
 
 def read_function(function: ir.OpView) -> Reading:
     """Reads one function of ``spec_view``. What cannot be read is said in ``unreadable``."""
     with function.context:
         anatomy = Anatomy(function)
-        return Reading(_read_dispatch(anatomy), anatomy.bindings, anatomy.scalars)
+        reader = GraphReader(anatomy)
+        dispatch = _read_dispatch(anatomy, reader)
+        return Reading(dispatch, anatomy.bindings, anatomy.scalars, reader.origins())
 
 
 def site_of(function: ir.OpView) -> Site:
@@ -40,10 +43,9 @@ def site_of(function: ir.OpView) -> Site:
     return Site(ir.SymbolTable.get_symbol_name(function).value, bytecode.getvalue())
 
 
-def _read_dispatch(anatomy: Anatomy) -> Dispatch:
+def _read_dispatch(anatomy: Anatomy, reader: GraphReader) -> Dispatch:
     signature = signature_of(anatomy)
     scalars = tuple(str(scalar.type) for scalar in anatomy.scalars)
-    reader = GraphReader(anatomy)
     try:
         bindings = read_bindings(anatomy, reader)
     except UnreadableError as reason:

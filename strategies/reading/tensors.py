@@ -81,6 +81,10 @@ class GraphReader:
         node = self._nests.get(op) or self._tensors.get(op.results[0])
         return node if isinstance(node, Structured | Attention | Pack | Unpack | Pad) else None
 
+    def origins(self) -> dict[Tensor, ir.Value]:
+        """Gives the value that each tensor was read from."""
+        return {tensor: value for value, tensor in self._tensors.items()}
+
     def _binding(self, value: ir.Value) -> int:
         if value not in self._anatomy.bindings:
             raise UnreadableError(f"a binding comes from {producer(value).name}")

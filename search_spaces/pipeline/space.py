@@ -1,0 +1,161 @@
+"""The search space of the ``pipeline`` strategy."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from search_spaces.dispatch import Pack, Symbol, Unpack
+from search_spaces.elements import byte_size
+from search_spaces.knobs import Choices, ceil_div
+from search_spaces.pipeline.domain import Domain, Pipeline, domain_of
+from search_spaces.pipeline.plan import fused_ops, has_inner_loops, loop_tiles
+from search_spaces.pipeline.vectors import VectorTiles
+from search_spaces.space import Config, Knob, Knobs, Problem
+
+_COUNTS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)
+_INNER_SIZES = (1, 4, 8, 16, 32)
+_PEELING = (Pipeline.TILING, Pipeline.CONVOLUTION)
+_WORKGROUP_EDGE = 64
+
+# A block that is accumulated in several steps is filled as one vector.
+_FILL_LIMIT = 4096
+
+
+class PipelineSpace:
+    """Which of IREE's pipelines lowers a dispatch, and at which tile sizes.
+
+    Vector knobs are sizes. Cache and workgroup knobs count tiles of the next level in, so that the
+    levels nest; a count of 0 leaves the loop uncut.
+    """
+
+    strategy = "pipeline"
+
+    def __init__(self, problem: Problem, domain: Domain) -> None:
+        self._problem = problem
+        self._domain = domain
+        self._vectors = VectorTiles(problem, domain)
+
+    @cached_property
+    def knobs(self) -> Mapping[str, Sequence[Knob]]:
+        """Every value that each knob may take."""
+        domain, dispatch = self._domain, self._problem.dispatch
+        knobs: dict[str, Sequence[Knob]] = {"pipeline": [each.value for each in domain.pipelines]}
+        for role, loop in domain.roles.items():
+            knobs[f"vector_{role}"] = self._vectors.options(role, {})
+            if Pipeline.TILING in domain.pipelines:
+                knobs[f"cache_{role}"] = self._counts(loop, 1)
+            if role != "depth":
+                knobs[f"workgroup_{role}"] = self._counts(loop, 1)
+        if self._outer_loop is not None:
+            knobs["workgroup_outer"] = self._counts(self._outer_loop, 1)
+        if has_inner_loops(dispatch, domain):
+            knobs["vector_inner"] = _INNER_SIZES
+        if set(_PEELING) & set(domain.pipelines):
+            knobs["peel"] = (False, True)
+        if isinstance(dispatch.root, Pack | Unpack):
+            knobs["decompose"] = (False, True)
+        return knobs
+
+    def settle(self, wish: Knobs) -> Config:
+        """Gives the legal config nearest to a wish, choosing from the innermost level outwards."""
+        choices = Choices(wish)
+        pipeline = choices.pick("pipeline", self.knobs["pipeline"])
+        if pipeline != Pipeline.SCALAR:
+            self._settle_vectors(choices, may_peel=pipeline in _PEELING)
+        if pipeline == Pipeline.TILING:
+            self._settle_caches(choices)
+        self._settle_workgroups(choices)
+        if "decompose" in self.knobs:
+            choices.pick("decompose", (False, True))
+        return Config(self.strategy, choices.made)
+
+    def seeds(self) -> Sequence[Config]:
+        """Gives a tile that fills the registers, a narrow one, and a wide one."""
+        lanes, registers = self._vectors.lanes, self._problem.target.registers
+        tall = (registers - 4) // 2 if self._domain.reductions else 1
+        tiles = [(2 * lanes, tall, 1), (lanes, lanes, lanes), (4 * lanes, 4, 4)]
+        if self._domain.whole:
+            tiles = [(4 * lanes, 4, lanes), (16 * lanes, 1, lanes), (2 * lanes, 2, 2 * lanes)]
+        elif self._domain.rows is None and self._domain.reductions:
+            tiles = [(4, 1, 4 * lanes), (1, 1, 8 * lanes), (lanes, 1, lanes)]
+        wishes = [
+            {"vector_columns": columns, "vector_rows": rows, "vector_depth": depth, "peel": True}
+            for columns, rows, depth in tiles
+        ]
+        if Pipeline.MMT4D in self._domain.pipelines:
+            wishes = [{"workgroup_rows": n, "workgroup_columns": n} for n in (4, 1, 16)]
+        return _distinct([self.settle(wish) for wish in wishes])
+
+    @property
+    def _outer_loop(self) -> int | None:
+        """The longest of the loops that share one knob."""
+        loops = [loop for loop in self._domain.outer if self._domain.extents[loop] != 1]
+        return max(loops, key=self._extent, default=None)
+
+    def _extent(self, loop: int) -> int:
+        return self._problem.size(self._domain.extents[loop])
+
+    def _counts(self, loop: int, tile: int) -> list[int]:
+        return [count for count in _COUNTS if count <= 1 or count * tile < self._extent(loop)]
+
+    def _settle_vectors(self, choices: Choices, *, may_peel: bool) -> None:
+        tile: dict[str, int] = {}
+        for role in self._domain.roles:
+            usual = self._vectors.lanes if role == "columns" else 1
+            tile[role] = choices.pick(f"vector_{role}", self._vectors.options(role, tile), usual)
+        if "vector_inner" in self.knobs:
+            choices.pick("vector_inner", _INNER_SIZES, self._vectors.lanes)
+        if may_peel and self._vectors.is_ragged(tile):
+            choices.pick("peel", (False, True) if self._problem.target.has_masks else (True,))
+
+    def _settle_caches(self, choices: Choices) -> None:
+        block = 1
+        for role, loop in self._domain.roles.items():
+            vector = loop_tiles(self._domain, loop, choices.made).vector
+            if role == "depth" and not self._may_split_depth(block):
+                continue
+            room = self._problem.target.l2_bytes // byte_size(self._domain.element) // block
+            counts = [n for n in self._counts(loop, vector) if n != 1 and n * vector <= room]
+            count = choices.pick(f"cache_{role}", counts)
+            extent = self._domain.extents[loop]
+            block *= count * vector or (_FILL_LIMIT + 1 if isinstance(extent, Symbol) else extent)
+
+    def _may_split_depth(self, block: int) -> bool:
+        """Partial sums need a place, and only the output's own buffer is large enough."""
+        dispatch, domain = self._problem.dispatch, self._domain
+        reordered = self._problem.strict_fp and len(domain.reductions) > 1
+        alone = not fused_ops(dispatch) and not domain.granules and self._outer_loop is None
+        return alone and block <= _FILL_LIMIT and not reordered
+
+    def _settle_workgroups(self, choices: Choices) -> None:
+        loops = {role: loop for role, loop in self._domain.roles.items() if role != "depth"}
+        edge = math.ceil(_WORKGROUP_EDGE ** (2 / max(1, len(loops))))
+        if self._outer_loop is not None:
+            loops["outer"] = self._outer_loop
+        for role, loop in loops.items():
+            tiles = loop_tiles(self._domain, loop, choices.made)
+            tile = tiles.cache or tiles.vector
+            wanted = 1 if role == "outer" else _WORKGROUP_EDGE if self._domain.reductions else edge
+            choices.pick(f"workgroup_{role}", self._counts(loop, tile), ceil_div(wanted, tile))
+
+
+def pipeline_space(problem: Problem) -> PipelineSpace | None:
+    """Gives the space of a dispatch whose root has loops to tile."""
+    domain = domain_of(problem.dispatch)
+    return PipelineSpace(problem, domain) if domain else None
+
+
+def cheap_configs(problem: Problem) -> list[Config]:
+    """Gives configs that compile quickly, for when IREE's default does not, the fastest first."""
+    space = pipeline_space(problem)
+    if space is None:
+        return []
+    wishes: list[Knobs] = [
+        {"vector_columns": 1, "vector_depth": 8} if "vector_depth" in space.knobs else {},
+        {"vector_columns": 1, "pipeline": Pipeline.SCALAR.value},
+    ]
+    return _distinct([space.settle(wish) for wish in wishes])
+
+
+def _distinct(configs: Sequence[Config]) -> list[Config]:
+    return list({config.key: config for config in configs}.values())

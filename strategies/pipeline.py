@@ -1,0 +1,39 @@
+"""Lowers a dispatch with one of IREE's own pipelines, at chosen tile sizes."""
+
+from iree.compiler import ir
+from iree.compiler.dialects import iree_codegen
+
+from search_spaces.pipeline.plan import Levels, Plan, plan_of
+from search_spaces.space import Knobs, Problem
+from strategies.script import Script
+from strategies.transforms import annotate
+
+# IREE runs these between a spec and its pipelines. They rebuild ops and drop their configs.
+_PREPARATION = (
+    "iree-codegen-cpu-propagate-data-layout",
+    "iree-codegen-rematerialize-parallel-ops",
+    "iree-codegen-insert-batch-dim-for-batchless-conv",
+)
+
+
+def lower_with_pipeline(script: Script, problem: Problem, knobs: Knobs) -> None:
+    """Annotates the root with ``compilation_info``, and the ops fused with it with tile sizes."""
+    script.run_passes(*_PREPARATION)
+    plan = plan_of(script.dispatch, knobs)
+    for tensor, levels in plan.fused.items():
+        annotate(script.producer_of(tensor), "lowering_config", _lowering_config(levels))
+    info = iree_codegen.CompilationInfoAttr.get(_lowering_config(plan.root), _translation(plan))
+    annotate(script.root, "compilation_info", info)
+
+
+def _lowering_config(levels: Levels) -> ir.Attribute:
+    entries = ", ".join(f"{name} = {list(sizes)}" for name, sizes in levels.items())
+    return ir.Attribute.parse(f"#iree_cpu.lowering_config<{entries}>")
+
+
+def _translation(plan: Plan) -> ir.Attribute:
+    pipeline = ir.Attribute.parse(f"#iree_cpu.pipeline<{plan.pipeline}>")
+    options = ir.DictAttr.get(dict.fromkeys(plan.options, ir.UnitAttr.get()))
+    return iree_codegen.TranslationInfoAttr.get(
+        pipeline, configuration=options if plan.options else None
+    )
