@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import tempfile
+import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from results.atomic import replace_files
 from results.errors import ResultsError
 from results.export import manifest
-from results.records import Verdict, Workload
+from results.records import Choice, Verdict, Workload
 
 SPEC = "spec.mlir"
 FLAGS = "flags.txt"
@@ -38,6 +39,15 @@ class Export:
         """Gives the line to paste into a shell."""
         source = f"./{program}" if str(program).startswith(("-", "@")) else str(program)
         return shlex.join(["iree-compile", source, *self.arguments, "-o", output])
+
+    def script_of(self, choice: Choice) -> str | None:
+        """Cuts out the spec's sequence for a choice, if this export made the same one."""
+        signature = choice.subject.signature
+        made = ((each.subject.signature, each.config) for each in self.verdict.choices)
+        if (signature, choice.config) not in made:
+            return None
+        marked = (each for each in self.spec.split("\n\n") if f'"{signature}"' in each)
+        return textwrap.dedent(next(marked, "")) or None
 
 
 def check_writable(out: Path, target_names: Iterable[str] = ()) -> None:

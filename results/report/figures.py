@@ -130,7 +130,8 @@ def _steps(name: str, points: Sequence[tuple[float | None, float | None]]) -> An
 def _cost_axis(target: Target, kind: str = "linear") -> Figure:
     title = "run time" if is_timed(target) else escape(target.measure, quote=False)
     suffix = "s" if is_timed(target) else ""
-    return {"title": title, "type": kind, "tickformat": "~s", "ticksuffix": suffix}
+    ticks = {"tickformat": "~s", "ticksuffix": suffix, "minorloglabels": "complete"}
+    return {"title": title, "type": kind, **ticks}
 
 
 def _figure(title: str, traces: Sequence[Any], x: Figure, y: Figure, height: int = 360) -> Figure:

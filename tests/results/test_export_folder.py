@@ -16,7 +16,7 @@ from iree.compiler.tools.binaries import find_tool
 
 from results.errors import ResultsError
 from results.export import check_writable, manifest, read_export, read_exports, write_export
-from tests.support.records import TARGET, WORKLOAD, matmul, verdict
+from tests.support.records import TARGET, WORKLOAD, matmul, tiled, verdict
 
 VERDICT = verdict(replace(matmul(4, 5, 6), scalars=(4, 0.5)), 'a "name"', "--one", "--two=é")
 FILES = ["configs.json", "flags.txt", "spec.mlir"]
@@ -58,6 +58,14 @@ def test_the_printed_command_compiles_with_awkward_paths(tmp_path):
     )
     subprocess.run(command, shell=True, cwd=tmp_path, check=True)
     assert names(folder / "phases")
+
+
+def test_a_winners_script_is_the_sequence_that_marks_its_signature(tmp_path):
+    (choice,) = VERDICT.choices
+    sequence = f'mark "{choice.subject.signature}"'
+    export = write_export(tmp_path, WORKLOAD, VERDICT, f"  entry\n\n  {sequence}\n\n  matcher")
+    assert export.script_of(choice) == sequence
+    assert export.script_of(replace(choice, config=tiled(3))) is None
 
 
 def test_replacing_keeps_the_users_own_files(tmp_path):
