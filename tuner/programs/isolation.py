@@ -22,12 +22,14 @@ def isolate(view: ir.Module, function: ir.OpView, dispatch: Dispatch) -> bytes:
         module = ir.Module.create()
         module.operation.attributes[_AFFINITY] = view.operation.attributes[_AFFINITY]
         with ir.InsertionPoint(module.body):
-            for op in view.body:
-                if isinstance(op, util.GlobalOp) and str(op.type_.value) == "!hal.device":
-                    op.operation.clone()
+            next(filter(_is_device, view.body)).operation.clone()
             _build_executable(function, dispatch)
             _build_main(symbol_name(function), dispatch)
     return bytecode_of(module)
+
+
+def _is_device(op: ir.OpView) -> bool:
+    return isinstance(op, util.GlobalOp) and str(op.type_.value) == "!hal.device"
 
 
 def _build_executable(function: ir.OpView, dispatch: Dispatch) -> None:

@@ -1,0 +1,66 @@
+import platform
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tuner.errors import InputError
+from tuner.targets import resolve_target, target_flags
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+
+
+def test_the_flags_of_a_target_resolve_to_the_same_target():
+    target = resolve_target("host", 1)
+    flags = target_flags(target)
+    assert not any(flag.endswith("=host") for flag in flags)
+    assert resolve_target("host", 1, flags) == target
+    assert target.vector_bytes >= 16
+
+
+def test_threads_default_to_the_cores():
+    assert resolve_target("host").threads >= 1
+
+
+@on_x86
+def test_the_target_follows_the_users_cpu_flag():
+    own = ["--iree-llvmcpu-target-cpu=x86-64-v2", "--iree-opt-data-tiling"]
+    target = resolve_target("host", 1, own)
+    assert (target.cpu, target.vector_bytes, target.has("avx2")) == ("x86-64-v2", 16, False)
+    flags = target_flags(target, own)
+    assert [flags.count(flag) for flag in own] == [1, 1]
+
+
+@on_x86
+def test_a_feature_that_a_virtual_machine_hides_stays_off():
+    target = resolve_target("host", 1, ["--iree-llvmcpu-target-cpu=x86-64-v2"])
+    hidden = replace(target, features=tuple(f for f in target.features if f != "popcnt"))
+    assert resolve_target("host", 1, target_flags(hidden)) == hidden
+
+
+@pytest.mark.parametrize(
+    ("name", "threads", "flags", "message"),
+    [
+        ("hots", 1, [], "did you mean 'host'"),
+        ("host", 0, [], "at least 1"),
+        ("host", 1, ["--iree-llvmcpu-target-cpu=abacus"], "abacus"),
+        (
+            "host",
+            1,
+            ["--iree-llvmcpu-target-triple=riscv64", "--iree-llvmcpu-target-cpu=generic-rv64"],
+            "cannot run",
+        ),
+    ],
+)
+def test_bad_targets_are_refused(name, threads, flags, message):
+    with pytest.raises(InputError, match=message):
+        resolve_target(name, threads, flags)
+
+
+def test_resolving_does_not_load_the_compiler():
+    script = (
+        "import sys; from tuner.targets import resolve_target; resolve_target('host');"
+        "assert not {'iree.compiler.ir', 'iree.runtime'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
