@@ -43,11 +43,11 @@ class PipelineSpace:
         for role, loop in domain.roles.items():
             knobs[f"vector_{role}"] = self._vectors.options(role, {})
             if Pipeline.TILING in domain.pipelines:
-                knobs[f"cache_{role}"] = self._counts(loop, 1)
+                knobs[f"cache_{role}"] = self._all_counts(loop)
             if role != "depth":
-                knobs[f"workgroup_{role}"] = self._counts(loop, 1)
+                knobs[f"workgroup_{role}"] = self._all_counts(loop)
         if self._outer_loop is not None:
-            knobs["workgroup_outer"] = self._counts(self._outer_loop, 1)
+            knobs["workgroup_outer"] = self._all_counts(self._outer_loop)
         if has_inner_loops(dispatch, domain):
             knobs["vector_inner"] = _INNER_SIZES
         if set(_PEELING) & set(domain.pipelines):
@@ -96,7 +96,16 @@ class PipelineSpace:
         return self._problem.size(self._domain.extents[loop])
 
     def _counts(self, loop: int, tile: int) -> list[int]:
-        return [count for count in _COUNTS if count <= 1 or count * tile < self._extent(loop)]
+        """Tiles that cover a loop exactly are grouped evenly, or they would all be masked."""
+        extent = self._extent(loop)
+        if isinstance(self._domain.extents[loop], Symbol) or extent % tile:
+            return [count for count in _COUNTS if count <= 1 or count * tile < extent]
+        even = (n for n in range(2, min(extent // tile, _COUNTS[-1] + 1)) if extent // tile % n == 0)
+        return [0, 1, *even]
+
+    def _all_counts(self, loop: int) -> list[int]:
+        usual = (count for count in _COUNTS if count < self._extent(loop))
+        return sorted({*usual, *self._counts(loop, 1)})
 
     def _settle_vectors(self, choices: Choices, *, may_peel: bool) -> None:
         tile: dict[str, int] = {}

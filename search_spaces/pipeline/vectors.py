@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from search_spaces.dispatch import Pack, Symbol
+from search_spaces.dispatch import Attention, Pack, Symbol
 from search_spaces.elements import byte_size, is_float
 from search_spaces.knobs import ceil_div, round_up
 from search_spaces.pipeline.domain import Domain, Pipeline
@@ -16,7 +16,10 @@ _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 24, 32, 48, 64, 96, 128, 256)
 # Vector operations in one unrolled tile, beyond which LLVM takes many seconds.
 _UNROLL_LIMIT = 256
 _MASKED_UNROLL_LIMIT = 32
-_ATTENTION_UNROLL_LIMIT = 1024
+_PACK_ELEMENT_LIMIT = 256
+
+# IREE refuses a vector, or a contraction of vectors, as large as this many registers.
+_REFUSED_REGISTERS = 512
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,12 @@ class VectorTiles:
     def _fits(self, tile: dict[str, int]) -> bool:
         rows, columns, depth = (tile.get(role, 1) for role in ("rows", "columns", "depth"))
         vectors = rows * ceil_div(columns, self.lanes)
-        if isinstance(root := self.problem.dispatch.root, Pack):
-            vectors = ceil_div(rows * columns * math.prod(root.tiling.tiles), self.lanes)
+        root = self.problem.dispatch.root
+        if isinstance(root, Pack):
+            return rows * columns * math.prod(root.tiling.tiles) <= _PACK_ELEMENT_LIMIT
         if vectors > self.problem.target.registers:
             return False
-        if self.domain.whole:
+        if isinstance(root, Attention):
             head = math.prod(self.problem.size(self.domain.extents[i]) for i in self.domain.whole)
-            scores = rows * ceil_div(depth, self.lanes) * head
-            return scores + vectors * depth <= _ATTENTION_UNROLL_LIMIT
+            return rows * depth * max(head, columns) < _REFUSED_REGISTERS * self.lanes
         return vectors * depth <= (_MASKED_UNROLL_LIMIT if self.is_ragged(tile) else _UNROLL_LIMIT)

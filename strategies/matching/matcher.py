@@ -20,7 +20,7 @@ _ALWAYS_COUNTED = (LOAD, STORE, "tensor.extract", "linalg.generic")
 def build_matcher(section: Section, anatomy: Anatomy) -> str:
     """Adds a sequence that yields the function it is given if that is this dispatch, else nothing.
 
-    The function is left as it was found. The cheapest checks come first.
+    The function computes afterwards as it did before. The cheapest checks come first.
 
     Returns:
         The name of the sequence.
@@ -35,6 +35,7 @@ def build_matcher(section: Section, anatomy: Anatomy) -> str:
                 pattern.match_store(store, locator.op(store))
             _check_leaves(anatomy, locator, function)
             _check_result_positions(anatomy, locator)
+            _mark_unpacks_as_parsed(anatomy, locator)
             with _anchored(section, anatomy, locator, function) as anchor, attempt(function) as hit:
                 pattern.match_graph(anatomy, anchor)
             transform.YieldOp([hit])
@@ -78,6 +79,14 @@ def _check_result_positions(anatomy: Anatomy, locator: Locator) -> None:
             position = list(producer(use.value).results).index(use.value)
             expected = transform.GetResultOp(actual.type, definer(actual), [position]).result
             expect_count(merge([actual, expected], distinct=True), 1)
+
+
+def _mark_unpacks_as_parsed(anatomy: Anatomy, locator: Locator) -> None:
+    """The parser gives an unpack, and so a pattern's, an idle attribute that a built one lacks."""
+    for op in anatomy.ops:
+        if op.name == "linalg.unpack":
+            segments = ir.DenseI32ArrayAttr.get([1, 1, len(op.operands) - 2, 0])
+            transforms.annotate(locator.op(op), "operandSegmentSizes", segments)
 
 
 @contextmanager

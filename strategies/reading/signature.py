@@ -8,7 +8,8 @@ from iree.compiler import ir
 from strategies.anatomy import Anatomy, dynamic_sizes, nested_ops, producer
 
 _DIGITS = 16
-_CACHED_ATTRIBUTES = ("linalg.memoized_indexing_maps",)
+# These follow from the others, and an op has them or not depending on how it was made.
+_DERIVED_ATTRIBUTES = ("linalg.memoized_indexing_maps", "operandSegmentSizes")
 
 
 def signature_of(anatomy: Anatomy) -> str:
@@ -43,5 +44,5 @@ def _spell_type(type_: ir.Type) -> str:
 def _spell_attributes(op: ir.Operation) -> list[str]:
     if op.name == "memref.assume_alignment":
         return []
-    names = sorted(name for name in op.attributes if name not in _CACHED_ATTRIBUTES)
+    names = sorted(name for name in op.attributes if name not in _DERIVED_ATTRIBUTES)
     return [f"{name}={op.attributes[name]}" for name in names]
