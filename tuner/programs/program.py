@@ -38,7 +38,7 @@ class Program:
 def load_program(
     path: Path,
     function: str | None,
-    inputs: Sequence[str],
+    inputs: Sequence[str] | None,
     seed: int,
     flags: Sequence[str],
     executor: Executor,
@@ -48,7 +48,8 @@ def load_program(
 
     Args:
         function: May be left out if there is one public function, or one named ``main``.
-        inputs: The ``--input`` values. A function with static shapes needs none.
+        inputs: The ``--input`` values. A function with static shapes needs none. With
+            ``None`` the program can be listed but not run, whatever its shapes.
         flags: The target's flags and the user's own.
 
     Raises:
@@ -60,7 +61,7 @@ def load_program(
     bytecode = output_of(build, f"read {path}")
     module = parse(bytecode)
     function = choose_function(module, function, path)
-    bound = bind_inputs(parameters_of(module, function), inputs, function)
+    bound = () if inputs is None else bind_inputs(parameters_of(module, function), inputs, function)
     return Program(path, function, bytecode, bound, seed)
 
 
