@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from executors.compiler import _compiler as compiler_path
+from executors.compiler import compiler_path
 from executors.processes.cores import usable_cores
 from search_spaces.target import KIB, Target
 from tuner.errors import InputError

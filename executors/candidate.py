@@ -1,0 +1,88 @@
+"""Turns a config into a module, and proves that the config reached the dispatch."""
+
+import hashlib
+import io
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+from iree.compiler import ir, passmanager
+
+from executors.compiler import compile_source
+from executors.interface import Build
+from executors.processes.supervisor import ChildError, ChildTimeoutError
+from executors.slot import Slot
+from executors.task import Task
+from search_spaces.outcome import Status
+from search_spaces.space import DEFAULT, Config
+from strategies.site import Assignment
+from strategies.spec import applied_signature, build_spec
+
+_TRIAL_FLAGS = (
+    "--compile-from=executable-sources",
+    "--mlir-disable-threading",
+    "--mlir-print-op-on-diagnostic=false",
+    "--iree-vm-emit-polyglot-zip=true",
+)
+_SPEC_PASS = "iree-codegen-materialize-user-configs"
+_MLIR_TIMEOUT = 10.0
+"""The least time for work with the MLIR bindings, however tight the compiler's own limit is."""
+
+
+def build_candidate(slot: Slot, task: Task, config: Config, timeout: float) -> Build:
+    """Compiles a task under a config. The compiler dumps the dispatch right after the spec ran."""
+    mlir_timeout = max(timeout, _MLIR_TIMEOUT)
+    assignment = None if config == DEFAULT else Assignment(task.site, task.problem, config)
+    build = Build(Status.COMPILE_ERROR)
+    try:
+        with slot.builder() as worker, slot.host.folder() as dumps:
+            source = worker.call(_without_locations, task.module, timeout=mlir_timeout)
+            flags, spec = [*task.flags, *_TRIAL_FLAGS], None
+            if assignment:
+                spec = worker.call(build_spec, [assignment], timeout=mlir_timeout)
+                flags += [
+                    f"--mlir-print-ir-after={_SPEC_PASS}",
+                    f"--mlir-print-ir-tree-dir={dumps}",
+                ]
+            build = compile_source(slot.host, slot.allowance, source, flags, spec, timeout)
+            if assignment and build.status is Status.OK:
+                signature = task.problem.dispatch.signature
+                worker.call(_require_marker, dumps, signature, timeout=mlir_timeout)
+            return build
+    except ChildTimeoutError as error:
+        return replace(build, status=Status.COMPILE_TIMEOUT, reason=f"the strategy was {error}")
+    except ChildError as error:
+        return replace(build, status=Status.COMPILE_ERROR, reason=str(error))
+
+
+def code_digest(module: bytes) -> str:
+    """Digests a candidate whole, since the workgroup count is in the host's part of it."""
+    return hashlib.sha256(module).hexdigest()[:32]
+
+
+def code_bytes(module: bytes) -> int:
+    """Gives the size of the shared objects in a module, which is also a zip archive."""
+    with zipfile.ZipFile(io.BytesIO(module)) as archive:
+        return sum(each.file_size for each in archive.infolist() if each.filename.endswith(".so"))
+
+
+def _without_locations(module: bytes) -> bytes:
+    """Drops what would become debug information, so that equal code gives equal bytes."""
+    with ir.Context() as context:
+        context.enable_multithreading(False)
+        operation = ir.Module.parse(module).operation
+        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(operation)
+        stripped = io.BytesIO()
+        operation.write_bytecode(stripped)
+        return stripped.getvalue()
+
+
+def _require_marker(dumps: Path, signature: str) -> None:
+    with ir.Context() as context:
+        context.enable_multithreading(False)
+        for dump in dumps.rglob("*.mlir"):
+            module = ir.Module.parse(dump.read_text())
+            functions = [op for op in module.body if op.operation.name == "func.func"]
+            if signature in map(applied_signature, functions):
+                return
+    raise ValueError("the spec did not match the dispatch")

@@ -1,0 +1,245 @@
+"""The executor that schedules work on the cores of this machine."""
+
+import contextlib
+import math
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import psutil
+
+from executors.candidate import build_candidate
+from executors.compiler import compile_source
+from executors.interface import Build, Limits, Run, Timing, Value
+from executors.processes.cores import timing_group, usable_cores
+from executors.processes.host import Host
+from executors.processes.supervisor import Allowance, ChildError, ChildTimeoutError
+from executors.race import run_race
+from executors.runtime.bench import ENTRY, inputs_of
+from executors.runtime.program import run_program
+from executors.slot import Slot
+from executors.task import Task
+from executors.task_cache import TaskCache
+from executors.trial import run_trial
+from search_spaces.outcome import Outcome, Status
+from search_spaces.space import Config
+
+_Result = TypeVar("_Result")
+_LEAST_TRIAL_MEMORY = 4 << 30
+_CANCELLED = Timing(None, reason="cancelled")
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """Work and its future, which stays pending while the work runs so that it can be cancelled."""
+
+    work: Callable[[Slot], Any]
+    whole_program: bool
+    deadline: float
+    future: Future[Any] = field(default_factory=Future)
+
+    def given_up(self) -> bool:
+        return self.future.cancelled() or time.monotonic() >= self.deadline
+
+
+class LocalExecutor:
+    """Gives each physical core a slot, which builds, compiles, checks and times in sequence.
+
+    See ``executors.interface.Executor`` for the methods.
+
+    Args:
+        threads: One is timed on ``local-sync``, and more on ``local-task`` with that many workers.
+        memory: The bytes that a child may use. By default a whole program may use three quarters
+            of the machine's memory, and a trial its slot's share of that but at least 4 GiB.
+        run_timeout: Seconds for one call, when no earlier cost suggests a tighter limit.
+    """
+
+    def __init__(
+        self, threads: int = 1, *, memory: int | None = None, run_timeout: float = 60.0
+    ) -> None:
+        self._threads = threads
+        self._run_timeout = run_timeout
+        self._cores = usable_cores()
+        self._program_memory = memory or psutil.virtual_memory().total * 3 // 4
+        share = max(self._program_memory // self.slots, _LEAST_TRIAL_MEMORY)
+        self._trial_memory = min(share, self._program_memory)
+        self._caches: weakref.WeakKeyDictionary[Task, TaskCache] = weakref.WeakKeyDictionary()
+        self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._unfinished: set[_Job] = set()
+        self._servers: list[threading.Thread] = []
+
+    def __enter__(self) -> Self:
+        self._host = Host(preload=[__name__])
+        self._servers = [
+            threading.Thread(target=self._serve, args=(position,), daemon=True)
+            for position in range(self.slots)
+        ]
+        for server in self._servers:
+            server.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        servers, self._servers = self._servers, []
+        try:
+            self.cancel()
+            for _ in servers:
+                self._queue.put(None)
+            for server in servers:
+                server.join()
+        finally:
+            self._host.close()
+            self._caches.clear()
+
+    @property
+    def slots(self) -> int:
+        return len(self._cores)
+
+    def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
+        cache = self._cache(task)
+        return self._submit(lambda slot: run_trial(slot, cache, task, config, limits), limits)
+
+    def remember(self, task: Task, costs: Mapping[str, float | None]) -> None:
+        self._cache(task).costs.update(costs)
+
+    def compile(
+        self, source: bytes, flags: Sequence[str], spec: str | None, timeout: float
+    ) -> Future[Build]:
+        return self._submit(
+            lambda slot: compile_source(slot.host, slot.allowance, source, flags, spec, timeout)
+        )
+
+    def run(
+        self,
+        module: bytes,
+        function: str,
+        inputs: Sequence[Value],
+        timeout: float,
+        *,
+        trace: bool = False,
+    ) -> Future[Run]:
+        def work(slot: Slot) -> Run:
+            try:
+                with slot.runner() as worker:
+                    return worker.call(
+                        run_program, module, function, inputs, slot.threads, trace, timeout=timeout
+                    )
+            except ChildTimeoutError as error:
+                return Run(Status.RUN_TIMEOUT, f"the run was {error}")
+            except ChildError as error:
+                return Run(Status.RUN_ERROR, str(error))
+
+        return self._submit(work)
+
+    def race(
+        self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
+    ) -> list[Timing]:
+        return self._race(modules, function, inputs, seconds, deadline=None)
+
+    def race_configs(
+        self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
+    ) -> list[Timing]:
+        futures = [self._binary(task, config, limits) for config in configs]
+        try:
+            builds = [future.result() for future in futures]
+        except CancelledError:
+            return [_CANCELLED] * len(configs)
+        if limits.deadline is not None:
+            seconds = min(seconds, 0.8 * (limits.deadline - time.monotonic()))
+        modules = [build.output for build in builds if build.status is Status.OK]
+        inputs = inputs_of(task.samples[0])
+        timings = iter(self._race(modules, ENTRY, inputs, seconds, limits.deadline))
+        return [
+            next(timings) if build.status is Status.OK else Timing(None, reason=build.reason)
+            for build in builds
+        ]
+
+    def cancel(self) -> None:
+        for job in self._unfinished.copy():
+            job.future.cancel()
+
+    def _cache(self, task: Task) -> TaskCache:
+        if task not in self._caches:
+            self._caches[task] = TaskCache(self._host.scratch.path)
+        return self._caches[task]
+
+    def _binary(self, task: Task, config: Config, limits: Limits) -> Future[Build]:
+        if module := self._cache(task).binary(config):
+            kept: Future[Build] = Future()
+            kept.set_result(Build(Status.OK, output=module))
+            return kept
+        return self._submit(
+            lambda slot: build_candidate(slot, task, config, limits.compile_timeout), limits
+        )
+
+    def _race(
+        self,
+        modules: Sequence[bytes],
+        function: str,
+        inputs: Sequence[Value],
+        seconds: float,
+        deadline: float | None,
+    ) -> list[Timing]:
+        """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
+        job = self._job(
+            lambda slot: run_race(slot, modules, function, inputs, seconds), True, deadline
+        )
+        racer = threading.Thread(target=self._perform, args=(job, self.slots - 1), daemon=True)
+        racer.start()
+        try:
+            timings: list[Timing] = job.future.result()
+            return timings
+        except CancelledError:
+            return [_CANCELLED] * len(modules)
+        finally:
+            job.future.cancel()
+            racer.join()
+
+    def _submit(
+        self, work: Callable[[Slot], _Result], limits: Limits | None = None
+    ) -> Future[_Result]:
+        """Queues a trial's work under its limits, or else work on a whole program."""
+        job = self._job(work, limits is None, limits.deadline if limits else None)
+        self._queue.put(job)
+        return job.future
+
+    def _job(self, work: Callable[[Slot], Any], whole: bool, deadline: float | None) -> _Job:
+        if not self._servers:
+            raise RuntimeError("an executor works only inside its with statement")
+        job = _Job(work, whole, math.inf if deadline is None else deadline)
+        self._unfinished.add(job)
+        return job
+
+    def _serve(self, position: int) -> None:
+        while job := self._queue.get():
+            self._perform(job, position)
+            del job  # An idle slot must not keep a task's arrays alive.
+
+    def _perform(self, job: _Job, position: int) -> None:
+        slot = self._slot(job, position)
+        with contextlib.suppress(InvalidStateError):  # It was cancelled at the last moment.
+            try:
+                slot.allowance.check()
+                result = job.work(slot)
+            except CancelledError:
+                job.future.cancel()
+            except Exception as error:
+                job.future.set_exception(error)
+            else:
+                job.future.set_result(result)
+        self._unfinished.discard(job)
+        if job.future.cancelled():
+            job.future.set_running_or_notify_cancel()
+
+    def _slot(self, job: _Job, position: int) -> Slot:
+        allowance = Allowance((self._cores[position],), self._trial_memory, job.given_up)
+        if job.whole_program:
+            allowance = replace(allowance, cores=self._cores, memory=self._program_memory)
+        timing_cores = timing_group(self._cores, position, self._threads)
+        return Slot(
+            self._host, allowance, timing_cores, self._cores, self._threads, self._run_timeout
+        )

@@ -1,0 +1,1 @@
+"""Child processes on this machine: their cores, their limits and their end."""

@@ -1,0 +1,33 @@
+"""One call of a whole program."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from executors.interface import Run, Trace, Value
+from executors.runtime.buffers import download
+from executors.runtime.device import Device, values_of
+from executors.sample import Array
+from search_spaces.outcome import Status
+
+
+def run_program(
+    module: bytes, name: str, inputs: Sequence[Value], threads: int, trace: bool
+) -> Run:
+    """Calls a function once. Traces include those of the module's initializers."""
+    first: dict[str, tuple[Array, ...]] = {}
+    calls: Counter[str] = Counter()
+
+    def record(key: str, views: list[Any]) -> None:
+        calls[key] += 1
+        if key not in first:
+            first[key] = tuple(download(view) for view in views)
+
+    function = Device.for_threads(threads).load(module, name, record if trace else None)
+    arguments = function.arguments(inputs)
+    start = time.perf_counter()
+    results = function.call(arguments)
+    seconds = time.perf_counter() - start
+    traces = {key: Trace(arrays, calls[key]) for key, arrays in first.items()}
+    return Run(Status.OK, outputs=values_of(results), traces=traces, seconds=seconds)

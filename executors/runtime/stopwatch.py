@@ -1,0 +1,50 @@
+"""Times calls of a loaded function."""
+
+import functools
+import gc
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from executors.runtime.device import Function
+
+_BATCH_SECONDS = 3e-4
+"""Short calls are timed in batches this long, beside which reading the clock costs nothing."""
+
+
+class Stopwatch:
+    """Gives seconds for one call."""
+
+    def __init__(self, function: Function, arguments: Any) -> None:
+        gc.disable()
+        self._function = function
+        self._arguments = arguments
+        self._clock = clock_for(function)
+
+    def batch(self, calls: int = 1) -> float:
+        """Gives the mean of some calls."""
+        start = self._clock()
+        self._function.repeat(self._arguments, calls)
+        return max(self._clock() - start, 1e-9) / calls
+
+    def batches(self, seconds: float, estimate: float) -> list[float]:
+        """Times batches, at least one, until another would end after ``seconds``."""
+        end = time.perf_counter() + seconds
+        samples: list[float] = []
+        while not samples or time.perf_counter() + estimate < end:
+            estimate = self.batch(math.ceil(_BATCH_SECONDS / estimate))
+            samples.append(estimate)
+        return samples
+
+
+def clock_for(function: Function) -> Callable[[], float]:
+    """Picks CPU time for a call on this thread, as it leaves out other users of the core."""
+    inline = function.device.name == "local-sync"
+    return time.thread_time if inline and _thread_time_is_fine() else time.perf_counter
+
+
+@functools.cache
+def _thread_time_is_fine() -> bool:
+    """Some sandboxes count CPU time in ticks of several milliseconds."""
+    return len({time.thread_time_ns() for _ in range(20)}) > 10
