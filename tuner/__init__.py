@@ -1,1 +1,73 @@
-"""An autotuner for the CPU backend of IREE."""
+"""An autotuner for the CPU backend of IREE. Only the names below are public.
+
+Each is imported on first use, so that ``import tuner`` loads neither the compiler nor Optuna.
+
+Example:
+    >>> import tuner
+    >>> result = tuner.tune("matmul.mlir", threads=1, budget="1m")
+    >>> result.targets["host"].speedup
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from results.query import Answer as Answer
+    from search_spaces.knobs import Choices as Choices
+    from search_spaces.registry import register_space as register_space
+    from search_spaces.space import Config as Config
+    from search_spaces.space import Knobs as Knobs
+    from search_spaces.space import Problem as Problem
+    from search_spaces.space import RefusedError as RefusedError
+    from search_spaces.space import SearchSpace as SearchSpace
+    from strategies.registry import register_strategy as register_strategy
+    from strategies.script import Script as Script
+    from tuner.api.listing import dispatches as dispatches
+    from tuner.api.querying import query as query
+    from tuner.api.tuning import export as export
+    from tuner.api.tuning import tune as tune
+    from tuner.api.verifying import verify as verify
+    from tuner.errors import InputError as InputError
+    from tuner.errors import TunerError as TunerError
+    from tuner.reports import DispatchInfo as DispatchInfo
+    from tuner.reports import DispatchResult as DispatchResult
+    from tuner.reports import Interrupted as Interrupted
+    from tuner.reports import Progress as Progress
+    from tuner.reports import TargetResult as TargetResult
+    from tuner.reports import TuneResult as TuneResult
+    from tuner.reports import Verification as Verification
+
+_NAMES = {
+    "results.query": ("Answer",),
+    "search_spaces.knobs": ("Choices",),
+    "search_spaces.registry": ("register_space",),
+    "search_spaces.space": ("Config", "Knobs", "Problem", "RefusedError", "SearchSpace"),
+    "strategies.registry": ("register_strategy",),
+    "strategies.script": ("Script",),
+    "tuner.api.listing": ("dispatches",),
+    "tuner.api.querying": ("query",),
+    "tuner.api.tuning": ("export", "tune"),
+    "tuner.api.verifying": ("verify",),
+    "tuner.errors": ("InputError", "TunerError"),
+    "tuner.reports": (
+        "DispatchInfo",
+        "DispatchResult",
+        "Interrupted",
+        "Progress",
+        "TargetResult",
+        "TuneResult",
+        "Verification",
+    ),
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,68 @@
+"""``dispatches``."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from executors.local import LocalExecutor
+from search_spaces.registry import spaces_for
+from search_spaces.summary import summarize
+from tuner.describe import describe_unsized
+from tuner.errors import InputError
+from tuner.options import DEFAULT_TARGET, PathLike, Source, as_tuple
+from tuner.programs import (
+    Entry,
+    Workload,
+    choose_arguments,
+    list_dispatches,
+    load_program,
+    prepare_workloads,
+)
+from tuner.reports import DispatchInfo
+from tuner.targets import resolve_target, target_flags
+
+
+def dispatches(
+    program: PathLike,
+    *,
+    inputs: Iterable[str] = (),
+    function: str | None = None,
+    target: str = DEFAULT_TARGET,
+    compile_flags: Iterable[str] = (),
+) -> list[DispatchInfo]:
+    """Lists a program's distinct dispatches, in the order of their first call.
+
+    A dynamic program needs no ``inputs``, but then its sizes, calls and strategies are unknown.
+    """
+    source = Source(Path(program), function, as_tuple(inputs), as_tuple(compile_flags))
+    machine = resolve_target(target, 1, source.flags)
+    flags = target_flags(machine, source.flags)
+    with LocalExecutor() as executor:
+        try:
+            loaded = load_program(source.path, function, source.inputs, 0, flags, executor)
+        except InputError:
+            if source.inputs:
+                raise
+            loaded = load_program(source.path, function, None, 0, flags, executor)
+            entries = list_dispatches(loaded, flags, executor).entries
+            return [_unsized(each, None, each.dispatch.unreadable or "") for each in entries]
+        listing = list_dispatches(loaded, flags, executor)
+        workloads = prepare_workloads(listing, choose_arguments(listing), machine, executor)
+    return [_info(each) for each in workloads]
+
+
+def _info(workload: Workload) -> DispatchInfo:
+    entry = workload.entry
+    if workload.task is None:
+        return _unsized(entry, workload.calls, workload.reason)
+    problem = workload.task.problem
+    strategies = tuple(space.strategy for space in spaces_for(problem))
+    note = "" if strategies else "no search space covers it"
+    signature, description = entry.dispatch.signature, summarize(problem).description
+    return DispatchInfo(
+        entry.name, entry.names, signature, description, workload.calls, strategies, note
+    )
+
+
+def _unsized(entry: Entry, calls: int | None, note: str) -> DispatchInfo:
+    signature, description = entry.dispatch.signature, describe_unsized(entry.dispatch)
+    return DispatchInfo(entry.name, entry.names, signature, description, calls, (), note)

@@ -1,0 +1,47 @@
+"""``query``, which loads neither the compiler nor the search."""
+
+from results import query as lookup
+from results.query import Answer
+from results.store import Store
+from search_spaces.target import Target
+from tuner.errors import TunerError
+from tuner.options import DEFAULT_TARGET, PathLike
+from tuner.refusals import refusing
+from tuner.targets import resolve_target
+
+
+def query(
+    op: str,
+    shape: str,
+    element: str,
+    *,
+    target: str = DEFAULT_TARGET,
+    threads: int | None = None,
+    strict_fp: bool = False,
+    db: PathLike | None = None,
+) -> Answer:
+    """Finds the stored config for an op, or else that of the nearest shape on the same target.
+
+    Raises:
+        InputError: If the question or the store cannot be read.
+        TunerError: If nothing is found.
+
+    Example:
+        >>> tuner.query("matmul", "384x128x512", "i8", threads=1).config
+    """
+    with refusing():
+        request = lookup.parse_request(op, shape, element)
+        wanted = resolve_target(target, threads)
+        with Store(db) as store:
+            answer = lookup.query(store, request, wanted, strict_fp=strict_fp)
+            if answer is None:
+                others = [
+                    _spell(each) for each in store.targets() if each.identity != wanted.identity
+                ]
+                hint = f"; it has results for {', '.join(others)}" if others else ""
+                raise TunerError(f"{store} has no {op} for {_spell(wanted)}{hint}")
+    return answer
+
+
+def _spell(target: Target) -> str:
+    return f"--target {target.name} --threads {target.threads} ({target.cpu})"

@@ -1,0 +1,125 @@
+"""``tune`` and ``export``."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from results.errors import NoStoreError
+from results.export import check_writable
+from results.store import Store
+from tuner.budget import Budget
+from tuner.durations import Duration, parse_duration
+from tuner.errors import TunerError
+from tuner.job.opening import open_session
+from tuner.job.stages import export_target, tune_target
+from tuner.options import (
+    DEFAULT_BUDGET,
+    DEFAULT_COMPILE_TIMEOUT,
+    DEFAULT_OUT,
+    DEFAULT_TARGET,
+    PathLike,
+    Scope,
+    Source,
+    as_tuple,
+)
+from tuner.refusals import refusing
+from tuner.reports import Interrupted, TargetResult, TuneResult, Watcher
+from tuner.session import Session
+from tuner.targets import resolve_target
+
+
+def tune(
+    program: PathLike,
+    *,
+    inputs: Iterable[str] = (),
+    function: str | None = None,
+    targets: Iterable[str] = (DEFAULT_TARGET,),
+    threads: int | None = None,
+    budget: Duration | Budget = DEFAULT_BUDGET,
+    trials: int | None = None,
+    compile_timeout: Duration = DEFAULT_COMPILE_TIMEOUT,
+    compile_flags: Iterable[str] = (),
+    only: Iterable[str] = (),
+    strict_fp: bool = False,
+    seed: int = 0,
+    db: PathLike | None = None,
+    out: PathLike = DEFAULT_OUT,
+    progress: Watcher | None = None,
+) -> TuneResult:
+    """Searches how to lower each dispatch of a program, and exports the fastest right build.
+
+    The arguments are the flags of ``tuner tune``. ``progress`` is called several times a second.
+
+    Raises:
+        InputError: If the program or an argument is at fault.
+        TunerError: If no build works.
+        Interrupted: After Ctrl-C, with the export that was made of the best so far.
+
+    Example:
+        >>> result = tuner.tune("matmul.mlir", threads=1, budget="1m")
+        >>> print(result.targets["host"].command)
+    """
+    flags = as_tuple(compile_flags)
+    source = Source(Path(program), function, as_tuple(inputs), flags, strict_fp, seed)
+    scope = Scope(parse_duration(compile_timeout, "--compile-timeout"), trials, as_tuple(only))
+    return _run(tune_target, source, scope, targets, threads, budget, db, Path(out), progress)
+
+
+def export(
+    program: PathLike,
+    *,
+    inputs: Iterable[str] = (),
+    function: str | None = None,
+    targets: Iterable[str] = (DEFAULT_TARGET,),
+    threads: int | None = None,
+    budget: Duration | Budget = DEFAULT_BUDGET,
+    compile_timeout: Duration = DEFAULT_COMPILE_TIMEOUT,
+    compile_flags: Iterable[str] = (),
+    strict_fp: bool = False,
+    db: PathLike | None = None,
+    out: PathLike = DEFAULT_OUT,
+    progress: Watcher | None = None,
+) -> TuneResult:
+    """Exports a program from stored trials: the end of ``tune``, without its search.
+
+    Raises:
+        InputError: If the program or an argument is at fault.
+        TunerError: If the store has no result for any of the program's dispatches.
+    """
+    source = Source(Path(program), function, as_tuple(inputs), as_tuple(compile_flags), strict_fp)
+    scope = Scope(parse_duration(compile_timeout, "--compile-timeout"))
+    with refusing():
+        Store(db).close()
+    return _run(export_target, source, scope, targets, threads, budget, db, Path(out), progress)
+
+
+def _run(
+    stages: Callable[[Session, Path], TargetResult],
+    source: Source,
+    scope: Scope,
+    names: Iterable[str],
+    threads: int | None,
+    budget: Duration | Budget,
+    db: PathLike | None,
+    out: Path,
+    progress: Watcher | None,
+) -> TuneResult:
+    """Runs a job for each target in turn, each with an equal share of the time that is left."""
+    if not isinstance(budget, Budget):
+        budget = Budget(parse_duration(budget, "--budget"))
+    names = dict.fromkeys(as_tuple(names) or [DEFAULT_TARGET])
+    targets = [resolve_target(name, threads, source.flags) for name in names]
+    with refusing(), contextlib.suppress(NoStoreError):
+        check_writable(out, names)
+        Store(db).close()
+    results = {}
+    for position, target in enumerate(targets):
+        share, watcher = budget.part(len(targets) - position), progress or (lambda _: None)
+        with (
+            refusing(TunerError),
+            open_session(source, scope, target, share, db, watcher) as session,
+        ):
+            results[target.name] = stages(session, out)
+        if session.interrupted:
+            raise Interrupted(TuneResult(results, budget.spent, interrupted=True))
+    return TuneResult(results, budget.spent)

@@ -1,0 +1,65 @@
+"""``verify``."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from executors.interface import Executor
+from executors.local import LocalExecutor
+from results.export import Export, read_exports
+from results.records import installed_iree
+from search_spaces.space import DEFAULT
+from tuner.errors import InputError, TunerError
+from tuner.finish.proof import check_reach
+from tuner.options import PathLike
+from tuner.programs import Listing, list_dispatches, load_program, reached
+from tuner.refusals import refusing
+from tuner.reports import DispatchCheck, TargetCheck, Verification
+
+
+def verify(program: PathLike, folder: PathLike, *, function: str | None = None) -> Verification:
+    """Tells for each dispatch whether an export still applies to a program and the installed IREE.
+
+    It reads the export's own ``flags.txt`` and ``spec.mlir``, and runs nothing.
+
+    Raises:
+        InputError: If the program or the export cannot be read.
+    """
+    with refusing():
+        exports = read_exports(Path(folder))
+    with LocalExecutor() as executor:
+        targets = {
+            each.folder.name: _check(_list(Path(program), function, each, executor), each, executor)
+            for each in exports
+        }
+    return Verification(all(each.ok for each in targets.values()), targets)
+
+
+def _list(path: Path, function: str | None, export: Export, executor: Executor) -> Listing:
+    flags = export.arguments[:1]
+    try:
+        program = load_program(path, function or export.workload.function, None, 0, flags, executor)
+    except InputError:  # The function may have been renamed.
+        program = load_program(path, function, None, 0, flags, executor)
+    return list_dispatches(program, flags, executor)
+
+
+def _check(listing: Listing, export: Export, executor: Executor) -> TargetCheck:
+    choices = {each.subject.signature: each for each in export.verdict.choices}
+    tuned = {signature for signature, each in choices.items() if each.config != DEFAULT}
+    warnings, usable = [], True
+    if (version := export.workload.iree_version) != installed_iree():
+        warnings.append(f"it was tuned with IREE {version}, and this is {installed_iree()}")
+    try:
+        found = reached(listing, export.spec, executor)
+    except TunerError as error:
+        found, usable = {}, False
+        warnings.append(str(error))
+    present = check_reach(listing, tuned, found)
+    checks = [
+        replace(each, status="new") if each.ok and signature not in choices else each
+        for signature, each in present.items()
+    ]
+    checks += [
+        DispatchCheck(choices[each].name, "missing") for each in choices if each not in present
+    ]
+    return TargetCheck(usable and all(each.ok for each in checks), tuple(checks), tuple(warnings))

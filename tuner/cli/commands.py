@@ -1,0 +1,190 @@
+"""The commands. Each calls its namesake in the Python API, and shows the result."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import psutil
+import typer
+
+import tuner
+from tuner.budget import Budget
+from tuner.cli import flags, views
+from tuner.cli.progress import show_progress
+from tuner.durations import parse_duration
+from tuner.options import DEFAULT_BUDGET, DEFAULT_COMPILE_TIMEOUT, DEFAULT_OUT, DEFAULT_TARGET
+from tuner.reports import Interrupted, TuneResult
+
+_INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Finds faster lowerings for IREE's CPU backend, and exports them for iree-compile.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def tune(
+    program: flags.Program,
+    inputs: flags.Inputs = None,
+    function: flags.Function = None,
+    targets: flags.Targets = None,
+    threads: flags.Threads = None,
+    budget: flags.Budget = DEFAULT_BUDGET,
+    trials: flags.Trials = None,
+    compile_timeout: flags.CompileTimeout = DEFAULT_COMPILE_TIMEOUT,
+    compile_flags: flags.CompileFlags = None,
+    only: flags.Only = None,
+    strict_fp: flags.StrictFp = False,
+    seed: flags.Seed = 0,
+    db: flags.Db = None,
+    out: flags.Out = Path(DEFAULT_OUT),
+    as_json: flags.Json = False,
+) -> None:
+    """Search how to lower each dispatch, and export the fastest right build."""
+    clock = _from_process_start(budget)
+    job = partial(
+        tuner.tune,
+        program,
+        inputs=inputs or (),
+        function=function,
+        targets=targets or (),
+        threads=threads,
+        budget=clock,
+        trials=trials,
+        compile_timeout=compile_timeout,
+        compile_flags=compile_flags or (),
+        only=only or (),
+        strict_fp=strict_fp,
+        seed=seed,
+        db=db,
+        out=out,
+    )
+    _run_job(job, as_json)
+
+
+@app.command()
+def export(
+    program: flags.Program,
+    inputs: flags.Inputs = None,
+    function: flags.Function = None,
+    targets: flags.Targets = None,
+    threads: flags.Threads = None,
+    budget: flags.Budget = DEFAULT_BUDGET,
+    compile_timeout: flags.CompileTimeout = DEFAULT_COMPILE_TIMEOUT,
+    compile_flags: flags.CompileFlags = None,
+    strict_fp: flags.StrictFp = False,
+    db: flags.Db = None,
+    out: flags.Out = Path(DEFAULT_OUT),
+    as_json: flags.Json = False,
+) -> None:
+    """Export a program from stored trials, with no search."""
+    clock = _from_process_start(budget)
+    job = partial(
+        tuner.export,
+        program,
+        inputs=inputs or (),
+        function=function,
+        targets=targets or (),
+        threads=threads,
+        budget=clock,
+        compile_timeout=compile_timeout,
+        compile_flags=compile_flags or (),
+        strict_fp=strict_fp,
+        db=db,
+        out=out,
+    )
+    _run_job(job, as_json)
+
+
+@app.command()
+def verify(
+    program: flags.Program,
+    folder: flags.Folder,
+    function: flags.Function = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Tell for each dispatch whether an export still applies. Exits with 1 if it does not."""
+    verification = tuner.verify(program, folder, function=function)
+    _show(as_json, verification.as_json(), partial(views.show_verification, verification))
+    raise typer.Exit(0 if verification.ok else 1)
+
+
+@app.command()
+def query(
+    op: flags.Op,
+    shape: flags.Shape,
+    element: flags.Element,
+    target: flags.Target = DEFAULT_TARGET,
+    threads: flags.Threads = None,
+    strict_fp: flags.StrictFp = False,
+    db: flags.Db = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Look up the stored config for an op, as in: tuner query matmul 384x128x512 i8"""
+    answer = tuner.query(
+        op, shape, element, target=target, threads=threads, strict_fp=strict_fp, db=db
+    )
+    _show(as_json, answer.as_json(), partial(views.show_answer, answer))
+
+
+@app.command()
+def dispatches(
+    program: flags.Program,
+    inputs: flags.Inputs = None,
+    function: flags.Function = None,
+    target: flags.Target = DEFAULT_TARGET,
+    compile_flags: flags.CompileFlags = None,
+    as_json: flags.Json = False,
+) -> None:
+    """List a program's distinct dispatches."""
+    found = tuner.dispatches(
+        program,
+        inputs=inputs or (),
+        function=function,
+        target=target,
+        compile_flags=compile_flags or (),
+    )
+    document = {"dispatches": [asdict(each) for each in found]}
+    _show(as_json, document, partial(views.show_dispatches, found))
+
+
+@app.command()
+def targets(as_json: flags.Json = False) -> None:
+    """List the targets that --target takes."""
+    from tuner.targets import TARGET_NAMES, resolve_target
+
+    found = [resolve_target(name) for name in TARGET_NAMES]
+    document = {"targets": {each.name: asdict(each) for each in found}}
+    _show(as_json, document, partial(views.show_targets, found))
+
+
+def _from_process_start(budget: str) -> Budget:
+    """Starts the clock so that Python's own start-up counts."""
+    process = psutil.Process()
+    used = process.cpu_times()
+    return Budget(parse_duration(budget, "--budget"), time.monotonic() - used.user - used.system)
+
+
+def _run_job(job: Callable[..., TuneResult], as_json: bool) -> None:
+    try:
+        with show_progress() as watcher:
+            result = job(progress=watcher)
+    except Interrupted as interruption:
+        result = interruption.result
+    _show(as_json, result.as_json(), partial(views.show_result, result))
+    views.show_warnings(result)
+    raise typer.Exit(_INTERRUPTED if result.interrupted else 0)
+
+
+def _show(as_json: bool, document: object, show: Callable[[], None]) -> None:
+    if as_json:
+        print(json.dumps(document, indent=2))
+    else:
+        show()

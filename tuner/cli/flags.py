@@ -1,0 +1,65 @@
+"""The arguments and flags of the commands, each spelled and explained once."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Program = Annotated[Path, Argument(metavar="PROGRAM", help="MLIR text or bytecode.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out named.")]
+Op = Annotated[str, Argument(metavar="OP", help="An op family, such as matmul or conv.")]
+Shape = Annotated[str, Argument(metavar="SHAPE", help="Its sizes, such as 384x128x512 (MxNxK).")]
+Element = Annotated[str, Argument(metavar="TYPE", help="The type of its inputs, such as i8.")]
+
+Inputs = Annotated[
+    list[str] | None,
+    Option(
+        "--input",
+        metavar="VALUE",
+        help="One for each argument: 2x3xf32, 2x3xf32=1, 2x3xf32=@raw.bin or @x.npy. "
+        "A static program needs none.",
+    ),
+]
+Function = Annotated[
+    str | None, Option("--function", metavar="NAME", help="The function, if there are several.")
+]
+Target = Annotated[str, Option("--target", metavar="NAME", help="See `tuner targets`.")]
+Targets = Annotated[
+    list[str] | None,
+    Option("--target", metavar="NAME", help="See `tuner targets`.", show_default="host"),
+]
+Threads = Annotated[
+    int | None,
+    Option("--threads", metavar="N", help="Threads to run on.", show_default="physical cores"),
+]
+Budget = Annotated[
+    str, Option("--budget", metavar="TIME", help="Wall clock for the whole command: 90s, 1.5m, 2h.")
+]
+Trials = Annotated[
+    int | None,
+    Option("--trials", metavar="N", help="The most trials in this run, for each target."),
+]
+CompileTimeout = Annotated[
+    str, Option("--compile-timeout", metavar="TIME", help="The limit for compiling one dispatch.")
+]
+CompileFlags = Annotated[
+    list[str] | None,
+    Option("--compile-flag", metavar="FLAG", help="An iree-compile flag for every build."),
+]
+Only = Annotated[
+    list[str] | None,
+    Option("--only", metavar="PATTERN", help="Tune only dispatches with this in their name."),
+]
+StrictFp = Annotated[bool, Option("--strict-fp", help="Keep the order of float sums.")]
+Seed = Annotated[int, Option("--seed", metavar="N", help="Seeds generated inputs and the search.")]
+Db = Annotated[
+    str | None,
+    Option(
+        "--db",
+        metavar="PATH_OR_URL",
+        help="The store of trials.",
+        show_default="$TUNER_DB, then tuning.db",
+    ),
+]
+Out = Annotated[Path, Option("--out", metavar="DIR", help="Gets a folder for each target.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

@@ -1,0 +1,51 @@
+"""Shows on stderr where a job stands."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from tuner.durations import format_seconds
+from tuner.reports import Progress, Watcher
+
+_LINE_INTERVAL_SECONDS = 5.0
+
+
+@contextlib.contextmanager
+def show_progress() -> Iterator[Watcher]:
+    """Gives a watcher that keeps one line up to date on a terminal, and adds lines elsewhere."""
+    console = Console(stderr=True, highlight=False)
+    if not console.is_terminal:
+        yield _PlainLines(console)
+        return
+    with console.status("starting", refresh_per_second=4) as status:
+        yield lambda progress: status.update(Text(_describe(progress)))
+
+
+class _PlainLines:
+    """Prints a line when the stage changes, and otherwise every few seconds."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._stage = ("", "")
+        self._printed = -math.inf
+
+    def __call__(self, progress: Progress) -> None:
+        stage, now = (progress.target, progress.stage), time.monotonic()
+        if stage != self._stage or now - self._printed >= _LINE_INTERVAL_SECONDS:
+            self._stage, self._printed = stage, now
+            self._console.out(_describe(progress))
+
+
+def _describe(progress: Progress) -> str:
+    parts = [f"{progress.target}: {progress.stage}"]
+    if progress.trials:
+        parts.append(f"{progress.trials} trials")
+    if best := progress.best_seconds:
+        default = progress.default_seconds
+        gain = f" ({default / best:.2f}x the default's speed)" if default else ""
+        parts.append(f"best {format_seconds(best)}{gain}")
+    return ", ".join([*parts, f"{progress.seconds_left:.0f} s left"])

@@ -1,0 +1,160 @@
+"""Shows results as text. Names come from users' files, so nothing here is read as markup."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from search_spaces.target import Target
+from tuner.durations import format_seconds
+from tuner.reports import DispatchInfo, DispatchResult, TargetResult, TuneResult, Verification
+
+if TYPE_CHECKING:
+    from results.query import Answer
+
+_PIPE_WIDTH = 400
+_MEANINGS = {
+    "applies": "its config applies",
+    "default": "keeps IREE's choice, as exported",
+    "new": "not in the export, so it keeps IREE's choice",
+    "missing": "MISSING: the program no longer has this dispatch",
+    "ignored": "IGNORED: its config does not reach it",
+    "misapplied": "MISAPPLIED: it gets a config that is not its own",
+}
+
+
+def show_result(result: TuneResult) -> None:
+    for name, target in result.targets.items():
+        headers = ("dispatch", "calls", "default", "tuned", "speedup", "strategy")
+        _table(headers, map(_dispatch_row, target.dispatches))
+        _say(f"{name}: {_figures(target)}")
+        if counts := [f"{count} {status}" for status, count in target.trials.items() if count]:
+            _say(f"trials: {', '.join(counts)}")
+        if target.flags:
+            _say(f"flags: {' '.join(target.flags)}")
+        _say(f"\nCompile it with:\n  {target.command}")
+
+
+def show_warnings(result: TuneResult) -> None:
+    for name, target in result.targets.items():
+        for warning in target.warnings:
+            _warn(name, warning)
+
+
+def show_verification(verification: Verification) -> None:
+    for name, target in verification.targets.items():
+        rows = ((each.name, _MEANINGS[each.status]) for each in target.dispatches)
+        _table(("dispatch", "status"), rows)
+        _say(f"{name}: the export {'applies' if target.ok else 'NO LONGER APPLIES'}")
+        for warning in target.warnings:
+            _warn(name, warning)
+
+
+def show_answer(answer: Answer) -> None:
+    exact = answer.match == "exact"
+    rows = {
+        "match": "exact" if exact else "nearest: not measured on what was asked",
+        "dispatch": answer.subject.summary.description,
+        "config": answer.config.key,
+        "time": format_seconds(answer.cost),
+        "speedup": _ratio(answer.speedup),
+        "compile time": format_seconds(answer.trial.outcome.compile_seconds),
+        "confirmed": "by a final race" if answer.confirmed else "no, it was only checked and timed",
+        "from": answer.program or "-",
+    }
+    for label, value in (
+        *rows.items(),
+        *(("also fits", e.summary.description) for e in answer.others),
+    ):
+        _say(f"{label:<14}{value}")
+
+
+def show_dispatches(found: Sequence[DispatchInfo]) -> None:
+    if not found:
+        _say("The program has no dispatches.")
+        return
+    rows = (
+        (
+            each.name,
+            each.description,
+            _count(each.calls),
+            f"keeps IREE's choice: {each.note}" if each.note else ", ".join(each.strategies) or "-",
+        )
+        for each in found
+    )
+    _table(("dispatch", "computes", "calls", "strategies"), rows)
+
+
+def show_targets(targets: Sequence[Target]) -> None:
+    rows = (
+        (
+            each.name,
+            each.triple,
+            each.cpu,
+            str(8 * each.vector_bytes),
+            str(each.threads),
+            each.measure,
+        )
+        for each in targets
+    )
+    _table(("target", "triple", "cpu", "vector bits", "threads", "measured"), rows)
+
+
+def _dispatch_row(dispatch: DispatchResult) -> tuple[str, ...]:
+    before, after = dispatch.default_seconds, dispatch.seconds
+    return (
+        "\n".join(filter(None, (dispatch.name, dispatch.description, dispatch.note))),
+        _count(dispatch.calls),
+        format_seconds(before),
+        format_seconds(after),
+        _ratio(before / after if before and after else None),
+        dispatch.config.strategy,
+    )
+
+
+def _figures(target: TargetResult) -> str:
+    parts = [f"tuned {format_seconds(target.tuned_seconds)}"]
+    if target.speedup:
+        wrong = ", WRONG RESULT" if target.default_wrong else ""
+        default = format_seconds(target.default_seconds)
+        parts.append(f"{_ratio(target.speedup)} over the default ({default}{wrong})")
+    if target.speedup_over_best_stock:
+        stock = format_seconds(target.best_stock_seconds)
+        parts.append(f"{_ratio(target.speedup_over_best_stock)} over best stock ({stock})")
+    return ", ".join([*parts, f"compiles in {format_seconds(target.compile_seconds)}"])
+
+
+def _ratio(ratio: float | None) -> str:
+    return f"{ratio:.2f}x" if ratio else "-"
+
+
+def _count(count: int | None) -> str:
+    return "-" if count is None else str(count)
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*(Column(each, overflow="fold") for each in headers), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    if table.row_count:
+        _console().print(table)
+
+
+def _say(line: str) -> None:
+    _console().out(line)
+
+
+def _warn(target: str, warning: str) -> None:
+    _console(stderr=True).out(f"warning ({target}): {warning}", style="bold red")
+
+
+def _console(stderr: bool = False) -> Console:
+    """Gives a console that does not wrap what goes to a file or a pipe."""
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console

@@ -1,0 +1,75 @@
+"""One way to build the whole program: a variant, its configs and perhaps further flags."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from search_spaces.outcome import Status
+from search_spaces.space import DEFAULT
+from strategies.site import Assignment
+from tuner.durations import format_seconds
+from tuner.finish.winners import Pick
+from tuner.search.dispatch import DispatchSearch
+from tuner.search.lineup import Lineup
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """A candidate for the export.
+
+    Attributes:
+        picks: A dispatch that has none keeps IREE's choice.
+        extra_flags: Flags that leave the variant's dispatches as they are.
+    """
+
+    lineup: Lineup
+    picks: Mapping[DispatchSearch, Pick] = field(default_factory=dict)
+    extra_flags: tuple[str, ...] = ()
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The program-level flags that the tuner chose."""
+        return (*self.lineup.variant.flags, *self.extra_flags)
+
+    @property
+    def changed(self) -> list[DispatchSearch]:
+        """The dispatches that the spec lowers."""
+        return [search for search, pick in self.picks.items() if pick.config != DEFAULT]
+
+    @property
+    def optional(self) -> list[DispatchSearch]:
+        """Those of the changed dispatches that could go back to IREE's choice."""
+        return [search for search in self.changed if not search.needs_config]
+
+    @property
+    def wrong_signatures(self) -> set[str]:
+        """The dispatches for which it keeps a choice that is known to give a wrong result."""
+        return {
+            search.subject.signature
+            for _, search in self.lineup.searches()
+            if search.default_status is Status.WRONG_RESULT and self.pick(search).config == DEFAULT
+        }
+
+    def pick(self, search: DispatchSearch) -> Pick:
+        return self.picks.get(search) or Pick.default(search)
+
+    def without(self, searches: Collection[DispatchSearch]) -> "Entrant":
+        """Takes some configs back."""
+        kept = {search: pick for search, pick in self.picks.items() if search not in searches}
+        return replace(self, picks=kept)
+
+    def assignments(self) -> list[Assignment]:
+        """Pairs each config with its dispatch as the whole program has it."""
+        found = []
+        for member in self.lineup.members:
+            if member.search and (pick := self.pick(member.search)).config != DEFAULT:
+                problem = replace(member.search.task.problem, dispatch=member.entry.dispatch)
+                description = member.search.subject.summary.description
+                note = spec_note(description, pick.cost, pick.default_cost)
+                found.append(Assignment(member.entry.site, problem, pick.config, note))
+        return found
+
+
+def spec_note(description: str, cost: float | None, default_cost: float | None) -> str:
+    """Words the comment above a dispatch's sequence."""
+    rival = f", where IREE's choice takes {format_seconds(default_cost)}" if default_cost else ""
+    return f"{description}: {format_seconds(cost)}{rival}"

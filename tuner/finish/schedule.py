@@ -1,0 +1,93 @@
+"""What the finish will do and how long it will take, from the times measured so far."""
+
+from collections.abc import Sequence
+
+from search_spaces.outcome import Status
+from tuner.finish.winners import finalists, race_seconds
+from tuner.search.allocation import ranked
+from tuner.search.baselines import Baselines
+from tuner.search.dispatch import DispatchSearch
+from tuner.search.lineup import Lineup
+from tuner.session import Session
+from tuner.variants import STOCK
+
+_CLOSE_RIVAL = 1.25
+_EXTRA_BUILD_SHARE = 0.04
+_RACE_SHARE = 0.07
+"""Of the budget, for the dispatches' races together, and again for the program's."""
+_RACE_OVERHEAD_SECONDS = 0.1
+_PROGRAM_ROUNDS = 20
+_SHORTEST_RACE_SECONDS = 1.0
+_HURRIED_RACE_SECONDS = 0.6
+_BUILD_MARGIN = 1.3
+_FIXED_SECONDS = 1.0
+_UNKNOWN_COMPILE_SECONDS = 0.5
+
+
+class Schedule:
+    """Plans the finish for lineups whose searches may still be going on."""
+
+    def __init__(self, session: Session, lineups: Sequence[Lineup], baselines: Baselines) -> None:
+        self._session, self._lineups, self._baselines = session, lineups, baselines
+
+    def contenders(self) -> list[Lineup]:
+        """Gives the variant with the best prospect, and a close second if a build is cheap."""
+        order = ranked(self._lineups)[:2]
+        if len(order) == 2 and self.affords_extra_build(order[1]):
+            first, second = (each.prospect or 0.0 for each in order)
+            if second <= _CLOSE_RIVAL * first:
+                return order
+        return order[:1]
+
+    def affords_extra_build(self, lineup: Lineup) -> bool:
+        allowed = _EXTRA_BUILD_SHARE * self._session.budget.seconds
+        return not self._session.interrupted and self.build_seconds(lineup) <= allowed
+
+    def build_seconds(self, lineup: Lineup) -> float:
+        """Estimates a tuned build from the stock one, or else from its dispatches alone."""
+        best = (search.history.best for _, search in lineup.searches())
+        alone = sum(
+            (each and each.outcome.compile_seconds) or _UNKNOWN_COMPILE_SECONDS for each in best
+        )
+        stock = self._baselines.builds.get(lineup.variant)
+        if stock and stock.status is Status.OK:
+            return stock.seconds + max(0.0, alone - lineup.default_compile_seconds)
+        return alone
+
+    def dispatch_races(self) -> dict[DispatchSearch, float]:
+        """Gives the seconds of each dispatch's race, the dispatch that takes longest first."""
+        members = [each for lineup in self.contenders() for each in lineup.searches()]
+        members.sort(key=lambda each: -each[0] * (each[1].cost or 0.0))
+        wishes = {search: race_seconds(finalists(search)) for _, search in members}
+        allowed = self._race_limit()
+        races = {}
+        for search, wish in wishes.items():
+            races[search] = min(wish, max(0.0, allowed))
+            allowed -= wish and wish + _RACE_OVERHEAD_SECONDS
+        return races
+
+    def program_race(self) -> float:
+        """Gives the seconds in which the final race gets enough rounds."""
+        return min(self._race_limit(), _SHORTEST_RACE_SECONDS + _PROGRAM_ROUNDS * self._one_round())
+
+    def reserve(self) -> float:
+        """Gives the seconds that the search must leave."""
+        contenders = self.contenders() or self._lineups[:1]
+        builds = [self.build_seconds(each) for each in contenders]
+        builds += builds[:1] * self.affords_extra_build(contenders[0])
+        builds += [each.default_compile_seconds for each in self._baselines.missing(self._lineups)]
+        building = max(*builds, sum(builds) / self._session.executor.slots)
+        races = [each + _RACE_OVERHEAD_SECONDS for each in self.dispatch_races().values() if each]
+        racing = sum(races) + self.program_race() + 2 * self._one_round()
+        return _FIXED_SECONDS + _BUILD_MARGIN * building + racing
+
+    def _one_round(self) -> float:
+        """Estimates one call of each build in the final race."""
+        stock = (each.default_cost for each in self._lineups if each.variant in STOCK)
+        tuned = (each.prospect for each in self.contenders())
+        return sum(filter(None, (*stock, *tuned)))
+
+    def _race_limit(self) -> float:
+        if self._session.interrupted:
+            return _HURRIED_RACE_SECONDS
+        return max(_SHORTEST_RACE_SECONDS, _RACE_SHARE * self._session.budget.seconds)

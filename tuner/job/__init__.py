@@ -1,0 +1,1 @@
+"""One program on one target, from its file to its export."""

@@ -1,0 +1,55 @@
+"""Reads a program for a target, and refuses what is wrong with it before anything is written."""
+
+import contextlib
+from collections.abc import Iterator
+
+from executors.local import LocalExecutor
+from results.store import Store
+from search_spaces.target import Target
+from tuner.budget import Budget
+from tuner.errors import InputError, TunerError
+from tuner.options import PathLike, Scope, Source
+from tuner.programs import choose_arguments, list_dispatches, load_program
+from tuner.refusals import refusing
+from tuner.reports import Progress, Watcher
+from tuner.session import Session, workload_of
+from tuner.targets import target_flags
+
+
+@contextlib.contextmanager
+def open_session(
+    source: Source,
+    scope: Scope,
+    target: Target,
+    budget: Budget,
+    db: PathLike | None,
+    watcher: Watcher,
+) -> Iterator[Session]:
+    """Gives a session, and at the end closes its store and ends all its children."""
+    watcher(Progress(target.name, "reading the program", budget.left))
+    flags = target_flags(target, source.flags)
+    with contextlib.ExitStack() as stack:
+        executor = stack.enter_context(LocalExecutor(target.threads))
+        with within(budget, source):
+            path, function, inputs = source.path, source.function, source.inputs
+            program = load_program(
+                path, function, inputs, source.seed, flags, executor, budget.left
+            )
+            plain = list_dispatches(program, flags, executor, budget.left)
+            scope.require_matches([name for entry in plain.entries for name in entry.names])
+            arguments = choose_arguments(plain, budget.left)
+        with refusing():
+            store = stack.enter_context(Store(db, create=True))
+        workload = workload_of(source, program, target)
+        yield Session(source, scope, budget, workload, plain, arguments, executor, store, watcher)
+
+
+@contextlib.contextmanager
+def within(budget: Budget, source: Source) -> Iterator[None]:
+    """Blames the budget for a step that failed because it ran out of time."""
+    try:
+        yield
+    except TunerError as error:
+        if budget.left <= 0 and not isinstance(error, InputError):
+            raise budget.too_small(f"read {source.path} and compile it once") from None
+        raise

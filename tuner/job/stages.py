@@ -1,0 +1,59 @@
+"""The stages of a job, in order."""
+
+from pathlib import Path
+
+from results.export import write_export
+from results.records import Job
+from tuner.errors import TunerError
+from tuner.finish.final import run_final
+from tuner.finish.schedule import Schedule
+from tuner.job.opening import within
+from tuner.job.summary import summarize_job
+from tuner.job.verdict import verdict_of
+from tuner.reports import TargetResult
+from tuner.search.baselines import Baselines
+from tuner.search.loop import SearchLoop
+from tuner.search.preparation import Preparation
+from tuner.session import Session
+
+
+def tune_target(session: Session, out: Path) -> TargetResult:
+    """Searches, then exports the best build. Ctrl-C cuts both short, and a second one gives up."""
+    with within(session.budget, session.source):
+        preparation = Preparation(session)
+    baselines = Baselines(session)
+    job = session.store.start_job(session.workload)
+    schedule = Schedule(session, preparation.lineups, baselines)
+    try:
+        with preparation:
+            SearchLoop(session, job, preparation, baselines, schedule.reserve).run()
+        return _finish(session, job, preparation, baselines, out)
+    except KeyboardInterrupt:
+        session.interrupted = True
+        session.executor.cancel()
+        return _finish(session, job, preparation, baselines, out)
+
+
+def export_target(session: Session, out: Path) -> TargetResult:
+    """Exports the best build that stored trials allow, with no search."""
+    with within(session.budget, session.source), Preparation(session) as preparation:
+        preparation.collect(timeout=None)
+    searches = (search for each in preparation.lineups for _, search in each.searches())
+    if not any(search.history.trials for search in searches):
+        target = session.target
+        raise TunerError(
+            f"{session.store} has no result for {session.source.path} on {target.name} with "
+            f"--threads {target.threads}: run `tuner tune` first, with the same inputs and flags"
+        )
+    job = session.store.start_job(session.workload)
+    return _finish(session, job, preparation, Baselines(session), out)
+
+
+def _finish(
+    session: Session, job: Job, preparation: Preparation, baselines: Baselines, out: Path
+) -> TargetResult:
+    final = run_final(session, preparation.lineups, baselines)
+    verdict = verdict_of(session, final, baselines)
+    export = write_export(out, session.workload, verdict, final.spec)
+    session.store.finish_job(job, verdict)
+    return summarize_job(session, preparation, final, export)

@@ -1,0 +1,101 @@
+"""Words the end of a job for its user."""
+
+from results.export import Export
+from results.records import speedup
+from search_spaces.outcome import Status
+from search_spaces.space import DEFAULT
+from tuner.describe import describe_unsized
+from tuner.finish.entrant import Entrant
+from tuner.finish.final import Final
+from tuner.job.verdict import seconds_of
+from tuner.reports import DispatchResult, TargetResult, VariantResult
+from tuner.search.dispatch import DispatchSearch
+from tuner.search.lineup import Member
+from tuner.search.preparation import Preparation
+from tuner.session import Session
+from tuner.variants import DATA_TILED
+
+
+def summarize_job(
+    session: Session, preparation: Preparation, final: Final, export: Export
+) -> TargetResult:
+    """Gathers all that the end of ``tune`` and ``export`` shows."""
+    verdict = export.verdict
+    wrong = _wrong_defaults(preparation)
+    data_tiled = preparation.twins.get(DATA_TILED, DATA_TILED)
+    prepared = (
+        VariantResult(each.variant.name, each.variant.flags, each.prospect)
+        for each in preparation.lineups
+    )
+    return TargetResult(
+        speedup=speedup(verdict.default_cost, verdict.cost),
+        trials={status.value: session.counts[status] for status in Status},
+        tuned_seconds=verdict.cost,
+        default_seconds=verdict.default_cost,
+        data_tiled_seconds=seconds_of(final.stock.get(data_tiled)),
+        best_stock_seconds=verdict.stock_cost,
+        speedup_over_best_stock=speedup(verdict.stock_cost, verdict.cost),
+        flags=verdict.variant,
+        compile_seconds=verdict.compile_seconds,
+        default_compile_seconds=verdict.default_compile_seconds,
+        default_wrong=bool(wrong),
+        noisy=final.noisy,
+        warnings=(*wrong, *session.warnings, *_remarks(final)),
+        folder=str(export.folder),
+        command=export.command(session.source.path),
+        dispatches=tuple(_dispatch(each, final.winner) for each in final.winner.lineup.members),
+        variants=(*prepared, *preparation.passed_over),
+    )
+
+
+def _wrong_defaults(preparation: Preparation) -> list[str]:
+    return [
+        f"IREE's default computes a WRONG RESULT for {member.entry.name} ({default.reason}): "
+        "do not compile this program without the export"
+        for member in preparation.lineups[0].members
+        if (default := member.search and member.search.history.default)
+        and default.status is Status.WRONG_RESULT
+    ]
+
+
+def _remarks(final: Final) -> list[str]:
+    remarks = []
+    if not any(search.obstacle == "" for _, search in final.winner.lineup.searches()):
+        remarks.append("there is nothing to tune in this build, so its spec is empty")
+    elif not final.winner.changed:
+        remarks.append("no config beat IREE's own choices, so the spec is empty")
+    if final.noisy:
+        remarks.append(
+            "the machine was too noisy to decide the final race: run again when it is idle"
+        )
+    return remarks
+
+
+def _dispatch(member: Member, winner: Entrant) -> DispatchResult:
+    entry, search = member.entry, member.search
+    name, signature = entry.name, entry.dispatch.signature
+    if search is None:
+        description, note = (
+            describe_unsized(entry.dispatch),
+            f"keeps IREE's choice: {member.reason}",
+        )
+        return DispatchResult(name, signature, description, member.calls, DEFAULT, note=note)
+    pick, status = winner.pick(search), search.default_status
+    return DispatchResult(
+        name,
+        signature,
+        search.subject.summary.description,
+        member.calls,
+        pick.config,
+        pick.cost,
+        pick.default_cost,
+        status.value if status else None,
+        _note(search),
+    )
+
+
+def _note(search: DispatchSearch) -> str:
+    if search.obstacle:
+        return f"keeps IREE's choice: {search.obstacle}"
+    default = search.history.default
+    return f"IREE's choice: {default.status}" if default and search.needs_config else ""

@@ -1,0 +1,51 @@
+"""Words the end of a job as the record that is stored and exported."""
+
+from executors.interface import Timing
+from results.records import Choice, Verdict
+from search_spaces.outcome import Status
+from tuner.finish.entrant import Entrant
+from tuner.finish.final import Final
+from tuner.search.baselines import Baselines
+from tuner.session import Session
+from tuner.variants import PLAIN
+
+
+def verdict_of(session: Session, final: Final, baselines: Baselines) -> Verdict:
+    """Gathers the winner's flags and configs, and the figures of its race."""
+    default = baselines.builds.get(PLAIN)
+    return Verdict(
+        flags=(*session.plain.flags, *final.winner.flags),
+        variant=final.winner.flags,
+        choices=_choices(final.winner),
+        cost=seconds_of(final.timing),
+        default_cost=seconds_of(final.stock.get(PLAIN)),
+        stock_cost=seconds_of(final.best_stock),
+        noise=final.timing.noise if final.timing else None,
+        compile_seconds=final.compile_seconds,
+        default_compile_seconds=default.seconds
+        if default and default.status is Status.OK
+        else None,
+    )
+
+
+def seconds_of(timing: Timing | None) -> float | None:
+    return timing.cost if timing else None
+
+
+def _choices(winner: Entrant) -> tuple[Choice, ...]:
+    choices = []
+    for member in winner.lineup.members:
+        if search := member.search:
+            pick, default = winner.pick(search), search.history.default
+            choice = Choice(
+                member.entry.name,
+                search.subject,
+                pick.config,
+                member.calls or 1,
+                pick.cost,
+                pick.default_cost,
+                pick.compile_seconds,
+                default.compile_seconds if default else None,
+            )
+            choices.append(choice)
+    return tuple(choices)

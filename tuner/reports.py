@@ -1,0 +1,171 @@
+"""What the commands give back. Each record's fields are also the keys of its JSON."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from search_spaces.space import Config
+
+
+@dataclass(frozen=True)
+class DispatchResult:
+    """What one distinct dispatch of the exported program ends with. Times are for one call alone.
+
+    Attributes:
+        default_status: How IREE's own choice fared, such as ``wrong_result``, if it was tried.
+        note: Why it keeps IREE's choice, or what is wrong with that choice.
+    """
+
+    name: str
+    signature: str
+    description: str
+    calls: int | None
+    config: Config
+    seconds: float | None = None
+    default_seconds: float | None = None
+    default_status: str | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class VariantResult:
+    """One set of program-level flags that was considered.
+
+    Attributes:
+        prospect_seconds: The sum over its dispatches of calls times best time.
+        note: Why it was passed over.
+    """
+
+    name: str
+    flags: tuple[str, ...]
+    prospect_seconds: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class TargetResult:
+    """One target's export. Times are those of the whole program in the final race.
+
+    Attributes:
+        speedup: Over IREE's default build, or ``None`` if that does not build.
+        trials: This run's trials, by outcome.
+        best_stock_seconds: Of the faster of the default and data-tiled builds that is not wrong.
+        flags: The program-level flags that were chosen. ``flags.txt`` adds the target's.
+        compile_seconds: The CPU time of compiling with the export.
+        default_wrong: Whether IREE's default build computes a wrong result.
+        noisy: Whether the machine was too noisy to tell the export from its closest rival.
+        command: The ``iree-compile`` line that uses the export.
+    """
+
+    speedup: float | None
+    trials: Mapping[str, int]
+    tuned_seconds: float | None
+    default_seconds: float | None
+    data_tiled_seconds: float | None
+    best_stock_seconds: float | None
+    speedup_over_best_stock: float | None
+    flags: tuple[str, ...]
+    compile_seconds: float | None
+    default_compile_seconds: float | None
+    default_wrong: bool
+    noisy: bool
+    warnings: tuple[str, ...]
+    folder: str
+    command: str
+    dispatches: tuple[DispatchResult, ...]
+    variants: tuple[VariantResult, ...]
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    """What ``tune`` or ``export`` wrote, by target name."""
+
+    targets: Mapping[str, TargetResult]
+    elapsed_seconds: float
+    interrupted: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        """Gives the object that ``--json`` prints."""
+        return asdict(self)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a search, and the best so far has been exported."""
+
+    def __init__(self, result: TuneResult) -> None:
+        super().__init__()
+        self.result = result
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a job stands. Times are sums over dispatches, from the search's own samples."""
+
+    target: str
+    stage: str
+    seconds_left: float
+    trials: int = 0
+    best_seconds: float | None = None
+    default_seconds: float | None = None
+
+
+Watcher = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class DispatchInfo:
+    """One distinct dispatch of a program.
+
+    Attributes:
+        names: Every dispatch function with this structure.
+        calls: In one run of the program, or ``None`` if its sizes were not given.
+        strategies: Those whose search spaces cover it.
+        note: Why it cannot be tuned.
+    """
+
+    name: str
+    names: tuple[str, ...]
+    signature: str
+    description: str
+    calls: int | None
+    strategies: tuple[str, ...]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class DispatchCheck:
+    """Whether an export does to one dispatch what its ``configs.json`` says.
+
+    Attributes:
+        status: ``applies``; ``default`` or ``new`` if it has no config and got none; ``missing``
+            if the program no longer has it; ``ignored`` if its config did not reach it;
+            ``misapplied`` if it got a config that is not its own.
+    """
+
+    name: str
+    status: Literal["applies", "default", "new", "missing", "ignored", "misapplied"]
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("applies", "default", "new")
+
+
+@dataclass(frozen=True)
+class TargetCheck:
+    """Whether one target's export still applies."""
+
+    ok: bool
+    dispatches: tuple[DispatchCheck, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What ``verify`` found, by target name."""
+
+    ok: bool
+    targets: Mapping[str, TargetCheck]
+
+    def as_json(self) -> dict[str, Any]:
+        """Gives the object that ``--json`` prints."""
+        return asdict(self)

@@ -1,0 +1,1 @@
+"""Choosing which config of which dispatch to try next."""

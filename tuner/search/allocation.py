@@ -1,0 +1,78 @@
+"""Which dispatch gets the next trial."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from random import Random
+
+from search_spaces.space import Config
+from tuner.search.dispatch import DispatchSearch
+from tuner.search.lineup import Lineup
+
+_OPENING_ENDS = 0.5
+_NARROWING_STARTS = 0.35
+_KEPT_VARIANTS = 2
+_FAR_BEHIND = 1e-3
+_PATIENCE_TRIALS = 20
+"""A dispatch's weight halves after this many trials without a gain."""
+
+
+def ranked(lineups: Sequence[Lineup]) -> list[Lineup]:
+    """Sorts the variants that can be built and have a prospect, the best first."""
+    usable = (each for each in lineups if each.is_buildable and each.prospect)
+    return sorted(usable, key=lambda each: each.prospect or 0.0)
+
+
+def next_trial(
+    lineups: Sequence[Lineup], progress: float, random: Random
+) -> tuple[DispatchSearch, Config] | None:
+    """Opens each dispatch with its default and its best seed, then draws one by its weight.
+
+    Args:
+        progress: The share of the search that is over.
+    """
+    for lineup in lineups if progress < _OPENING_ENDS else lineups[:1]:
+        if found := _opening(lineup):
+            return found
+    weights = _dispatch_weights(lineups, progress)
+    while weights:
+        (search,) = random.choices(list(weights), list(weights.values()))
+        if config := search.propose_urgent() or search.propose():
+            return search, config
+        del weights[search]
+    return None
+
+
+def _opening(lineup: Lineup) -> tuple[DispatchSearch, Config] | None:
+    by_cost = sorted(lineup.searches(), key=lambda each: -each[0] * (each[1].cost or math.inf))
+    for propose in (DispatchSearch.propose_urgent, DispatchSearch.propose_first):
+        for _, search in by_cost:
+            if config := propose(search):
+                return search, config
+    return None
+
+
+def _dispatch_weights(lineups: Sequence[Lineup], progress: float) -> dict[DispatchSearch, float]:
+    """Weighs each dispatch by its share of the time in the variants that matter, and its gains."""
+    weights: dict[DispatchSearch, float] = defaultdict(float)
+    for lineup, weight in _variant_weights(lineups, progress).items():
+        prospect = lineup.prospect
+        for calls, search in lineup.searches():
+            if search.is_open:
+                share = calls * search.cost / prospect if search.cost and prospect else 1.0
+                weights[search] += weight * share / (1 + search.history.stale / _PATIENCE_TRIALS)
+    return weights
+
+
+def _variant_weights(lineups: Sequence[Lineup], progress: float) -> dict[Lineup, float]:
+    """Weighs variants by how near they are to the leader, more strictly as time passes."""
+    order = ranked(lineups)
+    if not order:
+        return dict.fromkeys(lineups, 1.0)
+    lead = order[0].prospect or 0.0
+    strictness = 3 + 30 * progress
+    weights = {
+        each: math.pow(min(1.0, lead / (each.prospect or lead)), strictness)
+        for each in (lineups if progress < _NARROWING_STARTS else order[:_KEPT_VARIANTS])
+    }
+    return {each: weight for each, weight in weights.items() if weight > _FAR_BEHIND}

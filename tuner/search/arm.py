@@ -1,0 +1,102 @@
+"""The proposals of one search space for one dispatch."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from random import Random
+
+from results.records import Trial
+from search_spaces.space import Config, Knobs, SearchSpace
+from tuner.search.history import History
+from tuner.search.model import Model
+from tuner.search.mutation import draw, mutate
+
+_MODEL_SHARE = 0.2
+_MODEL_MEMORY = 200
+"""A study is rebuilt from this many trials when it has twice as many, to keep asking cheap."""
+_PARENT_WEIGHTS = (8, 3, 2, 1)
+_MUTATION_ATTEMPTS = 48
+_RANDOM_ATTEMPTS = 100
+_LEADING_SEEDS = 2
+
+
+class Arm:
+    """Proposes seeds, then mostly mutations of its best configs, and otherwise the model's wishes.
+
+    Args:
+        borrowed: The winners of similar dispatches. They follow the space's best seeds.
+        is_new: Tells whether a config is neither in the history nor being tried.
+
+    Attributes:
+        exhausted: Whether it has failed to find any config that is new.
+    """
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        history: History,
+        borrowed: Iterable[Config],
+        is_new: Callable[[Config], bool],
+        random: Random,
+    ) -> None:
+        self.strategy = space.strategy
+        self.exhausted = False
+        self._space, self._history, self._is_new, self._random = space, history, is_new, random
+        self._options = space.knobs
+        self._model: Model | None = None
+        self._tickets: dict[str, tuple[Model, int]] = {}
+        seeds = list(space.seeds())
+        seeds[_LEADING_SEEDS:_LEADING_SEEDS] = [
+            space.settle(each.knobs) for each in borrowed if each.strategy == self.strategy
+        ]
+        self._seeds = deque(filter(is_new, seeds))
+
+    @property
+    def has_seeds(self) -> bool:
+        return bool(self._seeds)
+
+    def propose(self) -> Config | None:
+        """Gives a config that is new, or ``None`` once the space is exhausted."""
+        while self._seeds:
+            if self._is_new(seed := self._seeds.popleft()):
+                return seed
+        parents = list(islice(self._history.fastest(self.strategy), len(_PARENT_WEIGHTS)))
+        if (not parents or self._random.random() < _MODEL_SHARE) and (config := self._ask()):
+            return config
+        found = next(filter(self._is_new, map(self._space.settle, self._wishes(parents))), None)
+        self.exhausted = found is None
+        return found
+
+    def tell(self, trial: Trial) -> None:
+        """Takes the result of any config of this strategy."""
+        if trial.config.key in self._tickets:
+            model, ticket = self._tickets.pop(trial.config.key)
+            model.tell(ticket, trial)
+        elif self._model:
+            self._model.learn(trial)
+
+    def _wishes(self, parents: list[Trial]) -> Iterator[Knobs]:
+        """Yields ever bolder mutations, and then wishes from anywhere in the space."""
+        for attempt in range(_MUTATION_ATTEMPTS if parents else 0):
+            (parent,) = self._random.choices(parents, _PARENT_WEIGHTS[: len(parents)])
+            yield mutate(parent.config.knobs, self._options, self._random, attempt // 8)
+        for _ in range(_RANDOM_ATTEMPTS):
+            yield draw(self._options, self._random)
+
+    def _ask(self) -> Config | None:
+        if self._model is None or self._model.size > 2 * _MODEL_MEMORY:
+            self._model = Model(self._options, self._memories(), self._random.getrandbits(31))
+        ticket, wish = self._model.ask()
+        config = self._space.settle(wish)
+        if not self._is_new(config):
+            self._model.tell(ticket, self._history.trials.get(config.key))
+            return None
+        self._tickets[config.key] = self._model, ticket
+        return config
+
+    def _memories(self) -> Iterable[Trial]:
+        """Picks the fastest and the latest trials."""
+        half = _MODEL_MEMORY // 2
+        own = [t for t in self._history.trials.values() if t.config.strategy == self.strategy]
+        kept = [*own[-half:], *islice(self._history.fastest(self.strategy), half)]
+        return {trial.config.key: trial for trial in kept}.values()

@@ -1,0 +1,86 @@
+"""IREE's own builds of the whole program, made once and early."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+
+from executors.interface import Build
+from results import records
+from search_spaces.outcome import Outcome, Status
+from tuner.search.lineup import Lineup
+from tuner.session import Session
+from tuner.variants import STOCK, Variant
+
+_BUDGET_SHARE = 0.2
+_LEAST_SECONDS = 5.0
+_HOPE_FACTOR = 6
+"""After one dispatch has timed out, the whole is tried only with so many times that limit."""
+
+
+class Baselines:
+    """Builds the stock variants one at a time, so that the search keeps the other cores.
+
+    Attributes:
+        builds: Those that have ended, or that are known to be hopeless.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._timeouts = {
+            each.flags: each.outcome
+            for each in session.store.builds(session.workload)
+            if not each.spec_digest and each.outcome.status is Status.COMPILE_TIMEOUT
+        }
+        self.running: dict[Variant, Future[Build]] = {}
+        self.builds: dict[Variant, Build] = {}
+
+    def missing(self, lineups: Sequence[Lineup]) -> list[Lineup]:
+        """Lists the stock variants whose build has not ended."""
+        return [
+            each for each in lineups if each.variant in STOCK and each.variant not in self.builds
+        ]
+
+    def advance(self, lineups: Sequence[Lineup]) -> None:
+        """Starts the next build, once the trials of its defaults have shown what to expect."""
+        self._collect()
+        for lineup in self.missing(lineups):
+            if not self.running and not lineup.has_default(None):
+                self._start(lineup)
+
+    def start_missing(self, lineups: Sequence[Lineup]) -> None:
+        self._collect()
+        for lineup in self.missing(lineups):
+            if lineup.variant not in self.running:
+                self._start(lineup)
+
+    def wait(self, timeout: float | None) -> None:
+        """Waits for the builds that are running, and gives up those that take longer."""
+        for late in wait(self.running.values(), timeout).not_done:
+            late.cancel()
+        self._collect()
+
+    def _start(self, lineup: Lineup) -> None:
+        session, variant = self._session, lineup.variant
+        expected = 2 * lineup.default_compile_seconds
+        share = max(_BUDGET_SHARE * session.budget.seconds, expected)
+        limit = max(_LEAST_SECONDS, min(share, session.budget.left))
+        if hopeless := self._foresee_failure(lineup, limit):
+            self.builds[variant] = hopeless
+        else:
+            self.running[variant] = session.build(variant.flags, None, limit)
+
+    def _foresee_failure(self, lineup: Lineup, limit: float) -> Build | None:
+        earlier = self._timeouts.get(lineup.variant.flags)
+        if earlier and limit < 2 * (earlier.compile_seconds or 0.0):
+            return Build(earlier.status, f"in an earlier run, {earlier.reason}")
+        timeout = self._session.scope.compile_timeout
+        if lineup.has_default(Status.COMPILE_TIMEOUT) and limit <= _HOPE_FACTOR * timeout:
+            return Build(Status.COMPILE_TIMEOUT, "one of its dispatches exceeds --compile-timeout")
+        return None
+
+    def _collect(self) -> None:
+        for variant, future in list(self.running.items()):
+            if future.done() and not self.running.pop(variant).cancelled():
+                build = self.builds[variant] = future.result()
+                outcome = Outcome(build.status, build.reason, compile_seconds=build.seconds)
+                record = records.Build(variant.flags, outcome)
+                self._session.store.add_build(self._session.workload, record)

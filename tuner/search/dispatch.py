@@ -1,0 +1,152 @@
+"""The search for one distinct dispatch, which every variant that has it shares."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from random import Random
+
+from executors.interface import Limits
+from executors.task import Task
+from results.records import Subject, Trial
+from search_spaces.outcome import Status
+from search_spaces.pipeline import cheap_configs
+from search_spaces.registry import spaces_for
+from search_spaces.space import DEFAULT, Config
+from tuner.search.arm import Arm
+from tuner.search.history import History, cost_of
+
+_NO_REFERENCE = "no reference"
+_FARTHEST_BEHIND = 4.0
+"""How many times slower than the best a space counts as if none of its configs works."""
+_SEED_BONUS = 3.0
+_TRIAL_OVERHEAD_SECONDS = 0.5
+_LEAST_PATIENCE = 0.4
+_COMPILE_FACTOR = 4
+
+
+class DispatchSearch:
+    """Proposes IREE's choice, then the best seed, then configs from the spaces that do best.
+
+    Args:
+        stored: The subject's earlier trials. None is repeated, unless it was cut off by a much
+            shorter ``compile_timeout`` than this one.
+        borrowed: The winners of similar dispatches.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        subject: Subject,
+        stored: Iterable[Trial],
+        borrowed: Sequence[Config],
+        compile_timeout: float,
+        random: Random,
+    ) -> None:
+        self.task, self.subject = task, subject
+        self.history = History(each for each in stored if not _was_rushed(each, compile_timeout))
+        self._compile_timeout, self._random = compile_timeout, random
+        self._running: set[str] = set()
+        self._arms = [
+            Arm(space, self.history, borrowed, self._is_new, random)
+            for space in spaces_for(task.problem)
+        ]
+        self._urgent = deque([DEFAULT])
+        self._replace_failed_default()
+
+    @property
+    def obstacle(self) -> str:
+        """Why the dispatch cannot be tuned, if it cannot."""
+        default = self.history.default
+        if default and default.reason.startswith(_NO_REFERENCE):
+            return default.reason
+        return "" if self._arms else "no search space covers it"
+
+    @property
+    def default_status(self) -> Status | None:
+        return self.history.default.status if self.history.default else None
+
+    @property
+    def needs_config(self) -> bool:
+        """Whether IREE's own choice is known to be wrong, or not to compile or run."""
+        default = self.history.default
+        return bool(default and default.cost is None and _NO_REFERENCE not in default.reason)
+
+    @property
+    def cost(self) -> float | None:
+        """The lowest cost so far."""
+        return self.history.best.outcome.cost if self.history.best else None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there may be more to try."""
+        return not self.obstacle and not all(arm.exhausted for arm in self._arms)
+
+    def propose_urgent(self) -> Config | None:
+        """Gives IREE's own choice, and if that failed, the configs that are quick to compile."""
+        while self._urgent:
+            if self._is_new(config := self._urgent.popleft()):
+                return self._start(config)
+        return None
+
+    def propose_first(self) -> Config | None:
+        """Gives the most promising seed, if no config but the default has been tried yet."""
+        tried = len(self.history.trials) + len(self._running)
+        return self._start(self._arms[0].propose()) if self.is_open and tried < 2 else None
+
+    def propose(self) -> Config | None:
+        """Gives a new config, or ``None`` if there is none."""
+        while self.is_open:
+            arms = [arm for arm in self._arms if not arm.exhausted]
+            (arm,) = self._random.choices(arms, [self._promise(arm) for arm in arms])
+            if config := arm.propose():
+                return self._start(config)
+        return None
+
+    def limits(self, config: Config) -> Limits:
+        """Bounds a trial. A config that compiles far slower than the best is given less time."""
+        best, timeout = self.history.best, self._compile_timeout
+        if best is None or config == DEFAULT:
+            return Limits(timeout)
+        usual = _COMPILE_FACTOR * (best.outcome.compile_seconds or timeout)
+        return Limits(min(timeout, max(_LEAST_PATIENCE * timeout, usual)), best.outcome.cost)
+
+    def tell(self, trial: Trial) -> None:
+        self._running.discard(trial.config.key)
+        self.history.add(trial)
+        for arm in self._arms:
+            if arm.strategy == trial.config.strategy:
+                arm.tell(trial)
+        if trial.config == DEFAULT:
+            self._replace_failed_default()
+
+    def _replace_failed_default(self) -> None:
+        if self.needs_config:
+            self._urgent.extend(cheap_configs(self.task.problem))
+
+    def _promise(self, arm: Arm) -> float:
+        """Weighs a space by how near its best is to the dispatch's, and by what its trials cost.
+
+        A few trials say little, so the penalty for being behind grows with their number.
+        """
+        history = self.history
+        count = history.counts[arm.strategy]
+        behind = history.best_cost_of(arm.strategy) / cost_of(history.best)
+        behind = 1.0 if math.isnan(behind) else min(behind, _FARTHEST_BEHIND)
+        seconds = history.compile_seconds.get(arm.strategy, 0.0) / (count + 1)
+        closeness = math.pow(behind, -8 * count / (count + 4))
+        return (
+            closeness * (_SEED_BONUS if arm.has_seeds else 1) / (seconds + _TRIAL_OVERHEAD_SECONDS)
+        )
+
+    def _is_new(self, config: Config) -> bool:
+        return config not in self.history and config.key not in self._running
+
+    def _start(self, config: Config | None) -> Config | None:
+        if config:
+            self._running.add(config.key)
+        return config
+
+
+def _was_rushed(trial: Trial, compile_timeout: float) -> bool:
+    allowed = max(trial.outcome.compile_seconds or 0.0, 1.0)
+    return trial.outcome.status is Status.COMPILE_TIMEOUT and 5 * allowed < compile_timeout

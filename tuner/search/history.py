@@ -1,0 +1,100 @@
+"""What is known of one dispatch's configs."""
+
+import bisect
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from results.records import Trial
+from search_spaces.outcome import Outcome, Status
+from search_spaces.space import DEFAULT, Config
+
+_REAL_GAIN = 0.98
+
+
+def cost_of(trial: Trial | None) -> float:
+    """Gives a trial's cost, which is infinite if it failed."""
+    return math.inf if trial is None or trial.outcome.cost is None else trial.outcome.cost
+
+
+def _confirmed_at(trial: Trial | None) -> float:
+    return trial.race.time if trial and trial.race and trial.race.confirmed else -math.inf
+
+
+class History:
+    """The trials of one subject, from this run and from the store.
+
+    Attributes:
+        trials: By config key, the oldest first.
+        stale: How many trials have passed since one gained more than noise would.
+        confirmed: The trial that won the latest race of an earlier run.
+        counts: The trials of each strategy.
+        compile_seconds: What the trials of each strategy took to compile, in all.
+    """
+
+    def __init__(self, trials: Iterable[Trial] = ()) -> None:
+        self.trials: dict[str, Trial] = {}
+        self.stale = 0
+        self.confirmed: Trial | None = None
+        self.counts: Counter[str] = Counter()
+        self.compile_seconds: dict[str, float] = {}
+        self._ranked: list[Trial] = []
+        self._originals: dict[str, Outcome] = {}
+        self._best_of: dict[str, float] = {}
+        for trial in trials:
+            self.add(trial)
+
+    def __contains__(self, config: Config) -> bool:
+        return config.key in self.trials
+
+    def add(self, trial: Trial) -> None:
+        outcome, strategy = trial.outcome, trial.config.strategy
+        self.stale = 0 if cost_of(trial) < _REAL_GAIN * cost_of(self.best) else self.stale + 1
+        self.trials[trial.config.key] = trial
+        self.counts[strategy] += 1
+        earlier = self.compile_seconds.get(strategy, 0.0)
+        self.compile_seconds[strategy] = earlier + (outcome.compile_seconds or 0.0)
+        self._best_of[strategy] = min(self.best_cost_of(strategy), cost_of(trial))
+        if outcome.code_digest and outcome.status is not Status.DUPLICATE:
+            self._originals[outcome.code_digest] = outcome
+        if outcome.cost is not None:
+            bisect.insort(self._ranked, trial, key=cost_of)
+            if _confirmed_at(trial) > _confirmed_at(self.confirmed):
+                self.confirmed = trial
+
+    @property
+    def best(self) -> Trial | None:
+        return self._ranked[0] if self._ranked else None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing has been tried since the latest race."""
+        latest = next(reversed(self.trials.values()), None)
+        return latest is not None and latest.time < _confirmed_at(self.confirmed)
+
+    @property
+    def default(self) -> Outcome | None:
+        """How IREE's own choice fared. If it was a duplicate, this is its twin's outcome."""
+        if DEFAULT not in self:
+            return None
+        own = self.trials[DEFAULT.key].outcome
+        twin = self._originals.get(own.code_digest or "", own)
+        return replace(twin, compile_seconds=own.compile_seconds)
+
+    @property
+    def code_costs(self) -> dict[str, float | None]:
+        """The cost of each distinct binary, by its digest."""
+        return {digest: outcome.cost for digest, outcome in self._originals.items()}
+
+    def best_cost_of(self, strategy: str) -> float:
+        return self._best_of.get(strategy, math.inf)
+
+    def fastest(self, strategy: str | None = None) -> Iterator[Trial]:
+        """Yields checked trials from the fastest, one for each distinct binary."""
+        seen = set()
+        for trial in self._ranked:
+            code = trial.outcome.code_digest or trial.config.key
+            if code not in seen and strategy in (None, trial.config.strategy):
+                seen.add(code)
+                yield trial

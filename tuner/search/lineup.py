@@ -1,0 +1,65 @@
+"""The dispatches that a program has under one variant, each with its search."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from search_spaces.outcome import Status
+from tuner.programs import Entry, Listing
+from tuner.search.dispatch import DispatchSearch
+from tuner.variants import Variant
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A distinct dispatch. One without a search keeps IREE's choice, for the given ``reason``."""
+
+    entry: Entry
+    calls: int | None
+    search: DispatchSearch | None
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Lineup:
+    """A variant that is ready to be tuned."""
+
+    variant: Variant
+    listing: Listing
+    members: tuple[Member, ...]
+
+    def searches(self) -> Iterator[tuple[int, DispatchSearch]]:
+        """Yields each search with the calls of its dispatch."""
+        return ((each.calls or 1, each.search) for each in self.members if each.search)
+
+    @property
+    def prospect(self) -> float | None:
+        """The sum of calls times best cost. Dispatches without a cost count as average ones."""
+        costs = [calls * search.cost for calls, search in self.searches() if search.cost]
+        working = sum(bool(member.calls) for member in self.members)
+        return sum(costs) * working / len(costs) if costs else None
+
+    @property
+    def default_cost(self) -> float | None:
+        """The sum of calls times the cost of IREE's choice, if every one is known."""
+        total = 0.0
+        for calls, search in self.searches():
+            default = search.history.default
+            if default is None or default.cost is None:
+                return None
+            total += calls * default.cost
+        return total or None
+
+    @property
+    def default_compile_seconds(self) -> float:
+        """What IREE's choices took to compile alone, counting only those that did compile."""
+        defaults = (search.history.default for _, search in self.searches())
+        return sum(each.compile_seconds or 0.0 for each in defaults if each and each.code_digest)
+
+    @property
+    def is_buildable(self) -> bool:
+        """Whether a config has been found for each dispatch that needs one."""
+        return all(search.cost or not search.needs_config for _, search in self.searches())
+
+    def has_default(self, status: Status | None) -> bool:
+        """Tells whether IREE's choice fared so on some dispatch. ``None`` stands for untried."""
+        return any(search.default_status is status for _, search in self.searches())

@@ -1,0 +1,103 @@
+"""Keeps the executor busy with trials until the time or the trials are used up."""
+
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from random import Random
+from typing import Any
+
+from results.records import Job, Trial
+from search_spaces.outcome import Outcome
+from search_spaces.space import Config
+from tuner.search.allocation import next_trial, ranked
+from tuner.search.baselines import Baselines
+from tuner.search.dispatch import DispatchSearch
+from tuner.search.preparation import Preparation
+from tuner.session import Session
+
+_TICK_SECONDS = 0.2
+
+
+class SearchLoop:
+    """Asks for a trial whenever a slot is free, and stores each result as it comes.
+
+    Args:
+        reserve: Gives the seconds that must be left for what follows the search.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        job: Job,
+        preparation: Preparation,
+        baselines: Baselines,
+        reserve: Callable[[], float],
+    ) -> None:
+        self._session, self._job = session, job
+        self._preparation, self._baselines, self._reserve = preparation, baselines, reserve
+        self._random = Random(session.source.seed)
+        self._running: dict[Future[Outcome], tuple[DispatchSearch, Config]] = {}
+        self._start = session.budget.spent
+
+    def run(self) -> None:
+        """Searches. Trials that are still running at the end are given up, and not stored."""
+        try:
+            while (seconds := self._session.budget.left - self._reserve()) > 0:
+                self._preparation.collect()
+                self._baselines.advance(self._preparation.lineups)
+                self._submit(self._progress(seconds))
+                self._announce()
+                if self._running:
+                    self._wait(min(seconds, _TICK_SECONDS))
+                elif self._preparation.is_busy:
+                    self._preparation.collect(min(seconds, _TICK_SECONDS))
+                else:
+                    break
+        finally:
+            for future in self._running:
+                future.cancel()
+            self._record()
+
+    def _progress(self, seconds_left: float) -> float:
+        session = self._session
+        spent = session.budget.spent - self._start
+        by_trials = session.counts.total() / session.scope.trials if session.scope.trials else 0.0
+        return max(spent / (spent + seconds_left), by_trials)
+
+    def _submit(self, progress: float) -> None:
+        session = self._session
+        for _ in range(self._room()):
+            found = next_trial(self._preparation.lineups, progress, self._random)
+            if found is None:
+                return
+            search, config = found
+            future = session.executor.try_config(search.task, config, search.limits(config))
+            self._running[future] = found
+
+    def _room(self) -> int:
+        """Counts the trials to start. A spare one is queued, unless it would delay a variant."""
+        session = self._session
+        spare = 0 if self._preparation.is_busy else 1
+        room = max(1, session.executor.slots + spare - len(self._baselines.running))
+        if session.scope.trials:
+            room = min(room, session.scope.trials - session.counts.total())
+        return room - len(self._running)
+
+    def _wait(self, timeout: float) -> None:
+        futures: list[Future[Any]] = [*self._running, *self._baselines.running.values()]
+        wait(futures, timeout, FIRST_COMPLETED)
+        self._record()
+
+    def _record(self) -> None:
+        session = self._session
+        for future in [each for each in self._running if each.done()]:
+            search, config = self._running.pop(future)
+            if not future.cancelled():
+                trial = Trial(config, future.result(), self._job.id)
+                session.store.add_trial(search.subject, trial)
+                session.counts[trial.outcome.status] += 1
+                search.tell(trial)
+
+    def _announce(self) -> None:
+        lineups = self._preparation.lineups
+        best = next((each.prospect for each in ranked(lineups)), None)
+        self._session.announce("searching", best, lineups[0].default_cost)

@@ -1,0 +1,164 @@
+"""Turns variants into lineups, in the background while trials run."""
+
+import queue
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from random import Random
+from typing import Self
+
+from executors.task import Task
+from results.query import neighbours
+from results.records import Build, Subject
+from search_spaces.outcome import Outcome, Status
+from tuner.errors import TunerError
+from tuner.programs import Entry, Listing, Workload, list_dispatches, prepare_workloads
+from tuner.reports import VariantResult
+from tuner.search.dispatch import DispatchSearch
+from tuner.search.lineup import Lineup, Member
+from tuner.session import Session
+from tuner.variants import DATA_TILED, PLAIN, STOCK, Traits, Variant, codegen_flags, variants_for
+
+_LATEST_START = 0.4
+"""The share of the budget after which only stock variants are still worth preparing."""
+
+_Prepared = tuple[Variant, Listing, Sequence[Workload]]
+
+
+class Preparation:
+    """Prepares the plain variant at once, and the others one by one inside its with statement.
+
+    Attributes:
+        lineups: Those that are ready, the plain one first.
+        passed_over: The variants that will have no lineup, and why.
+        twins: For each variant that gives the dispatches of an earlier one, that one.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._searches: dict[tuple[object, ...], DispatchSearch] = {}
+        self._ready: queue.SimpleQueue[_Prepared] = queue.SimpleQueue()
+        self._stopped = threading.Event()
+        self._work: Future[None] | None = None
+        self._known = {_signatures(session.plain): PLAIN}
+        self.passed_over: list[VariantResult] = []
+        self.twins: dict[Variant, Variant] = {}
+        chosen = [each for each in session.plain.entries if session.scope.selects(each.names)]
+        self.lineups = [self._lineup(PLAIN, session.plain, self._isolate(session.plain, chosen))]
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether more lineups may come."""
+        return self._work is not None
+
+    def __enter__(self) -> Self:
+        variants = variants_for(self._traits(), self._session.source.flags)
+        if self._session.scope.only:  # Other variants give their dispatches other names.
+            variants = [each for each in variants if each is DATA_TILED]
+        pool = ThreadPoolExecutor(1)
+        self._work = pool.submit(self._prepare_all, variants)
+        pool.shutdown(wait=False)
+        return self
+
+    def collect(self, timeout: float | None = 0.0) -> None:
+        """Adds the lineups that are ready, after waiting so long for the last of them."""
+        done = wait([self._work], timeout).done if self._work else ()
+        while not self._ready.empty():
+            self.lineups.append(self._lineup(*self._ready.get()))
+        for work in done:
+            self._work = None
+            work.result()
+
+    def __exit__(self, *exception: object) -> None:
+        """Gives up what is not ready. If there is any, all other work of the executor ends too."""
+        self._stopped.set()
+        while self._work and not self._work.done():
+            self._session.executor.cancel()
+            wait([self._work], 0.02)
+        self._work = None
+
+    def _prepare_all(self, variants: Sequence[Variant]) -> None:
+        budget = self._session.budget
+        for variant in variants:
+            if self._stopped.is_set():
+                return
+            if variant not in STOCK and budget.spent > _LATEST_START * budget.seconds:
+                self._pass_over(variant, "the budget had no time for it")
+            elif listing := self._list(variant):
+                twin = self._known.setdefault(_signatures(listing), variant)
+                if twin is variant:
+                    self._ready.put((variant, listing, self._isolate_if_possible(listing)))
+                else:
+                    self.twins[variant] = twin
+                    self._pass_over(variant, f"it gives the same dispatches as {twin.name}")
+
+    def _list(self, variant: Variant) -> Listing | None:
+        session = self._session
+        flags = (*session.plain.flags, *variant.flags)
+        try:
+            return list_dispatches(session.program, flags, session.executor, session.budget.left)
+        except TunerError as error:
+            if session.budget.left > 0:
+                outcome = Outcome(Status.COMPILE_ERROR, str(error))
+                session.store.add_build(session.workload, Build(variant.flags, outcome))
+            self._pass_over(variant, str(error))
+            return None
+
+    def _isolate_if_possible(self, listing: Listing) -> Sequence[Workload]:
+        """A variant whose dispatches cannot be tuned may still serve as a stock build."""
+        try:
+            return () if self._session.scope.only else self._isolate(listing, listing.entries)
+        except TunerError as error:
+            return [Workload(entry, 0, None, str(error)) for entry in listing.entries]
+
+    def _isolate(self, listing: Listing, entries: Sequence[Entry]) -> list[Workload]:
+        session = self._session
+        return prepare_workloads(
+            listing,
+            session.arguments,
+            session.target,
+            session.executor,
+            strict_fp=session.source.strict_fp,
+            entries=entries,
+            timeout=session.budget.left,
+        )
+
+    def _pass_over(self, variant: Variant, reason: str) -> None:
+        self.passed_over.append(VariantResult(variant.name, variant.flags, note=reason))
+
+    def _lineup(self, variant: Variant, listing: Listing, found: Sequence[Workload]) -> Lineup:
+        members = {
+            entry: Member(entry, None, None, "--only leaves it out") for entry in listing.entries
+        }
+        for each in found:
+            search = self._search(each.task) if each.task else None
+            members[each.entry] = Member(each.entry, each.calls, search, each.reason)
+        return Lineup(variant, listing, tuple(members.values()))
+
+    def _search(self, task: Task) -> DispatchSearch:
+        """Resumes a dispatch's search from the store, unless another variant already has."""
+        session, problem = self._session, task.problem
+        key = (problem.dispatch.signature, *problem.scalars)
+        if key not in self._searches:
+            subject = Subject.of(problem, codegen_flags(session.source.flags))
+            stored = session.store.trials(subject)
+            borrowed = [answer.config for answer in neighbours(session.store, subject)]
+            random = Random(f"{session.source.seed} {key} {len(stored)}")
+            timeout = session.scope.compile_timeout
+            search = DispatchSearch(task, subject, stored, borrowed, timeout, random)
+            session.executor.remember(task, search.history.code_costs)
+            self._searches[key] = search
+        return self._searches[key]
+
+    def _traits(self) -> Traits:
+        plain = self.lineups[0]
+        return Traits(
+            [search.subject.summary for _, search in plain.searches()],
+            sum(len(entry.names) for entry in plain.listing.entries),
+            bool(plain.listing.constants),
+            self._session.source.strict_fp,
+        )
+
+
+def _signatures(listing: Listing) -> frozenset[tuple[str, int]]:
+    return frozenset((entry.dispatch.signature, len(entry.names)) for entry in listing.entries)

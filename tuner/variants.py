@@ -1,0 +1,104 @@
+"""The program-level flags that are searched, and when each is worth its compile."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from search_spaces.elements import bits, is_float
+from search_spaces.summary import Family, Summary
+
+_DATA_TILING = "--iree-opt-data-tiling"
+_EARLY_DATA_TILING = "--iree-opt-experimental-early-data-tiling"
+_FUSION = "--iree-dispatch-creation-enable-aggressive-fusion"
+_PAD_FUSION = "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops"
+_TOPICS = ("data-tiling", "aggressive-fusion", "fuse-padding")
+"""A flag with one of these in its name decides how dispatches are formed, not how they compile."""
+
+_LLVM_PASSES = ("loop-vectorization", "slp-vectorization", "loop-unrolling", "loop-interleaving")
+_CONTRACTIONS = (Family.MATMUL, Family.BATCH_MATMUL)
+_WINDOWS = (Family.CONV, Family.DEPTHWISE, Family.POOLING)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a program is made of under IREE's default flags.
+
+    Attributes:
+        summaries: Of the dispatches that could be read.
+        dispatches: How many dispatch functions it has.
+    """
+
+    summaries: Sequence[Summary]
+    dispatches: int
+    has_constants: bool
+    strict_fp: bool
+
+    def has(self, families: Sequence[Family]) -> bool:
+        return any(each.family in families for each in self.summaries)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Flags that change which dispatches a program has."""
+
+    name: str
+    flags: tuple[str, ...]
+    may_pay: Callable[[Traits], bool]
+
+
+def _may_tile_data(traits: Traits) -> bool:
+    """Microkernels sum narrow floats in pairs or in a wider type, which strict sums forbid."""
+    elements = [
+        e for each in traits.summaries if each.family in _CONTRACTIONS for e in each.elements
+    ]
+    return not (traits.strict_fp and any(is_float(each) and bits(each) < 32 for each in elements))
+
+
+def _may_fold_packing(traits: Traits) -> bool:
+    return traits.has_constants and traits.has(_CONTRACTIONS) and _may_tile_data(traits)
+
+
+def _may_fuse(traits: Traits) -> bool:
+    return traits.dispatches > 1
+
+
+def _may_fuse_pads(traits: Traits) -> bool:
+    return _may_fuse(traits) and traits.has(_WINDOWS)
+
+
+PLAIN = Variant("default", (), lambda _: True)
+DATA_TILED = Variant("data tiling", (_DATA_TILING,), _may_tile_data)
+STOCK = (PLAIN, DATA_TILED)
+"""The builds that an export must not lose to."""
+
+_OTHERS = (
+    # Packs operands in dispatches of their own, and multiplies them with microkernels.
+    DATA_TILED,
+    # Fuses dequantization and gathers into matvecs, and the stages of a normalization into one.
+    Variant("fusion", (_FUSION,), _may_fuse),
+    # Saves the fill and the copy that pad the input of a convolution.
+    Variant("pad fusion", (_PAD_FUSION,), _may_fuse_pads),
+    Variant("fusion and pad fusion", (_FUSION, _PAD_FUSION), _may_fuse_pads),
+    # Packs weights at compile time, and keeps activations packed through their epilogues.
+    Variant("early data tiling", (_EARLY_DATA_TILING,), _may_fold_packing),
+)
+
+
+def variants_for(traits: Traits, user_flags: Sequence[str]) -> list[Variant]:
+    """Lists the variants to try beside the plain one, leaving the user's own choices alone."""
+    decided = _topics(user_flags)
+    return [each for each in _OTHERS if each.may_pay(traits) and not decided & _topics(each.flags)]
+
+
+def llvm_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
+    """Turns on the LLVM passes that IREE leaves off. They help code that IREE leaves scalar."""
+    free = (name for name in _LLVM_PASSES if not any(name in flag for flag in user_flags))
+    return tuple(f"--iree-llvmcpu-{name}" for name in free)
+
+
+def codegen_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
+    """Keeps the flags that may change the code of a given dispatch."""
+    return tuple(flag for flag in user_flags if not _topics([flag]))
+
+
+def _topics(flags: Sequence[str]) -> set[str]:
+    return {topic for topic in _TOPICS for flag in flags if topic in flag.partition("=")[0]}
