@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+import pickle
 import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+import cloudpickle
 from iree.compiler import ir, passmanager
 
 from executors.compiler import compile_source
@@ -14,7 +16,8 @@ from executors.processes.supervisor import ChildError, ChildTimeoutError
 from executors.slot import Slot
 from executors.task import Task
 from search_spaces.outcome import Status
-from search_spaces.space import DEFAULT, Config
+from search_spaces.space import DEFAULT, Config, RefusedError
+from strategies.registry import register_strategy, strategy_named
 from strategies.site import Assignment
 from strategies.spec import applied_signature, build_spec
 
@@ -39,7 +42,8 @@ def build_candidate(slot: Slot, task: Task, config: Config, timeout: float) -> B
             source = worker.call(_without_locations, task.module, timeout=mlir_timeout)
             flags, spec = [*task.flags, *_TRIAL_FLAGS], None
             if assignment:
-                spec = worker.call(build_spec, [assignment], timeout=mlir_timeout)
+                strategy = cloudpickle.dumps(strategy_named(config.strategy))
+                spec = worker.call(_spec, assignment, strategy, timeout=mlir_timeout)
                 flags += [
                     f"--mlir-print-ir-after={_SPEC_PASS}",
                     f"--mlir-print-ir-tree-dir={dumps}",
@@ -51,7 +55,7 @@ def build_candidate(slot: Slot, task: Task, config: Config, timeout: float) -> B
             return build
     except ChildTimeoutError as error:
         return replace(build, status=Status.COMPILE_TIMEOUT, reason=f"the strategy was {error}")
-    except ChildError as error:
+    except (ChildError, RefusedError) as error:
         return replace(build, status=Status.COMPILE_ERROR, reason=str(error))
 
 
@@ -75,6 +79,12 @@ def _without_locations(module: bytes) -> bytes:
         stripped = io.BytesIO()
         operation.write_bytecode(stripped)
         return stripped.getvalue()
+
+
+def _spec(assignment: Assignment, strategy: bytes) -> str:
+    """The strategy comes along, as one that the user registered is known to the driver only."""
+    register_strategy(assignment.config.strategy, pickle.loads(strategy))
+    return build_spec([assignment])
 
 
 def _require_marker(dumps: Path, signature: str) -> None:
