@@ -1,8 +1,8 @@
 import codecs
 
 import pytest
-from search_spaces.pipeline import cheap_configs
 
+from search_spaces.pipeline import cheap_configs
 from search_spaces.space import Problem
 from strategies.site import Assignment
 from strategies.spec import build_spec
