@@ -1,5 +1,6 @@
 """Turns a config into a module, and proves that the config reached the dispatch."""
 
+import functools
 import hashlib
 import io
 import pickle
@@ -70,10 +71,17 @@ def code_bytes(module: bytes) -> int:
         return sum(each.file_size for each in archive.infolist() if each.filename.endswith(".so"))
 
 
+@functools.cache
+def shared_context() -> ir.Context:
+    """Gives a worker's context. It has no threads, so it can be made before the fork."""
+    context = ir.Context()
+    context.enable_multithreading(False)
+    return context
+
+
 def _without_locations(module: bytes) -> bytes:
     """Drops what would become debug information, so that equal code gives equal bytes."""
-    with ir.Context() as context:
-        context.enable_multithreading(False)
+    with shared_context():
         operation = ir.Module.parse(module).operation
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(operation)
         stripped = io.BytesIO()
@@ -88,8 +96,7 @@ def _spec(assignment: Assignment, strategy: bytes) -> str:
 
 
 def _require_marker(dumps: Path, signature: str) -> None:
-    with ir.Context() as context:
-        context.enable_multithreading(False)
+    with shared_context():
         for dump in dumps.rglob("*.mlir"):
             module = ir.Module.parse(dump.read_text())
             functions = [op for op in module.body if op.operation.name == "func.func"]

@@ -74,7 +74,7 @@ class LocalExecutor:
         self._servers: list[threading.Thread] = []
 
     def __enter__(self) -> Self:
-        self._host = Host(preload=[__name__])
+        self._host = Host(preload=["executors.warm_up"])
         self._servers = [
             threading.Thread(target=self._serve, args=(position,), daemon=True)
             for position in range(self.slots)
