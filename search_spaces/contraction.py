@@ -45,9 +45,10 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         if not all(self._own.values()):
             raise RefusedError("one factor is not reused")
         self._lanes = native_lanes(problem.target, self._reduction.element)
-        self._ranked = sorted((x for own in self._own.values() for x in own), key=self._lane_cost)
+        best = (min(own, key=self._lane_cost) for own in self._own.values())
+        self._candidates = sorted(best, key=self._lane_cost)
         self.knobs = {
-            "vector_loop": [loop.name for loop in self._ranked[:2]],
+            "vector_loop": [loop.name for loop in self._candidates],
             "dot": ["none", *dict.fromkeys(each.name for each in INSTRUCTIONS)],
             "lanes": sorted({max(self._lanes // 2, 1), self._lanes}),
             "vectors": _VECTORS,
@@ -75,14 +76,17 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         """Tiles that fill the registers, with blocks sized for each level of cache."""
         target = self.problem.target
         wide, narrow = ((4, 6), (2, 12)) if target.registers >= 32 else ((2, 6), (3, 4))
+        shares = 1 if target.threads == 1 else 2 * target.threads
+        panels: Knobs = {"outer": "vectors", "inner_block": _BLOCKS[-1], "outer_shares": shares}
         for vectors, rows in (wide, narrow):
             tile: Knobs = {"vectors": vectors, "rows": rows}
+            yield {**tile, **panels}
             yield tile
-            yield {**tile, "outer": "vectors", "inner_block": _BLOCKS[-1]}
-            yield {**tile, "pack_vectors": "no", "pack_rows": "no", "outer": "vectors"}
+            yield {**tile, **panels, "pack_vectors": "no", "pack_rows": "no"}
         yield {"pack_rows": "cast", "depth_block": 256, "inner_block": 512}
         yield {"vectors": wide[0] - 1, "rows": wide[1] + 2, "pack_rows": "cast"}
-        yield {"vector_loop": self._ranked[1].name}
+        for loop in self._candidates[1:]:
+            yield {"vector_loop": loop.name, "rows": 8}
 
     def choose(self, choices: Choices) -> ContractionPlan:
         """Goes from the registers outwards, and shrinks the blocks until the scratch space fits."""
@@ -95,7 +99,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             product = grouped(product, instruction)
         columns, rows = self._pick_tile(choices, vector, self._own[right], self._own[left])
         packable = all(loop.extent.constant for loop in product.loops[1:])
-        write, own = self.nest.writes[0], self._ranked
+        write, own = self.nest.writes[0], self._own[left] + self._own[right]
         plan = ContractionPlan(
             self.nest,
             self._reduction,

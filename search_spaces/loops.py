@@ -10,10 +10,11 @@ from search_spaces.nests.algebra import combiner
 from search_spaces.nests.dots import with_dots
 from search_spaces.nests.expression import Op, walk
 from search_spaces.nests.levels import TAILS, Folding, Level
+from search_spaces.nests.locality import Locality
 from search_spaces.nests.memory import Memory
 from search_spaces.nests.nest import Loop, Nest
 from search_spaces.nests.rewrites import integer_extrema, keeping
-from search_spaces.nests.sizes import even_block, length, native_lanes, stride_in, stride_of
+from search_spaces.nests.sizes import even_block, length, native_lanes
 from search_spaces.planned import PlannedSpace, up_to
 from search_spaces.space import Knobs, Problem, RefusedError
 
@@ -25,6 +26,7 @@ _WINDOWS = (1, 3, 9, 27)
 _BLOCKS = (32, 64, 128, 256, 512, 1024, 1 << 20)
 _SHARES = (1, 2, 4, 8)
 _ORDERS = ("vector_inner", "row_inner", "vector_outer")
+_SWEEPS = ("writes", "reads")
 _MOST_OPS = 1600
 """A bound on the ops in a tile, which keeps the compile quick."""
 
@@ -49,22 +51,22 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         if nest.attentions:
             raise RefusedError("attention has a schedule of its own")
         self._lanes = native_lanes(problem.target, "f32")
-        self._ranked = sorted(nest.loops[::-1], key=self._lane_cost)
+        self._locality = Locality(problem, nest, self._lanes)
         self._ops = sum(isinstance(each, Op | Memory) for each in walk(nest.writes))
         joins = [combiner(each) for each in nest.reductions]
         self._regroups = any(join and not (join.rounds and problem.strict_fp) for join in joins)
         if any(bits(each.element) < 8 for each in nest.writes):
             raise RefusedError("elements narrower than a byte cannot be written in tiles")
-        names = [loop.name for loop in self._ranked]
         self.knobs = {
             "reduce": ("across", "along"),
-            "vector_loop": names[:3] or ["none"],
+            "vector_loop": [loop.name for loop in self._locality.vector_loops()] or ["none"],
             "lanes": _LANES,
             "outer_lanes": _LANES,
             "vectors": _COUNTS,
-            "row_loop": names or ["none"],
+            "row_loop": [loop.name for loop in nest.loops] or ["none"],
             "rows": _COUNTS,
             "order": _ORDERS,
+            "sweep": _SWEEPS,
             "vector_tail": TAILS,
             "row_tail": TAILS,
             "vector_block": _BLOCKS,
@@ -80,67 +82,35 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             "integer_extrema": (False, True),
         }
 
-    def _lane_cost(self, loop: Loop) -> float:
-        """Estimates the time for each element when a loop runs in the lanes."""
-        cost = 1.0
-        for access in (*self.nest.reads, *self.nest.writes):
-            stride = stride_of(self.problem, access, loop.var)
-            weight = 1 if access in self.nest.writes or self._is_outside(access) else 8
-            cost += weight * (0 if stride <= 1 else 1 if stride <= 4 else 4)
-        return (
-            cost
-            * (1.1 if self._scatters(loop) else 1)
-            / min(length(self.problem, loop), self._lanes)
-        )
-
-    def _is_outside(self, access: Memory) -> bool:
-        return not any(x.var in access.free for each in self.nest.reductions for x in each.loops)
-
-    def _scatters(self, loop: Loop) -> bool:
-        write = self.nest.writes[0]
-        return stride_of(self.problem, write, loop.var) > 1
-
-    def _turning_loop(self, vector: Loop) -> Loop | None:
-        """Finds the loop along which an access is contiguous that the lanes would cross."""
-        for access in (*self.nest.reads, *self.nest.writes):
-            strides = {x: stride_of(self.problem, access, x.var) for x in self.nest.loops}
-            if strides[vector] > 4:
-                return next(
-                    (x for x, s in strides.items() if s == 1 and length(self.problem, x) > 3), None
-                )
-        return None
-
     def guesses(self) -> Iterator[Knobs]:
         """Starts from the direction in which memory is contiguous."""
-        lanes, reductions = self._lanes, self.nest.reductions
-        along: list[Knobs] = [
-            {"reduce": "along"},
-            {"reduce": "along", "rows": 4, "vectors": 4, "lanes": 1, "unroll": 1},
-            {"reduce": "along", "rows": 1, "vectors": 1, "lanes": lanes},
-            {"reduce": "along", "rows": 2, "vectors": 4, "unroll": 2},
-        ]
-        across: list[Knobs] = [
-            {},
-            {"vectors": 4, "rows": 1, "vector_tail": "pad"},
-            {
-                "vectors": 1,
-                "rows": 8,
-                "order": "row_inner",
-                "vector_tail": "pad",
-                "row_tail": "pad",
-            },
-            {"vectors": 2, "rows": 4, "order": "vector_outer", "vector_tail": "pad"},
-            {"lanes": 2 * lanes, "vectors": 1, "vector_block": 128, "row_block": 128},
-            {"lanes": lanes // 2, "unroll": lanes // 2},
-            {"vectors": 10, "rows": 1},
-            *({"vector_loop": loop.name} for loop in self._ranked[1:2]),
-        ]
-        last = [each.loops[-1] for each in reductions]
-        contiguous = any(
-            length(self.problem, loop) >= lanes and stride_in(self.problem, each, loop.var) <= 1
-            for each, loop in zip(reductions, last, strict=True)
-        )
-        yield from [*along, across[0]] if contiguous and self._regroups else across
+        if self._regroups and self._locality.reduces_along_memory:
+            return self._guesses_along()
+        return self._guesses_across()
+
+    def _guesses_along(self) -> Iterator[Knobs]:
+        last = self.nest.loops[-1].name if self.nest.loops else "none"
+        along: Knobs = {"reduce": "along", "vector_loop": last}
+        if sharing := self._locality.sharing_loops():
+            shared: Knobs = {**along, "vector_loop": sharing[-1].name, "lanes": 1}
+            yield {**shared, "vectors": 4, "rows": 4 if sharing[1:] else 1}
+            yield {**shared, "vectors": 8, "rows": 3 if sharing[1:] else 1, "order": "vector_outer"}
+        yield along
+        yield {**along, "lanes": self._lanes, "vectors": 1}
+        yield {**along, "rows": 2, "vectors": 4, "unroll": 2, "sweep": "reads"}
+        yield {}
+
+    def _guesses_across(self) -> Iterator[Knobs]:
+        lanes = self._lanes
+        overlap: Knobs = {"vector_tail": "pad", "row_tail": "pad"}
+        yield {}
+        yield {**overlap, "vectors": 1, "order": "row_inner", "sweep": "reads"}
+        yield {**overlap, "vectors": 2, "order": "vector_outer"}
+        yield {"vector_block": 128, "row_block": 128, "unroll": lanes // 2}
+        if self.nest.reductions:
+            yield {"vectors": 10, "rows": 1}
+        for loop in self._locality.vector_loops()[1:]:
+            yield {"vector_loop": loop.name, "sweep": "reads", "rows": 1, "outer_lanes": lanes}
 
     def choose(self, choices: Choices) -> LoopsPlan:
         """Picks the register tile, then its loops, then how it reduces."""
@@ -176,8 +146,9 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         others = [loop for loop in nest.loops if loop is not vector]
         row = turning = None
         if others:
-            turning = self._turning_loop(vector)
-            usual = (turning or others[-1]).name
+            turning = None if along else self._locality.turning_loop(vector)
+            sharing = [loop for loop in self._locality.sharing_loops() if loop is not vector]
+            usual = (turning or (sharing or others)[-1]).name
             row = nest.loop(choices.pick("row_loop", [loop.name for loop in others], usual))
         usual_rows = lanes if turning else 1 if along or not nest.reductions else 4
         most_rows = min(room, length(self.problem, row)) if row else 1
@@ -193,7 +164,11 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             outer_lanes = choices.pick("outer_lanes", up_to(_LANES, most), self._lanes // lanes)
         second = self._level(choices, "row", nest, Level(row, outer_lanes, rows))
         last = replace(last, inner=outer_lanes > 1)
-        rest = [Level(loop) for loop in others if loop is not row]
+        outer = [loop for loop in others if loop is not row]
+        swept = self._locality.in_read_order(outer)
+        if swept != outer and not rowwise and choices.pick("sweep", _SWEEPS) == "reads":
+            outer = swept
+        rest = [Level(loop) for loop in outer]
         order = "vector_inner" if rowwise else choices.pick("order", _ORDERS)
         return {
             "vector_inner": [*rest, second, last],
@@ -262,9 +237,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         )
         if steps <= window and lanes == 1:
             return Folding(window=window)
-        crossed = not along and any(
-            stride_in(self.problem, longest, x.loop.var) > 4 for x in tiled if x.lanes > 1
-        )
+        crossed = not along and any(self._locality.crosses(x.loop) for x in tiled if x.lanes > 1)
         usual = self._lanes if crossed else max(4 // held, 1)
         unroll = choices.pick("unroll", up_to(_UNROLLS, min(room, steps // lanes)), usual)
         most = min(unroll, self.problem.target.registers // held)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
 from search_spaces.loops import LoopsSpace
-from search_spaces.planned import if_it_fits
 from search_spaces.pipeline import pipeline_space
+from search_spaces.planned import if_it_fits
 from search_spaces.space import Problem, SearchSpace
 
 SpaceFactory = Callable[[Problem], SearchSpace | None]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from search_spaces.nests.expression import Expr, Lane, Literal, arith, zero
 from search_spaces.nests.index import index
+from search_spaces.nests.locality import NEAR
 from search_spaces.nests.memory import Mask, Memory, Read, Write
 from search_spaces.nests.nest import Binder
 from strategies.kernels import shuffles
@@ -15,9 +16,6 @@ from strategies.kernels.builder import Code
 if TYPE_CHECKING:
     from strategies.kernels.emitter import Emitter
 
-_SPARSEST = 4
-"""Up to this stride, loading the gaps too and shuffling beats loading lane by lane."""
-
 
 def dense_axes(access: Memory) -> dict[Lane, int]:
     """Gives the axes whose lanes lie close together in memory, with their strides."""
@@ -25,7 +23,7 @@ def dense_axes(access: Memory) -> dict[Lane, int]:
     known = {a: s.constant for a, s in strides.items() if s is not None and s.constant is not None}
     dense, reach = {}, 1
     for axis, stride in sorted(known.items(), key=lambda item: abs(item[1])):
-        if abs(stride) <= (_SPARSEST if reach == 1 else 2 * reach):
+        if abs(stride) <= (NEAR if reach == 1 else 2 * reach):
             dense[axis] = stride
             reach += abs(stride) * (axis.width - 1)
     return dense

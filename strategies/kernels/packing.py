@@ -10,6 +10,7 @@ from search_spaces.knobs import round_up
 from search_spaces.nests.expression import Expr, Lane
 from search_spaces.nests.index import Index, index
 from search_spaces.nests.levels import Level
+from search_spaces.nests.locality import NEAR
 from search_spaces.nests.memory import Buffer, Write
 from search_spaces.nests.nest import Loop
 from search_spaces.nests.sizes import stride_in
@@ -67,7 +68,7 @@ def pack_panels(place: Place, plan: ContractionPlan, value: Expr, loops: Sequenc
     within = (_in_depth(loops, plan.depth) * count + position) * group + member
     size = math.prod(plan.depth) * count * group
     write = tile_major("panels", value, side.levels, within, size, whole_block=plan.is_inner(side))
-    across = stride_in(place.e.problem, value, side.levels[-1].loop.var) <= 4
+    across = stride_in(place.e.problem, value, side.levels[-1].loop.var) <= NEAR
     turned = 1 if across or group > 1 else side.levels[-1].lanes
     return Copy(write, (*map(Level, loops[:-1]), Level(loops[-1], unroll=turned)), across)
 

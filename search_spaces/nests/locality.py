@@ -1,0 +1,78 @@
+"""Reads off a nest's strides which loops suit the lanes, the registers and the caches."""
+
+import math
+
+from search_spaces.nests.memory import Memory
+from search_spaces.nests.nest import Loop, Nest
+from search_spaces.nests.sizes import length, stride_of
+from search_spaces.space import Problem
+
+NEAR = 4
+"""Up to this stride, loading the gaps too and shuffling beats loading lane by lane."""
+
+
+class Locality:
+    """The strides of a nest's accesses, for vectors of ``lanes`` elements."""
+
+    def __init__(self, problem: Problem, nest: Nest, lanes: int) -> None:
+        self._problem, self._nest, self._lanes = problem, nest, lanes
+        self._reduced = list(dict.fromkeys(x for each in nest.reductions for x in each.loops))
+        self._accesses: list[Memory] = [*nest.reads, *nest.writes]
+        self._main = max(nest.reads or self._accesses, key=self._footprint)
+
+    def _stride(self, access: Memory, loop: Loop) -> int:
+        return stride_of(self._problem, access, loop.var)
+
+    def _footprint(self, access: Memory) -> int:
+        loops = [x for x in (*self._nest.loops, *self._reduced) if x.var in access.free]
+        return math.prod(length(self._problem, loop) for loop in loops)
+
+    def _is_reduced(self, access: Memory) -> bool:
+        return any(loop.var in access.free for loop in self._reduced)
+
+    def _lane_cost(self, loop: Loop) -> float:
+        """Estimates the time for each element when a loop runs in the lanes."""
+        cost = 1.0
+        for access in self._accesses:
+            stride = self._stride(access, loop)
+            weight = 8 if self._is_reduced(access) else 1.1 if access in self._nest.writes else 1
+            cost += weight * (0 if stride <= 1 else 1 if stride <= NEAR else 4)
+        return cost / min(length(self._problem, loop), self._lanes)
+
+    def vector_loops(self) -> list[Loop]:
+        """Lists the loops that are worth putting in the lanes, the best first."""
+        ranked = sorted(self._nest.loops, key=self._lane_cost, reverse=True)[::-1]
+        return list(dict.fromkeys([*ranked[:3], *self._nest.loops[-1:]]))
+
+    @property
+    def reduces_along_memory(self) -> bool:
+        """Whether the largest operand is contiguous along a long reduced loop."""
+        return any(
+            self._stride(self._main, loop) == 1 and length(self._problem, loop) >= self._lanes
+            for loop in (each.loops[-1] for each in self._nest.reductions)
+        )
+
+    def crosses(self, loop: Loop) -> bool:
+        """Tells whether lanes along a loop lie far apart in the largest operand."""
+        return self._stride(self._main, loop) > NEAR
+
+    def turning_loop(self, vector: Loop) -> Loop | None:
+        """Finds the loop along which an access is contiguous that the lanes would cross."""
+        crossed = [each for each in self._accesses if self._stride(each, vector) > NEAR]
+        long = [loop for loop in self._nest.loops if length(self._problem, loop) >= NEAR]
+        return next((x for each in crossed for x in long if self._stride(each, x) == 1), None)
+
+    def sharing_loops(self) -> list[Loop]:
+        """Lists the loops along which some operand of a reduction stays the same, the best last."""
+        reads = [each for each in self._nest.reads if self._is_reduced(each)]
+
+        def saving(loop: Loop) -> int:
+            shared = [each for each in reads if loop.var not in each.free]
+            far = [any(self._stride(r, x) > NEAR for x in self._reduced[-1:]) for r in shared]
+            return (len(shared) + 4 * sum(far)) * min(length(self._problem, loop), 4)
+
+        return sorted(filter(saving, self._nest.loops), key=saving)
+
+    def in_read_order(self, loops: list[Loop]) -> list[Loop]:
+        """Sorts loops so that the largest operand is read from front to back."""
+        return sorted(loops, key=lambda loop: -self._stride(self._main, loop))
