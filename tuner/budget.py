@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from tuner.durations import format_seconds
 from tuner.errors import InputError
 
+_OVERRUN = 0.06
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -22,6 +24,11 @@ class Budget:
     def left(self) -> float:
         """The seconds until the end, which are negative after it."""
         return self.seconds - self.spent
+
+    @property
+    def grace(self) -> float:
+        """The seconds that are left if the job overruns by as much as it should ever plan to."""
+        return self.left + _OVERRUN * self.seconds
 
     def part(self, parts_left: int) -> "Budget":
         """Gives the next of several jobs an equal share of what is left."""

@@ -6,21 +6,19 @@ from dataclasses import replace
 from search_spaces.space import DEFAULT
 from tuner.finish.entrant import Entrant
 from tuner.finish.schedule import Schedule
-from tuner.finish.winners import pick_winner
+from tuner.finish.winners import CLEAR_GAIN, pick_winner
 from tuner.session import Session
 from tuner.variants import llvm_flags
 
 _IREE_PIPELINES = (DEFAULT.strategy, "pipeline")
 _WORTH_A_FLAG = 0.1
-_CLEAR_GAIN = 1.2
-"""A smaller gain alone may turn into a loss inside the program, where the caches are colder."""
 
 
 def tuned_entrants(session: Session, schedule: Schedule) -> list[Entrant]:
     """Races each dispatch's finalists, and lists builds with the winners, the plainest first."""
     lineups = schedule.contenders()
     picks = {
-        search: pick_winner(session, search, seconds if session.budget.left > seconds else 0.0)
+        search: pick_winner(session, search, seconds if session.budget.grace > seconds else 0.0)
         for search, seconds in schedule.dispatch_races().items()
     }
     entrants = [
@@ -37,7 +35,7 @@ def _alternatives(session: Session, leader: Entrant) -> Iterator[Entrant]:
         search
         for search in leader.optional
         if (pick := leader.pick(search)).default_cost
-        and pick.default_cost < _CLEAR_GAIN * (pick.cost or 0.0)
+        and pick.default_cost < CLEAR_GAIN * (pick.cost or 0.0)
     ]
     if 0 < len(doubtful) < len(leader.changed):
         yield leader.without(doubtful)

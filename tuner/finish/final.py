@@ -54,7 +54,7 @@ def run_final(session: Session, lineups: Sequence[Lineup], baselines: Baselines)
     session.announce("racing the best configs")
     tuned = [each for each in tuned_entrants(session, schedule) if not _is_stock(each)]
     expected = max(map(schedule.build_seconds, schedule.contenders() or lineups[:1]))
-    timeout = max(session.budget.left, _BUILD_PATIENCE * expected + _LEAST_BUILD_SECONDS)
+    timeout = max(session.budget.grace, _BUILD_PATIENCE * expected + _LEAST_BUILD_SECONDS)
     qualifying = Qualifying(session, timeout)
     if session.interrupted and expected > _HURRIED_BUILD_SECONDS:
         return _unraced(session, qualifying, tuned[0] if tuned else Entrant(lineups[0]))
@@ -136,7 +136,7 @@ def _race(
     """Races all builds. A later one takes the lead only if it wins by more than the noise."""
     entered = list(dict.fromkeys((*stock, *right)))
     modules = [each.build.output for each in entered]
-    seconds = max(min(seconds, session.budget.left - _CLOSING_SECONDS), seconds / 3)
+    seconds = max(min(seconds, session.budget.grace - _CLOSING_SECONDS), seconds / 2)
     function, values = session.program.function, session.arguments.values
     timings = dict(
         zip(entered, session.executor.race(modules, function, values, seconds), strict=True)

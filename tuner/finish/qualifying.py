@@ -117,7 +117,7 @@ class Qualifying:
         """
         best, middle = None, len(suspects) // 2
         for half in (suspects[:middle], suspects[middle:]) if middle else ():
-            if self._session.budget.left <= 0 or self._session.interrupted:
+            if self._session.budget.grace <= 0 or self._session.interrupted:
                 break
             try:
                 best = self._attempt(entrant.without(set(entrant.optional) - {*kept, *half}))

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from itertools import islice
 
 from executors.interface import Limits, Timing
-from executors.verdict import MARGIN, wins
+from executors.verdict import MARGIN, Verdict, compare
 from results.records import Race, Trial
 from search_spaces.space import DEFAULT, Config
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import cost_of
 from tuner.session import Session
+
+CLEAR_GAIN = 1.2
+"""A smaller gain may be noise, or turn into a loss in the program, where caches are colder."""
 
 _FINALISTS = 5
 _WITHIN_REACH = 1.25
@@ -103,7 +106,16 @@ def _judge(field: Sequence[tuple[Trial, Timing]]) -> tuple[Trial, Timing]:
     """Of the fastest that clearly beat the default, takes the one that compiles fastest."""
     default = next((each for each in field if each[0].config == DEFAULT), None)
     if default:
-        field = [each for each in field if wins(each[1], default[1])] or [default]
+        field = [each for each in field if _beats(each, default)] or [default]
     lowest = min(timing.cost or 0.0 for _, timing in field)
     tied = (each for each in field if (each[1].cost or 0.0) <= (1 + MARGIN) * lowest)
     return min(tied, key=lambda each: each[0].outcome.compile_seconds or 0.0)
+
+
+def _beats(rival: tuple[Trial, Timing], default: tuple[Trial, Timing]) -> bool:
+    """If the race was noisy, a wide gap in both it and the search earns a place in the final."""
+    verdict = compare(rival[1], default[1])
+    if verdict is not Verdict.NOISY:
+        return verdict is Verdict.FASTER
+    gaps = cost_of(default[0]) / cost_of(rival[0]), (default[1].cost or 0) / (rival[1].cost or 1)
+    return min(gaps) > CLEAR_GAIN

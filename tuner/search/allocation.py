@@ -18,8 +18,12 @@ _PATIENCE_TRIALS = 20
 
 
 def ranked(lineups: Sequence[Lineup]) -> list[Lineup]:
-    """Sorts the variants that can be built and have a prospect, the best first."""
-    usable = (each for each in lineups if each.is_buildable and each.prospect)
+    """Sorts the variants that can be built and have a prospect, the best first.
+
+    Only the plain one, which comes first, may be judged on a part of its dispatches.
+    """
+    judged = (each for each in lineups if each is lineups[0] or each.is_surveyed)
+    usable = (each for each in judged if each.is_buildable and each.prospect)
     return sorted(usable, key=lambda each: each.prospect or 0.0)
 
 

@@ -1,7 +1,6 @@
 """The search for one distinct dispatch, which every variant that has it shares."""
 
 import math
-from collections import deque
 from collections.abc import Iterable, Sequence
 from random import Random
 
@@ -50,8 +49,6 @@ class DispatchSearch:
             Arm(space, self.history, borrowed, self._is_new, random)
             for space in spaces_for(task.problem)
         ]
-        self._urgent = deque([DEFAULT])
-        self._replace_failed_default()
 
     @property
     def obstacle(self) -> str:
@@ -82,11 +79,12 @@ class DispatchSearch:
         return not self.obstacle and not all(arm.exhausted for arm in self._arms)
 
     def propose_urgent(self) -> Config | None:
-        """Gives IREE's own choice, and if that failed, the configs that are quick to compile."""
-        while self._urgent:
-            if self._is_new(config := self._urgent.popleft()):
-                return self._start(config)
-        return None
+        """Gives IREE's own choice and, if that fails, quick-compiling configs until one works."""
+        if self._is_new(DEFAULT):
+            return self._start(DEFAULT)
+        if not self.needs_config or self.cost or self.default_status is Status.WRONG_RESULT:
+            return None
+        return self._start(next(filter(self._is_new, cheap_configs(self.task.problem)), None))
 
     def propose_first(self) -> Config | None:
         """Gives the most promising seed, if no config but the default has been tried yet."""
@@ -116,12 +114,6 @@ class DispatchSearch:
         for arm in self._arms:
             if arm.strategy == trial.config.strategy:
                 arm.tell(trial)
-        if trial.config == DEFAULT:
-            self._replace_failed_default()
-
-    def _replace_failed_default(self) -> None:
-        if self.needs_config:
-            self._urgent.extend(cheap_configs(self.task.problem))
 
     def _promise(self, arm: Arm) -> float:
         """Weighs a space by how near its best is to the dispatch's, and by what its trials cost.

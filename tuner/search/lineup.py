@@ -56,6 +56,11 @@ class Lineup:
         return sum(each.compile_seconds or 0.0 for each in defaults if each and each.code_digest)
 
     @property
+    def is_surveyed(self) -> bool:
+        """Whether each dispatch has a cost, or is known to get none."""
+        return all(search.cost or search.obstacle for _, search in self.searches())
+
+    @property
     def is_buildable(self) -> bool:
         """Whether a config has been found for each dispatch that needs one."""
         return all(search.cost or not search.needs_config for _, search in self.searches())

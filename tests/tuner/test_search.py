@@ -1,0 +1,110 @@
+"""The search's choices, on a real dispatch with made-up costs."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+import pytest
+
+from results.records import Subject, Trial
+from search_spaces.knobs import Choices
+from search_spaces.outcome import Outcome, Status
+from search_spaces.pipeline import cheap_configs
+from search_spaces.space import DEFAULT, Config
+from tests.support.tasks import KERNELS, tasks_of
+from tuner.finish.outputs import disagreement
+from tuner.search.arm import Arm
+from tuner.search.dispatch import DispatchSearch
+from tuner.search.history import History, cost_of
+from tuner.variants import Traits, variants_for
+
+TIMED_OUT = Outcome(Status.COMPILE_TIMEOUT, compile_seconds=10.0)
+
+
+@dataclass
+class Grid:
+    knobs: dict
+    strategy: str = "grid"
+
+    def settle(self, wish):
+        choices = Choices(wish)
+        for name, values in self.knobs.items():
+            choices.pick(name, values)
+        return Config(self.strategy, choices.made)
+
+    def seeds(self):
+        return [self.settle({})]
+
+
+def explore(space, cost, trials):
+    history = History()
+    arm = Arm(space, history, [], lambda config: config not in history, Random(0))
+    while len(history.trials) < trials and (config := arm.propose()):
+        assert config not in history
+        trial = Trial(config, cost(config.knobs))
+        history.add(trial)
+        arm.tell(trial)
+    return arm, history
+
+
+@pytest.fixture(scope="module")
+def task():
+    return tasks_of(KERNELS / "matmul_f32_384x512x384.mlir")[0]
+
+
+def search_of(task, stored=(), timeout=10.0):
+    return DispatchSearch(task, Subject.of(task.problem), stored, [], timeout, Random(0))
+
+
+def test_a_small_space_is_exhausted_without_repeats():
+    space = Grid({"a": [1, 2, 4], "b": [False, True], "c": ["x", "y"]})
+    arm, history = explore(space, lambda _: Outcome(Status.OK, cost=1.0), 100)
+    assert arm.exhausted and len(history.trials) == 12
+
+
+def test_the_search_climbs_past_failures():
+    def cost(knobs):
+        if knobs["a"] == knobs["b"] > 4:
+            return Outcome(Status.COMPILE_ERROR)
+        return Outcome(Status.OK, cost=1 + sum(abs(math.log2(v / 4)) for v in knobs.values()))
+
+    _, history = explore(Grid({name: [2**n for n in range(9)] for name in "abcd"}), cost, 100)
+    assert cost_of(history.best) <= 2
+
+
+def test_a_default_that_timed_out_is_not_tried_again(task):
+    assert search_of(task).propose_urgent() == DEFAULT
+    resumed = search_of(task, [Trial(DEFAULT, TIMED_OUT)])
+    assert resumed.propose_urgent() == cheap_configs(task.problem)[0]
+    assert search_of(task, [Trial(DEFAULT, TIMED_OUT)], timeout=120).propose_urgent() == DEFAULT
+
+
+def test_a_duplicate_default_shares_the_fate_of_its_twin():
+    wrong = Trial(Config("grid", {}), Outcome(Status.WRONG_RESULT, code_digest="same"))
+    history = History([wrong, Trial(DEFAULT, Outcome(Status.DUPLICATE, code_digest="same"))])
+    assert history.default.status is Status.WRONG_RESULT
+
+
+def test_a_space_that_is_far_behind_gets_few_trials(task):
+    search, counts = search_of(task), Counter()
+    for _ in range(100):
+        config = search.propose()
+        counts[config.strategy] += 1
+        cost = 1.0 if config.strategy == "pipeline" else 2.0
+        search.tell(Trial(config, Outcome(Status.OK, cost=cost, compile_seconds=0.5)))
+    assert counts["pipeline"] >= 75
+
+
+def test_a_users_flag_takes_its_choice_out_of_the_search(task):
+    traits = Traits([Subject.of(task.problem).summary], 2, has_constants=True, strict_fp=False)
+    assert len(variants_for(traits, [])) == 3
+    assert [each.name for each in variants_for(traits, ["--iree-opt-data-tiling=0"])] == ["fusion"]
+
+
+def test_whole_outputs_may_differ_by_rounding_only():
+    values = np.random.default_rng(0).standard_normal(1000).astype(np.float32)
+    assert disagreement([values], [values * 1.0001], 0.01) is None
+    assert disagreement([values], [np.where(np.arange(1000) < 950, values, np.nan)], 0.01)
+    assert disagreement([np.arange(1000)], [np.arange(1000).clip(1)], 0.0)
