@@ -29,7 +29,7 @@ _SELECT_IDENTITIES = {"ogt": -math.inf, "olt": math.inf}
 
 @dataclass(frozen=True)
 class Combiner:
-    """An update that can be regrouped: an associative op applied to the accumulator and ``term``."""
+    """An update that can be regrouped: an associative op on the accumulator and ``term``."""
 
     update: Op
     carried: Var

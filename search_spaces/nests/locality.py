@@ -41,7 +41,9 @@ class Locality:
 
     def vector_loops(self) -> list[Loop]:
         """Lists the loops that are worth putting in the lanes, the best first."""
-        ranked = sorted(self._nest.loops, key=self._lane_cost, reverse=True)[::-1]
+        ranked = sorted(
+            self._nest.loops, key=lambda x: (self._lane_cost(x), -self._nest.loops.index(x))
+        )
         return list(dict.fromkeys([*ranked[:3], *self._nest.loops[-1:]]))
 
     @property

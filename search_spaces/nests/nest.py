@@ -46,7 +46,7 @@ def accumulator(element: str, name: str) -> Var:
 
 @dataclass(frozen=True, eq=False)
 class Reduction(Expr):
-    """Runs ``carried = updates`` over loops, from ``inits``, and gives the first one's last value."""
+    """Runs ``carried = updates`` over loops, from ``inits``; its value is the first of them."""
 
     loops: tuple[Loop, ...]
     carried: tuple[Var, ...]

@@ -128,8 +128,8 @@ def store(e: Emitter, write: Write, code: Code) -> None:
     """Stores a value that has the write's lanes."""
     b, axes, strides = e.builder, write.lanes, dense_axes(write)
     if axes and (len(strides) < len(axes) or _offsets(axes, strides) != list(range(code.width))):
-        for at, place in enumerate(shuffles.positions(axes)):
-            [one] = _fixed(place).each([write.storing(zero(write.element))])
+        for at, position in enumerate(shuffles.positions(axes)):
+            [one] = _fixed(position).each([write.storing(zero(write.element))])
             store(e, one, shuffles.extract(b, code, at))
         return
     place = _place(e, write, _fixed(dict.fromkeys(axes, 0))(write.address))

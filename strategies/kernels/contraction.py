@@ -17,7 +17,7 @@ from strategies.kernels.tiling import distribute
 
 
 def schedule_contraction(e: Emitter, plan: ContractionPlan) -> None:
-    """Emits the kernel. One side stays in cache as a block, and the other passes it tile by tile."""
+    """Emits the kernel. One side's block stays in cache while the other passes tile by tile."""
     tiled = (*plan.outer.levels, *plan.inner.levels)
     with distribute(e, (*plan.batch, *plan.inner.levels, *plan.outer.levels)) as ranges:
         for batch in Place(e, ranges).tile(plan.batch):

@@ -34,7 +34,7 @@ class Copy:
 def tile_major(
     name: str, value: Expr, levels: Sequence[Level], within: Index, size: int, *, whole_block: bool
 ) -> Write:
-    """Lays out ``size`` elements for each tile of a block, or for one tile; ``within`` picks one."""
+    """Lays out ``size`` elements for one tile, or each tile of a block; ``within`` picks one."""
     address = within
     for level in reversed(levels if whole_block else ()):
         address += index(level.slot) * (size // level.tile)
