@@ -49,14 +49,12 @@ def trials_frame(store: Store) -> pd.DataFrame:
     return frame.reindex(columns=list(COLUMNS)).astype(COLUMNS)
 
 
-def write_trials(store: Store, path: Path) -> int:
-    """Writes the trials as CSV or Parquet, by the file's suffix, and counts them."""
+def write_frame(frame: pd.DataFrame, path: Path) -> None:
+    """Writes a frame of trials as CSV or Parquet, by the file's suffix."""
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise ResultsError(f"cannot tell the format of {path}: end its name in .csv or .parquet")
-    frame = trials_frame(store)
     replace_file(path, _csv(frame) if suffix == ".csv" else frame.to_parquet(index=False))
-    return len(frame)
 
 
 def _trials() -> Select[*tuple[object, ...]]:

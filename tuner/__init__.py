@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from search_spaces.space import SearchSpace as SearchSpace
     from strategies.registry import register_strategy as register_strategy
     from strategies.script import Script as Script
+    from tuner.api.analysis import merge as merge
+    from tuner.api.analysis import report as report
+    from tuner.api.analysis import trials as trials
     from tuner.api.listing import dispatches as dispatches
     from tuner.api.querying import query as query
     from tuner.api.tuning import export as export
@@ -44,6 +47,7 @@ _NAMES = {
     "search_spaces.space": ("Config", "Knobs", "Problem", "RefusedError", "SearchSpace"),
     "strategies.registry": ("register_strategy",),
     "strategies.script": ("Script",),
+    "tuner.api.analysis": ("merge", "report", "trials"),
     "tuner.api.listing": ("dispatches",),
     "tuner.api.querying": ("query",),
     "tuner.api.tuning": ("export", "tune"),

@@ -14,6 +14,7 @@ DEFAULT_TARGET = "host"
 DEFAULT_BUDGET = "5m"
 DEFAULT_COMPILE_TIMEOUT = "10s"
 DEFAULT_OUT = "tuned"
+DEFAULT_REPORT = "report.html"
 
 _RESERVED_OPTIONS = (
     "o",

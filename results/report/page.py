@@ -19,8 +19,8 @@ _UNITS = (("s", 1.0), ("ms", 1e-3), ("\N{MICRO SIGN}s", 1e-6), ("ns", 1e-9))
 
 def write_report(
     store: Store, path: Path, script_of: Callable[[Choice], str | None] = lambda _: None
-) -> int:
-    """Writes the page, and counts its sections: one for each program and target.
+) -> None:
+    """Writes the page, with a section for each program and target.
 
     Args:
         script_of: Gives a winner's transform script, if it is at hand. The store keeps none.
@@ -33,17 +33,15 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.filters |= {"seconds": _seconds, "cost": _cost, "over": _ratio}
-    sections = gather(store)
     page = environment.get_template("page.html").render(
         store=str(store),
-        sections=sections,
+        sections=gather(store),
         figures=figures,
         iree_version=installed_iree(),
         script_of=script_of,
         plotly=get_plotlyjs(),
     )
     replace_file(path, page.encode(errors="replace"))
-    return len(sections)
 
 
 def _seconds(value: float | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from results.dataset import COLUMNS, trials_frame, write_trials
+from results.dataset import COLUMNS, trials_frame, write_frame
 from results.errors import ResultsError
 from results.records import Race
 from tests.support.records import WORKLOAD, run_job, tiled
@@ -30,9 +30,8 @@ def test_a_row_for_each_trial(store):
 
 def test_names_stay_text_in_csv_and_exact_in_parquet(file_store, tmp_path):
     run_job(file_store, replace(WORKLOAD, name='=SUM(1,"2")'), dispatch="@a\rb")
-    assert write_trials(file_store, tmp_path / "t.csv") == write_trials(
-        file_store, tmp_path / "t.parquet"
-    )
+    for name in ("t.csv", "t.parquet"):
+        write_frame(trials_frame(file_store), tmp_path / name)
     with (tmp_path / "t.csv").open(newline="") as file:
         *_, failure = csv.DictReader(file)
     assert failure["program"] == '\'=SUM(1,"2")'
@@ -42,4 +41,4 @@ def test_names_stay_text_in_csv_and_exact_in_parquet(file_store, tmp_path):
 
 def test_an_unknown_format_is_refused(file_store, tmp_path):
     with pytest.raises(ResultsError, match=r"\.csv or \.parquet"):
-        write_trials(file_store, tmp_path / "trials.xlsx")
+        write_frame(trials_frame(file_store), tmp_path / "trials.xlsx")

@@ -31,7 +31,7 @@ class Page(HTMLParser):
 
 def test_a_finished_job(store, tmp_path):
     run_job(store, replace(WORKLOAD, name=NAME), dispatch=NAME)
-    assert write_report(store, tmp_path / "report.html", lambda each: f"// {each.name}") == 1
+    write_report(store, tmp_path / "report.html", lambda each: f"// {each.name}")
     page = Page(tmp_path / "report.html")
     for text in (f"{NAME} on host", f"// {NAME}", tiled(8).key, "4.00", "needs # bytes of stack"):
         assert text in page.text

@@ -4,6 +4,7 @@ from results import query as lookup
 from results.query import Answer
 from results.store import Store
 from search_spaces.target import Target
+from tuner.durations import parse_duration
 from tuner.errors import TunerError
 from tuner.options import DEFAULT_TARGET, PathLike
 from tuner.refusals import refusing
@@ -17,10 +18,14 @@ def query(
     *,
     target: str = DEFAULT_TARGET,
     threads: int | None = None,
+    compile_budget: str | float | None = None,
     strict_fp: bool = False,
     db: PathLike | None = None,
 ) -> Answer:
     """Finds the stored config for an op, or else that of the nearest shape on the same target.
+
+    Args:
+        compile_budget: Take the fastest config whose dispatch compiles within this time.
 
     Raises:
         InputError: If the question or the store cannot be read.
@@ -29,17 +34,19 @@ def query(
     Example:
         >>> tuner.query("matmul", "384x128x512", "i8", threads=1).config
     """
+    limit = None if compile_budget is None else parse_duration(compile_budget, "--compile-budget")
     with refusing():
         request = lookup.parse_request(op, shape, element)
         wanted = resolve_target(target, threads)
         with Store(db) as store:
-            answer = lookup.query(store, request, wanted, strict_fp=strict_fp)
+            answer = lookup.query(store, request, wanted, compile_budget=limit, strict_fp=strict_fp)
             if answer is None:
                 others = [
                     _spell(each) for each in store.targets() if each.identity != wanted.identity
                 ]
                 hint = f"; it has results for {', '.join(others)}" if others else ""
-                raise TunerError(f"{store} has no {op} for {_spell(wanted)}{hint}")
+                quick = "" if limit is None else f" that compiles within {limit:g} s"
+                raise TunerError(f"{store} has no {op}{quick} for {_spell(wanted)}{hint}")
     return answer
 
 

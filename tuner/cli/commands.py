@@ -15,7 +15,13 @@ from tuner.budget import Budget
 from tuner.cli import flags, views
 from tuner.cli.progress import show_progress
 from tuner.durations import parse_duration
-from tuner.options import DEFAULT_BUDGET, DEFAULT_COMPILE_TIMEOUT, DEFAULT_OUT, DEFAULT_TARGET
+from tuner.options import (
+    DEFAULT_BUDGET,
+    DEFAULT_COMPILE_TIMEOUT,
+    DEFAULT_OUT,
+    DEFAULT_REPORT,
+    DEFAULT_TARGET,
+)
 from tuner.reports import Interrupted, TuneResult
 
 _INTERRUPTED = 130
@@ -123,13 +129,21 @@ def query(
     element: flags.Element,
     target: flags.Target = DEFAULT_TARGET,
     threads: flags.Threads = None,
+    compile_budget: flags.DispatchCompileBudget = None,
     strict_fp: flags.StrictFp = False,
     db: flags.Db = None,
     as_json: flags.Json = False,
 ) -> None:
     """Look up the stored config for an op, as in: tuner query matmul 384x128x512 i8"""
     answer = tuner.query(
-        op, shape, element, target=target, threads=threads, strict_fp=strict_fp, db=db
+        op,
+        shape,
+        element,
+        target=target,
+        threads=threads,
+        compile_budget=compile_budget,
+        strict_fp=strict_fp,
+        db=db,
     )
     _show(as_json, answer.as_json(), partial(views.show_answer, answer))
 
@@ -163,6 +177,32 @@ def targets(as_json: flags.Json = False) -> None:
     found = [resolve_target(name) for name in TARGET_NAMES]
     document = {"targets": {each.name: asdict(each) for each in found}}
     _show(as_json, document, partial(views.show_targets, found))
+
+
+@app.command()
+def report(
+    out: flags.Page = Path(DEFAULT_REPORT),
+    exports: flags.Exports = None,
+    db: flags.Db = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Write an HTML page about every job in the store."""
+    page = tuner.report(out, exports=exports or (), db=db)
+    _show(as_json, {"report": str(page)}, partial(print, f"wrote {page}"))
+
+
+@app.command()
+def merge(sources: flags.Sources, db: flags.Db = None, as_json: flags.Json = False) -> None:
+    """Copy other stores into the store."""
+    count = tuner.merge(sources, db=db)
+    _show(as_json, {"new_trials": count}, partial(print, f"new trials: {count}"))
+
+
+@app.command()
+def trials(out: flags.Table, db: flags.Db = None, as_json: flags.Json = False) -> None:
+    """Write the stored trials as CSV or Parquet."""
+    count = len(tuner.trials(out, db=db))
+    _show(as_json, {"trials": count}, partial(print, f"wrote {count} trials to {out}"))
 
 
 def _from_process_start(budget: str) -> Budget:

@@ -10,6 +10,8 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out nam
 Op = Annotated[str, Argument(metavar="OP", help="An op family, such as matmul or conv.")]
 Shape = Annotated[str, Argument(metavar="SHAPE", help="Its sizes, such as 384x128x512 (MxNxK).")]
 Element = Annotated[str, Argument(metavar="TYPE", help="The type of its inputs, such as i8.")]
+Sources = Annotated[list[str], Argument(metavar="DB...", help="The stores to copy from.")]
+Table = Annotated[Path, Argument(metavar="FILE", help="Ends in .csv or .parquet.")]
 
 Inputs = Annotated[
     list[str] | None,
@@ -42,6 +44,10 @@ Trials = Annotated[
 CompileTimeout = Annotated[
     str, Option("--compile-timeout", metavar="TIME", help="The limit for compiling one dispatch.")
 ]
+DispatchCompileBudget = Annotated[
+    str | None,
+    Option("--compile-budget", metavar="TIME", help="The CPU time allowed to compile the op."),
+]
 CompileFlags = Annotated[
     list[str] | None,
     Option("--compile-flag", metavar="FLAG", help="An iree-compile flag for every build."),
@@ -62,4 +68,14 @@ Db = Annotated[
     ),
 ]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="Gets a folder for each target.")]
+Page = Annotated[Path, Option("--out", metavar="FILE", help="The HTML file to write.")]
+Exports = Annotated[
+    list[Path] | None,
+    Option(
+        "--export",
+        metavar="DIR",
+        help="An export to take the winners' scripts from.",
+        show_default="tuned, if it exists",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

@@ -1,0 +1,76 @@
+"""``report``, ``merge`` and ``trials``, which work on a whole store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from results.export import read_exports
+from results.records import Choice
+from results.store import Store
+from tuner.options import DEFAULT_OUT, DEFAULT_REPORT, PathLike
+from tuner.refusals import refusing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def report(
+    out: PathLike = DEFAULT_REPORT, *, exports: Sequence[PathLike] = (), db: PathLike | None = None
+) -> Path:
+    """Writes one HTML page, which opens offline, about every job in a store.
+
+    Args:
+        exports: Folders that ``tune`` wrote, from which the winners' scripts are taken. By
+            default, the default ``--out`` if it holds an export.
+
+    Raises:
+        InputError: If the store or an export cannot be read, or the page cannot be written.
+    """
+    from results.report import write_report
+
+    if not exports and any(Path(DEFAULT_OUT).glob("*/configs.json")):
+        exports = [DEFAULT_OUT]
+    with refusing(), Store(db) as store:
+        found = [each for folder in exports for each in read_exports(Path(folder))]
+
+        def script_of(choice: Choice) -> str | None:
+            return next(filter(None, (each.script_of(choice) for each in found)), None)
+
+        write_report(store, Path(out), script_of)
+    return Path(out)
+
+
+def merge(sources: Sequence[PathLike], *, db: PathLike | None = None) -> int:
+    """Copies other stores into ``db``, and counts the trials that it gains. Repeating is harmless.
+
+    Raises:
+        InputError: If a store cannot be used. All are opened before anything is copied.
+    """
+    with refusing(), ExitStack() as stack:
+        others = [stack.enter_context(Store(each)) for each in sources]
+        store = stack.enter_context(Store(db, create=True))
+        return sum(store.merge(other) for other in others)
+
+
+def trials(out: PathLike | None = None, *, db: PathLike | None = None) -> pd.DataFrame:
+    """Gives a store's trials, one in each row, and also writes them if ``out`` names a file.
+
+    Args:
+        out: Ends in ``.csv`` or ``.parquet``.
+
+    Raises:
+        InputError: If the store cannot be read, or the file cannot be written.
+
+    Example:
+        >>> tuner.trials().query("status == 'ok'").groupby("subject").cost.min()
+    """
+    from results.dataset import trials_frame, write_frame
+
+    with refusing(), Store(db) as store:
+        frame = trials_frame(store)
+        if out is not None:
+            write_frame(frame, Path(out))
+    return frame
