@@ -82,7 +82,7 @@ def trade_off(trials: Sequence[Trial], target: Target) -> Figure:
     """Draws run time against compile time, and the Pareto front."""
     front = [(each.outcome.compile_seconds, each.outcome.cost) for each in pareto_front(trials)]
     traces = [*_points(trials, lambda each: each.outcome.compile_seconds), _steps("front", front)]
-    axes = {"title": "compile time", "ticksuffix": " s"}, _cost_axis(target, "log")
+    axes = {"title": "seconds to compile"}, _cost_axis(target, "log")
     return _figure("Run time against compile time", traces, *axes)
 
 
@@ -98,6 +98,7 @@ def _points(trials: Sequence[Trial], position: Callable[[Trial], float | None]) 
         shown = group[:: 1 + len(group) // _MAX_POINTS]
         is_default = strategy == DEFAULT.strategy
         style = {"color": _FAILED, "symbol": "x", "size": 11} if is_default else {}
+        symbols = ["circle" if is_candidate(each) else "circle-open" for each in shown]
         traces.append(
             go.Scatter(
                 name=escape(strategy, quote=False),
@@ -106,7 +107,7 @@ def _points(trials: Sequence[Trial], position: Callable[[Trial], float | None]) 
                 hovertext=[_hover(each) for each in shown],
                 hoverinfo="y+text",
                 mode="markers",
-                marker=style or {"color": next(colours), "opacity": 0.7},
+                marker=style or {"color": next(colours), "opacity": 0.7, "symbol": symbols},
             )
         )
     return traces
@@ -128,10 +129,8 @@ def _steps(name: str, points: Sequence[tuple[float | None, float | None]]) -> An
 
 
 def _cost_axis(target: Target, kind: str = "linear") -> Figure:
-    title = "run time" if is_timed(target) else escape(target.measure, quote=False)
-    suffix = "s" if is_timed(target) else ""
-    ticks = {"tickformat": "~s", "ticksuffix": suffix, "minorloglabels": "complete"}
-    return {"title": title, "type": kind, **ticks}
+    title = "seconds" if is_timed(target) else escape(target.measure, quote=False)
+    return {"title": title, "type": kind, "tickformat": "~s"}
 
 
 def _figure(title: str, traces: Sequence[Any], x: Figure, y: Figure, height: int = 360) -> Figure:
