@@ -1,0 +1,67 @@
+"""The programs that are measured, and the data that they are called with."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from executors.sample import Array
+from tuner.errors import InputError
+from tuner.programs.draws import Draw, temperaments
+
+FUNCTION = "main"
+
+_EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "kernels"
+_SEED = 7919
+"""Not the tuner's own, so that an export is checked on data that its search never saw."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A program, and the shapes that it runs on.
+
+    Attributes:
+        inputs: Spelled as for ``--input``.
+        i32_below: The bound of its ``i32`` inputs, which are not negative if there is one.
+    """
+
+    path: Path
+    inputs: tuple[str, ...]
+    i32_below: int | None = None
+
+    @cached_property
+    def values(self) -> tuple[Array, ...]:
+        """Seeded random inputs."""
+        values = []
+        for position, spelling in enumerate(self.inputs):
+            *sizes, element = spelling.split("x")
+            draw = temperaments(element)[0]
+            if element == "i32" and self.i32_below:
+                draw = Draw(self.i32_below, signed=False)
+            values.append(draw.sample(tuple(map(int, sizes)), element, (_SEED, position)))
+        return tuple(values)
+
+    def input_options(self, folder: Path) -> list[str]:
+        """Gives the tuner shapes alone, except for bounded inputs, which go into files."""
+        spellings = list(self.inputs)
+        for position, value in enumerate(self.values):
+            if self.i32_below and value.dtype == np.int32:
+                np.save(path := folder / f"input{position}.npy", value)
+                spellings[position] = f"@{path}"
+        return [f"--input={each}" for each in spellings]
+
+
+def examples(names: Sequence[str] = ()) -> dict[str, Kernel]:
+    """Gives the bundled kernels of these names, or all of them."""
+    listed = tomllib.loads((_EXAMPLES / "inputs.toml").read_text())
+    if unknown := [name for name in names if name not in listed]:
+        raise InputError(f"there is no kernel named {unknown[0]}: see {_EXAMPLES}")
+    return {
+        name: Kernel(
+            _EXAMPLES / f"{name}.mlir", tuple(listed[name]["inputs"]), listed[name].get("i32_below")
+        )
+        for name in names or listed
+    }

@@ -1,0 +1,129 @@
+"""Tunes the example kernels, and races each export against IREE's own builds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.anatomy import main_summary, parts_of, representatives
+from benchmarks.catalog import FUNCTION, Kernel, examples
+from benchmarks.journal import Journal
+from benchmarks.judging import refuted, unanimous
+from benchmarks.kernel_report import TUNED, Entrant, KernelResult, report
+from benchmarks.roofline import Peaks, measure_peaks, roof_of
+from benchmarks.stock import StockCache
+from benchmarks.suite import Suite, launch, parser_for, progress
+from benchmarks.tuning import build_export, tune
+from executors.interface import Build, Executor
+from executors.local import LocalExecutor
+from executors.sample import Array
+from search_spaces.outcome import Status
+from tuner.errors import TunerError
+
+_RACE_SECONDS = 1.5
+_RUN_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class _Bench:
+    suite: Suite
+    executor: Executor
+
+    @cached_property
+    def stock(self) -> StockCache:
+        return StockCache(self.suite.work / "stock", self.suite.target, self.executor)
+
+    @cached_property
+    def peaks(self) -> Peaks:
+        return measure_peaks(self.suite.target, self.executor)
+
+    def one_of_each_family(self, names: list[str]) -> list[str]:
+        progress(f"Finding the op families of {len(names)} kernels")
+        summaries = {
+            name: main_summary(parts_of(examples([name])[name], self.suite.target, self.executor))
+            for name in names
+        }
+        return representatives(summaries)
+
+    def prepare(self, kernels: Mapping[str, Kernel]) -> None:
+        for name, kernel in kernels.items():
+            for variant, build in self.stock.builds(kernel.path).items():
+                progress(f"{name}, {variant}: {build.seconds:.1f} s, {build.reason or 'ok'}")
+
+    def measure(self, name: str, folder: Path) -> KernelResult:
+        kernel, target = examples([name])[name], self.suite.target
+        builds = self.stock.builds(kernel.path)
+        tuning = tune(kernel, self.suite.budget, target.threads, folder)
+        builds[TUNED] = build_export(tuning, folder)
+        parts = parts_of(kernel, target, self.executor)
+        outputs, faults = self._call(builds, kernel)
+        agreed = unanimous(outputs) and not tuning.default_wrong
+        if not agreed:
+            faults |= dict.fromkeys(refuted(outputs, parts), "wrong")
+        if TUNED in faults:
+            raise TunerError(f"the export is at fault: {faults[TUNED]}")
+        entrants = self._race(builds, list(outputs), faults, kernel)
+        roof = roof_of(parts, [*kernel.values, *outputs[TUNED]], self.peaks, target.threads)
+        check = "agreement" if agreed else "reference"
+        return KernelResult(main_summary(parts).description, entrants, check, tuning, roof)
+
+    def _call(
+        self, builds: Mapping[str, Build], kernel: Kernel
+    ) -> tuple[dict[str, list[Array]], dict[str, str]]:
+        """Gives the results of the builds that run, and the reasons of the others."""
+        faults = {name: b.reason for name, b in builds.items() if b.status is not Status.OK}
+        runs = {
+            name: self.executor.run(build.output, FUNCTION, kernel.values, _RUN_TIMEOUT)
+            for name, build in builds.items()
+            if name not in faults
+        }
+        outputs = {}
+        for name, future in runs.items():
+            if (run := future.result()).status is Status.OK:
+                outputs[name] = [np.asarray(each) for each in run.outputs]
+            else:
+                faults[name] = run.reason
+        return outputs, faults
+
+    def _race(
+        self,
+        builds: Mapping[str, Build],
+        runners: list[str],
+        faults: Mapping[str, str],
+        kernel: Kernel,
+    ) -> dict[str, Entrant]:
+        modules = [builds[name].output for name in runners]
+        timings = self.executor.race(modules, FUNCTION, kernel.values, _RACE_SECONDS)
+        costs = {name: timing.cost for name, timing in zip(runners, timings, strict=True)}
+        if failed := [timing.reason for timing in timings if timing.cost is None]:
+            raise TunerError(f"a build that ran once failed in the race: {failed[0]}")
+        return {
+            name: Entrant(costs.get(name), build.seconds, faults.get(name, ""))
+            for name, build in builds.items()
+        }
+
+
+def main() -> int:
+    """Runs the command."""
+    parser = parser_for("kernels", __doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: all kernels")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--families", action="store_true", help="one kernel of each op family")
+    parser.add_argument("--prepare", action="store_true", help="only cache the stock builds")
+    options = parser.parse_args()
+    suite, names = Suite.of(options), list(examples(options.names))
+    with LocalExecutor(suite.target.threads) as executor:
+        bench = _Bench(suite, executor)
+        if options.families:
+            names = bench.one_of_each_family(names)
+        if options.prepare:
+            bench.prepare(examples(names))
+            return 0
+        write_up = partial(report, budget=suite.budget)
+        return suite.run(Journal[KernelResult], names, bench.measure, write_up)
+
+
+if __name__ == "__main__":
+    launch(main)

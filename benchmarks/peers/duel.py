@@ -1,0 +1,59 @@
+"""Times an export and a peer in turns, on the same cores and by the same clock."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.catalog import FUNCTION
+from benchmarks.peers.processes import bare_host, peer_worker
+from benchmarks.peers.side import Side
+from benchmarks.peers.sides import iree_side
+from executors.checking import disagreement
+from executors.processes.cores import usable_cores
+from executors.sample import Array
+from tuner.errors import TunerError
+
+Loader = Callable[[Sequence[Array]], Side]
+
+_ROUNDS = 12
+_TURN_SECONDS = 0.06
+_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Duel:
+    """The seconds of one call on each side."""
+
+    seconds: float
+    peer_seconds: float
+    peer_version: str
+
+    @property
+    def speedup(self) -> float:
+        """Above one if the export is the faster."""
+        return self.peer_seconds / self.seconds
+
+
+def duel(module: bytes, peer: Loader, inputs: Sequence[Array], threads: int) -> Duel:
+    """Checks that both sides give the same result, and times them.
+
+    The side whose turn it is not is stopped, since idle OpenBLAS threads spin for a while.
+    """
+    cores = usable_cores()[-threads:]
+    loaders: list[Loader] = [partial(iree_side, module, FUNCTION, threads), peer]
+    with bare_host() as host, ExitStack() as stack:
+        workers = [stack.enter_context(peer_worker(host, cores, threads)) for _ in loaders]
+        sides = [
+            worker.keep(load, inputs, timeout=_TIMEOUT)
+            for worker, load in zip(workers, loaders, strict=True)
+        ]
+        (ours, _), (theirs, version) = (s.call(Side.introduce, timeout=_TIMEOUT) for s in sides)
+        if difference := disagreement([theirs], [ours]):
+            raise TunerError(f"the export disagrees with {version}: {difference}")
+        times: tuple[list[float], list[float]] = [], []
+        for at in (0, 1, 1, 0) * (_ROUNDS // 2):
+            with host.supervisor.quiet(workers[at].child, cores):
+                times[at].append(sides[at].call(Side.turn, _TURN_SECONDS, timeout=_TIMEOUT))
+    return Duel(statistics.median(times[0]), statistics.median(times[1]), version)

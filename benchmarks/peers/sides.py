@@ -1,0 +1,54 @@
+"""Loads each library's side of a duel. A process imports only the library that it runs."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from benchmarks.peers.side import Side
+from benchmarks.peers.tvm_search import Search
+from executors.sample import Array
+
+
+def iree_side(module: bytes, name: str, threads: int, inputs: Sequence[Array]) -> Side:
+    """Calls a function of a ``.vmfb``, which allocates its result each time."""
+    from executors.runtime.device import Device, values_of
+
+    function = Device.for_threads(threads).load(module, name)
+    arguments = function.arguments(inputs)
+    (result,) = values_of(function.call(arguments))
+    return Side(partial(function.repeat, arguments, 1), np.asarray(result))
+
+
+def blas_side(threads: int, inputs: Sequence[Array]) -> Side:
+    """Multiplies two matrices with NumPy's BLAS into a preallocated result."""
+    import threadpoolctl
+
+    left, right = map(_aligned, inputs)
+    result = _aligned(left @ right)
+    blas = next(each for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas")
+    if blas["num_threads"] != threads:
+        raise ValueError(f"the BLAS runs on {blas['num_threads']} threads, not on {threads}")
+    version = f"{blas['internal_api']} {blas['version']}, core {blas.get('architecture')}"
+    return Side(partial(np.matmul, left, right, out=result), result, version)
+
+
+def tvm_side(search: Search, inputs: Sequence[Array]) -> Side:
+    """Calls the best code of a search, with a preallocated result."""
+    import tvm
+
+    module = tvm.runtime.load_module(search.library)
+    result = np.zeros(search.result_shape, search.result_dtype)
+    tensors = [tvm.runtime.tensor(each) for each in (*inputs, result)]
+    call = partial(module["main"], *tensors)
+    call()
+    return Side(call, tensors[-1].numpy(), search.version)
+
+
+def _aligned(array: Array) -> Array:
+    """Copies an array to the start of a cache line, where IREE has its buffers too."""
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

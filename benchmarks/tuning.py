@@ -1,0 +1,92 @@
+"""Uses the tuner as a user does: runs ``tuner tune``, then the command that it prints."""
+
+import json
+import os
+import resource
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import iree.compiler
+
+from benchmarks.catalog import Kernel
+from executors.interface import Build
+from search_spaces.outcome import Status
+from tuner.errors import TunerError
+
+COMPILE_TIMEOUT = 240.0
+"""Seconds for a whole program. IREE's default takes over a minute for one of the examples."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a run of ``tuner tune`` said, and the wall time of its process.
+
+    Attributes:
+        speedup: Over IREE's default build.
+        trials: By outcome.
+    """
+
+    seconds: float
+    speedup: float | None
+    trials: Mapping[str, int]
+    default_wrong: bool
+    command: str
+
+    @property
+    def trial_count(self) -> int:
+        return sum(self.trials.values())
+
+    @property
+    def viable_trials(self) -> int:
+        """How many compiled and ran right. A duplicate is the same binary as an earlier trial."""
+        return sum(self.trials.get(status, 0) for status in (Status.OK, Status.DUPLICATE))
+
+
+def tune(kernel: Kernel, budget: float, threads: int, folder: Path) -> Tuning:
+    """Tunes in an empty folder, which gets the database, the export, the result and the log."""
+    command = [sys.executable, "-m", "tuner", "tune", str(kernel.path)]
+    command += [*kernel.input_options(folder), f"--budget={budget}s", f"--threads={threads}"]
+    command += [f"--db={folder / 'tuning.db'}", f"--out={folder / 'export'}", "--json"]
+    log, answer, limit = folder / "tune.log", folder / "tune.json", 2 * budget + 60
+    start = time.monotonic()
+    try:
+        with log.open("w") as stderr, answer.open("w") as stdout:
+            subprocess.run(command, stdout=stdout, stderr=stderr, timeout=limit, check=True)
+    except subprocess.TimeoutExpired:
+        raise TunerError(f"tuner tune was stopped after {limit:.0f} s: see {log}") from None
+    except subprocess.CalledProcessError as error:
+        last_line = log.read_text().strip().rpartition("\n")[2]
+        raise TunerError(f"tuner tune exited with {error.returncode}: {last_line}") from None
+    seconds, host = time.monotonic() - start, json.loads(answer.read_text())["targets"]["host"]
+    return Tuning(seconds, host["speedup"], host["trials"], host["default_wrong"], host["command"])
+
+
+def build_export(tuning: Tuning, folder: Path) -> Build:
+    """Runs the printed command with the wheel's ``iree-compile``, without its Python launcher."""
+    command = shlex.split(tuning.command)
+    tools = Path(iree.compiler.__path__[0]) / "_mlir_libs"
+    environment = os.environ | {"PATH": os.pathsep.join([str(tools), *os.get_exec_path()])}
+    before = _cpu_seconds_of_children()
+    run = subprocess.run(
+        command,
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=COMPILE_TIMEOUT,
+    )
+    if run.returncode:
+        first_line = run.stderr.strip().partition("\n")[0]
+        raise TunerError(f"the export does not compile: {first_line}")
+    module = (folder / command[command.index("-o") + 1]).read_bytes()
+    return Build(Status.OK, output=module, seconds=_cpu_seconds_of_children() - before)
+
+
+def _cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
