@@ -72,12 +72,24 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         waste = ceil_div(size, self._lanes) * self._lanes / size
         return waste * (1.5 if scattered else 1), -self.nest.loops.index(loop)
 
+    @property
+    def _is_tiled(self) -> bool:
+        """Whether the operands come in tiles of one vector, as those of ``mmt4d`` do."""
+        vector = self._candidates[0]
+        several = all(len(own) > 1 for own in self._own.values())
+        return several and length(self.problem, vector) <= self._lanes
+
     def guesses(self) -> Iterator[Knobs]:
         """Tiles that fill the registers, with blocks sized for each level of cache."""
         target = self.problem.target
         wide, narrow = ((4, 6), (2, 12)) if target.registers >= 32 else ((2, 6), (3, 4))
         shares = 1 if target.threads == 1 else 2 * target.threads
         panels: Knobs = {"outer": "vectors", "inner_block": _BLOCKS[-1], "outer_shares": shares}
+        if self._is_tiled:
+            as_is: Knobs = {**panels, "pack_vectors": "no", "unroll": 1}
+            yield {**as_is, "vectors": wide[0] // 2, "rows": 8}
+            yield {**as_is, "vectors": 1, "rows": 16}
+            yield {**as_is, "vectors": 3, "rows": 8}
         for vectors, rows in (wide, narrow):
             tile: Knobs = {"vectors": vectors, "rows": rows}
             yield {**tile, **panels}
@@ -127,7 +139,11 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         )
 
     def _pick_instruction(self, choices: Choices, left: Expr) -> Instruction | None:
-        usable = {i.name: i for i in instructions_for(self._reduction, left, self.problem.target)}
+        steps = length(self.problem, self._reduction.loops[-1])
+        found = instructions_for(self._reduction, left, self.problem.target)
+        usable = {
+            i.name: i for i in sorted(found, key=lambda i: (ceil_div(steps, i.group), i.group))
+        }
         return usable.get(choices.pick("dot", [*usable, "none"])) if usable else None
 
     def _pick_tile(

@@ -8,7 +8,7 @@ from search_spaces.knobs import Choices
 from search_spaces.nests.levels import TAILS
 from search_spaces.nests.lowering import lower
 from search_spaces.nests.nest import Loop, Nest
-from search_spaces.nests.rewrites import widened
+from search_spaces.nests.rewrites import coalesced, widened
 from search_spaces.space import Config, Knob, Knobs, Problem, RefusedError, SearchSpace
 
 P = TypeVar("P")
@@ -22,7 +22,7 @@ class PlannedSpace(ABC, Generic[P]):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        nest = lower(problem.dispatch)
+        nest = coalesced(lower(problem.dispatch))
         self.nest: Nest = nest if problem.strict_fp else widened(nest)
 
     @abstractmethod

@@ -5,9 +5,27 @@ from dataclasses import replace
 from search_spaces.elements import bits, is_float
 from search_spaces.nests.algebra import Combiner, combiner
 from search_spaces.nests.expression import Expr, Literal, Op, arith, cast, compare, walk, zero
+from search_spaces.nests.index import index
 from search_spaces.nests.nest import Binder, Loop, Nest, Reduction, accumulator, fold, swap
 
 _INFINITIES = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80_0000, "f64": 0x7FF0 << 48}
+
+
+def coalesced(nest: Nest) -> Nest:
+    """Joins the last two loops of a reduction where they walk memory as one loop would."""
+    for reduction in nest.reductions:
+        *outer, last = reduction.loops
+        if not outer or not (last.extent.constant and outer[-1].extent.constant):
+            continue
+        both = Loop.over(f"{last.name}j", outer[-1].extent * last.extent)
+        updates = tuple(
+            map(Binder({outer[-1].var: index(0), last.var: both.var}), reduction.updates)
+        )
+        apart = Binder({both.var: last.extent * outer[-1].var + last.var})
+        if tuple(map(apart, updates)) == reduction.updates:
+            joined = replace(reduction, loops=(*outer[:-1], both), updates=updates)
+            return coalesced(nest.swapped({reduction: joined}))
+    return nest
 
 
 def widened(nest: Nest) -> Nest:

@@ -23,7 +23,9 @@ def dense_axes(access: Memory) -> dict[Lane, int]:
     known = {a: s.constant for a, s in strides.items() if s is not None and s.constant is not None}
     dense, reach = {}, 1
     for axis, stride in sorted(known.items(), key=lambda item: abs(item[1])):
-        if abs(stride) <= (NEAR if reach == 1 else 2 * reach):
+        # Lanes that share an address could not each have their own mask.
+        shared = abs(stride) < reach and any(each.lanes for each in access.mask)
+        if abs(stride) <= (NEAR if reach == 1 else 2 * reach) and not shared:
             dense[axis] = stride
             reach += abs(stride) * (axis.width - 1)
     return dense

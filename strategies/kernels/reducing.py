@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from search_spaces.nests.algebra import Combiner, combiner
-from search_spaces.nests.expression import Expr, lane, walk
+from search_spaces.nests.expression import Expr, Value, Var, lane, walk
 from search_spaces.nests.index import index
 from search_spaces.nests.levels import Folding, Level
 from search_spaces.nests.memory import Mask, where
@@ -51,11 +51,7 @@ def _across(e: Emitter, group: list[Reduction], plan: Folding) -> list[Expr]:
 def _along(e: Emitter, group: list[Reduction], plan: Folding) -> list[Expr]:
     """Runs vectors along the reduced loop, and folds their lanes at the end."""
     b, results = e.builder, []
-    singles = [
-        Binder({axis: index(at) for axis, at in place.items()}).each([each])[0]
-        for each in group
-        for place in shuffles.positions(each.lanes)
-    ]
+    singles = [single for each in group for single in _lane_by_lane(e, each)]
     totals = _Accumulators(e, singles, plan).run()
     kinds = [_combiner(each).carried for each in singles]
     folded: dict[int, tuple[Code, int]] = {}
@@ -72,6 +68,20 @@ def _along(e: Emitter, group: list[Reduction], plan: Folding) -> list[Expr]:
         total = e.name(shuffles.concatenate(b, parts) if each.lanes else parts[0], each.lanes)
         results.append(_combiner(each)(each.inits[0], total))
     return results
+
+
+def _lane_by_lane(e: Emitter, reduction: Reduction) -> list[Reduction]:
+    """Makes a reduction of each lane, which frees the lanes for the reduced loop."""
+    if not reduction.lanes:
+        return [reduction]
+    [axis], singles = reduction.lanes, []
+    vectors = [each for each in walk([reduction]) if isinstance(each, Value) and each.axes]
+    for at in range(axis.width):
+        values: dict[Var, Expr] = {
+            each: e.name(shuffles.extract(e.builder, e.code(each), at)) for each in vectors
+        }
+        singles += Binder({**values, axis: index(at)}).each([reduction])
+    return singles
 
 
 def _combiner(reduction: Reduction) -> Combiner:
