@@ -119,7 +119,9 @@ def _fused_levels(
         own = {loop: 1 for loop in loops if loop not in shared[op]}
         if own:
             last = max(own)
-            own[last] = int(knobs.get("vector_depth" if last in op.reductions else "vector_inner", 1))
+            own[last] = int(
+                knobs.get("vector_depth" if last in op.reductions else "vector_inner", 1)
+            )
         common = {loop: tiles[tied].vector for loop, tied in shared[op].items()}
         levels = {
             "vector_common_parallel": common,

@@ -4,16 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from search_spaces.dispatch import Pack, Symbol, Unpack
+from search_spaces.dispatch import Attention, Pack, Symbol, Unpack
 from search_spaces.elements import byte_size
 from search_spaces.knobs import Choices, ceil_div
 from search_spaces.pipeline.domain import Domain, Pipeline, domain_of
 from search_spaces.pipeline.plan import fused_ops, has_inner_loops, loop_tiles
-from search_spaces.pipeline.vectors import VectorTiles
+from search_spaces.pipeline.vectors import INNER_SIZES, VectorTiles
 from search_spaces.space import Config, Knob, Knobs, Problem
 
 _COUNTS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)
-_INNER_SIZES = (1, 4, 8, 16, 32)
 _PEELING = (Pipeline.TILING, Pipeline.CONVOLUTION)
 _WORKGROUP_EDGE = 64
 
@@ -49,7 +48,7 @@ class PipelineSpace:
         if self._outer_loop is not None:
             knobs["workgroup_outer"] = self._all_counts(self._outer_loop)
         if has_inner_loops(dispatch, domain):
-            knobs["vector_inner"] = _INNER_SIZES
+            knobs["vector_inner"] = INNER_SIZES
         if set(_PEELING) & set(domain.pipelines):
             knobs["peel"] = (False, True)
         if isinstance(dispatch.root, Pack | Unpack):
@@ -70,21 +69,28 @@ class PipelineSpace:
         return Config(self.strategy, choices.made)
 
     def seeds(self) -> Sequence[Config]:
-        """Gives a tile that fills the registers, a narrow one, and a wide one."""
-        lanes, registers = self._vectors.lanes, self._problem.target.registers
-        tall = (registers - 4) // 2 if self._domain.reductions else 1
-        tiles = [(2 * lanes, tall, 1), (lanes, lanes, lanes), (4 * lanes, 4, 4)]
-        if self._domain.whole:
-            tiles = [(4 * lanes, 4, lanes), (16 * lanes, 1, lanes), (2 * lanes, 2, 2 * lanes)]
-        elif self._domain.rows is None and self._domain.reductions:
-            tiles = [(4, 1, 4 * lanes), (1, 1, 8 * lanes), (lanes, 1, lanes)]
-        wishes = [
+        """Gives up to three shapes of vector tile, or for ``mmt4d`` three sizes of workgroup."""
+        wishes: list[Knobs] = [
             {"vector_columns": columns, "vector_rows": rows, "vector_depth": depth, "peel": True}
-            for columns, rows, depth in tiles
+            for columns, rows, depth in self._seed_tiles()
         ]
         if Pipeline.MMT4D in self._domain.pipelines:
             wishes = [{"workgroup_rows": n, "workgroup_columns": n} for n in (4, 1, 16)]
         return _distinct([self.settle(wish) for wish in wishes])
+
+    def _seed_tiles(self) -> list[tuple[int, int, int]]:
+        """Gives columns, rows and depth."""
+        lanes, root = self._vectors.lanes, self._problem.dispatch.root
+        if isinstance(root, Attention):
+            return [(4 * lanes, 4, 4), (4 * lanes, 1, lanes), (lanes, 4, lanes)]
+        if isinstance(root, Pack):
+            return [(1, 1, 1), (4, 1, 1), (lanes, 1, 1)]
+        if not self._domain.reductions:
+            return [(lanes, 1, 1), (lanes, lanes, 1), (4 * lanes, 4, 1)]
+        if self._domain.rows is None:
+            return [(4, 1, 4 * lanes), (1, 1, 8 * lanes), (lanes, 1, lanes)]
+        filling = self._problem.target.registers * 3 // 8
+        return [(2 * lanes, filling, 4), (lanes, 8, lanes), (4 * lanes, filling // 2, 4)]
 
     @property
     def _outer_loop(self) -> int | None:
@@ -100,7 +106,9 @@ class PipelineSpace:
         extent = self._extent(loop)
         if isinstance(self._domain.extents[loop], Symbol) or extent % tile:
             return [count for count in _COUNTS if count <= 1 or count * tile < extent]
-        even = (n for n in range(2, min(extent // tile, _COUNTS[-1] + 1)) if extent // tile % n == 0)
+        even = (
+            n for n in range(2, min(extent // tile, _COUNTS[-1] + 1)) if extent // tile % n == 0
+        )
         return [0, 1, *even]
 
     def _all_counts(self, loop: int) -> list[int]:
@@ -113,7 +121,7 @@ class PipelineSpace:
             usual = self._vectors.lanes if role == "columns" else 1
             tile[role] = choices.pick(f"vector_{role}", self._vectors.options(role, tile), usual)
         if "vector_inner" in self.knobs:
-            choices.pick("vector_inner", _INNER_SIZES, self._vectors.lanes)
+            choices.pick("vector_inner", self._vectors.inner_options(tile), self._vectors.lanes)
         if may_peel and self._vectors.is_ragged(tile):
             choices.pick("peel", (False, True) if self._problem.target.has_masks else (True,))
 
@@ -159,6 +167,8 @@ def cheap_configs(problem: Problem) -> list[Config]:
     space = pipeline_space(problem)
     if space is None:
         return []
+    if isinstance(problem.dispatch.root, Attention):
+        return list(space.seeds())
     wishes: list[Knobs] = [
         {"vector_columns": 1, "vector_depth": 8} if "vector_depth" in space.knobs else {},
         {"vector_columns": 1, "pipeline": Pipeline.SCALAR.value},

@@ -11,15 +11,14 @@ from search_spaces.pipeline.domain import Domain, Pipeline
 from search_spaces.pipeline.plan import fused_ops
 from search_spaces.space import Problem
 
+INNER_SIZES = (1, 4, 8, 16, 32)
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 14, 16, 24, 32, 48, 64, 96, 128, 256)
 
 # Vector operations in one unrolled tile, beyond which LLVM takes many seconds.
 _UNROLL_LIMIT = 256
 _MASKED_UNROLL_LIMIT = 32
+_ATTENTION_UNROLL_LIMIT = 384
 _PACK_ELEMENT_LIMIT = 256
-
-# IREE refuses a vector, or a contraction of vectors, as large as this many registers.
-_REFUSED_REGISTERS = 512
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,12 @@ class VectorTiles:
         sizes = self.sizes(role)
         return [size for size in sizes if self._fits({**chosen, role: size})] or sizes[:1]
 
+    def inner_options(self, tile: dict[str, int]) -> list[int]:
+        """Lists the sizes that a fused op may take along a loop of its own."""
+        shared = tile.get("rows", 1) * tile.get("columns", 1)
+        room = self._unroll_limit(tile) * self.lanes // shared
+        return [size for size in INNER_SIZES if size <= max(room, 1)]
+
     def is_ragged(self, tile: dict[str, int]) -> bool:
         """Tells whether some loop ends in a partial tile."""
         extents = ((self.domain.extents[self.domain.roles[r]], n) for r, n in tile.items())
@@ -76,5 +81,9 @@ class VectorTiles:
             return False
         if isinstance(root, Attention):
             head = math.prod(self.problem.size(self.domain.extents[i]) for i in self.domain.whole)
-            return rows * depth * max(head, columns) < _REFUSED_REGISTERS * self.lanes
-        return vectors * depth <= (_MASKED_UNROLL_LIMIT if self.is_ragged(tile) else _UNROLL_LIMIT)
+            products = rows * depth * ceil_div(head + columns, self.lanes)
+            return products * (4 if self.is_ragged(tile) else 1) <= _ATTENTION_UNROLL_LIMIT
+        return vectors * depth <= self._unroll_limit(tile)
+
+    def _unroll_limit(self, tile: dict[str, int]) -> int:
+        return _MASKED_UNROLL_LIMIT if self.is_ragged(tile) else _UNROLL_LIMIT

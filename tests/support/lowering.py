@@ -81,3 +81,21 @@ def run(
         done = subprocess.run(command, input=binary, capture_output=True, timeout=60)
         assert done.returncode == 0, done.stderr.decode()
         return [np.load(output) for output in outputs]
+
+
+def mapped(body: str, size: str = "64", arguments: str = "") -> str:
+    """Gives a program that maps each ``%in`` of an f32 vector to the ``%r`` of some ops."""
+    vector = f"tensor<{size}xf32>"
+    return f"""func.func @main(%x: {vector}{arguments}) -> {vector} {{
+      %c0 = arith.constant 0 : index
+      %size = tensor.dim %x, %c0 : {vector}
+      %empty = tensor.empty({"%size" if size == "?" else ""}) : {vector}
+      %y = linalg.generic {{
+          indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>],
+          iterator_types = ["parallel"]}} ins(%x : {vector}) outs(%empty : {vector}) {{
+        ^bb0(%in: f32, %out: f32):
+          {body}
+          linalg.yield %r : f32
+      }} -> {vector}
+      return %y : {vector}
+    }}"""
