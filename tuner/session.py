@@ -13,6 +13,7 @@ from search_spaces.outcome import Status
 from search_spaces.target import Target
 from tuner.budget import Budget
 from tuner.options import Scope, Source
+from tuner.pace import Pace
 from tuner.programs import Arguments, Listing, Program
 from tuner.reports import Progress, Watcher
 
@@ -38,6 +39,7 @@ class Session:
     watcher: Watcher
     counts: Counter[Status] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    pace: Pace = field(default_factory=Pace)
     interrupted: bool = False
 
     @property

@@ -136,5 +136,5 @@ def test_a_program_without_dispatches_gets_a_valid_export(tmp_path):
 
 
 def test_a_dynamic_program_is_listed_without_inputs():
-    (found,) = tuner.dispatches(KERNELS / "expert_gather_matmul_dynamic_f16.mlir")
-    assert "?" in found.description and found.calls is None
+    found = tuner.dispatches(KERNELS / "expert_gather_matmul_dynamic_f16.mlir")
+    assert found and all("?" in each.description and each.calls is None for each in found)

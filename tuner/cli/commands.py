@@ -7,7 +7,6 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-import psutil
 import typer
 
 import tuner
@@ -207,9 +206,7 @@ def trials(out: flags.Table, db: flags.Db = None, as_json: flags.Json = False) -
 
 def _from_process_start(budget: str) -> Budget:
     """Starts the clock so that Python's own start-up counts."""
-    process = psutil.Process()
-    used = process.cpu_times()
-    return Budget(parse_duration(budget, "--budget"), time.monotonic() - used.user - used.system)
+    return Budget(parse_duration(budget, "--budget"), time.monotonic() - time.process_time())
 
 
 def _run_job(job: Callable[..., TuneResult], as_json: bool) -> None:

@@ -54,8 +54,8 @@ def run_final(session: Session, lineups: Sequence[Lineup], baselines: Baselines)
     session.announce("racing the best configs")
     tuned = [each for each in tuned_entrants(session, schedule) if not _is_stock(each)]
     expected = max(map(schedule.build_seconds, schedule.contenders() or lineups[:1]))
-    timeout = max(session.budget.grace, _BUILD_PATIENCE * expected + _LEAST_BUILD_SECONDS)
-    qualifying = Qualifying(session, timeout)
+    patience = session.pace.slowdown * (_BUILD_PATIENCE * expected + _LEAST_BUILD_SECONDS)
+    qualifying = Qualifying(session, max(session.budget.grace, patience))
     if session.interrupted and expected > _HURRIED_BUILD_SECONDS:
         return _unraced(session, qualifying, tuned[0] if tuned else Entrant(lineups[0]))
 

@@ -79,7 +79,7 @@ class Schedule:
         building = max(*builds, sum(builds) / self._session.executor.slots)
         races = [each + _RACE_OVERHEAD_SECONDS for each in self.dispatch_races().values() if each]
         racing = sum(races) + self.program_race() + 2 * self._one_round()
-        return _FIXED_SECONDS + _BUILD_MARGIN * building + racing
+        return racing + self._session.pace.slowdown * (_FIXED_SECONDS + _BUILD_MARGIN * building)
 
     def _one_round(self) -> float:
         """Estimates one call of each build in the final race."""

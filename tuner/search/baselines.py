@@ -60,7 +60,7 @@ class Baselines:
 
     def _start(self, lineup: Lineup) -> None:
         session, variant = self._session, lineup.variant
-        expected = 2 * lineup.default_compile_seconds
+        expected = 2 * session.pace.slowdown * lineup.default_compile_seconds
         share = max(_BUDGET_SHARE * session.budget.seconds, expected)
         limit = max(_LEAST_SECONDS, min(share, session.budget.left))
         if hopeless := self._foresee_failure(lineup, limit):

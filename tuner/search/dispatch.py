@@ -100,12 +100,12 @@ class DispatchSearch:
                 return self._start(config)
         return None
 
-    def limits(self, config: Config) -> Limits:
+    def limits(self, config: Config, slowdown: float) -> Limits:
         """Bounds a trial. A config that compiles far slower than the best is given less time."""
         best, timeout = self.history.best, self._compile_timeout
         if best is None or config == DEFAULT:
             return Limits(timeout)
-        usual = _COMPILE_FACTOR * (best.outcome.compile_seconds or timeout)
+        usual = _COMPILE_FACTOR * slowdown * (best.outcome.compile_seconds or timeout)
         return Limits(min(timeout, max(_LEAST_PATIENCE * timeout, usual)), best.outcome.cost)
 
     def tell(self, trial: Trial) -> None:

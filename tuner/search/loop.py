@@ -35,7 +35,7 @@ class SearchLoop:
         self._session, self._job = session, job
         self._preparation, self._baselines, self._reserve = preparation, baselines, reserve
         self._random = Random(session.source.seed)
-        self._running: dict[Future[Outcome], tuple[DispatchSearch, Config]] = {}
+        self._running: dict[Future[Outcome], tuple[DispatchSearch, Config, float]] = {}
         self._start = session.budget.spent
 
     def run(self) -> None:
@@ -70,8 +70,9 @@ class SearchLoop:
             if found is None:
                 return
             search, config = found
-            future = session.executor.try_config(search.task, config, search.limits(config))
-            self._running[future] = found
+            limits = search.limits(config, session.pace.slowdown)
+            future = session.executor.try_config(search.task, config, limits)
+            self._running[future] = search, config, session.budget.spent
 
     def _room(self) -> int:
         """Counts the trials to start. A spare one is queued, unless it would delay a variant."""
@@ -90,11 +91,12 @@ class SearchLoop:
     def _record(self) -> None:
         session = self._session
         for future in [each for each in self._running if each.done()]:
-            search, config = self._running.pop(future)
+            search, config, submitted = self._running.pop(future)
             if not future.cancelled():
                 trial = Trial(config, future.result(), self._job.id)
                 session.store.add_trial(search.subject, trial)
                 session.counts[trial.outcome.status] += 1
+                session.pace.observe(trial.outcome, session.budget.spent - submitted)
                 search.tell(trial)
 
     def _announce(self) -> None:

@@ -1,0 +1,60 @@
+"""Decides where a job's work runs: on this machine, or on the nodes of a Ray cluster."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from executors.cluster.connection import connect
+from executors.cluster.errors import ClusterError
+from executors.cluster.terms import Terms
+from executors.interface import Executor
+from executors.local import LocalExecutor
+from search_spaces.target import Target
+from tuner.budget import Budget
+from tuner.errors import TunerError
+from tuner.targets import resolve_target
+
+_PATIENCE_SECONDS = 60.0
+"""How long to wait while no node can serve the target."""
+
+
+@contextlib.contextmanager
+def open_executor(
+    target: Target, ray: str | None, budget: Budget, warn: Callable[[str], None]
+) -> Iterator[Executor]:
+    """Gives the executor for a target, on the cluster at the address ``ray`` if there is one."""
+    terms = terms_for(target)
+    if ray is None:
+        with terms.make_executor() as executor:
+            yield executor
+        return
+    try:
+        with connect(ray):
+            from executors.cluster.executor import RayExecutor
+
+            with RayExecutor(terms, warn, min(_PATIENCE_SECONDS, budget.left)) as executor:
+                yield executor
+    except ClusterError as error:
+        raise TunerError(str(error)) from None
+
+
+def terms_for(target: Target) -> Terms:
+    """Says how a machine serves a target."""
+    obstacle = partial(_obstacle, target, resolve_target("host"))
+    return Terms(target.name, partial(LocalExecutor, target.threads), obstacle)
+
+
+def _obstacle(target: Target, driver: Target, cores: int) -> str:
+    """Says why the machine that this is called on cannot measure a target.
+
+    A target that the driver can run is timed on the driver's kind of CPU, even if it names another.
+    """
+    here = resolve_target("host")
+    wanted = driver if set(target.features) <= set(driver.features) else target
+    if (here.architecture, here.cpu) != (wanted.architecture, wanted.cpu):
+        return f"its CPU is {here.cpu}, and the target is timed on {wanted.cpu}"
+    if missing := [feature for feature in target.features if not here.has(feature)]:
+        return f"its CPU lacks {', '.join(missing)}"
+    if cores < target.threads:
+        return f"--threads {target.threads} needs as many cores, and it has {cores}"
+    return ""
