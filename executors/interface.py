@@ -83,12 +83,14 @@ class Timing:
         samples: Seconds for one call in each round.
         noise: The spread of the samples, as a share of ``cost``.
         reason: One line on why there is no cost.
+        exact: Whether ``cost`` and its one sample are instead a count of instructions.
     """
 
     cost: float | None
     samples: tuple[float, ...] = ()
     noise: float | None = None
     reason: str = ""
+    exact: bool = False
 
 
 class Executor(Protocol):
@@ -141,7 +143,8 @@ class Executor(Protocol):
     ) -> list[Timing]:
         """Times several ``.vmfb`` in turns for about ``seconds``, while all other work is paused.
 
-        Modules too slow for one round in that time still get one.
+        Modules too slow for one round in that time still get one. On an emulated target each is
+        counted once instead, and nothing is paused.
         """
 
     def race_configs(

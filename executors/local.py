@@ -28,6 +28,7 @@ from executors.task_cache import TaskCache
 from executors.trial import run_trial
 from search_spaces.outcome import Outcome, Status
 from search_spaces.space import Config
+from search_spaces.target import Target
 
 _Result = TypeVar("_Result")
 _LEAST_TRIAL_MEMORY = 4 << 30
@@ -54,15 +55,22 @@ class LocalExecutor:
 
     Args:
         threads: One is timed on ``local-sync``, and more on ``local-task`` with that many workers.
+        target: What whole programs are built for. It is needed only if it is emulated.
         memory: The bytes that a child may use. By default a whole program may use three quarters
             of the machine's memory, and a trial its slot's share of that but at least 4 GiB.
         run_timeout: Seconds for one call, when no earlier cost suggests a tighter limit.
     """
 
     def __init__(
-        self, threads: int = 1, *, memory: int | None = None, run_timeout: float = 60.0
+        self,
+        threads: int = 1,
+        *,
+        target: Target | None = None,
+        memory: int | None = None,
+        run_timeout: float = 60.0,
     ) -> None:
         self._threads = threads
+        self._target = target
         self._run_timeout = run_timeout
         self._cores = usable_cores()
         self._program_memory = memory or psutil.virtual_memory().total * 3 // 4
@@ -126,7 +134,14 @@ class LocalExecutor:
             try:
                 with slot.runner() as worker:
                     return worker.call(
-                        run_program, module, function, inputs, slot.threads, trace, timeout=timeout
+                        run_program,
+                        module,
+                        function,
+                        inputs,
+                        slot.threads,
+                        trace,
+                        self._target,
+                        timeout=timeout,
                     )
             except ChildTimeoutError as error:
                 return Run(Status.RUN_TIMEOUT, f"the run was {error}")
@@ -138,7 +153,7 @@ class LocalExecutor:
     def race(
         self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
-        return self._race(modules, function, inputs, seconds, deadline=None)
+        return self._race(modules, function, inputs, seconds, self._target, deadline=None)
 
     def race_configs(
         self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
@@ -152,7 +167,9 @@ class LocalExecutor:
             seconds = min(seconds, 0.8 * (limits.deadline - time.monotonic()))
         modules = [build.output for build in builds if build.status is Status.OK]
         inputs = inputs_of(task.samples[0])
-        timings = iter(self._race(modules, ENTRY, inputs, seconds, limits.deadline))
+        timings = iter(
+            self._race(modules, ENTRY, inputs, seconds, task.problem.target, limits.deadline)
+        )
         return [
             next(timings) if build.status is Status.OK else Timing(None, reason=build.reason)
             for build in builds
@@ -182,11 +199,12 @@ class LocalExecutor:
         function: str,
         inputs: Sequence[Value],
         seconds: float,
+        target: Target | None,
         deadline: float | None,
     ) -> list[Timing]:
         """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
         job = self._job(
-            lambda slot: run_race(slot, modules, function, inputs, seconds), True, deadline
+            lambda slot: run_race(slot, modules, function, inputs, seconds, target), True, deadline
         )
         racer = threading.Thread(target=self._perform, args=(job, self.slots - 1), daemon=True)
         racer.start()

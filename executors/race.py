@@ -1,17 +1,22 @@
 """Times several modules in turns."""
 
-import itertools
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from executors.interface import Timing, Value
 from executors.processes.supervisor import ChildError
+from executors.runtime.program import count_program
 from executors.runtime.track import Track
 from executors.slot import Slot
 from executors.verdict import summarize
+from search_spaces.target import Target
 
 _ROUNDS = 30
+_LEAST_ROUNDS = 8
+_OVERRUN_SECONDS = 0.3
+"""A race may take this much longer to reach the least number of rounds."""
+
 _LONGEST_TURN = 0.03
 """Short turns see the same load as their neighbours, which is what lets it cancel out."""
 
@@ -23,25 +28,47 @@ class _EntrantError(Exception):
 
 
 def run_race(
-    slot: Slot, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
+    slot: Slot,
+    modules: Sequence[bytes],
+    function: str,
+    inputs: Sequence[Value],
+    seconds: float,
+    target: Target | None,
 ) -> list[Timing]:
     """Races modules. One that fails is dropped, and the others start over in a fresh worker."""
-    end = time.monotonic() + seconds
+    if target and target.is_counted:
+        return [_count(slot, module, function, inputs, target) for module in modules]
     entrants = dict(enumerate(modules))
     timings: dict[int, Timing] = {}
     while entrants:
         try:
-            timings |= _heat(slot, entrants, function, inputs, end)
+            timings |= _heat(slot, entrants, function, inputs, seconds)
             break
         except _EntrantError as failure:
             timings[failure.entrant] = Timing(None, reason=failure.reason)
             del entrants[failure.entrant]
-            end = max(end, time.monotonic() + seconds / 2)
+            seconds /= 2
     return [timings[entrant] for entrant in range(len(modules))]
 
 
+def _count(
+    slot: Slot, module: bytes, function: str, inputs: Sequence[Value], target: Target
+) -> Timing:
+    try:
+        with slot.runner() as worker:
+            return worker.call(
+                count_program, module, function, inputs, target, timeout=slot.run_timeout
+            )
+    except ChildError as error:
+        return Timing(None, reason=str(error))
+
+
 def _heat(
-    slot: Slot, entrants: Mapping[int, bytes], function: str, inputs: Sequence[Value], end: float
+    slot: Slot,
+    entrants: Mapping[int, bytes],
+    function: str,
+    inputs: Sequence[Value],
+    seconds: float,
 ) -> dict[int, Timing]:
     order = list(entrants)
     entrant, timeout = order[0], slot.run_timeout
@@ -50,21 +77,25 @@ def _heat(
     try:
         with slot.runner() as worker, slot.host.supervisor.quiet(worker.child, slot.all_cores):
             track = worker.keep(Track, function, inputs, slot.threads, timeout=timeout)
+            end = time.monotonic() + seconds
             for entrant in order:
                 cold[entrant] = track.call(Track.enter, entrant, entrants[entrant], timeout=timeout)
             turn = min(_LONGEST_TURN, (end - time.monotonic()) / (_ROUNDS * len(order)))
             round_seconds = sum(cold.values())
-            for number in itertools.count():
+            number = 0
+            while _has_time(number, round_seconds, end):
                 start = time.monotonic()
-                # A first round is worth a short overrun, since cold calls say little.
-                if start + round_seconds > end and (number or round_seconds > 0.25):
-                    break
                 for entrant in _rotated(order, number):
                     samples[entrant].append(track.call(Track.turn, entrant, turn, timeout=timeout))
-                round_seconds = time.monotonic() - start
+                number, round_seconds = number + 1, time.monotonic() - start
     except ChildError as error:
         raise _EntrantError(entrant, str(error)) from None
     return {each: summarize(samples[each] or [cold[each]]) for each in order}
+
+
+def _has_time(rounds_done: int, round_seconds: float, end: float) -> bool:
+    overrun = _OVERRUN_SECONDS if rounds_done < _LEAST_ROUNDS else 0
+    return time.monotonic() + round_seconds < end + overrun
 
 
 def _rotated(order: list[int], number: int) -> list[int]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from executors.candidate import build_candidate, code_bytes, code_digest
-from executors.interface import Limits, Timing
+from executors.interface import Limits
 from executors.processes.supervisor import ChildError, ChildTimeoutError
 from executors.processes.worker import Remote
 from executors.runtime.bench import Bench, is_clear_loser
@@ -42,45 +42,46 @@ def run_trial(slot: Slot, cache: TaskCache, task: Task, config: Config, limits: 
 def _evaluate(
     slot: Slot, cache: TaskCache, task: Task, module: bytes, best_cost: float | None
 ) -> Outcome:
+    target = task.problem.target
     try:
         cases = cache.cases(slot, task)
         with slot.runner() as worker:
-            bench = worker.keep(Bench, module, cases, slot.threads, timeout=slot.run_timeout)
-            patience = slot.run_timeout
+            bench = worker.keep(
+                Bench, module, cases, slot.threads, target, timeout=slot.run_timeout
+            )
+            patience = slot.run_timeout * slot.threads
             if best_cost is not None:
-                patience = _GRACE_SECONDS + _HOPELESS_FACTOR * best_cost
+                usual = target.seconds_to_measure(best_cost) * slot.threads
+                patience = _GRACE_SECONDS + _HOPELESS_FACTOR * usual
             first = bench.call(Bench.call, 0, False, timeout=patience)
-            patience = _GRACE_SECONDS * 3 + _HOPELESS_FACTOR * first * slot.threads
+            patience = 3 * _GRACE_SECONDS + _HOPELESS_FACTOR * first
             if wrong := _check(slot, bench, task, patience):
                 return Outcome(Status.WRONG_RESULT, wrong)
-            # With several threads the first call had to share its cores, and so says too little.
-            if (
-                slot.threads == 1
-                and first > _SLOW_CALL_SECONDS
-                and is_clear_loser(first, best_cost)
-            ):
-                timing = Timing(first)
-            else:
-                with slot.host.supervisor.quiet(worker.child, slot.timing_cores):
-                    timing = bench.call(Bench.time, best_cost, timeout=patience)
+            if target.is_counted:
+                count = bench.call(Bench.count, timeout=patience)
+                return Outcome(Status.OK, cost=count.cost, noise=count.noise)
+            slow = slot.threads == 1 and first > _SLOW_CALL_SECONDS
+            if slow and is_clear_loser(first, best_cost):
+                return Outcome(Status.OK, cost=first)
+            with slot.host.supervisor.quiet(worker.child, slot.timing_cores):
+                timing = bench.call(Bench.time, best_cost, timeout=patience)
         return Outcome(Status.OK, cost=timing.cost, noise=timing.noise)
     except ChildTimeoutError as error:
-        best = "" if best_cost is None else f", where the best takes {best_cost * 1e3:.3g} ms"
+        best = ""
+        if best_cost is not None and not target.is_counted:
+            best = f", where the best takes {best_cost * 1e3:.3g} ms"
         return Outcome(Status.RUN_TIMEOUT, f"the run was {error}{best}")
     except ChildError as error:
         return Outcome(Status.RUN_ERROR, str(error))
 
 
 def _check(slot: Slot, bench: Remote[Bench], task: Task, patience: float) -> str | None:
-    """Compares the first sample's results, then tries the other samples on the other device.
-
-    Both devices run the same machine code, so only a lone sample has to be run twice.
-    """
-    if wrong := bench.call(Bench.compare, 0, timeout=slot.run_timeout):
-        return wrong
-    for case in range(1, len(task.samples)) or [0]:
-        bench.call(Bench.call, case, True, timeout=patience)
+    """Checks the call just made and the other samples on ``local-sync``, then ``local-task``."""
+    for case, sample in enumerate(task.samples):
+        if case:
+            bench.call(Bench.call, case, False, timeout=patience)
         if wrong := bench.call(Bench.compare, case, timeout=slot.run_timeout):
-            scalars = task.samples[case].scalars
-            return f"with sizes and scalars {list(scalars)}: {wrong}" if scalars else wrong
-    return None
+            return f"with scalars {list(sample.scalars)}: {wrong}" if sample.scalars else wrong
+    bench.call(Bench.call, 0, True, timeout=patience)
+    wrong = bench.call(Bench.compare, 0, timeout=slot.run_timeout)
+    return wrong and f"on local-task: {wrong}"

@@ -35,6 +35,10 @@ def compare(a: Timing, b: Timing) -> Verdict:
         if a.cost == b.cost:
             return Verdict.TIE
         return Verdict.SLOWER if a.cost is None else Verdict.FASTER
+    if a.exact and b.exact:
+        if a.cost == b.cost:
+            return Verdict.TIE
+        return Verdict.FASTER if a.cost < b.cost else Verdict.SLOWER
     gaps = [math.log(y / x) for x, y in zip(a.samples, b.samples, strict=False)]
     low, high = _median_interval(gaps)
     if low > MARGIN:
@@ -61,7 +65,7 @@ def _median_interval(gaps: list[float]) -> tuple[float, float]:
         trimmed += 1
     if trimmed >= 0:
         return gaps[trimmed], gaps[-1 - trimmed]
-    allowance = math.log(3) / count**2
+    allowance = (math.log(3) / count + gaps[-1] - gaps[0]) / count
     return gaps[0] - allowance, gaps[-1] + allowance
 
 

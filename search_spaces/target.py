@@ -4,6 +4,11 @@ from dataclasses import dataclass
 
 KIB = 1024
 
+NATIVE = "native"
+INSTRUCTIONS = "instructions"
+
+_EMULATED_SECONDS_PER_BYTE = 5e-9
+
 
 @dataclass(frozen=True)
 class Target:
@@ -12,7 +17,8 @@ class Target:
     Attributes:
         name: What the user calls it. No part of its identity.
         features: LLVM's names of the enabled features, without the ``+``.
-        measure: How a cost is taken: ``native`` is seconds on a machine with this CPU.
+        measure: How a cost is taken: ``native`` is seconds on a machine with this CPU, and
+            ``instructions`` is how many an emulator executes.
         vector_bytes: The width of a vector register, or 0 without a vector unit.
     """
 
@@ -22,7 +28,7 @@ class Target:
     features: tuple[str, ...]
     threads: int
     vector_bytes: int
-    measure: str = "native"
+    measure: str = NATIVE
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
 
@@ -46,6 +52,17 @@ class Target:
     def has_masks(self) -> bool:
         """Whether a vector load can leave out some lanes."""
         return self.has("avx2") or self.has("sve") or self.has("v")
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether its costs are exact counts of instructions, and not seconds."""
+        return self.measure == INSTRUCTIONS
+
+    def seconds_to_measure(self, cost: float) -> float:
+        """Estimates how long a call of some cost takes. The emulator goes lane by lane."""
+        if not self.is_counted:
+            return cost
+        return cost * _EMULATED_SECONDS_PER_BYTE * max(2, self.vector_bytes)
 
     def has(self, feature: str) -> bool:
         """Tells whether a CPU feature is enabled."""

@@ -11,8 +11,10 @@ import numpy as np
 from iree import runtime as rt
 from iree.runtime.flags import parse_flags
 
-from executors.interface import Value
+from executors.emulation.forwarding import Forwarding
+from executors.interface import Timing, Value
 from executors.runtime.buffers import download, upload
+from search_spaces.target import Target
 
 Tracer = Callable[[str, list[Any]], None]
 
@@ -24,13 +26,19 @@ class ModuleError(Exception):
 
 
 class Device:
-    """A device on the cores of this process, which may create only one threaded device.
+    """A device on the cores of this process. A process can have only one size of pool.
 
     Args:
         workers: The size of ``local-task``'s pool, or ``None`` for ``local-sync``.
+        target: What its modules are built for, which matters if that is emulated.
+        poisoned: Whether new buffers hold ``0xCD`` bytes and not zeros, so that an element that
+            is never written cannot be right by luck. Only ``local-sync`` does this for outputs.
     """
 
-    def __init__(self, workers: int | None) -> None:
+    def __init__(
+        self, workers: int | None, target: Target | None = None, *, poisoned: bool = False
+    ) -> None:
+        self._emulated = target if target and target.is_counted else None
         cores = sorted(os.sched_getaffinity(0))
         if workers and workers <= len(cores):
             parse_flags(f"--task_topology_cpu_ids={','.join(map(str, cores[:workers]))}")
@@ -38,33 +46,37 @@ class Device:
             parse_flags(f"--task_topology_group_count={workers}")
         self.name = "local-task" if workers else "local-sync"
         self.instance = rt.VmInstance()
-        self.hal = rt.get_device(self.name)
+        self.hal = rt.get_driver(self.name).create_default_device(["debug"] if poisoned else None)
 
     @classmethod
-    def for_threads(cls, threads: int) -> "Device":
+    def for_threads(cls, threads: int, target: Target | None = None) -> "Device":
         """Gives the device that code is timed on."""
-        return cls(threads if threads > 1 else None)
+        return cls(threads if threads > 1 else None, target)
 
     def load(self, module: bytes, name: str, tracer: Tracer | None = None) -> "Function":
         """Loads a ``.vmfb``, runs its initializers, and finds one of its functions."""
-        with _plain_errors(f"the module does not load on {self.name}"):
+        forwarding = Forwarding(module, self._emulated) if self._emulated else None
+        with _plain_errors(f"the module does not load on {self.name}", forwarding):
             sink = rt.HalModuleDebugSink(tracer) if tracer else None
             hal = rt.create_hal_module(self.instance, self.hal, debug_sink=sink)
-            program = rt.VmModule.copy_buffer(self.instance, module)
+            program = rt.VmModule.copy_buffer(
+                self.instance, forwarding.module if forwarding else module
+            )
             context = rt.VmContext(self.instance, [hal, program])
         function = program.lookup_function(name)
         if function is None:
             raise ModuleError(f"the module has no function @{name}")
-        return Function(self, context, function)
+        return Function(self, context, function, forwarding)
 
 
 @dataclass(frozen=True)
 class Function:
-    """A loaded function."""
+    """A loaded function. It has a ``forwarding`` if its dispatches are emulated."""
 
     device: Device
     context: Any
     handle: Any
+    forwarding: Forwarding | None
 
     def arguments(self, inputs: Sequence[Value]) -> Any:
         """Copies inputs to the device. Any function with the same signature takes the result."""
@@ -81,6 +93,8 @@ class Function:
     def call(self, arguments: Any) -> Any:
         """Calls the function, and leaves its results on the device."""
         results = rt.VmVariantList(1)
+        if self.forwarding:
+            self.forwarding.instructions = 0
         with self._failing():
             self.context.invoke(self.handle, arguments, results)
         return results
@@ -92,8 +106,14 @@ class Function:
             for _ in range(calls):
                 invoke(handle, arguments, new_list(1))
 
+    def last_count(self) -> Timing:
+        """Gives the instructions of the last emulated ``call``. Like any cost, it is above zero."""
+        assert self.forwarding
+        count = max(1, self.forwarding.instructions)
+        return Timing(count, (count,), noise=0.0, exact=True)
+
     def _failing(self) -> contextlib.AbstractContextManager[None]:
-        return _plain_errors(f"the call failed on {self.device.name}")
+        return _plain_errors(f"the call failed on {self.device.name}", self.forwarding)
 
     def _packed_bits(self, position: int) -> int | None:
         """Finds whether an input's elements are narrower than a byte, which no dtype tells."""
@@ -112,10 +132,12 @@ def values_of(results: Any) -> tuple[Value, ...]:
 
 
 @contextlib.contextmanager
-def _plain_errors(what: str) -> Iterator[None]:
+def _plain_errors(what: str, forwarding: Forwarding | None) -> Iterator[None]:
     """Cuts one of the runtime's errors down to its cause."""
     try:
         yield
     except (RuntimeError, ValueError, IndexError) as error:
+        if forwarding and forwarding.failure:
+            raise ModuleError(forwarding.failure) from None
         cause = _STATUS_SOURCE.split(str(error))[:2][-1].strip().partition("\n")[0]
         raise ModuleError(f"{what}: {cause.rstrip('; ')}") from None
