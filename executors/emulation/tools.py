@@ -15,6 +15,8 @@ from pathlib import Path
 
 from search_spaces.target import Target
 
+ARCHITECTURES = ("riscv64", "aarch64")
+
 BASE = 0x4000_0000
 """Where the emulated process maps the memory that it shares with this one."""
 
@@ -68,8 +70,7 @@ def _cpu_model(target: Target) -> str:
     """Gives a CPU with at least the target's features, and with vectors of the same length."""
     if target.architecture == "aarch64":
         return f"max,sve-default-vector-length={max(target.vector_bytes, 16)}"
-    lengths = [int(each[3:-1]) for each in target.features if re.fullmatch(r"zvl\d+b", each)]
-    vectors = f",v=true,vlen={max([128, *lengths])},elen=64,vext_spec=v1.0"
+    vectors = f",v=true,vlen={max(8 * target.vector_bytes, 128)},elen=64,vext_spec=v1.0"
     return "rv64" + (vectors if target.vector_bytes else "")
 
 

@@ -1,0 +1,105 @@
+"""Completes a named target from the compiler, this machine and the user's flags."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from executors.emulation.tools import ARCHITECTURES, EmulatorError, tools_for
+from executors.processes.cores import usable_cores
+from search_spaces.target import KIB, Target
+from tuner.errors import InputError
+from tuner.options import PathLike
+from tuner.targets.catalog import Definition, definitions
+from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of, probe
+
+_VECTOR_FEATURES = ("avx", "amx", "fma", "sve", "sme", "dotprod", "i8mm")
+_CPUS = Path("/sys/devices/system/cpu")
+
+
+def resolve_target(
+    name: str, threads: int | None = None, flags: Sequence[str] = (), file: PathLike | None = None
+) -> Target:
+    """Gives the target of that name.
+
+    Args:
+        threads: Defaults to the target's own, then to the physical cores that this process may
+            use. Instructions are always counted on one thread.
+        flags: The user's own compiler flags. The target follows those that describe a CPU.
+        file: The user's own targets. Defaults to ``$TUNER_TARGETS``.
+    """
+    known = definitions(file)
+    if name not in known:
+        (nearest,) = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
+        raise InputError(f"there is no target named '{name}': did you mean '{nearest}'?")
+    if threads is not None and threads < 1:
+        raise InputError(f"--threads must be at least 1, not {threads}")
+    definition = known[name]
+    try:
+        target = replace(probe(*_cpu_flags(definition, flags)), measure=definition.measure)
+    except InputError as error:
+        raise InputError(f"target {name}: {error}") from None
+    if target.is_counted and target.architecture not in ARCHITECTURES:
+        raise InputError(
+            f"target {name}: measure is 'instructions', which needs a triple of "
+            f"{' or '.join(ARCHITECTURES)}, not {target.architecture}"
+        )
+    is_host = definition.cpu == "host"
+    if is_host and (missing := _missing_features(target)):
+        raise InputError(
+            f"--compile-flag asks for {missing}, which this machine cannot run: "
+            "leave that flag out, or see `tuner targets`"
+        )
+    return replace(
+        target,
+        name=name,
+        threads=1 if target.is_counted else threads or definition.threads or len(usable_cores()),
+        l1_bytes=(_cache_bytes(1) if is_host else definition.l1_bytes) or target.l1_bytes,
+        l2_bytes=(_cache_bytes(2) if is_host else definition.l2_bytes) or target.l2_bytes,
+    )
+
+
+def list_targets(file: PathLike | None = None) -> list[Target]:
+    """Gives the built-in targets, and then the user's own."""
+    return [resolve_target(name, file=file) for name in definitions(file)]
+
+
+def obstacle_here(target: Target) -> str:
+    """Says why this machine cannot run a target's code and what to do, or gives ``""``."""
+    if target.is_counted:
+        try:
+            tools_for(target)
+        except EmulatorError as error:
+            return str(error)
+    elif missing := _missing_features(target):
+        return f"its CPU lacks {missing}: tune on a machine or a Ray node that has it"
+    return ""
+
+
+def _cpu_flags(definition: Definition, flags: Sequence[str]) -> list[str]:
+    """Lets each of the user's flags replace the definition's."""
+    given = {option_of(flag): flag for flag in flags}
+    values = {TRIPLE: definition.triple, CPU: definition.cpu, FEATURES: definition.features}
+    if definition.cpu == "host" and FEATURES in given:
+        del values[CPU]
+    merged = {option: f"{option}={value}" for option, value in values.items() if value} | given
+    return [merged[each] for each in (TRIPLE, CPU, FEATURES, VECTOR_WIDTH) if each in merged]
+
+
+def _missing_features(target: Target) -> str:
+    host = probe(f"{CPU}=host")
+    if target.architecture != host.architecture:
+        return target.architecture
+    wanted = (feature for feature in target.features if feature.startswith(_VECTOR_FEATURES))
+    return ", ".join(feature for feature in wanted if not host.has(feature))
+
+
+def _cache_bytes(level: int) -> int | None:
+    for cache in sorted(_CPUS.glob(f"cpu{usable_cores()[0]}/cache/index*")):
+        try:
+            found, kind, size = ((cache / each).read_text() for each in ("level", "type", "size"))
+        except OSError:
+            continue
+        if int(found) == level and kind.strip() != "Instruction":
+            return int(size.strip().removesuffix("K")) * KIB
+    return None
