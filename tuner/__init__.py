@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from tuner.api.analysis import trials as trials
     from tuner.api.listing import dispatches as dispatches
     from tuner.api.querying import query as query
+    from tuner.api.running import JobResult as JobResult
+    from tuner.api.running import RunResult as RunResult
+    from tuner.api.running import run as run
     from tuner.api.tuning import export as export
     from tuner.api.tuning import tune as tune
     from tuner.api.verifying import verify as verify
@@ -50,6 +53,7 @@ _NAMES = {
     "tuner.api.analysis": ("merge", "report", "trials"),
     "tuner.api.listing": ("dispatches",),
     "tuner.api.querying": ("query",),
+    "tuner.api.running": ("JobResult", "RunResult", "run"),
     "tuner.api.tuning": ("export", "tune"),
     "tuner.api.verifying": ("verify",),
     "tuner.errors": ("InputError", "TunerError"),

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.errors import InputError
@@ -52,16 +52,18 @@ class Source:
 
 @dataclass(frozen=True)
 class Scope:
-    """How far a search goes.
+    """How far a search goes, and where it runs.
 
     Attributes:
         trials: The most trials for each target in this run.
         only: Shell patterns, of which one must occur in the name of a dispatch that is tuned.
+        ray: The address of a Ray cluster, or ``local``.
     """
 
     compile_timeout: float
     trials: int | None = None
     only: tuple[str, ...] = ()
+    ray: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.trials is not None and self.trials < 1:

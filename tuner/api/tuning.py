@@ -41,6 +41,7 @@ def tune(
     compile_flags: Iterable[str] = (),
     only: Iterable[str] = (),
     strict_fp: bool = False,
+    ray: str | None = None,
     seed: int = 0,
     db: PathLike | None = None,
     out: PathLike = DEFAULT_OUT,
@@ -61,7 +62,9 @@ def tune(
     """
     flags = as_tuple(compile_flags)
     source = Source(Path(program), function, as_tuple(inputs), flags, strict_fp, seed)
-    scope = Scope(parse_duration(compile_timeout, "--compile-timeout"), trials, as_tuple(only))
+    scope = Scope(
+        parse_duration(compile_timeout, "--compile-timeout"), trials, as_tuple(only), ray=ray
+    )
     return _run(tune_target, source, scope, targets, threads, budget, db, Path(out), progress)
 
 

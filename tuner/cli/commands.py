@@ -47,6 +47,7 @@ def tune(
     compile_flags: flags.CompileFlags = None,
     only: flags.Only = None,
     strict_fp: flags.StrictFp = False,
+    ray: flags.Ray = None,
     seed: flags.Seed = 0,
     db: flags.Db = None,
     out: flags.Out = Path(DEFAULT_OUT),
@@ -67,11 +68,28 @@ def tune(
         compile_flags=compile_flags or (),
         only=only or (),
         strict_fp=strict_fp,
+        ray=ray,
         seed=seed,
         db=db,
         out=out,
     )
     _run_job(job, as_json)
+
+
+@app.command()
+def run(
+    job_file: flags.JobFile,
+    ray: flags.Ray = None,
+    db: flags.Db = None,
+    out: flags.JobsOut = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Tune the programs of a job file. Exits with 1 if any of them fails."""
+    with show_progress() as watcher:
+        result = tuner.run(job_file, ray=ray, db=db, out=out, progress=watcher)
+    _show(as_json, result.as_json(), partial(views.show_run, result))
+    views.show_run_problems(result)
+    raise typer.Exit(_INTERRUPTED if result.interrupted else 0 if result.ok else 1)
 
 
 @app.command()
@@ -171,9 +189,9 @@ def dispatches(
 @app.command()
 def targets(as_json: flags.Json = False) -> None:
     """List the targets that --target takes."""
-    from tuner.targets import TARGET_NAMES, resolve_target
+    from tuner.targets import list_targets
 
-    found = [resolve_target(name) for name in TARGET_NAMES]
+    found = list_targets()
     document = {"targets": {each.name: asdict(each) for each in found}}
     _show(as_json, document, partial(views.show_targets, found))
 

@@ -10,6 +10,7 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out nam
 Op = Annotated[str, Argument(metavar="OP", help="An op family, such as matmul or conv.")]
 Shape = Annotated[str, Argument(metavar="SHAPE", help="Its sizes, such as 384x128x512 (MxNxK).")]
 Element = Annotated[str, Argument(metavar="TYPE", help="The type of its inputs, such as i8.")]
+JobFile = Annotated[Path, Argument(metavar="FILE", help="A job file, in TOML.")]
 Sources = Annotated[list[str], Argument(metavar="DB...", help="The stores to copy from.")]
 Table = Annotated[Path, Argument(metavar="FILE", help="Ends in .csv or .parquet.")]
 
@@ -57,6 +58,10 @@ Only = Annotated[
     Option("--only", metavar="PATTERN", help="Tune only dispatches with this in their name."),
 ]
 StrictFp = Annotated[bool, Option("--strict-fp", help="Keep the order of float sums.")]
+Ray = Annotated[
+    str | None,
+    Option("--ray", metavar="ADDRESS", help="A Ray cluster to work on: HOST:PORT, auto or local."),
+]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Seeds generated inputs and the search.")]
 Db = Annotated[
     str | None,
@@ -68,6 +73,7 @@ Db = Annotated[
     ),
 ]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="Gets a folder for each target.")]
+JobsOut = Annotated[Path | None, Option("--out", metavar="DIR", help="Gets a folder for each job.")]
 Page = Annotated[Path, Option("--out", metavar="FILE", help="The HTML file to write.")]
 Exports = Annotated[
     list[Path] | None,

@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
 
-from tuner.durations import format_seconds
+from tuner.durations import format_cost
 from tuner.reports import Progress, Watcher
 
 _LINE_INTERVAL_SECONDS = 5.0
@@ -16,10 +17,14 @@ _LINE_INTERVAL_SECONDS = 5.0
 
 @contextlib.contextmanager
 def show_progress() -> Iterator[Watcher]:
-    """Gives a watcher that keeps one line up to date on a terminal, and adds lines elsewhere."""
+    """Gives a watcher that keeps one line up to date on a terminal, and adds lines elsewhere.
+
+    Meanwhile what libraries print goes to stderr too, so that stdout holds only the result.
+    """
     console = Console(stderr=True, highlight=False)
     if not console.is_terminal:
-        yield _PlainLines(console)
+        with contextlib.redirect_stdout(sys.stderr):
+            yield _PlainLines(console)
         return
     with console.status("starting", refresh_per_second=4) as status:
         yield lambda progress: status.update(Text(_describe(progress)))
@@ -44,8 +49,8 @@ def _describe(progress: Progress) -> str:
     parts = [f"{progress.target}: {progress.stage}"]
     if progress.trials:
         parts.append(f"{progress.trials} trials")
-    if best := progress.best_seconds:
-        default = progress.default_seconds
-        gain = f" ({default / best:.2f}x the default's speed)" if default else ""
-        parts.append(f"best {format_seconds(best)}{gain}")
+    if best := progress.best_cost:
+        default = progress.default_cost
+        gain = f" ({default / best:.2f}x over the default)" if default else ""
+        parts.append(f"best {format_cost(best, progress.measure)}{gain}")
     return ", ".join([*parts, f"{progress.seconds_left:.0f} s left"])

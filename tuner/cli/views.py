@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from search_spaces.target import Target
-from tuner.durations import format_seconds
+from search_spaces.target import NATIVE, Target
+from tuner.durations import format_cost, format_seconds
 from tuner.reports import DispatchInfo, DispatchResult, TargetResult, TuneResult, Verification
 
 if TYPE_CHECKING:
     from results.query import Answer
+    from tuner.api.running import RunResult
 
 _PIPE_WIDTH = 400
 _MEANINGS = {
@@ -30,7 +32,7 @@ _MEANINGS = {
 def show_result(result: TuneResult) -> None:
     for name, target in result.targets.items():
         headers = ("dispatch", "calls", "default", "tuned", "speedup", "strategy")
-        _table(headers, map(_dispatch_row, target.dispatches))
+        _table(headers, (_dispatch_row(each, target.measure) for each in target.dispatches))
         _say(f"{name}: {_figures(target)}")
         if counts := [f"{count} {status}" for status, count in target.trials.items() if count]:
             _say(f"trials: {', '.join(counts)}")
@@ -45,6 +47,21 @@ def show_warnings(result: TuneResult) -> None:
             _warn(name, warning)
 
 
+def show_run(result: RunResult) -> None:
+    for title, job in result.jobs.items():
+        for name, target in job.targets.items():
+            _say(f"{title} on {name}: {_figures(target)}\n  {target.command}")
+
+
+def show_run_problems(result: RunResult) -> None:
+    for title, job in result.jobs.items():
+        for name, target in job.targets.items():
+            for warning in target.warnings:
+                _warn(f"{title} on {name}", warning)
+        for name, error in job.errors.items():
+            _console(stderr=True).out(f"error ({title} on {name}): {error}")
+
+
 def show_verification(verification: Verification) -> None:
     for name, target in verification.targets.items():
         rows = ((each.name, _MEANINGS[each.status]) for each in target.dispatches)
@@ -55,12 +72,12 @@ def show_verification(verification: Verification) -> None:
 
 
 def show_answer(answer: Answer) -> None:
-    exact = answer.match == "exact"
+    exact, measure = answer.match == "exact", answer.subject.target.measure
     rows = {
         "match": "exact" if exact else "nearest: not measured on what was asked",
         "dispatch": answer.subject.summary.description,
         "config": answer.config.key,
-        "time": format_seconds(answer.cost),
+        "time" if measure == NATIVE else "count": format_cost(answer.cost, measure),
         "speedup": _ratio(answer.speedup),
         "compile time": format_seconds(answer.trial.outcome.compile_seconds),
         "confirmed": "by a final race" if answer.confirmed else "no, it was only checked and timed",
@@ -97,33 +114,35 @@ def show_targets(targets: Sequence[Target]) -> None:
             each.cpu,
             str(8 * each.vector_bytes),
             str(each.threads),
-            each.measure,
+            "instructions, counted under qemu-user" if each.is_counted else "time, natively",
         )
         for each in targets
     )
     _table(("target", "triple", "cpu", "vector bits", "threads", "measured"), rows)
 
 
-def _dispatch_row(dispatch: DispatchResult) -> tuple[str, ...]:
-    before, after = dispatch.default_seconds, dispatch.seconds
+def _dispatch_row(dispatch: DispatchResult, measure: str) -> tuple[str, ...]:
+    before = dispatch.default_instructions or dispatch.default_seconds
+    after = dispatch.instructions or dispatch.seconds
     return (
         "\n".join(filter(None, (dispatch.name, dispatch.description, dispatch.note))),
         _count(dispatch.calls),
-        format_seconds(before),
-        format_seconds(after),
+        format_cost(before, measure),
+        format_cost(after, measure),
         _ratio(before / after if before and after else None),
         dispatch.config.strategy,
     )
 
 
 def _figures(target: TargetResult) -> str:
-    parts = [f"tuned {format_seconds(target.tuned_seconds)}"]
+    cost = partial(format_cost, measure=target.measure)
+    parts = [f"tuned {cost(target.tuned_instructions or target.tuned_seconds)}"]
     if target.speedup:
         wrong = ", WRONG RESULT" if target.default_wrong else ""
-        default = format_seconds(target.default_seconds)
+        default = cost(target.default_instructions or target.default_seconds)
         parts.append(f"{_ratio(target.speedup)} over the default ({default}{wrong})")
     if target.speedup_over_best_stock:
-        stock = format_seconds(target.best_stock_seconds)
+        stock = cost(target.best_stock_instructions or target.best_stock_seconds)
         parts.append(f"{_ratio(target.speedup_over_best_stock)} over best stock ({stock})")
     return ", ".join([*parts, f"compiles in {format_seconds(target.compile_seconds)}"])
 

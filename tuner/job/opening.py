@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 
-from executors.local import LocalExecutor
 from results.store import Store
 from search_spaces.target import Target
 from tuner.budget import Budget
 from tuner.errors import InputError, TunerError
+from tuner.job.placement import open_executor
 from tuner.options import PathLike, Scope, Source
 from tuner.programs import choose_arguments, list_dispatches, load_program
 from tuner.refusals import refusing
@@ -29,7 +29,8 @@ def open_session(
     watcher(Progress(target.name, "reading the program", budget.left))
     flags = target_flags(target, source.flags)
     with contextlib.ExitStack() as stack:
-        executor = stack.enter_context(LocalExecutor(target.threads))
+        warnings: list[str] = []
+        executor = stack.enter_context(open_executor(target, scope.ray, budget, warnings.append))
         with within(budget, source):
             path, function, inputs = source.path, source.function, source.inputs
             program = load_program(
@@ -41,7 +42,18 @@ def open_session(
         with refusing():
             store = stack.enter_context(Store(db, create=True))
         workload = workload_of(source, program, target)
-        yield Session(source, scope, budget, workload, plain, arguments, executor, store, watcher)
+        yield Session(
+            source,
+            scope,
+            budget,
+            workload,
+            plain,
+            arguments,
+            executor,
+            store,
+            watcher,
+            warnings=warnings,
+        )
 
 
 @contextlib.contextmanager

@@ -11,8 +11,8 @@ from executors.interface import Executor
 from executors.local import LocalExecutor
 from search_spaces.target import Target
 from tuner.budget import Budget
-from tuner.errors import TunerError
-from tuner.targets import resolve_target
+from tuner.errors import InputError, TunerError
+from tuner.targets import obstacle_here, resolve_target
 
 _PATIENCE_SECONDS = 60.0
 """How long to wait while no node can serve the target."""
@@ -25,6 +25,8 @@ def open_executor(
     """Gives the executor for a target, on the cluster at the address ``ray`` if there is one."""
     terms = terms_for(target)
     if ray is None:
+        if obstacle := obstacle_here(target):
+            raise InputError(f"this machine cannot run target {target.name}: {obstacle}")
         with terms.make_executor() as executor:
             yield executor
         return
@@ -41,7 +43,7 @@ def open_executor(
 def terms_for(target: Target) -> Terms:
     """Says how a machine serves a target."""
     obstacle = partial(_obstacle, target, resolve_target("host"))
-    return Terms(target.name, partial(LocalExecutor, target.threads), obstacle)
+    return Terms(target.name, partial(LocalExecutor, target.threads, target=target), obstacle)
 
 
 def _obstacle(target: Target, driver: Target, cores: int) -> str:
@@ -49,6 +51,8 @@ def _obstacle(target: Target, driver: Target, cores: int) -> str:
 
     A target that the driver can run is timed on the driver's kind of CPU, even if it names another.
     """
+    if target.is_counted:
+        return obstacle_here(target)
     here = resolve_target("host")
     wanted = driver if set(target.features) <= set(driver.features) else target
     if (here.architecture, here.cpu) != (wanted.architecture, wanted.cpu):

@@ -1,0 +1,1 @@
+"""Runs the local executor on each node of a Ray cluster."""

@@ -1,0 +1,67 @@
+"""Connects this process to a Ray cluster."""
+
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from urllib.parse import urlsplit
+
+from executors.cluster.errors import ClusterError
+from executors.cluster.head import private_head, private_settings
+
+LOCAL = "local"
+_AUTO = "auto"
+_KNOCK_SECONDS = 5
+
+
+@contextlib.contextmanager
+def connect(address: str) -> Iterator[None]:
+    """Joins the cluster at ``HOST:PORT`` or ``auto``, or starts a private one for ``local``.
+
+    A connection that the caller has made with ``ray.init`` is used instead, and stays open.
+    """
+    with contextlib.ExitStack() as stack:
+        if address == LOCAL:  # Ray reads these when it is imported.
+            stack.enter_context(_environment(private_settings()))
+        import ray
+
+        if not ray.is_initialized():
+            found = stack.enter_context(private_head()) if address == LOCAL else address
+            if found != _AUTO:
+                _knock(found)
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(found, logging_level=logging.ERROR, log_to_driver=False)
+            except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+                raise ClusterError(f"cannot join the Ray cluster at {address}: {error}") from None
+        yield
+
+
+def _knock(address: str) -> None:
+    """Refuses at once an address that Ray would keep trying for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or not parts.port:
+            raise ValueError(address)
+        socket.create_connection((parts.hostname, parts.port), _KNOCK_SECONDS).close()
+    except ValueError:
+        raise ClusterError(
+            f"--ray {address!r} is not an address: write HOST:PORT, {_AUTO} or {LOCAL}"
+        ) from None
+    except OSError as error:
+        raise ClusterError(
+            f"no Ray cluster answers at {address} ({error}): start one, or use --ray {LOCAL}"
+        ) from None
+
+
+@contextlib.contextmanager
+def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+    earlier = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            os.environ.pop(name, None)
+        os.environ.update(earlier)

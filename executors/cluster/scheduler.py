@@ -1,0 +1,195 @@
+"""Hands work to nodes as their slots come free, and hands it out again if a node is lost."""
+
+import contextlib
+import math
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from executors.cluster.errors import ClusterError
+from executors.cluster.roster import Node, Roster, last_line
+from executors.cluster.terms import Offer
+
+_TICK_SECONDS = 0.05
+_MOST_ATTEMPTS = 8
+
+
+@dataclass(eq=False)
+class Work:
+    """A call of an executor's method on some node. Its future stays pending until it has a value.
+
+    Attributes:
+        arguments: Gives them for the chosen node.
+        review: Sees the value before the future does, and may change it.
+    """
+
+    method: str
+    arguments: Callable[[Node], Sequence[Any]]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    deadline: float = math.inf
+    review: Callable[[Any], Any] = lambda value: value
+    future: Future[Any] = field(default_factory=Future)
+    attempts: int = 0
+
+    @property
+    def measures(self) -> bool:
+        """Whether it runs the target's code."""
+        return self.method != "compile"
+
+    @property
+    def is_race(self) -> bool:
+        """A race needs no free slot, since it pauses the rest of its node."""
+        return self.method.startswith("race")
+
+
+@dataclass(frozen=True)
+class _Flight:
+    node: Node
+    reference: Any
+    reply: Future[Any]
+
+
+class Scheduler:
+    """A thread that owns the roster and all work that has no value yet.
+
+    Args:
+        patience: The seconds to wait while no node can measure.
+
+    Attributes:
+        ready: Done once a node can measure, or with the reason why none will.
+        slots: Those of the nodes that can measure.
+    """
+
+    def __init__(self, roster: Roster, patience: float) -> None:
+        self.ready: Future[None] = Future()
+        self.slots = 0
+        self._roster, self._patience = roster, patience
+        self._last_served = time.monotonic()
+        self._work: dict[Work, _Flight | None] = {}
+        self._lock = threading.Lock()
+        self._failure: Exception | None = None
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def submit(self, work: Work) -> Future[Any]:
+        with self._lock:
+            if self._failure:
+                raise self._failure
+            self._work[work] = None
+        work.future.add_done_callback(self._ring)
+        self._ring()
+        return work.future
+
+    def cancel(self) -> None:
+        for work, _ in self._unfinished():
+            work.future.cancel()
+
+    def close(self) -> None:
+        """Gives up all work, and ends the thread and the stations."""
+        self.cancel()
+        self._closed = True
+        self._thread.join()
+        self._roster.close()
+
+    def _ring(self, *_: object) -> None:
+        self._bell.put(None)
+
+    def _unfinished(self) -> list[tuple[Work, _Flight | None]]:
+        with self._lock:
+            return list(self._work.items())
+
+    def _serve(self) -> None:
+        try:
+            while not self._closed:
+                self._roster.update()
+                self._require_nodes()
+                self._collect()
+                self._hand_out()
+                with contextlib.suppress(queue.Empty):
+                    self._bell.get(timeout=_TICK_SECONDS)
+            self._collect()
+        except (RayError, OSError) as error:
+            self._fail(ClusterError(f"the Ray cluster was lost: {last_line(error)}"))
+        except Exception as error:
+            self._fail(error)
+
+    def _require_nodes(self) -> None:
+        self.slots = sum(node.offer.slots for node in self._roster.able(measure=True))
+        if self.slots:
+            self._last_served = time.monotonic()
+            if not self.ready.done():
+                self.ready.set_result(None)
+        elif time.monotonic() > self._last_served + self._patience or (
+            self._roster.is_hopeless and not self.ready.done()
+        ):
+            raise ClusterError(self._roster.explain())
+
+    def _collect(self) -> None:
+        for work, flight in self._unfinished():
+            if time.monotonic() >= work.deadline:
+                work.future.cancel()
+            if flight and flight.reply.done():
+                self._work[work] = None
+                with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
+                    self._land(work, flight)
+            if work.future.done():
+                self._forget(work)
+
+    def _land(self, work: Work, flight: _Flight) -> None:
+        """Settles the work's future, unless the fault was the node's: then it waits for another."""
+        error = flight.reply.exception()
+        if isinstance(error, RayTaskError):
+            raise ClusterError(f"Ray node {flight.node.name} failed: {last_line(error)}")
+        if error:
+            self._roster.dismiss(flight.node, Offer(0, "it was lost", lasting=False))
+        elif (value := flight.reply.result()) is not None:
+            work.future.set_result(work.review(value))
+        if not work.future.done() and work.attempts >= _MOST_ATTEMPTS:
+            raise ClusterError(f"the same work was lost with {work.attempts} Ray workers in a row")
+
+    def _forget(self, work: Work) -> None:
+        with self._lock:
+            flight = self._work.pop(work)
+        if work.future.cancelled():
+            work.future.set_running_or_notify_cancel()
+        if flight and not self._failure:
+            ray.cancel(flight.reference)
+
+    def _hand_out(self) -> None:
+        unfinished = self._unfinished()
+        load = Counter(flight.node for _, flight in unfinished if flight)
+        for work in (work for work, flight in unfinished if not flight):
+            able = self._roster.able(work.measures)
+            free = [node for node in able if work.is_race or load[node] < node.offer.slots]
+            if free:  # Nodes that cannot measure go first, as they have nothing else to do.
+                node = min(free, key=lambda n: (n.can(measure=True), load[n] / n.offer.slots))
+                load[node] += 1
+                self._launch(work, node)
+
+    def _launch(self, work: Work, node: Node) -> None:
+        seconds = work.deadline - time.monotonic()
+        arguments = work.arguments(node)
+        reference = node.station.perform.remote(work.method, arguments, work.options, seconds)
+        flight = self._work[work] = _Flight(node, reference, reference.future())
+        flight.reply.add_done_callback(self._ring)
+        work.attempts += 1
+
+    def _fail(self, error: Exception) -> None:
+        with self._lock:
+            self._failure = error
+        if not self.ready.done():
+            self.ready.set_exception(error)
+        for work, _ in self._unfinished():
+            with contextlib.suppress(InvalidStateError):
+                work.future.set_exception(error)
+            self._forget(work)

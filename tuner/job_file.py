@@ -1,0 +1,132 @@
+"""Reads a job file, and refuses what is wrong with it by the name of the key."""
+
+import difflib
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic_core import ErrorDetails
+
+from tuner.durations import parse_duration
+from tuner.errors import InputError
+from tuner.options import DEFAULT_BUDGET, DEFAULT_COMPILE_TIMEOUT, DEFAULT_OUT, DEFAULT_TARGET
+
+_DATA_FILE = re.compile(r"(?P<head>(?:[^@=]*=)?@)(?P<path>.+)")
+
+
+def _beside_file(path: str, info: ValidationInfo) -> str:
+    assert info.context
+    return str(info.context["folder"] / Path(path).expanduser())
+
+
+def _input(value: str, info: ValidationInfo) -> str:
+    found = _DATA_FILE.fullmatch(value)
+    return found["head"] + _beside_file(found["path"], info) if found else value
+
+
+def _store(db: str, info: ValidationInfo) -> str:
+    return db if "://" in db else _beside_file(db, info)
+
+
+def _duration(value: Any) -> float:
+    try:
+        return parse_duration(value, "the time")
+    except InputError as error:
+        raise ValueError(str(error)) from None
+
+
+def _folder_name(name: str) -> str:
+    if not name.strip(".") or "/" in name or not name.isprintable():
+        raise ValueError("it must be the name of a folder, without a slash")
+    return name
+
+
+_Path = Annotated[str, Field(min_length=1), AfterValidator(_beside_file)]
+_Seconds = Annotated[Any, AfterValidator(_duration)]
+_Count = Annotated[int, Field(ge=1)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, validate_default=True)
+
+
+class Settings(_Table):
+    """The keys of ``[defaults]``, which are also arguments of ``tune``."""
+
+    inputs: list[Annotated[str, AfterValidator(_input)]] = []
+    function: str | None = None
+    targets: Annotated[list[str], Field(min_length=1)] = [DEFAULT_TARGET]
+    threads: _Count | None = None
+    budget: _Seconds = DEFAULT_BUDGET
+    trials: _Count | None = None
+    compile_timeout: _Seconds = DEFAULT_COMPILE_TIMEOUT
+    compile_flags: list[str] = []
+    only: list[str] = []
+    strict_fp: bool = False
+    seed: Annotated[int, Field(ge=0)] = 0
+
+
+class Job(Settings):
+    """One ``[[jobs]]`` table."""
+
+    program: _Path
+    name: Annotated[str, AfterValidator(_folder_name)] | None = None
+
+    @property
+    def title(self) -> str:
+        """Its key in the result, and its folder under ``out``."""
+        return self.name or Path(self.program).stem
+
+
+class JobFile(_Table):
+    """A whole file. Its paths no longer depend on the current folder."""
+
+    version: Literal[1]
+    db: Annotated[str, Field(min_length=1), AfterValidator(_store)] | None = None
+    ray: str | None = None
+    out: _Path = DEFAULT_OUT
+    defaults: Settings = Settings.model_construct()
+    jobs: Annotated[list[Job], Field(min_length=1)]
+
+    def settings_of(self, job: Job) -> dict[str, Any]:
+        """Gives a job's own settings, over those of ``[defaults]``."""
+        own = job.model_fields_set.intersection(Settings.model_fields)
+        return self.defaults.model_dump() | job.model_dump(include=own)
+
+
+def read_job_file(path: Path) -> JobFile:
+    """Reads and checks a file. No message shows the value of ``db``, which may hold a password."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        jobs = JobFile.model_validate(document, context={"folder": path.absolute().parent})
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it with that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise InputError(f"{path}: {'; '.join(map(_complaint, error.errors()))}") from None
+    for title, count in Counter(job.title for job in jobs.jobs).items():
+        if count > 1:
+            raise InputError(f"{path}: {count} jobs are named {title!r}: give each its own `name`")
+    return jobs
+
+
+def _complaint(error: ErrorDetails) -> str:
+    """Names the key, counting the entries of a list from 1."""
+    place = error["loc"]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
+    if key == "version":
+        return "`version` must be 1, which is the format that this release reads"
+    if error["type"] == "missing":
+        return f"`{key}` is missing"
+    if error["type"] == "extra_forbidden":
+        table = JobFile if len(place) == 1 else Job if place[0] == "jobs" else Settings
+        near = difflib.get_close_matches(str(place[-1]), table.model_fields, n=1)
+        hint = f"did you mean `{near[0]}`?" if near else f"use {', '.join(table.model_fields)}"
+        return f"`{key}` is not a key: {hint}"
+    return f"`{key}`: {error['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}"
