@@ -111,11 +111,13 @@ def _drain(child: Child, pipe: IO[bytes], timeout: float) -> tuple[str, bool]:
     """Reads a child's output, and tells whether it ended in time."""
     output, ended = b"", False
     with contextlib.suppress(ChildTimeoutError):
-        while not ended:
+        while True:
             timeout = child.wait_for(pipe, timeout)
-            chunk = os.read(pipe.fileno(), _STDERR_BYTES)
+            if not (chunk := os.read(pipe.fileno(), _STDERR_BYTES)):
+                break
             output += chunk[: _STDERR_BYTES - len(output)]
-            ended = not chunk
+        child.wait_for_exit(timeout)
+        ended = True
     return output.decode(errors="replace"), ended
 
 

@@ -72,14 +72,26 @@ class Child:
 
     def wait_for(self, channel: Any, timeout: float) -> float:
         """Waits until a channel is readable, and gives the time left. Pauses are not counted."""
+        return self._wait(lambda seconds: bool(wait([channel], seconds)), timeout)
+
+    def wait_for_exit(self, timeout: float) -> None:
+        """Waits, without reaping it, for a child of this process that is about to exit."""
+
+        def exited(seconds: float) -> bool:
+            time.sleep(seconds / 20)
+            return bool(os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+
+        self._wait(exited, timeout)
+
+    def _wait(self, poll: Callable[[float], bool], timeout: float) -> float:
         while timeout > 0:
             self.allowance.check()
             start = time.monotonic()
-            ready = wait([channel], min(_TICK, timeout))
+            ready = poll(min(_TICK, timeout))
             if not self.paused:
                 timeout -= min(time.monotonic() - start, _LONGEST_TICK)
             if ready:
-                return max(timeout, 0.0)
+                return timeout
         raise ChildTimeoutError
 
 

@@ -1,0 +1,91 @@
+"""Races, and the test that decides them."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from executors.interface import Limits, Timing
+from executors.task_cache import KEPT_BINARIES, TaskCache
+from executors.verdict import Verdict, compare, summarize, wins
+from search_spaces.space import DEFAULT
+from tests.support.faults import SQUARE, misbehave, ramp, square, task_of
+from tests.support.lowering import build
+
+
+def simulated(random, rounds, spread, ratio=1.0):
+    """Two entrants under a load that drifts, and with spikes of their own."""
+    load = np.exp(np.cumsum(random.normal(0, 0.2, rounds)))
+    noise = random.lognormal(0, spread, (2, rounds)) * random.choice([1] * 19 + [3], (2, rounds))
+    return summarize(list(load * noise[0])), summarize(list(load * noise[1] * ratio))
+
+
+@pytest.mark.parametrize("rounds", [1, 2, 3, 5, 6, 10, 30, 100])
+@pytest.mark.parametrize("spread", [0.01, 0.3])
+def test_equal_builds_hardly_ever_win(rounds, spread):
+    random = np.random.default_rng(rounds)
+    assert sum(wins(*simulated(random, rounds, spread)) for _ in range(400)) <= 400 / 20
+
+
+def test_a_small_gain_shows_under_a_drifting_load():
+    random = np.random.default_rng(0)
+    assert sum(wins(*simulated(random, 30, 0.02, ratio=1.08)) for _ in range(100)) > 90
+
+
+def test_a_tie_is_told_from_noise():
+    random = np.random.default_rng(0)
+    assert compare(*simulated(random, 30, 0.01)) is Verdict.TIE
+    assert compare(*simulated(random, 8, 0.5)) is Verdict.NOISY
+
+
+def test_a_wide_gap_wins_a_short_race():
+    assert wins(summarize([1.0, 1.1]), summarize([2.0, 2.1]))
+
+
+def test_an_entrant_that_ran_beats_one_that_did_not():
+    assert wins(summarize([1.0]), Timing(None))
+    assert not wins(Timing(None), Timing(None))
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(st.tuples(st.floats(1e-6, 10), st.floats(1e-6, 10)), min_size=1, max_size=20))
+def test_two_entrants_never_beat_each_other(rounds):
+    a, b = (summarize(list(samples)) for samples in zip(*rounds, strict=True))
+    assert not (wins(a, b) and wins(b, a))
+
+
+def test_the_verdict_of_a_very_long_race_is_found():
+    assert wins(summarize([1.0] * 5000), summarize([2.0] * 5000))
+
+
+def test_a_race_survives_an_entrant_that_does_not_load(threaded):
+    module = build(SQUARE)
+    first, broken, second = threaded.race([module, b"junk" * 20, module], "main", [ramp()], 0.5)
+    assert broken.cost is None
+    assert "does not load" in broken.reason
+    assert len(first.samples) == len(second.samples) > 0
+    assert min(first.samples) <= first.cost <= max(first.samples)
+
+
+def test_finalists_are_rebuilt_and_failures_are_dropped(local):
+    configs = [square(spin=1_000_000), misbehave("refuse"), square(step=1 << 34), DEFAULT]
+    slow, refused, crashed, plain = local.race_configs(task_of(), configs, 1, Limits(60))
+    assert "not for me" in refused.reason
+    assert "crashed" in crashed.reason
+    assert compare(slow, plain) is Verdict.SLOWER
+
+
+def test_a_finalist_that_was_tried_needs_no_compiler(local):
+    task = task_of()
+    local.try_config(task, DEFAULT, Limits(60)).result()
+    (timing,) = local.race_configs(task, [DEFAULT], 0.1, Limits(compile_timeout=0))
+    assert timing.cost
+
+
+def test_only_the_fastest_binaries_are_kept(tmp_path):
+    cache = TaskCache(tmp_path)
+    configs = [square(spin=each) for each in range(KEPT_BINARIES + 1)]
+    for cost, config in reversed(list(enumerate(configs))):
+        cache.code_lock(config, str(cost))
+        cache.keep(str(cost), b"code", cost)
+    assert [cache.binary(config) for config in configs] == [b"code"] * KEPT_BINARIES + [None]
