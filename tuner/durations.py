@@ -2,6 +2,7 @@
 
 import math
 
+from search_spaces.target import NATIVE
 from tuner.errors import InputError
 
 Duration = float | str
@@ -23,6 +24,11 @@ def parse_duration(duration: Duration, option: str) -> float:
     if seconds <= 0:
         raise InputError(f"{option} must be more than zero, not {duration}")
     return seconds
+
+
+def format_cost(cost: float | None, measure: str) -> str:
+    """Writes a time, or a count with the name of what it counts."""
+    return format_seconds(cost) if cost is None or measure == NATIVE else f"{cost:,.0f} {measure}"
 
 
 def format_seconds(seconds: float | None) -> str:

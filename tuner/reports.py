@@ -1,10 +1,14 @@
-"""What the commands give back. Each record's fields are also the keys of its JSON."""
+"""What the commands give back. Each record's fields are also the keys of its JSON.
+
+On a target that is emulated, each run time is ``None`` and its ``instructions`` twin has the count.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from search_spaces.space import Config
+from search_spaces.target import NATIVE
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class DispatchResult:
     default_seconds: float | None = None
     default_status: str | None = None
     note: str = ""
+    instructions: int | None = None
+    default_instructions: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class VariantResult:
     flags: tuple[str, ...]
     prospect_seconds: float | None = None
     note: str = ""
+    prospect_instructions: int | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,11 @@ class TargetResult:
     command: str
     dispatches: tuple[DispatchResult, ...]
     variants: tuple[VariantResult, ...]
+    measure: str = NATIVE
+    tuned_instructions: int | None = None
+    default_instructions: int | None = None
+    data_tiled_instructions: int | None = None
+    best_stock_instructions: int | None = None
 
 
 @dataclass(frozen=True)
@@ -99,14 +111,15 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a job stands. Times are sums over dispatches, from the search's own samples."""
+    """Where a job stands. Costs are sums over dispatches, from the search's own samples."""
 
     target: str
     stage: str
     seconds_left: float
     trials: int = 0
-    best_seconds: float | None = None
-    default_seconds: float | None = None
+    best_cost: float | None = None
+    default_cost: float | None = None
+    measure: str = NATIVE
 
 
 Watcher = Callable[[Progress], None]

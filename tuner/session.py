@@ -58,8 +58,10 @@ class Session:
 
     def announce(self, stage: str, best: float | None = None, default: float | None = None) -> None:
         """Tells the watcher where the job stands."""
-        left = max(0.0, self.budget.left)
-        self.watcher(Progress(self.target.name, stage, left, self.counts.total(), best, default))
+        left, trials = max(0.0, self.budget.left), self.counts.total()
+        self.watcher(
+            Progress(self.target.name, stage, left, trials, best, default, self.target.measure)
+        )
 
     def warn(self, message: str) -> None:
         """Adds a line that the user must see."""

@@ -11,6 +11,7 @@ from results.records import Trial
 from results.store import Store
 from search_spaces.outcome import Outcome, Status
 from search_spaces.space import DEFAULT
+from strategies.spec import build_spec
 from tests.support.commands import (
     NO_DATA_TILING,
     PLAIN_MATMUL,
@@ -20,6 +21,7 @@ from tests.support.commands import (
     tuner_json,
 )
 from tests.support.tasks import KERNELS
+from tuner.finish.winners import Pick
 
 EPILOGUES = KERNELS / "same_shape_different_epilogues.mlir"
 
@@ -138,3 +140,32 @@ def test_a_program_without_dispatches_gets_a_valid_export(tmp_path):
 def test_a_dynamic_program_is_listed_without_inputs():
     found = tuner.dispatches(KERNELS / "expert_gather_matmul_dynamic_f16.mlir")
     assert found and all("?" in each.description and each.calls is None for each in found)
+
+
+def test_a_config_that_breaks_the_program_is_taken_back(tmp_path, monkeypatch):
+    """Every finalist wins its race, and the spec of the last dispatch is refused."""
+
+    def pick_any(session, search, seconds):
+        config = next(t.config for t in search.history.fastest() if t.config != DEFAULT)
+        return Pick(config, 1.0, 2.0, 0.1)
+
+    def refuse_last(assignments):
+        if any("dispatch_2" in each.site.name for each in assignments):
+            raise tuner.RefusedError("broken on purpose")
+        return build_spec(assignments)
+
+    monkeypatch.setattr("tuner.finish.field.pick_winner", pick_any)
+    monkeypatch.setattr("tuner.finish.schedule.Schedule.affords_extra_build", lambda *_: False)
+    monkeypatch.setattr("tuner.finish.qualifying.build_spec", refuse_last)
+    monkeypatch.setattr("tuner.finish.final.wins", lambda *_: True)
+    result = tuner.tune(
+        EPILOGUES,
+        threads=1,
+        trials=6,
+        compile_flags=[NO_DATA_TILING],
+        db=tmp_path / "db",
+        out=tmp_path,
+    )
+    host = result.targets["host"]
+    assert [each.config != DEFAULT for each in host.dispatches] == [True, True, False]
+    assert any("broken on purpose" in each for each in host.warnings)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
 from strategies.site import Assignment
-from tuner.durations import format_seconds
+from tuner.durations import format_cost
 from tuner.finish.winners import Pick
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.lineup import Lineup
@@ -64,12 +64,13 @@ class Entrant:
             if member.search and (pick := self.pick(member.search)).config != DEFAULT:
                 problem = replace(member.search.task.problem, dispatch=member.entry.dispatch)
                 description = member.search.subject.summary.description
-                note = spec_note(description, pick.cost, pick.default_cost)
+                note = spec_note(description, pick, problem.target.measure)
                 found.append(Assignment(member.entry.site, problem, pick.config, note))
         return found
 
 
-def spec_note(description: str, cost: float | None, default_cost: float | None) -> str:
+def spec_note(description: str, pick: Pick, measure: str) -> str:
     """Words the comment above a dispatch's sequence."""
-    rival = f", where IREE's choice takes {format_seconds(default_cost)}" if default_cost else ""
-    return f"{description}: {format_seconds(cost)}{rival}"
+    default = format_cost(pick.default_cost, measure)
+    rival = f", where IREE's choice takes {default}" if pick.default_cost else ""
+    return f"{description}: {format_cost(pick.cost, measure)}{rival}"

@@ -57,6 +57,8 @@ class Schedule:
     def dispatch_races(self) -> dict[DispatchSearch, float]:
         """Gives the seconds of each dispatch's race, the dispatch that takes longest first."""
         members = [each for lineup in self.contenders() for each in lineup.searches()]
+        if self._session.target.is_counted:
+            return {search: 0.0 for _, search in members}
         members.sort(key=lambda each: -each[0] * (each[1].cost or 0.0))
         wishes = {search: race_seconds(finalists(search)) for _, search in members}
         allowed = self._race_limit()
@@ -85,7 +87,7 @@ class Schedule:
         """Estimates one call of each build in the final race."""
         stock = (each.default_cost for each in self._lineups if each.variant in STOCK)
         tuned = (each.prospect for each in self.contenders())
-        return sum(filter(None, (*stock, *tuned)))
+        return self._session.target.seconds_to_measure(sum(filter(None, (*stock, *tuned))))
 
     def _race_limit(self) -> float:
         if self._session.interrupted:

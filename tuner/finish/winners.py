@@ -77,11 +77,14 @@ def pick_winner(session: Session, search: DispatchSearch, seconds: float) -> Pic
         return Pick(won.config, won.race.cost, default_cost, won.outcome.compile_seconds)
     if not entrants:
         return keep
-    if len(entrants) == 1 or seconds <= 0:
+    if session.target.is_counted:  # Counting again would give the same.
+        timings = [Timing(each.outcome.cost, exact=True) for each in entrants]
+    elif len(entrants) == 1 or seconds <= 0:
         return _unraced(entrants[0], keep)
-    configs = [each.config for each in entrants]
-    limits = Limits(session.scope.compile_timeout)
-    timings = session.executor.race_configs(search.task, configs, seconds, limits)
+    else:
+        configs = [each.config for each in entrants]
+        limits = Limits(session.scope.compile_timeout)
+        timings = session.executor.race_configs(search.task, configs, seconds, limits)
     field = [
         (trial, timing) for trial, timing in zip(entrants, timings, strict=True) if timing.cost
     ]

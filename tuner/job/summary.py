@@ -7,6 +7,7 @@ from search_spaces.space import DEFAULT
 from tuner.describe import describe_unsized
 from tuner.finish.entrant import Entrant
 from tuner.finish.final import Final
+from tuner.job.counts import as_counts
 from tuner.job.verdict import seconds_of
 from tuner.reports import DispatchResult, TargetResult, VariantResult
 from tuner.search.dispatch import DispatchSearch
@@ -27,7 +28,7 @@ def summarize_job(
         VariantResult(each.variant.name, each.variant.flags, each.prospect)
         for each in preparation.lineups
     )
-    return TargetResult(
+    result = TargetResult(
         speedup=speedup(verdict.default_cost, verdict.cost),
         trials={status.value: session.counts[status] for status in Status},
         tuned_seconds=verdict.cost,
@@ -46,6 +47,7 @@ def summarize_job(
         dispatches=tuple(_dispatch(each, final.winner) for each in final.winner.lineup.members),
         variants=(*prepared, *preparation.passed_over),
     )
+    return as_counts(result) if session.target.is_counted else result
 
 
 def _wrong_defaults(preparation: Preparation) -> list[str]:

@@ -55,6 +55,11 @@ class Arm:
     def has_seeds(self) -> bool:
         return bool(self._seeds)
 
+    def replace_seeds(self, configs: Iterable[Config]) -> None:
+        """Starts from those of the configs that are this space's, if any are."""
+        if own := [each for each in configs if each.strategy == self.strategy]:
+            self._seeds = deque(filter(self._is_new, own))
+
     def propose(self) -> Config | None:
         """Gives a config that is new, or ``None`` once the space is exhausted."""
         while self._seeds:

@@ -30,6 +30,8 @@ class DispatchSearch:
         stored: The subject's earlier trials. None is repeated, unless it was cut off by a much
             shorter ``compile_timeout`` than this one.
         borrowed: The winners of similar dispatches.
+        in_stock: Whether a stock build has this dispatch. If none does, IREE's choice is just
+            another candidate, and is not waited for as long.
     """
 
     def __init__(
@@ -40,15 +42,18 @@ class DispatchSearch:
         borrowed: Sequence[Config],
         compile_timeout: float,
         random: Random,
+        in_stock: bool = True,
     ) -> None:
         self.task, self.subject = task, subject
         self.history = History(each for each in stored if not _was_rushed(each, compile_timeout))
         self._compile_timeout, self._random = compile_timeout, random
-        self._running: set[str] = set()
+        self._in_stock = in_stock
+        self._running: dict[str, Config] = {}
         self._arms = [
             Arm(space, self.history, borrowed, self._is_new, random)
             for space in spaces_for(task.problem)
         ]
+        self._heed_default()
 
     @property
     def obstacle(self) -> str:
@@ -103,17 +108,27 @@ class DispatchSearch:
     def limits(self, config: Config, slowdown: float) -> Limits:
         """Bounds a trial. A config that compiles far slower than the best is given less time."""
         best, timeout = self.history.best, self._compile_timeout
+        if config == DEFAULT and not self._in_stock:
+            return Limits(timeout * min(1.0, _LEAST_PATIENCE * slowdown))
         if best is None or config == DEFAULT:
             return Limits(timeout)
         usual = _COMPILE_FACTOR * slowdown * (best.outcome.compile_seconds or timeout)
         return Limits(min(timeout, max(_LEAST_PATIENCE * timeout, usual)), best.outcome.cost)
 
     def tell(self, trial: Trial) -> None:
-        self._running.discard(trial.config.key)
+        self._running.pop(trial.config.key, None)
         self.history.add(trial)
         for arm in self._arms:
             if arm.strategy == trial.config.strategy:
                 arm.tell(trial)
+        if trial.config == DEFAULT:
+            self._heed_default()
+
+    def _heed_default(self) -> None:
+        """Seeds that resemble IREE's choice would time out as it did."""
+        if self.default_status is Status.COMPILE_TIMEOUT:
+            for arm in self._arms:
+                arm.replace_seeds(cheap_configs(self.task.problem))
 
     def _promise(self, arm: Arm) -> float:
         """Weighs a space by how near its best is to the dispatch's, and by what its trials cost.
@@ -121,7 +136,8 @@ class DispatchSearch:
         A few trials say little, so the penalty for being behind grows with their number.
         """
         history = self.history
-        count = history.counts[arm.strategy]
+        running = sum(each.strategy == arm.strategy for each in self._running.values())
+        count = history.counts[arm.strategy] + running
         behind = history.best_cost_of(arm.strategy) / cost_of(history.best)
         behind = 1.0 if math.isnan(behind) else min(behind, _FARTHEST_BEHIND)
         seconds = history.compile_seconds.get(arm.strategy, 0.0) / (count + 1)
@@ -135,7 +151,7 @@ class DispatchSearch:
 
     def _start(self, config: Config | None) -> Config | None:
         if config:
-            self._running.add(config.key)
+            self._running[config.key] = config
         return config
 
 

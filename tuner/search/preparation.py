@@ -131,11 +131,11 @@ class Preparation:
             entry: Member(entry, None, None, "--only leaves it out") for entry in listing.entries
         }
         for each in found:
-            search = self._search(each.task) if each.task else None
+            search = self._search(each.task, variant in STOCK) if each.task else None
             members[each.entry] = Member(each.entry, each.calls, search, each.reason)
         return Lineup(variant, listing, tuple(members.values()))
 
-    def _search(self, task: Task) -> DispatchSearch:
+    def _search(self, task: Task, in_stock: bool) -> DispatchSearch:
         """Resumes a dispatch's search from the store, unless another variant already has."""
         session, problem = self._session, task.problem
         key = (problem.dispatch.signature, *problem.scalars)
@@ -145,7 +145,7 @@ class Preparation:
             borrowed = [answer.config for answer in neighbours(session.store, subject)]
             random = Random(f"{session.source.seed} {key} {len(stored)}")
             timeout = session.scope.compile_timeout
-            search = DispatchSearch(task, subject, stored, borrowed, timeout, random)
+            search = DispatchSearch(task, subject, stored, borrowed, timeout, random, in_stock)
             session.executor.remember(task, search.history.code_costs)
             self._searches[key] = search
         return self._searches[key]
