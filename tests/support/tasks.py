@@ -24,10 +24,11 @@ def tasks_of(
     flags: Sequence[str] = (),
     threads: int = 1,
     strict_fp: bool = False,
+    target_name: str = "host",
 ) -> list[Task]:
     """Gives a task for each distinct dispatch of a program that can be tuned."""
     path = Path(path)
-    target = resolve_target("host", threads, flags)
+    target = resolve_target(target_name, threads, flags)
     flags = target_flags(target, flags)
     with LocalExecutor(threads) as executor:
         program = load_program(path, None, inputs or inputs_of(path), 0, flags, executor)

@@ -10,7 +10,7 @@ from executors.processes.cores import usable_cores
 from search_spaces.target import KIB, Target
 from tuner.errors import InputError
 from tuner.options import PathLike
-from tuner.targets.catalog import Definition, definitions
+from tuner.targets.catalog import BUILT_IN, Definition, definitions
 from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of, probe
 
 _VECTOR_FEATURES = ("avx", "amx", "fma", "sve", "sme", "dotprod", "i8mm")
@@ -28,7 +28,7 @@ def resolve_target(
         flags: The user's own compiler flags. The target follows those that describe a CPU.
         file: The user's own targets. Defaults to ``$TUNER_TARGETS``.
     """
-    known = definitions(file)
+    known = BUILT_IN if name in BUILT_IN and not file else definitions(file)
     if name not in known:
         (nearest,) = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
         raise InputError(f"there is no target named '{name}': did you mean '{nearest}'?")
