@@ -11,6 +11,8 @@ import numpy as np
 
 from executors.compiler import compiler_path
 from executors.sample import Array
+from results.errors import ResultsError
+from results.store import Store
 from tests.support.lowering import run
 
 TUNER = (sys.executable, "-m", "tuner")
@@ -38,6 +40,20 @@ def tuner_json(folder: Path, *arguments: object) -> Any:
     ended = run_tuner(folder, *arguments, "--json")
     assert ended.returncode == 0, ended.stderr
     return json.loads(ended.stdout)
+
+
+def stored_configs(folder: Path) -> list[str]:
+    """Lists the configs in a folder's store, which may be empty or not there yet."""
+    try:
+        with Store(folder / "tuning.db") as store:
+            subjects = {
+                subject.signature: subject
+                for job in store.jobs()
+                for subject in store.subjects(job)
+            }
+            return [trial.config.key for each in subjects.values() for trial in store.trials(each)]
+    except ResultsError:
+        return []
 
 
 def run_exported(program: Path, export: Path, inputs: Sequence[Array]) -> Array:

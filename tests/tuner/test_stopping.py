@@ -9,24 +9,9 @@ import psutil
 import pytest
 
 import tuner
-from results.errors import ResultsError
-from results.store import Store
-from tests.support.commands import NO_DATA_TILING, PLAIN_MATMUL, TUNER, tuner_json
+from tests.support.commands import NO_DATA_TILING, PLAIN_MATMUL, TUNER, stored_configs, tuner_json
 
 TUNE = ("tune", "plain.mlir", "--threads", "1", f"--compile-flag={NO_DATA_TILING}")
-
-
-def stored_configs(folder):
-    try:
-        with Store(folder / "tuning.db") as store:
-            subjects = {
-                subject.signature: subject
-                for job in store.jobs()
-                for subject in store.subjects(job)
-            }
-            return [trial.config.key for each in subjects.values() for trial in store.trials(each)]
-    except ResultsError:
-        return []
 
 
 @pytest.fixture
