@@ -27,6 +27,7 @@ def dispatches(
     inputs: Iterable[str] = (),
     function: str | None = None,
     target: str = DEFAULT_TARGET,
+    targets_file: PathLike | None = None,
     compile_flags: Iterable[str] = (),
 ) -> list[DispatchInfo]:
     """Lists a program's distinct dispatches, in the order of their first call.
@@ -34,7 +35,7 @@ def dispatches(
     A dynamic program needs no ``inputs``, but then its sizes, calls and strategies are unknown.
     """
     source = Source(Path(program), function, as_tuple(inputs), as_tuple(compile_flags))
-    machine = resolve_target(target, 1, source.flags)
+    machine = resolve_target(target, 1, source.flags, targets_file)
     flags = target_flags(machine, source.flags)
     with LocalExecutor() as executor:
         try:

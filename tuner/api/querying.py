@@ -17,6 +17,7 @@ def query(
     element: str,
     *,
     target: str = DEFAULT_TARGET,
+    targets_file: PathLike | None = None,
     threads: int | None = None,
     compile_budget: str | float | None = None,
     strict_fp: bool = False,
@@ -37,7 +38,7 @@ def query(
     limit = None if compile_budget is None else parse_duration(compile_budget, "--compile-budget")
     with refusing():
         request = lookup.parse_request(op, shape, element)
-        wanted = resolve_target(target, threads)
+        wanted = resolve_target(target, threads, file=targets_file)
         with Store(db) as store:
             answer = lookup.query(store, request, wanted, compile_budget=limit, strict_fp=strict_fp)
             if answer is None:

@@ -2,11 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from results.errors import NoStoreError
 from results.export import check_writable
 from results.store import Store
+from search_spaces.target import Target
 from tuner.budget import Budget
 from tuner.durations import Duration, parse_duration
 from tuner.errors import TunerError
@@ -32,12 +34,15 @@ def tune(
     program: PathLike,
     *,
     inputs: Iterable[str] = (),
+    parameters: Iterable[str] = (),
     function: str | None = None,
     targets: Iterable[str] = (DEFAULT_TARGET,),
+    targets_file: PathLike | None = None,
     threads: int | None = None,
     budget: Duration | Budget = DEFAULT_BUDGET,
     trials: int | None = None,
     compile_timeout: Duration = DEFAULT_COMPILE_TIMEOUT,
+    compile_budget: Duration | None = None,
     compile_flags: Iterable[str] = (),
     only: Iterable[str] = (),
     strict_fp: bool = False,
@@ -61,22 +66,38 @@ def tune(
         >>> print(result.targets["host"].command)
     """
     flags = as_tuple(compile_flags)
-    source = Source(Path(program), function, as_tuple(inputs), flags, strict_fp, seed)
-    scope = Scope(
-        parse_duration(compile_timeout, "--compile-timeout"), trials, as_tuple(only), ray=ray
+    source = Source(
+        Path(program),
+        function,
+        as_tuple(inputs),
+        flags,
+        strict_fp,
+        seed,
+        parameters=as_tuple(parameters),
     )
-    return _run(tune_target, source, scope, targets, threads, budget, db, Path(out), progress)
+    scope = Scope(
+        parse_duration(compile_timeout, "--compile-timeout"),
+        trials,
+        as_tuple(only),
+        ray=ray,
+        compile_budget=_compile_seconds(compile_budget),
+    )
+    resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
+    return _run(tune_target, source, scope, targets, resolve, budget, db, Path(out), progress)
 
 
 def export(
     program: PathLike,
     *,
     inputs: Iterable[str] = (),
+    parameters: Iterable[str] = (),
     function: str | None = None,
     targets: Iterable[str] = (DEFAULT_TARGET,),
+    targets_file: PathLike | None = None,
     threads: int | None = None,
     budget: Duration | Budget = DEFAULT_BUDGET,
     compile_timeout: Duration = DEFAULT_COMPILE_TIMEOUT,
+    compile_budget: Duration | None = None,
     compile_flags: Iterable[str] = (),
     strict_fp: bool = False,
     db: PathLike | None = None,
@@ -89,11 +110,26 @@ def export(
         InputError: If the program or an argument is at fault.
         TunerError: If the store has no result for any of the program's dispatches.
     """
-    source = Source(Path(program), function, as_tuple(inputs), as_tuple(compile_flags), strict_fp)
-    scope = Scope(parse_duration(compile_timeout, "--compile-timeout"))
+    source = Source(
+        Path(program),
+        function,
+        as_tuple(inputs),
+        as_tuple(compile_flags),
+        strict_fp,
+        parameters=as_tuple(parameters),
+    )
+    scope = Scope(
+        parse_duration(compile_timeout, "--compile-timeout"),
+        compile_budget=_compile_seconds(compile_budget),
+    )
     with refusing():
         Store(db).close()
-    return _run(export_target, source, scope, targets, threads, budget, db, Path(out), progress)
+    resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
+    return _run(export_target, source, scope, targets, resolve, budget, db, Path(out), progress)
+
+
+def _compile_seconds(budget: Duration | None) -> float | None:
+    return None if budget is None else parse_duration(budget, "--compile-budget")
 
 
 def _run(
@@ -101,7 +137,7 @@ def _run(
     source: Source,
     scope: Scope,
     names: Iterable[str],
-    threads: int | None,
+    resolve: Callable[[str], Target],
     budget: Duration | Budget,
     db: PathLike | None,
     out: Path,
@@ -111,7 +147,7 @@ def _run(
     if not isinstance(budget, Budget):
         budget = Budget(parse_duration(budget, "--budget"))
     names = dict.fromkeys(as_tuple(names) or [DEFAULT_TARGET])
-    targets = [resolve_target(name, threads, source.flags) for name in names]
+    targets = [resolve(name) for name in names]
     with refusing(), contextlib.suppress(NoStoreError):
         check_writable(out, names)
         Store(db).close()

@@ -38,12 +38,15 @@ app = typer.Typer(
 def tune(
     program: flags.Program,
     inputs: flags.Inputs = None,
+    parameters: flags.Parameters = None,
     function: flags.Function = None,
     targets: flags.Targets = None,
+    targets_file: flags.TargetsFile = None,
     threads: flags.Threads = None,
     budget: flags.Budget = DEFAULT_BUDGET,
     trials: flags.Trials = None,
     compile_timeout: flags.CompileTimeout = DEFAULT_COMPILE_TIMEOUT,
+    compile_budget: flags.CompileBudget = None,
     compile_flags: flags.CompileFlags = None,
     only: flags.Only = None,
     strict_fp: flags.StrictFp = False,
@@ -59,12 +62,15 @@ def tune(
         tuner.tune,
         program,
         inputs=inputs or (),
+        parameters=parameters or (),
         function=function,
         targets=targets or (),
+        targets_file=targets_file,
         threads=threads,
         budget=clock,
         trials=trials,
         compile_timeout=compile_timeout,
+        compile_budget=compile_budget,
         compile_flags=compile_flags or (),
         only=only or (),
         strict_fp=strict_fp,
@@ -96,11 +102,14 @@ def run(
 def export(
     program: flags.Program,
     inputs: flags.Inputs = None,
+    parameters: flags.Parameters = None,
     function: flags.Function = None,
     targets: flags.Targets = None,
+    targets_file: flags.TargetsFile = None,
     threads: flags.Threads = None,
     budget: flags.Budget = DEFAULT_BUDGET,
     compile_timeout: flags.CompileTimeout = DEFAULT_COMPILE_TIMEOUT,
+    compile_budget: flags.CompileBudget = None,
     compile_flags: flags.CompileFlags = None,
     strict_fp: flags.StrictFp = False,
     db: flags.Db = None,
@@ -113,11 +122,14 @@ def export(
         tuner.export,
         program,
         inputs=inputs or (),
+        parameters=parameters or (),
         function=function,
         targets=targets or (),
+        targets_file=targets_file,
         threads=threads,
         budget=clock,
         compile_timeout=compile_timeout,
+        compile_budget=compile_budget,
         compile_flags=compile_flags or (),
         strict_fp=strict_fp,
         db=db,
@@ -145,6 +157,7 @@ def query(
     shape: flags.Shape,
     element: flags.Element,
     target: flags.Target = DEFAULT_TARGET,
+    targets_file: flags.TargetsFile = None,
     threads: flags.Threads = None,
     compile_budget: flags.DispatchCompileBudget = None,
     strict_fp: flags.StrictFp = False,
@@ -157,6 +170,7 @@ def query(
         shape,
         element,
         target=target,
+        targets_file=targets_file,
         threads=threads,
         compile_budget=compile_budget,
         strict_fp=strict_fp,
@@ -171,6 +185,7 @@ def dispatches(
     inputs: flags.Inputs = None,
     function: flags.Function = None,
     target: flags.Target = DEFAULT_TARGET,
+    targets_file: flags.TargetsFile = None,
     compile_flags: flags.CompileFlags = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -180,6 +195,7 @@ def dispatches(
         inputs=inputs or (),
         function=function,
         target=target,
+        targets_file=targets_file,
         compile_flags=compile_flags or (),
     )
     document = {"dispatches": [asdict(each) for each in found]}
@@ -187,11 +203,11 @@ def dispatches(
 
 
 @app.command()
-def targets(as_json: flags.Json = False) -> None:
+def targets(targets_file: flags.TargetsFile = None, as_json: flags.Json = False) -> None:
     """List the targets that --target takes."""
     from tuner.targets import list_targets
 
-    found = list_targets()
+    found = list_targets(targets_file)
     document = {"targets": {each.name: asdict(each) for each in found}}
     _show(as_json, document, partial(views.show_targets, found))
 

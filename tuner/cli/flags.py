@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Program = Annotated[Path, Argument(metavar="PROGRAM", help="MLIR text or bytecode.")]
+Program = Annotated[
+    Path, Argument(metavar="PROGRAM", help="MLIR text or bytecode, .onnx or .tflite.")
+]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out named.")]
 Op = Annotated[str, Argument(metavar="OP", help="An op family, such as matmul or conv.")]
 Shape = Annotated[str, Argument(metavar="SHAPE", help="Its sizes, such as 384x128x512 (MxNxK).")]
@@ -23,6 +25,12 @@ Inputs = Annotated[
         "A static program needs none.",
     ),
 ]
+Parameters = Annotated[
+    list[str] | None,
+    Option(
+        "--parameters", metavar="[SCOPE=]FILE", help="An .irpa archive of the program's weights."
+    ),
+]
 Function = Annotated[
     str | None, Option("--function", metavar="NAME", help="The function, if there are several.")
 ]
@@ -30,6 +38,10 @@ Target = Annotated[str, Option("--target", metavar="NAME", help="See `tuner targ
 Targets = Annotated[
     list[str] | None,
     Option("--target", metavar="NAME", help="See `tuner targets`.", show_default="host"),
+]
+TargetsFile = Annotated[
+    Path | None,
+    Option("--targets", metavar="FILE", help="Your own targets.", show_default="$TUNER_TARGETS"),
 ]
 Threads = Annotated[
     int | None,
@@ -44,6 +56,14 @@ Trials = Annotated[
 ]
 CompileTimeout = Annotated[
     str, Option("--compile-timeout", metavar="TIME", help="The limit for compiling one dispatch.")
+]
+CompileBudget = Annotated[
+    str | None,
+    Option(
+        "--compile-budget",
+        metavar="TIME",
+        help="The CPU time allowed to compile the exported program.",
+    ),
 ]
 DispatchCompileBudget = Annotated[
     str | None,
