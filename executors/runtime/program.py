@@ -36,7 +36,9 @@ def run_program(
     results = function.call(arguments)
     seconds = time.perf_counter() - start
     traces = {key: Trace(arrays, calls[key]) for key, arrays in first.items()}
-    return Run(Status.OK, outputs=values_of(results), traces=traces, seconds=seconds)
+    outputs = values_of(results)
+    del arguments, results  # On local-task, a buffer that outlives its device crashes when freed.
+    return Run(Status.OK, outputs=outputs, traces=traces, seconds=seconds)
 
 
 def count_program(module: bytes, name: str, inputs: Sequence[Value], target: Target) -> Timing:
