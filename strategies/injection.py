@@ -113,9 +113,18 @@ def _disarm_stores(section: Section, anatomy: Anatomy, locator: Locator) -> None
         raise RefusedError("one value is stored twice")
     edges = [[use for use in anatomy.uses if use.user == store] for store in anatomy.stores]
     handles = [[locator.operand(use) for use in uses] for uses in edges]
-    for position, (store, operands) in enumerate(zip(anatomy.stores, handles, strict=True)):
+    places = [locator.op(_first_user(anatomy, store)) for store in anatomy.stores]
+    for position, store in enumerate(anatomy.stores):
         disarm = _store_back if store.name == STORE else _copy_to_scratch
-        disarm(section, f"disarm_{position}", store, locator.op(store), operands)
+        disarm(section, f"disarm_{position}", store, places[position], handles[position])
+
+
+def _first_user(anatomy: Anatomy, store: ir.Operation) -> ir.Operation:
+    """Finds the op in front of which a stand-in for the stored value has to go."""
+    if store.name != STORE:
+        return store
+    users = {use.owner for use in anatomy.uses if use.value == store.operands[0]}
+    return next(op.operation for op in store.block.operations if op.operation in users)
 
 
 def _store_back(

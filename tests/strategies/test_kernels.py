@@ -1,0 +1,119 @@
+"""What the kernel strategies promise beyond a right result on drawn programs."""
+
+import platform
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from executors.compiler import compiler_path
+from executors.interface import Limits
+from executors.local import LocalExecutor
+from search_spaces.outcome import Status
+from search_spaces.registry import spaces_for
+from strategies.site import Assignment
+from strategies.spec import build_spec
+from tests.support.drawn_programs import FUSION, filled
+from tests.support.tasks import KERNELS, tasks_of
+
+
+@pytest.fixture(scope="module")
+def executor():
+    with LocalExecutor(1) as made:
+        yield made
+
+
+def settled(task, strategy, **wish):
+    return next(s for s in spaces_for(task.problem) if s.strategy == strategy).settle(wish)
+
+
+def spec_of(task, config):
+    return build_spec([Assignment(task.site, task.problem, config)])
+
+
+def run(executor, task, config, *inputs):
+    flags = [*task.flags, "--compile-from=executable-sources"]
+    build = executor.compile(task.module, flags, spec_of(task, config), 60).result()
+    assert build.status is Status.OK, build.reason
+    return executor.run(build.output, "main", inputs, 60).result().outputs[0]
+
+
+def row_reduction(folder, op, start, **options):
+    path = folder / "rows.mlir"
+    path.write_text(f"""func.func @main(%x: tensor<6x75xf32>) -> tensor<6xf32> {{
+      {filled("init", "tensor<6xf32>", "f32", start)}
+      %y = linalg.reduce {{ arith.{op} }} ins(%x : tensor<6x75xf32>)
+        outs(%init : tensor<6xf32>) dimensions = [1]
+      return %y : tensor<6xf32>
+    }}""")
+    return tasks_of(path, **options)[0]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "flags"),
+    [
+        ("argmax_dynamic", []),
+        ("embedding_gather_f16", []),
+        ("expert_gather_matmul_dynamic_f16", [FUSION]),
+        ("layernorm_768", [FUSION]),
+        ("same_shape_different_epilogues", [FUSION]),
+        ("bert_matmul_requantize_i8", ["--iree-opt-data-tiling"]),
+    ],
+)
+def test_the_first_guess_is_a_right_kernel(kernel, flags, executor):
+    for task in tasks_of(KERNELS / f"{kernel}.mlir", flags=flags):
+        config = spaces_for(task.problem)[0].seeds()[0]
+        outcome = executor.try_config(task, config, Limits(60)).result()
+        assert config.strategy != "pipeline"
+        assert outcome.status is Status.OK, outcome.reason
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+@pytest.mark.parametrize(("cpu", "instruction"), [("znver4", "vpdpbusd"), ("znver2", "vpmaddwd")])
+def test_int8_reaches_the_widening_multiply_add(cpu, instruction, tmp_path):
+    kernel = KERNELS / "bert_matmul_i8_384x128x128.mlir"
+    [task] = tasks_of(kernel, flags=[f"--iree-llvmcpu-target-cpu={cpu}"])
+    (tmp_path / "spec.mlir").write_text(spec_of(task, settled(task, "contraction")))
+    options = ["--iree-codegen-tuning-spec-path=spec.mlir", "-o=out.vmfb"]
+    dump = "--iree-hal-dump-executable-intermediates-to=."
+    subprocess.run([compiler_path(), kernel, *task.flags, *options, dump], cwd=tmp_path, check=True)
+    assert instruction in next(tmp_path.glob("*.s")).read_text()
+
+
+def test_strict_fp_adds_in_the_order_of_the_program(executor, tmp_path):
+    task = row_reduction(tmp_path, "addf", "0.0", strict_fp=True)
+    rows = np.random.default_rng(0).normal(size=(6, 75)).astype(np.float32)
+    config = settled(task, "loops", reduce="along", ways=4, unroll=8)
+    np.testing.assert_array_equal(run(executor, task, config, rows), np.cumsum(rows, axis=1)[:, -1])
+
+
+@pytest.mark.parametrize(
+    ("op", "start", "sign"), [("maximumf", "0xFF800000", 1), ("minimumf", "0x7F800000", -1)]
+)
+def test_extrema_on_bit_patterns_keep_nans_and_signed_zeros(op, start, sign, executor, tmp_path):
+    task = row_reduction(tmp_path, op, start)
+    rows = np.full((6, 75), -2.0, np.float32)
+    specials = np.array([np.nan, -np.nan, -0.0, 0.0, np.inf, -1.0], np.float32)
+    rows[:, 70], rows[3, 5], rows[5, 9] = specials, -0.0, -np.inf
+    config = settled(task, "loops", reduce="along", integer_extrema=True)
+    found = run(executor, task, config, sign * rows)
+    assert config.knobs["integer_extrema"]
+    np.testing.assert_array_equal(found, sign * specials)
+    np.testing.assert_array_equal(np.signbit(found[2:]), np.signbit(sign * specials[2:]))
+
+
+def test_blocks_shrink_to_fit_a_small_cache(executor):
+    [task] = tasks_of(KERNELS / "batch_matmul_f16.mlir")
+    small = replace(task.problem, target=replace(task.problem.target, l2_bytes=16 * 1024))
+    task = replace(task, problem=small)
+    config = settled(task, "contraction", depth_block=4096, inner_block=4096)
+    assert spaces_for(small)[0].plan(config.knobs).scratch_bytes <= 16 * 1024
+    assert executor.try_config(task, config, Limits(60)).result().status is Status.OK
+
+
+def test_the_example_of_a_users_own_strategy_gets_trials():
+    script = KERNELS.parent / "custom_strategy.py"
+    printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert ["register_rows", "ok"] in [line.split()[1:3] for line in printed.stdout.splitlines()]
