@@ -168,7 +168,7 @@ def test_several_stores():
     assert [y[0] for y in results] == [2 * x[0]] * 2
 
 
-def insertion(rows, computes, skipped):
+def insertion(rows, computes):
     """Writes a slice of ``%x``, or its square, into a window of ``%y``."""
     part = f"tensor<{rows}x8xf32>"
     count, sizes = ("%rows", "{%rows}") if rows == "?" else (rows, "")
@@ -176,9 +176,8 @@ def insertion(rows, computes, skipped):
         -> tensor<6x16xf32> {{
       %c0 = arith.constant 0 : index
       %c8 = arith.constant 8 : index
-      %skipped = arith.constant {skipped} : index
       %rows = tensor.dim %n, %c0 : tensor<{rows}xf32>
-      %x = flow.tensor.slice %all[%skipped, %c0 for %rows, %c8] : tensor<9x8xf32> -> {part}{sizes}
+      %x = flow.tensor.slice %all[%c0, %c0 for %rows, %c8] : tensor<9x8xf32> -> {part}{sizes}
       %z = flow.dispatch.region -> (tensor<6x16xf32>) {{
         %square = arith.mulf %x, %x : {part}
         %z = tensor.insert_slice {"%square" if computes else "%x"} into %y[1, 1] [{count}, 8] [1, 1]
@@ -191,13 +190,32 @@ def insertion(rows, computes, skipped):
 
 @pytest.mark.parametrize("rows", ["4", "?"])
 @pytest.mark.parametrize("computes", [False, True], ids=["copy", "computed"])
-@pytest.mark.parametrize("skipped", [0, 2], ids=["at_zero", "at_an_offset"])
-def test_a_window_of_a_read_write_binding(rows, computes, skipped):
-    spec = build_spec(assignments(insertion(rows, computes, 0), strategy="double_first_element"))
+def test_a_window_of_a_read_write_binding(rows, computes):
+    spec = build_spec(assignments(insertion(rows, computes), strategy="double_first_element"))
     x, y = random(9, 8), random(6, 16)
-    (z,) = run(build(insertion(rows, computes, skipped), spec=spec), x, y, random(4))
-    y[0, 0] = 2 * x[skipped, 0]
+    (z,) = run(build(insertion(rows, computes), spec=spec), x, y, random(4))
+    y[0, 0] = 2 * x[0, 0]
     np.testing.assert_array_equal(z, y)
+
+
+def test_bindings_at_offsets():
+    """The results share one allocation, so all but the first start at an offset."""
+    program = """func.func @main(%x: tensor<4x8xf32>, %y: tensor<99xf32>)
+        -> (tensor<99xf32>, tensor<4x8xf32>, tensor<6x10xf32>) {
+      %zero = arith.constant 0.0 : f32
+      %first = arith.mulf %y, %y : tensor<99xf32>
+      %second = arith.mulf %x, %x : tensor<4x8xf32>
+      %third = tensor.pad %second low[1, 1] high[1, 1] {
+        ^bb0(%i: index, %j: index):
+          tensor.yield %zero : f32
+      } : tensor<4x8xf32> to tensor<6x10xf32>
+      return %first, %second, %third : tensor<99xf32>, tensor<4x8xf32>, tensor<6x10xf32>
+    }"""
+    assert b"offset: ?" in build(program, "--compile-to=executable-configurations")
+    x, y = random(4, 8), random(99)
+    results = run(injected(program, "double_first_element"), x, y, results=3)
+    assert [each.flat[0] for each in results] == [2 * y[0], 2 * x[0, 0], 4 * x[0, 0]]
+    assert not results[2].ravel()[1:].any()
 
 
 def test_an_unknown_strategy_is_refused():
