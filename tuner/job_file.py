@@ -31,9 +31,9 @@ def _store(db: str, info: ValidationInfo) -> str:
     return db if "://" in db else _beside_file(db, info)
 
 
-def _duration(value: Any) -> float:
+def _duration(value: Any) -> float | None:
     try:
-        return parse_duration(value, "the time")
+        return None if value is None else parse_duration(value, "the time")
     except InputError as error:
         raise ValueError(str(error)) from None
 
@@ -60,10 +60,12 @@ class Settings(_Table):
     function: str | None = None
     targets: Annotated[list[str], Field(min_length=1)] = [DEFAULT_TARGET]
     targets_file: _Path | None = None
+    targets_file: _Path | None = None
     threads: _Count | None = None
     budget: _Seconds = DEFAULT_BUDGET
     trials: _Count | None = None
     compile_timeout: _Seconds = DEFAULT_COMPILE_TIMEOUT
+    compile_budget: _Seconds = None
     compile_budget: _Seconds | None = None
     compile_flags: list[str] = []
     only: list[str] = []

@@ -21,6 +21,7 @@ _RESERVED_OPTIONS = (
     "compile-from",
     "compile-to",
     "compile-mode",
+    "iree-codegen-transform-dialect-library",
     "iree-codegen-tuning-spec-path",
 )
 
@@ -31,6 +32,7 @@ class Source:
 
     Attributes:
         flags: The user's own ``iree-compile`` flags.
+        parameters: The archives that hold its weights, as ``FILE`` or ``SCOPE=FILE``.
     """
 
     path: Path
@@ -39,6 +41,7 @@ class Source:
     flags: tuple[str, ...] = ()
     strict_fp: bool = False
     seed: int = 0
+    parameters: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         for flag in self.flags:
@@ -58,12 +61,14 @@ class Scope:
         trials: The most trials for each target in this run.
         only: Shell patterns, of which one must occur in the name of a dispatch that is tuned.
         ray: The address of a Ray cluster, or ``local``.
+        compile_budget: The CPU seconds that compiling the exported program may take.
     """
 
     compile_timeout: float
     trials: int | None = None
     only: tuple[str, ...] = ()
     ray: str | None = field(default=None, kw_only=True)
+    compile_budget: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.trials is not None and self.trials < 1:

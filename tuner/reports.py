@@ -62,6 +62,7 @@ class TargetResult:
         default_wrong: Whether IREE's default build computes a wrong result.
         noisy: Whether the machine was too noisy to tell the export from its closest rival.
         command: The ``iree-compile`` line that uses the export.
+        slowest_to_compile: The dispatches with the largest estimated shares of the compile time.
     """
 
     speedup: float | None
@@ -79,6 +80,7 @@ class TargetResult:
     warnings: tuple[str, ...]
     folder: str
     command: str
+    slowest_to_compile: Mapping[str, float]
     dispatches: tuple[DispatchResult, ...]
     variants: tuple[VariantResult, ...]
     measure: str = NATIVE

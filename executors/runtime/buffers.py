@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from iree import runtime as rt
 
+from executors.packing import pack, unpack
 from executors.sample import Array
 
 _Type = rt.HalElementType
@@ -39,7 +40,7 @@ def upload(device: Any, array: Array, packed_bits: int | None = None) -> Any:
     """Copies an array into a new buffer view, as integers of ``packed_bits`` if that is given."""
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     if packed_bits:
-        data, element_type = _pack(data, packed_bits), _SIGNLESS | packed_bits
+        data, element_type = pack(data, packed_bits), _SIGNLESS | packed_bits
     elif array.dtype.kind in "iu":
         element_type = _SIGNLESS | array.itemsize * 8
     else:
@@ -67,17 +68,5 @@ def download(view: Any) -> Array:
         return data.view(_DTYPES[element_type]).reshape(shape)
     kind = "u" if element_type & ~_WIDTH == _UNSIGNED else "i"
     if bits < 8:
-        return _unpack(data, bits, kind)[:count].reshape(shape)
+        return unpack(data, bits, signed=kind == "i")[:count].reshape(shape)
     return data.view(f"{kind}{bits // 8}").reshape(shape)
-
-
-def _pack(data: Array, bits: int) -> Array:
-    """Packs the low bits of each byte, with the first element in the lowest bits."""
-    each_bit = np.unpackbits(data[:, None], axis=1, count=bits, bitorder="little")
-    return np.packbits(each_bit, bitorder="little")
-
-
-def _unpack(data: Array, bits: int, kind: str) -> Array:
-    shifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    at_the_top: Array = (data[:, None] << shifts).view(f"{kind}1").reshape(-1)
-    return at_the_top >> (8 - bits)

@@ -12,6 +12,7 @@ from tuner.errors import InputError, TunerError
 from tuner.finish.proof import check_reach
 from tuner.options import PathLike
 from tuner.programs import Listing, list_dispatches, load_program, reached
+from tuner.programs.importers import format_of
 from tuner.refusals import refusing
 from tuner.reports import DispatchCheck, TargetCheck, Verification
 
@@ -36,9 +37,12 @@ def verify(program: PathLike, folder: PathLike, *, function: str | None = None) 
 
 def _list(path: Path, function: str | None, export: Export, executor: Executor) -> Listing:
     flags = export.arguments[:1]
+    sizes = [each.partition("=")[0] for each in export.workload.inputs] if format_of(path) else None
     try:
-        program = load_program(path, function or export.workload.function, None, 0, flags, executor)
-    except InputError:  # The function may have been renamed.
+        program = load_program(
+            path, function or export.workload.function, sizes, 0, flags, executor
+        )
+    except InputError:  # The function may have been renamed, or a model's inputs changed.
         program = load_program(path, function, None, 0, flags, executor)
     return list_dispatches(program, flags, executor)
 

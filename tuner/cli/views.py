@@ -36,6 +36,9 @@ def show_result(result: TuneResult) -> None:
         _say(f"{name}: {_figures(target)}")
         if counts := [f"{count} {status}" for status, count in target.trials.items() if count]:
             _say(f"trials: {', '.join(counts)}")
+        if len(target.dispatches) > len(target.slowest_to_compile) > 1:
+            shares = (f"{name} ({share:.0%})" for name, share in target.slowest_to_compile.items())
+            _say(f"slowest to compile: {', '.join(shares)}")
         if target.flags:
             _say(f"flags: {' '.join(target.flags)}")
         _say(f"\nCompile it with:\n  {target.command}")

@@ -10,6 +10,7 @@ from search_spaces.outcome import Status
 from search_spaces.space import RefusedError
 from strategies.spec import build_spec
 from tuner.errors import TunerError
+from tuner.finish.compile_budget import CompileBudget
 from tuner.finish.entrant import Entrant
 from tuner.finish.field import tuned_entrants
 from tuner.finish.qualifying import Built, Qualifying, UnfitError
@@ -60,19 +61,26 @@ def run_final(session: Session, lineups: Sequence[Lineup], baselines: Baselines)
         return _unraced(session, qualifying, tuned[0] if tuned else Entrant(lineups[0]))
 
     session.announce("building the program")
-    for entrant in tuned:
+    limit = session.scope.compile_budget
+    for entrant in () if limit else tuned:
         with contextlib.suppress(RefusedError):  # Qualifying meets it again, and says so.
             qualifying.start(entrant)
     baselines.start_missing(lineups)
     baselines.wait(_HURRIED_BUILD_SECONDS if session.interrupted else None)
     stock = _stock_builds(session, lineups, baselines.builds)
     right = _right_ones(session, qualifying, stock, lineups)
-    right += filter(None, map(qualifying.qualify, tuned))
+    capped = CompileBudget(session, limit, lineups, tuned, stock) if limit else None
+    tuned_builds = capped.builds(qualifying) if capped else map(qualifying.qualify, tuned)
+    right += filter(None, tuned_builds)
     if not right:
         raise _no_export(session, baselines)
 
     session.announce("racing the builds")
-    return _race(session, stock, right, schedule.program_race())
+    admitted = capped.admit(right) if capped else right
+    final = _race(session, stock, right, admitted, schedule.program_race())
+    if capped:
+        capped.report(final.winner)
+    return final
 
 
 def _is_stock(entrant: Entrant) -> bool:
@@ -131,23 +139,27 @@ def _no_export(session: Session, baselines: Baselines) -> TunerError:
 
 
 def _race(
-    session: Session, stock: Sequence[Built], right: Sequence[Built], seconds: float
+    session: Session,
+    stock: Sequence[Built],
+    right: Sequence[Built],
+    admitted: Sequence[Built],
+    seconds: float,
 ) -> Final:
-    """Races all builds. A later one takes the lead only if it wins by more than the noise."""
-    entered = list(dict.fromkeys((*stock, *right)))
+    """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
+    entered = list(dict.fromkeys((*stock, *admitted)))
     modules = [each.build.output for each in entered]
     seconds = max(min(seconds, session.budget.grace - _CLOSING_SECONDS), seconds / 2)
     function, values = session.program.function, session.arguments.values
     timings = dict(
         zip(entered, session.executor.race(modules, function, values, seconds), strict=True)
     )
-    winner = right[0]
-    for challenger in right[1:]:
+    winner = admitted[0]
+    for challenger in admitted[1:]:
         if wins(timings[challenger], timings[winner]):
             winner = challenger
     stock_costs = [timings[each] for each in stock if each in right and timings[each].cost]
     best_stock = min(stock_costs, key=lambda each: each.cost or 0.0, default=None)
-    rivals = [each for each in right if (each in stock) != (winner in stock)]
+    rivals = [each for each in admitted if (each in stock) != (winner in stock)]
     return Final(
         winner.entrant,
         winner.spec,

@@ -79,6 +79,8 @@ class Schedule:
         builds += builds[:1] * self.affords_extra_build(contenders[0])
         builds += [each.default_compile_seconds for each in self._baselines.missing(self._lineups)]
         building = max(*builds, sum(builds) / self._session.executor.slots)
+        if self._session.scope.compile_budget:  # A fit that misses is followed by a tighter one.
+            building += builds[0]
         races = [each + _RACE_OVERHEAD_SECONDS for each in self.dispatch_races().values() if each]
         racing = sum(races) + self.program_race() + 2 * self._one_round()
         return racing + self._session.pace.slowdown * (_FIXED_SECONDS + _BUILD_MARGIN * building)

@@ -6,14 +6,18 @@ from collections.abc import Iterator
 from results.store import Store
 from search_spaces.target import Target
 from tuner.budget import Budget
+from tuner.durations import format_seconds
 from tuner.errors import InputError, TunerError
 from tuner.job.placement import open_executor
 from tuner.options import PathLike, Scope, Source
-from tuner.programs import choose_arguments, list_dispatches, load_program
+from tuner.programs import Listing, choose_arguments, list_dispatches, load_program
 from tuner.refusals import refusing
 from tuner.reports import Progress, Watcher
 from tuner.session import Session, workload_of
 from tuner.targets import target_flags
+
+_LEAST_CODEGEN_SECONDS = 0.1
+"""For one dispatch function."""
 
 
 @contextlib.contextmanager
@@ -34,9 +38,10 @@ def open_session(
         with within(budget, source):
             path, function, inputs = source.path, source.function, source.inputs
             program = load_program(
-                path, function, inputs, source.seed, flags, executor, budget.left
+                path, function, inputs, source.seed, flags, executor, budget.left, source.parameters
             )
             plain = list_dispatches(program, flags, executor, budget.left)
+            _require_time_to_compile(plain, budget, executor.slots)
             scope.require_matches([name for entry in plain.entries for name in entry.names])
             arguments = choose_arguments(plain, budget.left)
         with refusing():
@@ -54,6 +59,15 @@ def open_session(
             watcher,
             warnings=warnings,
         )
+
+
+def _require_time_to_compile(listing: Listing, budget: Budget, cores: int) -> None:
+    """Refuses a budget that even a build on all cores would overrun."""
+    functions = len(listing.functions)
+    least = (listing.front_end_seconds + _LEAST_CODEGEN_SECONDS * functions) / cores
+    if least > budget.grace:
+        needed = format_seconds(budget.spent + least)
+        raise budget.too_small(f"compile {listing.program.path} once, which takes over {needed}")
 
 
 @contextlib.contextmanager

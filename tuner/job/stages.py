@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from results.atomic import replace_file
 from results.export import write_export
 from results.records import Job
 from tuner.errors import TunerError
@@ -10,11 +11,14 @@ from tuner.finish.schedule import Schedule
 from tuner.job.opening import within
 from tuner.job.summary import summarize_job
 from tuner.job.verdict import verdict_of
+from tuner.programs import Program
 from tuner.reports import TargetResult
 from tuner.search.baselines import Baselines
 from tuner.search.loop import SearchLoop
 from tuner.search.preparation import Preparation
 from tuner.session import Session
+
+_CONVERTED = "program.mlirbc"
 
 
 def tune_target(session: Session, out: Path) -> TargetResult:
@@ -54,6 +58,15 @@ def _finish(
 ) -> TargetResult:
     final = run_final(session, preparation.lineups, baselines)
     verdict = verdict_of(session, final, baselines)
+    program = _program_to_compile(session.program, out)
     export = write_export(out, session.workload, verdict, final.spec)
     session.store.finish_job(job, verdict)
-    return summarize_job(session, preparation, final, export)
+    return summarize_job(session, preparation, final, export, program)
+
+
+def _program_to_compile(program: Program, out: Path) -> Path:
+    """Gives the user's file or, if ``iree-compile`` cannot take that, writes one that it can."""
+    if not program.is_converted:
+        return program.path
+    replace_file(out / _CONVERTED, program.source)
+    return out / _CONVERTED

@@ -1,10 +1,13 @@
 """Words the end of a job for its user."""
 
+from pathlib import Path
+
 from results.export import Export
 from results.records import speedup
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
 from tuner.describe import describe_unsized
+from tuner.finish.compile_time import CompileModel
 from tuner.finish.entrant import Entrant
 from tuner.finish.final import Final
 from tuner.job.counts import as_counts
@@ -18,7 +21,7 @@ from tuner.variants import DATA_TILED
 
 
 def summarize_job(
-    session: Session, preparation: Preparation, final: Final, export: Export
+    session: Session, preparation: Preparation, final: Final, export: Export, program: Path
 ) -> TargetResult:
     """Gathers all that the end of ``tune`` and ``export`` shows."""
     verdict = export.verdict
@@ -43,7 +46,8 @@ def summarize_job(
         noisy=final.noisy,
         warnings=(*wrong, *session.warnings, *_remarks(final)),
         folder=str(export.folder),
-        command=export.command(session.source.path),
+        command=export.command(program),
+        slowest_to_compile=CompileModel(final.winner.lineup).dominant(final.winner),
         dispatches=tuple(_dispatch(each, final.winner) for each in final.winner.lineup.members),
         variants=(*prepared, *preparation.passed_over),
     )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,13 @@ def bind_inputs(
     return tuple(inputs)
 
 
+def element_of(dtype: np.dtype[Any]) -> str:
+    """Spells a NumPy type as the element type of a parameter."""
+    width = dtype.itemsize * 8
+    elements = {"f": f"f{width}", "i": f"i{width}", "u": f"i{width}", "b": "i1"}
+    return elements.get(dtype.kind, str(dtype).replace("bfloat", "bf"))
+
+
 def _parse(spelling: str, parameter: Parameter) -> Input:
     if parameter is UNUSED:
         return Input(parameter, ())
@@ -99,9 +107,7 @@ def _load_npy(path: Path, parameter: Parameter) -> Input:
     if path.suffix != ".npy":
         raise ValueError(f"only a .npy file has a shape: write raw data as {parameter}=@{path}")
     array = np.lib.format.open_memmap(path, mode="r")
-    width = array.dtype.itemsize * 8
-    elements = {"f": f"f{width}", "i": f"i{width}", "u": f"i{width}", "b": "i1"}
-    _require_fit(array.shape, elements.get(array.dtype.kind, str(array.dtype)), parameter)
+    _require_fit(array.shape, element_of(array.dtype), parameter)
     return Input(parameter, array.shape, np.array(array, dtype_of(parameter.element), order="C"))
 
 

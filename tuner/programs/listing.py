@@ -46,6 +46,7 @@ class Listing:
         view: ``module`` with its dispatch functions as a spec sees them.
         functions: Every dispatch function of ``view`` and its reading, by name.
         constants: The contents of the constant buffers of ``view``.
+        front_end_seconds: The CPU time that a compile takes before any codegen.
     """
 
     program: Program
@@ -56,6 +57,7 @@ class Listing:
     view: ir.Module = field(repr=False)
     functions: Mapping[str, tuple[ir.OpView, Reading]] = field(repr=False)
     constants: Mapping[ir.Attribute, bytes] = field(repr=False)
+    front_end_seconds: float
 
 
 def list_dispatches(
@@ -70,8 +72,9 @@ def list_dispatches(
     functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
     entries = _distinct(functions, called_ops(view, program.function))
     constants = read_constants(view, executor, timeout)
+    seconds = program.reading_seconds + build.result().seconds
     return Listing(
-        program, tuple(flags), bytecode, entries, fingerprint, view, functions, constants
+        program, tuple(flags), bytecode, entries, fingerprint, view, functions, constants, seconds
     )
 
 

@@ -10,6 +10,8 @@ from executors.interface import Build, Executor
 from search_spaces.outcome import Status
 from tuner.errors import InputError
 from tuner.programs.entry_point import choose_function, parameters_of
+from tuner.programs.importers import format_of, import_program
+from tuner.programs.importers.archives import missing_weights
 from tuner.programs.inputs import Input, bind_inputs
 from tuner.programs.modules import parse
 from tuner.programs.phases import TIMEOUT, advance, output_of
@@ -17,6 +19,7 @@ from tuner.programs.phases import TIMEOUT, advance, output_of
 MAX_FILE_BYTES = 8 << 30
 _BYTECODE_MAGIC = b"ML\xefR"
 _LOCATED_ERROR = re.compile(r"^(?P<file>.*?):(?P<place>\d+:\d+): error: (?P<message>.*)$", re.M)
+_ILLEGAL_OP = re.compile(r'error: failed to legalize .*?name = "(?P<name>onnx\.[\w.]+)"')
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,9 @@ class Program:
     Attributes:
         module: Bytecode at the ``input`` phase, from which every variant is compiled.
         seed: Seeds the data of the inputs that have none.
+        source: What a user compiles.
+        is_converted: Whether ``source`` differs from the file, which ``iree-compile`` cannot take.
+        reading_seconds: The CPU time of compiling ``source`` to ``module``.
     """
 
     path: Path
@@ -33,6 +39,9 @@ class Program:
     module: bytes = field(repr=False)
     inputs: tuple[Input, ...]
     seed: int
+    source: bytes = field(repr=False)
+    is_converted: bool
+    reading_seconds: float
 
 
 def load_program(
@@ -43,35 +52,52 @@ def load_program(
     flags: Sequence[str],
     executor: Executor,
     timeout: float = TIMEOUT,
+    archives: Sequence[str] = (),
 ) -> Program:
-    """Reads MLIR text or bytecode in any dialect that ``iree-compile`` accepts.
+    """Reads an ONNX or TFLite model, or MLIR in any dialect that ``iree-compile`` accepts.
 
     Args:
         function: May be left out if there is one public function, or one named ``main``.
         inputs: The ``--input`` values. A function with static shapes needs none. With
             ``None`` the program can be listed but not run, whatever its shapes.
         flags: The target's flags and the user's own.
+        archives: The ``--parameters`` values, whose weights become part of the program.
 
     Raises:
         InputError: If the file, the function or the inputs are at fault.
     """
-    build = advance(_read(path), ("start", "input"), flags, executor, timeout).result()
+    start = _first_bytes(path)
+    is_imported = bool(format_of(path) or archives)
+    source = import_program(path, inputs, archives, timeout) if is_imported else _read(path)
+    build = advance(source, ("start", "input"), flags, executor, timeout).result()
     if build.status is Status.COMPILE_ERROR:
         raise InputError(_explain(build, path))
     bytecode = output_of(build, f"read {path}")
     module = parse(bytecode)
     function = choose_function(module, function, path)
     bound = () if inputs is None else bind_inputs(parameters_of(module, function), inputs, function)
-    return Program(path, function, bytecode, bound, seed)
+    if inputs is not None and (missing := missing_weights(module)):
+        raise InputError(
+            f"{path} takes weights such as @{missing[0]} from a parameter archive: "
+            "pass it as --parameters FILE.irpa, or as SCOPE=FILE.irpa if they name a scope"
+        )
+    is_converted = is_imported or start == codecs.BOM_UTF8
+    return Program(path, function, bytecode, bound, seed, source, is_converted, build.seconds)
 
 
-def _read(path: Path) -> bytes:
+def _first_bytes(path: Path) -> bytes:
+    """Also refuses a file that cannot be read."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
-        source = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        with path.open("rb") as file:
+            return file.read(len(codecs.BOM_UTF8))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _read(path: Path) -> bytes:
+    source = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     if not source.strip():
         raise InputError(f"{path} is empty: it should hold an MLIR program")
     if b"\0" in source and not source.startswith(_BYTECODE_MAGIC):
@@ -81,6 +107,8 @@ def _read(path: Path) -> bytes:
 
 def _explain(build: Build, path: Path) -> str:
     """Gives the compiler's first error, under the user's name for the file."""
+    if format_of(path) and (op := _ILLEGAL_OP.search(build.diagnostics)):
+        return f"{path} has an op that IREE does not support in this form: {op['name']}"
     error = _LOCATED_ERROR.search(build.diagnostics)
     if error is None or error["place"] == "0:0":
         return f"{path}: {error['message'] if error else build.reason}"

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from executors.reference.formats import carrier, format_of, wrap
+from executors.packing import pack, unpack
+from executors.reference.formats import carrier, format_of
 from executors.sample import Array
 from search_spaces.elements import bits, is_float
 
@@ -26,20 +27,14 @@ def to_bytes(array: Array, element: str) -> Array:
     """Lays an array out. The result may share its memory."""
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     width = _stored_bits(element)
-    if width >= 8:
-        return data
-    data = np.append(data & (1 << width) - 1, np.zeros(-data.size % (8 // width), np.uint8))
-    lanes = (data[lane :: 8 // width] << lane * width for lane in range(8 // width))
-    return np.asarray(sum(lanes), np.uint8)
+    return data if width >= 8 else pack(data, width)
 
 
 def from_bytes(data: Array, shape: tuple[int, ...], element: str) -> Array:
     """The inverse of ``to_bytes``."""
     width = _stored_bits(element)
     if width < 8:
-        lanes = np.stack([data >> shift for shift in range(0, 8, width)], axis=1)
-        data = lanes.reshape(-1)[: math.prod(shape)] & (1 << width) - 1
-        data = data if is_float(element) else wrap(data, element)
+        data = unpack(data, width, signed=not is_float(element))[: math.prod(shape)]
     return data.view(dtype_of(element)).reshape(shape)
 
 

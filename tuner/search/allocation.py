@@ -7,11 +7,15 @@ from random import Random
 
 from search_spaces.space import Config
 from tuner.search.dispatch import DispatchSearch
+from tuner.search.history import cost_of
+from tuner.search.lending import loans
 from tuner.search.lineup import Lineup
 
 _OPENING_ENDS = 0.5
 _NARROWING_STARTS = 0.35
 _KEPT_VARIANTS = 2
+_QUICK_SHARE = 0.4
+_LOAN_SHARE = 0.5
 _FAR_BEHIND = 1e-3
 _PATIENCE_TRIALS = 20
 """A dispatch's weight halves after this many trials without a gain."""
@@ -28,23 +32,28 @@ def ranked(lineups: Sequence[Lineup]) -> list[Lineup]:
 
 
 def next_trial(
-    lineups: Sequence[Lineup], progress: float, random: Random
+    lineups: Sequence[Lineup], progress: float, random: Random, *, frugal: bool = False
 ) -> tuple[DispatchSearch, Config] | None:
     """Opens each dispatch with its default and its best seed, then draws one by its weight.
 
     Args:
         progress: The share of the search that is over.
+        frugal: Whether compile time is limited, so that quick configs are worth their trials.
     """
     for lineup in lineups if progress < _OPENING_ENDS else lineups[:1]:
         if found := _opening(lineup):
             return found
     weights = _dispatch_weights(lineups, progress)
+    if frugal and random.random() < _QUICK_SHARE and (found := _quick(lineups)):
+        return found
     while weights:
         (search,) = random.choices(list(weights), list(weights.values()))
-        if config := search.propose_urgent() or search.propose():
+        others = (other for each in lineups for _, other in each.searches())
+        lent = loans(search, others) if random.random() < _LOAN_SHARE else ()
+        if config := search.propose_urgent() or search.propose_like(lent) or search.propose():
             return search, config
         del weights[search]
-    return None
+    return _quick(lineups) if frugal else None
 
 
 def _opening(lineup: Lineup) -> tuple[DispatchSearch, Config] | None:
@@ -52,6 +61,20 @@ def _opening(lineup: Lineup) -> tuple[DispatchSearch, Config] | None:
     for propose in (DispatchSearch.propose_urgent, DispatchSearch.propose_first):
         for _, search in by_cost:
             if config := propose(search):
+                return search, config
+    return None
+
+
+def _quick(lineups: Sequence[Lineup]) -> tuple[DispatchSearch, Config] | None:
+    """Starts with the leading variant's dispatch that could save most compile time for its cost."""
+
+    def saving(calls: int, search: DispatchSearch) -> float:
+        best = search.history.best
+        return (best.outcome.compile_seconds or 0.0) / (calls * cost_of(best)) if best else 0.0
+
+    for lineup in (*ranked(lineups)[:1], lineups[0]):
+        for _, search in sorted(lineup.searches(), key=lambda each: -saving(*each)):
+            if config := search.propose_quick():
                 return search, config
     return None
 

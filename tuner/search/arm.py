@@ -60,6 +60,9 @@ class Arm:
         if own := [each for each in configs if each.strategy == self.strategy]:
             self._seeds = deque(filter(self._is_new, own))
 
+    def settle(self, wish: Knobs) -> Config:
+        return self._space.settle(wish)
+
     def propose(self) -> Config | None:
         """Gives a config that is new, or ``None`` once the space is exhausted."""
         while self._seeds:

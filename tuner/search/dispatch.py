@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from random import Random
 
 from executors.interface import Limits
@@ -21,6 +22,7 @@ _SEED_BONUS = 3.0
 _TRIAL_OVERHEAD_SECONDS = 0.5
 _LEAST_PATIENCE = 0.4
 _COMPILE_FACTOR = 4
+_SMALLEST_TILE = {"vectors": 1, "rows": 1, "unroll": 1}
 
 
 class DispatchSearch:
@@ -95,6 +97,23 @@ class DispatchSearch:
         """Gives the most promising seed, if no config but the default has been tried yet."""
         tried = len(self.history.trials) + len(self._running)
         return self._start(self._arms[0].propose()) if self.is_open and tried < 2 else None
+
+    def propose_like(self, configs: Iterable[Config]) -> Config | None:
+        """Gives the first config of other dispatches that is new here, once it is made to fit."""
+        arms = {arm.strategy: arm for arm in self._arms if not self.obstacle}
+        fitted = (arms[e.strategy].settle(e.knobs) for e in configs if e.strategy in arms)
+        return self._start(next(filter(self._is_new, fitted), None))
+
+    def propose_quick(self) -> Config | None:
+        """Gives a config that is likely to compile quickly, until all such have been tried."""
+        return None if self.obstacle else self._start(next(filter(self._is_new, self._quick), None))
+
+    @cached_property
+    def _quick(self) -> list[Config]:
+        cheap = cheap_configs(self.task.problem)
+        covered = {each.strategy for each in cheap}
+        smallest = (arm.settle(_SMALLEST_TILE) for arm in self._arms if arm.strategy not in covered)
+        return [*smallest, *cheap]
 
     def propose(self) -> Config | None:
         """Gives a new config, or ``None`` if there is none."""

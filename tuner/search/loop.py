@@ -65,8 +65,9 @@ class SearchLoop:
 
     def _submit(self, progress: float) -> None:
         session = self._session
+        frugal = session.scope.compile_budget is not None
         for _ in range(self._room()):
-            found = next_trial(self._preparation.lineups, progress, self._random)
+            found = next_trial(self._preparation.lineups, progress, self._random, frugal=frugal)
             if found is None:
                 return
             search, config = found

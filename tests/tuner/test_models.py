@@ -1,0 +1,80 @@
+import itertools
+import shlex
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tuner
+from tests.support.commands import normal, run_exported, tuner_json
+from tests.support.models import WIDTH, WORDS, onnx_result, write_onnx, write_tflite
+from tuner.errors import TunerError
+from tuner.finish.compile_time import Offer, fit
+
+INPUT = "2x16xi64"
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    """An ONNX model with its weights in another file, tuned under an ample compile budget."""
+    folder = tmp_path_factory.mktemp("onnx")
+    write_onnx(folder / "model.onnx", save_as_external_data=True)
+    options = f"--input={INPUT}", "--threads=1", "--trials=12", "--compile-budget=30s"
+    return folder, tuner_json(folder, "tune", "model.onnx", *options)["targets"]["host"]
+
+
+def test_the_printed_command_compiles_the_imported_model(tuned):
+    folder, result = tuned
+    assert shlex.split(result["command"])[1] == "tuned/program.mlirbc"
+    ids = np.arange(32).reshape(2, 16) * 7 % WORDS
+    output = run_exported(folder / "tuned/program.mlirbc", folder / "tuned/host", [ids])
+    np.testing.assert_allclose(output, onnx_result(ids), atol=1e-4)
+    assert result["compile_seconds"] <= 30
+    assert set(result["slowest_to_compile"]) <= {each["name"] for each in result["dispatches"]}
+
+
+def test_verify_imports_a_model_at_the_sizes_of_its_export(tuned):
+    folder, _ = tuned
+    assert tuner.verify(folder / "model.onnx", folder / "tuned").ok
+
+
+def test_a_compile_budget_that_cannot_be_met_says_what_can(tuned):
+    folder, _ = tuned
+    with pytest.raises(TunerError, match=r"cannot be met.*the quickest build takes \d"):
+        tuner.export(
+            folder / "model.onnx",
+            inputs=[INPUT],
+            threads=1,
+            compile_budget="0.01s",
+            db=folder / "tuning.db",
+            out=folder / "unmet",
+        )
+    assert not (folder / "unmet").exists()
+
+
+def test_a_tflite_model_is_tuned(tmp_path):
+    model, out = write_tflite(tmp_path / "model.tflite"), tmp_path / "out"
+    tuner.tune(model, threads=1, trials=3, db=tmp_path / "tuning.db", out=out)
+    (data,) = normal((1, WIDTH))
+    output = run_exported(out / "program.mlirbc", out / "host", [data])
+    np.testing.assert_allclose(output, np.tanh(data), atol=1e-5)
+
+
+def test_cold_dispatches_give_way_to_a_compile_budget_first():
+    offers = {"hot": [Offer(2, 100), Offer(1, 900)], "cold": [Offer(2, 1), Offer(1, 9)]}
+    assert fit(offers, 4) == {"hot": 0, "cold": 0}
+    assert fit(offers, 3) == {"hot": 0, "cold": 1}
+    assert fit(offers, 1) == {"hot": 1, "cold": 1}
+
+
+_OFFERS = st.lists(st.builds(Offer, st.integers(0, 9), st.integers(1, 99)), min_size=1, max_size=3)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(_OFFERS, max_size=4), st.integers(0, 25))
+def test_a_fit_is_within_the_allowance_whenever_any_choice_is(lists, allowance):
+    chosen = fit(dict(enumerate(lists)), allowance)
+    totals = (sum(each.compile_seconds for each in way) for way in itertools.product(*lists))
+    spent = sum(lists[key][at].compile_seconds for key, at in chosen.items())
+    assert spent <= max(allowance, min(totals))
