@@ -66,7 +66,7 @@ def finalists(search: DispatchSearch) -> list[Trial]:
 def race_seconds(entrants: Sequence[Trial]) -> float:
     """Gives the time in which a race gets enough rounds."""
     turns = (max(cost_of(each), _SHORTEST_TURN_SECONDS) for each in entrants)
-    return _ROUNDS * sum(turns) if len(entrants) > 1 else 0.0
+    return _ROUNDS * sum(turns)
 
 
 def pick_winner(session: Session, search: DispatchSearch, seconds: float) -> Pick:
@@ -79,7 +79,7 @@ def pick_winner(session: Session, search: DispatchSearch, seconds: float) -> Pic
         return keep
     if session.target.is_counted:  # Counting again would give the same.
         timings = [Timing(each.outcome.cost, exact=True) for each in entrants]
-    elif len(entrants) == 1 or seconds <= 0:
+    elif seconds <= 0:
         return _unraced(entrants[0], keep)
     else:
         configs = [each.config for each in entrants]
