@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
+from search_spaces.distribution import distribution_space
 from search_spaces.loops import LoopsSpace
 from search_spaces.pipeline import pipeline_space
 from search_spaces.planned import if_it_fits
@@ -28,4 +29,5 @@ def register_space(factory: SpaceFactory) -> None:
 
 def spaces_for(problem: Problem) -> list[SearchSpace]:
     """Gives every space that covers a problem, the most promising first."""
-    return [space for factory in _FACTORIES if (space := factory(problem)) is not None]
+    factories = [distribution_space] if problem.target.is_vmvx else _FACTORIES
+    return [space for factory in factories if (space := factory(problem)) is not None]

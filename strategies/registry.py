@@ -6,6 +6,7 @@ from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
 from search_spaces.loops import LoopsSpace
 from search_spaces.space import Knobs, Problem, RefusedError
+from strategies.distribution import distribute
 from strategies.kernels.attention import schedule_attention
 from strategies.kernels.contraction import schedule_contraction
 from strategies.kernels.injected import injected
@@ -18,6 +19,7 @@ Strategy = Callable[[Script, Problem, Knobs], None]
 
 _STRATEGIES: dict[str, Strategy] = {
     "pipeline": lower_with_pipeline,
+    "distribution": distribute,
     "attention": injected(AttentionSpace, schedule_attention),
     "contraction": injected(ContractionSpace, schedule_contraction),
     "loops": injected(LoopsSpace, schedule_loops),

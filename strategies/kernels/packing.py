@@ -69,7 +69,7 @@ def pack_panels(place: Place, plan: ContractionPlan, value: Expr, loops: Sequenc
     size = math.prod(plan.depth) * count * group
     write = tile_major("panels", value, side.levels, within, size, whole_block=plan.is_inner(side))
     across = stride_in(place.e.problem, value, side.levels[-1].loop.var) <= NEAR
-    turned = 1 if across or group > 1 else side.levels[-1].lanes
+    turned = 1 if across else side.levels[-1].lanes
     return Copy(write, (*map(Level, loops[:-1]), Level(loops[-1], unroll=turned)), across)
 
 

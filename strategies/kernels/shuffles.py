@@ -68,20 +68,28 @@ def concatenate(b: Builder, parts: Sequence[Code]) -> Code:
     return parts[0]
 
 
-def transpose(b: Builder, rows: Sequence[Code]) -> list[Code]:
-    """Turns a power of two of rows into their columns, by interleaving halves."""
-    count, width = len(rows), rows[0].width
+def transpose(b: Builder, rows: Sequence[Code], group: int) -> list[Code]:
+    """Turns a power of two of rows into their columns, by interleaving halves.
+
+    Each ``group`` of adjacent lanes moves as one. It is not cast to one wider lane, because MLIR
+    loses the sign when it rewrites the extension of a bitcast vector.
+    """
+    count, width = len(rows), rows[0].width // group
+
+    def pick(first: Code, second: Code, places: Sequence[int]) -> Code:
+        return shuffle(b, first, second, [at * group + n for at in places for n in range(group)])
+
     zipped = [at // 2 + at % 2 * width for at in range(2 * width)]
     for _ in range(count.bit_length() - 1):
         rows = [
-            shuffle(b, first, second, half)
+            pick(first, second, half)
             for first, second in zip(rows[: count // 2], rows[count // 2 :], strict=True)
             for half in (zipped[:width], zipped[width:])
         ]
     if count > width:
         each = count // width
         return [concatenate(b, rows[n * each : (n + 1) * each]) for n in range(width)]
-    return [shuffle(b, r, r, range(at, at + count)) for r in rows for at in range(0, width, count)]
+    return [pick(r, r, range(at, at + count)) for r in rows for at in range(0, width, count)]
 
 
 def fold_each(
