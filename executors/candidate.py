@@ -66,9 +66,13 @@ def code_digest(module: bytes) -> str:
 
 
 def code_bytes(module: bytes) -> int:
-    """Gives the size of the shared objects in a module, which is also a zip archive."""
+    """Gives the size of the executables in a module, which is also a zip archive."""
     with zipfile.ZipFile(io.BytesIO(module)) as archive:
-        return sum(each.file_size for each in archive.infolist() if each.filename.endswith(".so"))
+        return sum(
+            each.file_size
+            for each in archive.infolist()
+            if each.filename.endswith((".so", "_fb.fb"))
+        )
 
 
 @functools.cache

@@ -11,6 +11,8 @@ from executors.processes.host import Exit, Host
 from executors.processes.supervisor import Allowance, describe_exit
 from search_spaces.outcome import Status
 
+VMVX_BACKEND = "--iree-hal-local-target-device-backends=vmvx"
+
 _ERROR = re.compile(r"^(?:<stdin>:(?P<line>\d+):\d+: |.*?)error: (?P<message>.+)", re.I | re.M)
 _OUT_OF_MEMORY = re.compile("out of memory|bad_alloc|Cannot allocate memory|failed to map segment")
 
@@ -31,7 +33,7 @@ def compile_source(
             command.append("--emit-mlir-bytecode")
         if spec is not None:
             (folder / "spec.mlir").write_text(spec, encoding="utf-8")
-            command.append(f"--iree-codegen-tuning-spec-path={folder / 'spec.mlir'}")
+            command.append(spec_flag(flags, folder / "spec.mlir"))
         ended = host.command(command, source, allowance, timeout)
         if ended.code == 0 and output.exists():
             return Build(Status.OK, "", output.read_bytes(), ended.stderr, ended.cpu_seconds)
@@ -40,6 +42,15 @@ def compile_source(
     else:
         status, reason = Status.COMPILE_ERROR, _reason(ended, ended.code, allowance)
     return Build(status, reason, b"", ended.stderr, ended.cpu_seconds)
+
+
+def spec_flag(flags: Sequence[str], spec: Path) -> str:
+    """Gives the flag by which a backend reads a spec. VMVX ignores the usual one."""
+    files = [Path(flag[1:]) for flag in flags if flag.startswith("@")]
+    lines = [line for file in files for line in file.read_text(errors="replace").splitlines()]
+    if VMVX_BACKEND in (*flags, *lines):
+        return f"--iree-codegen-transform-dialect-library={spec}@apply_all"
+    return f"--iree-codegen-tuning-spec-path={spec}"
 
 
 def _reason(ended: Exit, code: int, allowance: Allowance) -> str:

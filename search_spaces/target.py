@@ -6,6 +6,8 @@ KIB = 1024
 
 NATIVE = "native"
 INSTRUCTIONS = "instructions"
+VMVX = "vmvx"
+"""Stands in the place of a triple for IREE's interpreter."""
 
 _EMULATED_SECONDS_PER_BYTE = 5e-9
 
@@ -57,6 +59,11 @@ class Target:
     def is_counted(self) -> bool:
         """Whether its costs are exact counts of instructions, and not seconds."""
         return self.measure == INSTRUCTIONS
+
+    @property
+    def is_vmvx(self) -> bool:
+        """Whether its code is bytecode for IREE's interpreter, which runs on ``cpu``."""
+        return self.triple == VMVX
 
     def seconds_to_measure(self, cost: float) -> float:
         """Estimates how long a call of some cost takes. The emulator goes lane by lane."""

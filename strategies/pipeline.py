@@ -21,12 +21,13 @@ def lower_with_pipeline(script: Script, problem: Problem, knobs: Knobs) -> None:
     script.run_passes(*_PREPARATION)
     plan = plan_of(script.dispatch, knobs)
     for tensor, levels in plan.fused.items():
-        annotate(script.producer_of(tensor), "lowering_config", _lowering_config(levels))
-    info = iree_codegen.CompilationInfoAttr.get(_lowering_config(plan.root), _translation(plan))
+        annotate(script.producer_of(tensor), "lowering_config", lowering_config(levels))
+    info = iree_codegen.CompilationInfoAttr.get(lowering_config(plan.root), _translation(plan))
     annotate(script.root, "compilation_info", info)
 
 
-def _lowering_config(levels: Levels) -> ir.Attribute:
+def lowering_config(levels: Levels) -> ir.Attribute:
+    """Gives the attribute that holds tile sizes."""
     entries = ", ".join(f"{name} = {list(sizes)}" for name, sizes in levels.items())
     return ir.Attribute.parse(f"#iree_cpu.lowering_config<{entries}>")
 

@@ -10,6 +10,7 @@ _DATA_TILING = "--iree-opt-data-tiling"
 _EARLY_DATA_TILING = "--iree-opt-experimental-early-data-tiling"
 _FUSION = "--iree-dispatch-creation-enable-aggressive-fusion"
 _PAD_FUSION = "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops"
+_MICROKERNELS = "--iree-vmvx-enable-microkernels"
 _TOPICS = ("data-tiling", "aggressive-fusion", "fuse-padding")
 """A flag with one of these in its name decides how dispatches are formed, not how they compile."""
 
@@ -31,6 +32,7 @@ class Traits:
     dispatches: int
     has_constants: bool
     strict_fp: bool
+    is_vmvx: bool = False
 
     def has(self, families: Sequence[Family]) -> bool:
         return any(each.family in families for each in self.summaries)
@@ -38,7 +40,7 @@ class Traits:
 
 @dataclass(frozen=True)
 class Variant:
-    """Flags that change which dispatches a program has."""
+    """Flags that change which dispatches a program has, or how all of them compile."""
 
     name: str
     flags: tuple[str, ...]
@@ -65,6 +67,10 @@ def _may_fuse_pads(traits: Traits) -> bool:
     return _may_fuse(traits) and traits.has(_WINDOWS)
 
 
+def _may_tile_for_vmvx(traits: Traits) -> bool:
+    return traits.is_vmvx and traits.has(_CONTRACTIONS) and _may_tile_data(traits)
+
+
 PLAIN = Variant("default", (), lambda _: True)
 DATA_TILED = Variant("data tiling", (_DATA_TILING,), _may_tile_data)
 STOCK = (PLAIN, DATA_TILED)
@@ -73,6 +79,9 @@ STOCK = (PLAIN, DATA_TILED)
 _OTHERS = (
     # Packs operands in dispatches of their own, and multiplies them with microkernels.
     DATA_TILED,
+    # Has VMVX's interpreter call native loops, of which the one for matmuls needs tiled data.
+    Variant("microkernels", (_MICROKERNELS,), lambda traits: traits.is_vmvx),
+    Variant("data tiling and microkernels", (_DATA_TILING, _MICROKERNELS), _may_tile_for_vmvx),
     # Fuses dequantization and gathers into matvecs, and the stages of a normalization into one.
     Variant("fusion", (_FUSION,), _may_fuse),
     # Saves the fill and the copy that pad the input of a convolution.
@@ -85,8 +94,9 @@ _OTHERS = (
 
 def variants_for(traits: Traits, user_flags: Sequence[str]) -> list[Variant]:
     """Lists the variants to try beside the plain one, leaving the user's own choices alone."""
-    decided = _topics(user_flags)
-    return [each for each in _OTHERS if each.may_pay(traits) and not decided & _topics(each.flags)]
+    decided = _topics(user_flags) | {flag.partition("=")[0] for flag in user_flags}
+    free = (each for each in _OTHERS if decided.isdisjoint({*_topics(each.flags), *each.flags}))
+    return [each for each in free if each.may_pay(traits)]
 
 
 def llvm_flags(user_flags: Sequence[str]) -> tuple[str, ...]:

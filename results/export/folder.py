@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from executors.compiler import spec_flag
 from results.atomic import replace_files
 from results.errors import ResultsError
 from results.export import manifest
@@ -33,7 +34,7 @@ class Export:
     @property
     def arguments(self) -> tuple[str, str]:
         """What ``iree-compile`` takes beside the program and ``-o``."""
-        return f"@{self.folder / FLAGS}", f"--iree-codegen-tuning-spec-path={self.folder / SPEC}"
+        return f"@{self.folder / FLAGS}", spec_flag(self.verdict.flags, self.folder / SPEC)
 
     def command(self, program: Path, output: str = "out.vmfb") -> str:
         """Gives the line to paste into a shell."""

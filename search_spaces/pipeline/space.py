@@ -165,7 +165,7 @@ def pipeline_space(problem: Problem) -> PipelineSpace | None:
 def cheap_configs(problem: Problem) -> list[Config]:
     """Gives configs that compile quickly, for when IREE's default does not, the fastest first."""
     space = pipeline_space(problem)
-    if space is None:
+    if space is None or problem.target.is_vmvx:
         return []
     if isinstance(problem.dispatch.root, Attention):
         return list(space.seeds())

@@ -44,6 +44,6 @@ def _alternatives(session: Session, leader: Entrant) -> Iterator[Entrant]:
         for calls, search in leader.lineup.searches()
         if (pick := leader.pick(search)).config.strategy in _IREE_PIPELINES
     )
-    flags = llvm_flags(session.source.flags)
+    flags = () if session.target.is_vmvx else llvm_flags(session.source.flags)
     if flags and left_to_iree > _WORTH_A_FLAG * (leader.lineup.prospect or 0.0):
         yield replace(leader, extra_flags=flags)

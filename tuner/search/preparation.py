@@ -40,7 +40,7 @@ class Preparation:
         self._ready: queue.SimpleQueue[_Prepared] = queue.SimpleQueue()
         self._stopped = threading.Event()
         self._work: Future[None] | None = None
-        self._known = {_signatures(session.plain): PLAIN}
+        self._known = {_identity(session.plain): PLAIN}
         self.passed_over: list[VariantResult] = []
         self.twins: dict[Variant, Variant] = {}
         chosen = [each for each in session.plain.entries if session.scope.selects(each.names)]
@@ -85,7 +85,7 @@ class Preparation:
             if variant not in STOCK and budget.spent > _LATEST_START * budget.seconds:
                 self._pass_over(variant, "the budget had no time for it")
             elif listing := self._list(variant):
-                twin = self._known.setdefault(_signatures(listing), variant)
+                twin = self._known.setdefault(_identity(listing), variant)
                 if twin is variant:
                     self._ready.put((variant, listing, self._isolate_if_possible(listing)))
                 else:
@@ -131,20 +131,20 @@ class Preparation:
             entry: Member(entry, None, None, "--only leaves it out") for entry in listing.entries
         }
         for each in found:
-            search = self._search(each.task, variant in STOCK) if each.task else None
+            search = self._search(each.task, variant) if each.task else None
             members[each.entry] = Member(each.entry, each.calls, search, each.reason)
         return Lineup(variant, listing, tuple(members.values()))
 
-    def _search(self, task: Task, in_stock: bool) -> DispatchSearch:
+    def _search(self, task: Task, variant: Variant) -> DispatchSearch:
         """Resumes a dispatch's search from the store, unless another variant already has."""
         session, problem = self._session, task.problem
-        key = (problem.dispatch.signature, *problem.scalars)
+        key = (problem.dispatch.signature, *problem.scalars, *codegen_flags(variant.flags))
         if key not in self._searches:
-            subject = Subject.of(problem, codegen_flags(session.source.flags))
+            subject = Subject.of(problem, codegen_flags((*session.source.flags, *variant.flags)))
             stored = session.store.trials(subject)
             borrowed = [answer.config for answer in neighbours(session.store, subject)]
             random = Random(f"{session.source.seed} {key} {len(stored)}")
-            timeout = session.scope.compile_timeout
+            timeout, in_stock = session.scope.compile_timeout, variant in STOCK
             search = DispatchSearch(task, subject, stored, borrowed, timeout, random, in_stock)
             session.executor.remember(task, search.history.code_costs)
             self._searches[key] = search
@@ -157,8 +157,11 @@ class Preparation:
             sum(len(entry.names) for entry in plain.listing.entries),
             bool(plain.listing.constants),
             self._session.source.strict_fp,
+            self._session.target.is_vmvx,
         )
 
 
-def _signatures(listing: Listing) -> frozenset[tuple[str, int]]:
-    return frozenset((entry.dispatch.signature, len(entry.names)) for entry in listing.entries)
+def _identity(listing: Listing) -> frozenset[object]:
+    """Gives what is equal for two listings that compile to the same code."""
+    dispatches = ((entry.dispatch.signature, len(entry.names)) for entry in listing.entries)
+    return frozenset((*dispatches, *codegen_flags(listing.flags)))

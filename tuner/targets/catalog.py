@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from search_spaces.target import INSTRUCTIONS, NATIVE
+from search_spaces.target import INSTRUCTIONS, NATIVE, VMVX
 from tuner.options import PathLike
 
 VARIABLE = "TUNER_TARGETS"
@@ -31,6 +31,7 @@ BUILT_IN = {
     "rv64v": Definition("generic-rv64", "riscv64", f"{_RV64GC},+v,+zvl256b", INSTRUCTIONS),
     "aarch64": Definition("generic", "aarch64", "+neon", INSTRUCTIONS),
     "aarch64-dotprod": Definition("generic", "aarch64", "+neon,+dotprod", INSTRUCTIONS),
+    "vmvx": Definition("host", VMVX),
 }
 
 

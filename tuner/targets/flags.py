@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 
-from executors.compiler import compiler_path
+from executors.compiler import VMVX_BACKEND, compiler_path
 from search_spaces.target import Target
 from tuner.errors import InputError
 
@@ -16,7 +16,8 @@ FEATURES = "--iree-llvmcpu-target-cpu-features"
 VECTOR_WIDTH = "--iree-llvmcpu-target-vector-width-in-bytes"
 
 _ABI = "--iree-llvmcpu-target-abi"
-_BACKEND = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu")
+_DEVICE = "--iree-hal-target-device=local"
+_BACKEND = (_DEVICE, "--iree-hal-local-target-device-backends=llvm-cpu")
 _PROBE_TIMEOUT = 60
 
 
@@ -26,6 +27,8 @@ def target_flags(target: Target, flags: Sequence[str] = ()) -> tuple[str, ...]:
     Args:
         flags: The user's own compiler flags. Those that the target does not stand for are appended.
     """
+    if target.is_vmvx:
+        return tuple(dict.fromkeys((_DEVICE, VMVX_BACKEND, *flags)))
     model = (f"{TRIPLE}={target.triple}", f"{CPU}={target.cpu}")
     # A virtual machine may hide features that the name of its CPU implies.
     hidden = [feature for feature in probe(*model).features if not target.has(feature)]

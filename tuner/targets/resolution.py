@@ -7,7 +7,7 @@ from pathlib import Path
 
 from executors.emulation.tools import ARCHITECTURES, EmulatorError, tools_for
 from executors.processes.cores import usable_cores
-from search_spaces.target import KIB, Target
+from search_spaces.target import KIB, VMVX, Target
 from tuner.errors import InputError
 from tuner.options import PathLike
 from tuner.targets.catalog import BUILT_IN, Definition, definitions
@@ -36,7 +36,7 @@ def resolve_target(
         raise InputError(f"--threads must be at least 1, not {threads}")
     definition = known[name]
     try:
-        target = replace(probe(*_cpu_flags(definition, flags)), measure=definition.measure)
+        target = replace(_cpu_of(definition, flags), measure=definition.measure)
     except InputError as error:
         raise InputError(f"target {name}: {error}") from None
     if target.is_counted and target.architecture not in ARCHITECTURES:
@@ -76,19 +76,21 @@ def obstacle_here(target: Target) -> str:
     return ""
 
 
-def _cpu_flags(definition: Definition, flags: Sequence[str]) -> list[str]:
+def _cpu_of(definition: Definition, flags: Sequence[str]) -> Target:
     """Lets each of the user's flags replace the definition's."""
+    if definition.triple == VMVX:
+        return replace(probe(f"{CPU}={definition.cpu}"), triple=VMVX, features=(), vector_bytes=0)
     given = {option_of(flag): flag for flag in flags}
     values = {TRIPLE: definition.triple, CPU: definition.cpu, FEATURES: definition.features}
     if definition.cpu == "host" and FEATURES in given:
         del values[CPU]
     merged = {option: f"{option}={value}" for option, value in values.items() if value} | given
-    return [merged[each] for each in (TRIPLE, CPU, FEATURES, VECTOR_WIDTH) if each in merged]
+    return probe(*(merged[e] for e in (TRIPLE, CPU, FEATURES, VECTOR_WIDTH) if e in merged))
 
 
 def _missing_features(target: Target) -> str:
     host = probe(f"{CPU}=host")
-    if target.architecture != host.architecture:
+    if target.architecture not in (host.architecture, VMVX):
         return target.architecture
     wanted = (feature for feature in target.features if feature.startswith(_VECTOR_FEATURES))
     return ", ".join(feature for feature in wanted if not host.has(feature))
