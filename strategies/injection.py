@@ -73,10 +73,8 @@ def _flatten(binding: ir.Value, sizes: list[ir.Value]) -> ir.Value:
     bound = bound_type(binding)
     dynamic = ir.ShapedType.get_dynamic_size()
     length = dynamic if sizes else math.prod(bound.shape)
-    layout = ir.StridedLayoutAttr.get(dynamic, [1])
     if isinstance(bound, ir.MemRefType):
-        flat = ir.MemRefType.get([length], bound.element_type, layout, bound.memory_space)
-        return _flatten_memref(binding, sizes, flat)
+        return _flatten_memref(binding, length)
     zeros, ones = [0] * bound.rank, [1] * bound.rank
     whole = iree_tensor_ext.DispatchTensorLoadOp(
         bound, binding, sizes, [], sizes, [], zeros, bound.shape, ones
@@ -87,23 +85,24 @@ def _flatten(binding: ir.Value, sizes: list[ir.Value]) -> ir.Value:
     elif bound.rank > 1:
         whole = tensor.CollapseShapeOp(vector, whole, [list(range(bound.rank))]).result
     # A buffer that is declared read-only is never a copy.
-    flat = ir.MemRefType.get([length], bound.element_type, layout)
+    flat = ir.MemRefType.get([length], bound.element_type, ir.StridedLayoutAttr.get(dynamic, [1]))
     in_place = {"read_only": ir.UnitAttr.get()}
     buffer = ir.Operation.create("bufferization.to_buffer", [flat], [whole], in_place).result
     # Without an op in between, a load from it would become a tensor op that ignores all stores.
     return memref.assume_alignment(buffer, 1)
 
 
-def _flatten_memref(binding: ir.Value, sizes: list[ir.Value], flat: ir.MemRefType) -> ir.Value:
-    static = math.prod(size for size in binding.type.shape if not is_dynamic(size))
-    length = arith.constant(ir.IndexType.get(), static)
-    for size in sizes:
-        length = arith.muli(length, size)
-    offset = memref.ExtractStridedMetadataOp(binding).offset
-    dynamic = ir.ShapedType.get_dynamic_size()
-    return memref.ReinterpretCastOp(
-        flat, binding, [offset], [length] if sizes else [], [], [dynamic], flat.shape, [1]
-    ).result
+def _flatten_memref(binding: ir.Value, length: int) -> ir.Value:
+    """A ``reinterpret_cast`` will not do: IREE would add the subspan's offset a second time."""
+    bound = binding.type
+    if bound.rank == 1:
+        return binding
+    _, offset = bound.get_strides_and_offset()
+    layout = ir.StridedLayoutAttr.get(offset, [1]) if offset else None
+    flat = ir.MemRefType.get([length], bound.element_type, layout, bound.memory_space)
+    if bound.rank == 0:
+        return memref.ExpandShapeOp(flat, binding, ir.ArrayAttr.get([]), [], [1]).result
+    return memref.CollapseShapeOp(flat, binding, [list(range(bound.rank))]).result
 
 
 def _disarm_stores(section: Section, anatomy: Anatomy, locator: Locator) -> None:
