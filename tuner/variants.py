@@ -11,10 +11,23 @@ _EARLY_DATA_TILING = "--iree-opt-experimental-early-data-tiling"
 _FUSION = "--iree-dispatch-creation-enable-aggressive-fusion"
 _PAD_FUSION = "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops"
 _MICROKERNELS = "--iree-vmvx-enable-microkernels"
-_TOPICS = ("data-tiling", "aggressive-fusion", "fuse-padding")
+_CHANNELS_LAST = (
+    "--iree-preprocessing-pass-pipeline="
+    "builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"
+)
+_O3 = (
+    "--iree-global-optimization-opt-level=O3",
+    "--iree-dispatch-creation-opt-level=O3",
+    "--iree-opt-strip-assertions=false",
+)
+"""The stages of ``--iree-opt-level=O3`` that change neither numerics nor run-time checks."""
+
+_FORMING = ("data-tiling", "aggressive-fusion", "fuse-padding", "preprocessing")
 """A flag with one of these in its name decides how dispatches are formed, not how they compile."""
+_TOPICS = (*_FORMING, "opt-level", "strip-assertions")
 
 _LLVM_PASSES = ("loop-vectorization", "slp-vectorization", "loop-unrolling", "loop-interleaving")
+_FEW_DISPATCHES = 2
 _CONTRACTIONS = (Family.MATMUL, Family.BATCH_MATMUL)
 _WINDOWS = (Family.CONV, Family.DEPTHWISE, Family.POOLING)
 
@@ -71,6 +84,15 @@ def _may_tile_for_vmvx(traits: Traits) -> bool:
     return traits.is_vmvx and traits.has(_CONTRACTIONS) and _may_tile_data(traits)
 
 
+def _may_move_channels(traits: Traits) -> bool:
+    convolutions = (each for each in traits.summaries if each.family is Family.CONV)
+    return any("CHW" in each.layout for each in convolutions)
+
+
+def _may_move_transposes(traits: Traits) -> bool:
+    return traits.dispatches > _FEW_DISPATCHES and traits.has(_CONTRACTIONS)
+
+
 PLAIN = Variant("default", (), lambda _: True)
 DATA_TILED = Variant("data tiling", (_DATA_TILING,), _may_tile_data)
 STOCK = (PLAIN, DATA_TILED)
@@ -89,6 +111,10 @@ _OTHERS = (
     Variant("fusion and pad fusion", (_FUSION, _PAD_FUSION), _may_fuse_pads),
     # Packs weights at compile time, and keeps activations packed through their epilogues.
     Variant("early data tiling", (_EARLY_DATA_TILING,), _may_fold_packing),
+    # Also folds transposes into the matmuls around them.
+    Variant("O3", _O3, _may_move_transposes),
+    # Makes the channels of NCHW convolutions contiguous.
+    Variant("channels last", (_CHANNELS_LAST,), _may_move_channels),
 )
 
 
@@ -107,7 +133,7 @@ def llvm_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
 
 def codegen_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
     """Keeps the flags that may change the code of a given dispatch."""
-    return tuple(flag for flag in user_flags if not _topics([flag]))
+    return tuple(flag for flag in user_flags if _topics([flag]).isdisjoint(_FORMING))
 
 
 def _topics(flags: Sequence[str]) -> set[str]:
