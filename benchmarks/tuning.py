@@ -1,5 +1,6 @@
 """Uses the tuner as a user does: runs ``tuner tune``, then the command that it prints."""
 
+import contextlib
 import json
 import os
 import resource
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import iree.compiler
+import psutil
 
 from benchmarks.catalog import Kernel
 from executors.interface import Build
@@ -20,6 +22,7 @@ from tuner.errors import TunerError
 
 COMPILE_TIMEOUT = 240.0
 """Seconds for a whole program. IREE's default takes over a minute for one of the examples."""
+_WATCH_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Tuning:
     Attributes:
         speedup: Over IREE's default build.
         trials: By outcome.
+        peak_bytes: The resident memory of the driver alone.
     """
 
     seconds: float
@@ -36,6 +40,7 @@ class Tuning:
     trials: Mapping[str, int]
     default_wrong: bool
     command: str
+    peak_bytes: int | None = None
 
     @property
     def trial_count(self) -> int:
@@ -47,23 +52,36 @@ class Tuning:
         return sum(self.trials.get(status, 0) for status in (Status.OK, Status.DUPLICATE))
 
 
-def tune(kernel: Kernel, budget: float, threads: int, folder: Path) -> Tuning:
+def tune(kernel: Kernel, budget: float, threads: int, folder: Path, *options: str) -> Tuning:
     """Tunes in an empty folder, which gets the database, the export, the result and the log."""
     command = [sys.executable, "-m", "tuner", "tune", str(kernel.path)]
     command += [*kernel.input_options(folder), f"--budget={budget}s", f"--threads={threads}"]
     command += [f"--db={folder / 'tuning.db'}", f"--out={folder / 'export'}", "--json"]
     log, answer, limit = folder / "tune.log", folder / "tune.json", 2 * budget + 60
     start = time.monotonic()
-    try:
-        with log.open("w") as stderr, answer.open("w") as stdout:
-            subprocess.run(command, stdout=stdout, stderr=stderr, timeout=limit, check=True)
-    except subprocess.TimeoutExpired:
-        raise TunerError(f"tuner tune was stopped after {limit:.0f} s: see {log}") from None
-    except subprocess.CalledProcessError as error:
+    with log.open("w") as stderr, answer.open("w") as stdout:
+        process = psutil.Popen([*command, *options], stdout=stdout, stderr=stderr)
+    peak_bytes = _watch(process, start + limit)
+    if process.returncode is None:
+        process.kill()
+        process.wait()
+        raise TunerError(f"tuner tune was stopped after {limit:.0f} s: see {log}")
+    if process.returncode:
         last_line = log.read_text().strip().rpartition("\n")[2]
-        raise TunerError(f"tuner tune exited with {error.returncode}: {last_line}") from None
+        raise TunerError(f"tuner tune exited with {process.returncode}: {last_line}")
     seconds, host = time.monotonic() - start, json.loads(answer.read_text())["targets"]["host"]
-    return Tuning(seconds, host["speedup"], host["trials"], host["default_wrong"], host["command"])
+    said = host["speedup"], host["trials"], host["default_wrong"], host["command"]
+    return Tuning(seconds, *said, peak_bytes)
+
+
+def _watch(process: psutil.Popen, deadline: float) -> int:
+    """Waits for a process, and gives the most memory of its own that it was seen with."""
+    peak = 0
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(_WATCH_SECONDS)
+    return peak
 
 
 def build_export(tuning: Tuning, folder: Path) -> Build:

@@ -36,24 +36,40 @@ class Duel:
         return self.peer_seconds / self.seconds
 
 
-def duel(module: bytes, peer: Loader, inputs: Sequence[Array], threads: int) -> Duel:
-    """Checks that both sides give the same result, and times them.
+@dataclass(frozen=True)
+class Lap:
+    """What one side computed, and the seconds of one call."""
 
-    The side whose turn it is not is stopped, since idle OpenBLAS threads spin for a while.
+    result: Array
+    version: str
+    seconds: float
+
+
+def duel(module: bytes, peer: Loader, inputs: Sequence[Array], threads: int) -> Duel:
+    """Times both sides, and checks that they give the same result."""
+    ours, theirs = race([partial(iree_side, module, FUNCTION, threads), peer], inputs, threads)
+    if difference := disagreement([theirs.result], [ours.result]):
+        raise TunerError(f"the export disagrees with {theirs.version}: {difference}")
+    return Duel(ours.seconds, theirs.seconds, theirs.version)
+
+
+def race(loaders: Sequence[Loader], inputs: Sequence[Array], threads: int) -> list[Lap]:
+    """Times any number of sides in turns.
+
+    A side whose turn it is not is stopped, since idle OpenBLAS threads spin for a while.
     """
-    cores = usable_cores()[-threads:]
-    loaders: list[Loader] = [partial(iree_side, module, FUNCTION, threads), peer]
+    cores, order = usable_cores()[-threads:], range(len(loaders))
     with bare_host() as host, ExitStack() as stack:
         workers = [stack.enter_context(peer_worker(host, cores, threads)) for _ in loaders]
         sides = [
             worker.keep(load, inputs, timeout=_TIMEOUT)
             for worker, load in zip(workers, loaders, strict=True)
         ]
-        (ours, _), (theirs, version) = (s.call(Side.introduce, timeout=_TIMEOUT) for s in sides)
-        if difference := disagreement([theirs], [ours]):
-            raise TunerError(f"the export disagrees with {version}: {difference}")
-        times: tuple[list[float], list[float]] = [], []
-        for at in (0, 1, 1, 0) * (_ROUNDS // 2):
+        times: list[list[float]] = [[] for _ in sides]
+        for at in (*order, *reversed(order)) * (_ROUNDS // 2):
             with host.supervisor.quiet(workers[at].child, cores):
                 times[at].append(sides[at].call(Side.turn, _TURN_SECONDS, timeout=_TIMEOUT))
-    return Duel(statistics.median(times[0]), statistics.median(times[1]), version)
+        return [
+            Lap(*side.call(Side.introduce, timeout=_TIMEOUT), statistics.median(each))
+            for side, each in zip(sides, times, strict=True)
+        ]

@@ -1,7 +1,9 @@
 """Loads each library's side of a duel. A process imports only the library that it runs."""
 
+import importlib.metadata
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -43,6 +45,32 @@ def tvm_side(search: Search, inputs: Sequence[Array]) -> Side:
     call = partial(module["main"], *tensors)
     call()
     return Side(call, tensors[-1].numpy(), search.version)
+
+
+def onnxruntime_side(model: Path, inputs: Sequence[Array]) -> Side:
+    """Runs an ONNX model on one thread, with all of onnxruntime's graph optimizations."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    feed = dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
+    call = partial(session.run, None, feed)
+    return Side(call, call()[0], f"onnxruntime {onnxruntime.__version__}")
+
+
+def litert_side(model: Path, inputs: Sequence[Array]) -> Side:
+    """Runs a TFLite model on one thread, with LiteRT's default delegate."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(model), num_threads=1)
+    interpreter.allocate_tensors()
+    for details, value in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], value)
+    interpreter.invoke()
+    result = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+    version = importlib.metadata.version("ai-edge-litert")
+    return Side(interpreter.invoke, result, f"LiteRT {version}")
 
 
 def _aligned(array: Array) -> Array:

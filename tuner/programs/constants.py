@@ -5,46 +5,66 @@ out, though: a module file is also a ZIP archive of the constants that have a MI
 """
 
 import io
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
+import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import util
 
 from executors.interface import Executor
+from executors.sample import Array
 from tuner.programs.modules import bytecode_of, descendants
 from tuner.programs.phases import output_of
 
+_LEAST_MAPPED_BYTES = 1 << 20
 
-def read_constants(
-    module: ir.Module, executor: Executor, timeout: float
-) -> dict[ir.Attribute, bytes]:
-    """Gives the contents of each ``util.buffer.constant`` in the host code, by its value."""
+
+def extract_constants(module: ir.Module, executor: Executor, timeout: float) -> dict[str, Array]:
+    """Replaces the value of each ``util.buffer.constant`` in the host code by a name.
+
+    Returns:
+        The bytes for each name. They are mapped from disk, since a trace reads few of them.
+    """
     hosts = (op for op in module.body if op.operation.name != "hal.executable")
-    ops = [op for host in hosts for op in descendants(host)]
-    values = list({op.value: None for op in ops if isinstance(op, util.BufferConstantOp)})
-    if not values:
+    ops = [
+        op for host in hosts for op in descendants(host) if isinstance(op, util.BufferConstantOp)
+    ]
+    values = dict.fromkeys(op.value for op in ops)
+    names = {value: f"constant{index}" for index, value in enumerate(values)}
+    if not names:
         return {}
     flags = ["--compile-from=hal", "--iree-vm-emit-polyglot-zip=true"]
-    build = executor.compile(_returning(values, module.context), flags, None, timeout)
+    build = executor.compile(_returning(names, module.context), flags, None, timeout)
     with zipfile.ZipFile(io.BytesIO(output_of(build.result(), "read the weights"))) as archive:
-        files = {PurePosixPath(name).stem: archive.read(name) for name in archive.namelist()}
-    return {value: files[f"constant{index}"] for index, value in enumerate(values)}
+        files = {PurePosixPath(file).stem: file for file in archive.namelist()}
+        constants = {name: _mapped(archive, files[name]) for name in names.values()}
+    for op in ops:
+        op.attributes["value"] = ir.StringAttr.get(names[op.value], module.context)
+    return constants
 
 
-def _returning(values: Sequence[ir.Attribute], context: ir.Context) -> bytes:
+def _mapped(archive: zipfile.ZipFile, name: str) -> Array:
+    if archive.getinfo(name).file_size < _LEAST_MAPPED_BYTES:
+        return np.frombuffer(archive.read(name), np.uint8)
+    with tempfile.TemporaryFile() as file, archive.open(name) as contents:
+        shutil.copyfileobj(contents, file)
+        return np.asarray(np.memmap(file, np.uint8, "r"))
+
+
+def _returning(names: Mapping[ir.Attribute, str], context: ir.Context) -> bytes:
     """Builds a module with a function that returns each value as a buffer."""
     with context, ir.Location.unknown():
         module = ir.Module.create()
-        kind = ir.FunctionType.get([], [ir.Type.parse("!util.buffer")] * len(values))
+        kind = ir.FunctionType.get([], [ir.Type.parse("!util.buffer")] * len(names))
         function = util.FuncOp("main", ir.TypeAttr.get(kind), ip=ir.InsertionPoint(module.body))
         with ir.InsertionPoint(function.regions[0].blocks.append()):
             buffers = [
-                util.buffer_constant(
-                    value, name=f"constant{index}", mime_type="application/octet-stream"
-                )
-                for index, value in enumerate(values)
+                util.buffer_constant(value, name=name, mime_type="application/octet-stream")
+                for value, name in names.items()
             ]
             util.ReturnOp(buffers)
     return bytecode_of(module)

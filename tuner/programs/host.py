@@ -71,7 +71,7 @@ class Host:
     def __init__(
         self,
         module: ir.Module,
-        constants: Mapping[ir.Attribute, bytes],
+        constants: Mapping[str, Array],
         device: Device,
         deadline: float,
     ) -> None:
@@ -124,7 +124,7 @@ class Host:
                 self._globals[op.attributes["global"].value] = operands[0]
                 return []
             case "util.buffer.constant":
-                return [np.frombuffer(self._constants[op.value], np.uint8)]
+                return [self._constants[op.value.value]]
             case "cf.assert" | "hal.buffer_view.assert":
                 _check(op, operands)
                 return []

@@ -1,6 +1,6 @@
 """The distinct dispatches of a program under one set of flags."""
 
-import hashlib
+import gc
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from iree.compiler import ir
 
 from executors.interface import Executor
+from executors.sample import Array
 from search_spaces.dispatch import Dispatch
 from strategies.reading import Reading, read_function, site_of
 from strategies.site import Site
 from strategies.spec import applied_signature
 from strategies.view import dispatch_functions, spec_view
-from tuner.programs.constants import read_constants
-from tuner.programs.modules import called_ops, parse, symbol_name
+from tuner.programs.constants import extract_constants
+from tuner.programs.modules import bytecode_of, called_ops, parse, symbol_name
 from tuner.programs.phases import TIMEOUT, advance, output_of
 from tuner.programs.program import Program
 
@@ -39,13 +40,11 @@ class Listing:
     """A variant: a program compiled with one set of flags, up to but not including codegen.
 
     Attributes:
-        module: Bytecode to build on with ``--compile-from=executable-sources``.
+        module: Bytecode at ``executable-sources``, with names in place of its weights.
         entries: The distinct dispatches that the program's function reaches.
-        fingerprint: Equal for variants with the same dispatches, host code and target attributes.
-            Flags that only codegen reads do not change it.
         view: ``module`` with its dispatch functions as a spec sees them.
         functions: Every dispatch function of ``view`` and its reading, by name.
-        constants: The contents of the constant buffers of ``view``.
+        constants: The weights, by those names.
         front_end_seconds: The CPU time that a compile takes before any codegen.
     """
 
@@ -53,10 +52,9 @@ class Listing:
     flags: tuple[str, ...]
     module: bytes = field(repr=False)
     entries: tuple[Entry, ...]
-    fingerprint: str
     view: ir.Module = field(repr=False)
     functions: Mapping[str, tuple[ir.OpView, Reading]] = field(repr=False)
-    constants: Mapping[ir.Attribute, bytes] = field(repr=False)
+    constants: Mapping[str, Array] = field(repr=False)
     front_end_seconds: float
 
 
@@ -64,18 +62,24 @@ def list_dispatches(
     program: Program, flags: Sequence[str], executor: Executor, timeout: float = TIMEOUT
 ) -> Listing:
     """Forms a program's dispatches under ``flags``, which include the target's, and reads them."""
-    build = advance(program.module, ("input", "executable-sources"), flags, executor, timeout)
-    bytecode = output_of(build.result(), f"compile {program.path}")
+    bytecode, constants, seconds = _form_dispatches(program, flags, executor, timeout)
+    gc.collect()  # A context keeps all weights that it has seen, and the bindings have cycles.
     view = parse(bytecode)
-    outline = view.operation.get_asm(large_elements_limit=64, large_resource_limit=64)
-    fingerprint = hashlib.sha256(outline.encode()).hexdigest()
     functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
     entries = _distinct(functions, called_ops(view, program.function))
-    constants = read_constants(view, executor, timeout)
+    return Listing(program, tuple(flags), bytecode, entries, view, functions, constants, seconds)
+
+
+def _form_dispatches(
+    program: Program, flags: Sequence[str], executor: Executor, timeout: float
+) -> tuple[bytes, dict[str, Array], float]:
+    """Gives a ``Listing``'s module, its constants and its front end's seconds."""
+    build = advance(program.module, ("input", "executable-sources"), flags, executor, timeout)
     seconds = program.reading_seconds + build.result().seconds
-    return Listing(
-        program, tuple(flags), bytecode, entries, fingerprint, view, functions, constants, seconds
-    )
+    module = parse(output_of(build.result(), f"compile {program.path}"))
+    del build
+    constants = extract_constants(module, executor, timeout)
+    return bytecode_of(module), constants, seconds
 
 
 def reached(

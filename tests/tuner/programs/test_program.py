@@ -33,7 +33,7 @@ def signatures(listing):
 def test_the_way_a_file_is_saved_changes_nothing(listing_of):
     plain = listing_of(SQUARE)
     for source in (codecs.BOM_UTF8 + SQUARE.replace("\n", "\r\n").encode(), plain.program.module):
-        assert listing_of(source).fingerprint == plain.fingerprint
+        assert signatures(listing_of(source)) == signatures(plain)
 
 
 def test_only_the_chosen_functions_dispatches_are_listed(listing_of):
@@ -76,7 +76,7 @@ def test_a_missing_file_is_refused(load, tmp_path):
 def test_the_fingerprint_tells_whether_a_flag_changed_anything(listing_of):
     def changes(source):
         tiled = listing_of(source, flags=["--iree-opt-data-tiling"])
-        return tiled.fingerprint != listing_of(source).fingerprint
+        return signatures(tiled) != signatures(listing_of(source))
 
     assert changes(KERNELS / "matmul_f32_127x251x509.mlir")
     assert not changes(SQUARE)
