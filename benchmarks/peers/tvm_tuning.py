@@ -4,7 +4,6 @@ It has no time limit of its own, so it is stopped between two batches of trials.
 cores, and every process has done its imports before the clock starts.
 """
 
-import contextlib
 import importlib.util
 import os
 import platform
@@ -22,17 +21,15 @@ from tvm.s_tir.meta_schedule.builder.local_builder import default_export
 from tvm.support.popen_pool import PopenPoolExecutor, StatusKind
 
 from benchmarks.peers.tvm_search import Search
-from benchmarks.peers.tvm_workloads import workload
+from benchmarks.peers.tvm_workloads import tensors_of
 from executors.sample import Array
 
-_BATCH = 16
-"""Trials between two updates of the cost model. With the default of 64, a minute has one update."""
+_BATCH = 32
+"""Trials between two updates of the cost model. The default of 64 leaves few in a minute."""
+_POPULATION = 128
+"""With the default of 512, breeding candidates takes longer than measuring them."""
 _MEASURE_MS = 30
 _TRIAL_TIMEOUT = 30.0
-
-
-class _TimeUpError(Exception):
-    """Ends the search."""
 
 
 @derived_object
@@ -63,19 +60,20 @@ class _Deadline(ms.measure_callback.PyMeasureCallback):  # type: ignore[misc]
 
     def apply(self, *_: object) -> None:
         if time.monotonic() >= self._deadline:
-            raise _TimeUpError
+            raise TimeoutError
 
 
 def tune(name: str, inputs: Sequence[Array], budget: float, folder: Path) -> Search:
     """Tunes a workload for one thread. The folder gets the logs and the best code."""
     cores, cpu = len(os.sched_getaffinity(0)), tvm.target.codegen.llvm_get_system_cpu()
     target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": 1})
-    function, database = workload(name, inputs), ms.database.MemoryDatabase()
+    *operands, result = tensors_of(name, inputs)
+    function, database = tvm.te.create_prim_func([*operands, result]), ms.database.MemoryDatabase()
     _import_ahead()
     evaluator = ms.runner.EvaluatorConfig(number=1, min_repeat_ms=_MEASURE_MS)
     builder, runner = _WarmBuilder(cores), ms.runner.LocalRunner(_TRIAL_TIMEOUT, evaluator)
     start = time.monotonic()
-    with contextlib.suppress(_TimeUpError):
+    try:
         ms.tune_tir(
             function,
             target,
@@ -87,15 +85,18 @@ def tune(name: str, inputs: Sequence[Array], budget: float, folder: Path) -> Sea
             database=database,
             cost_model=ms.cost_model.XGBModel(num_warmup_samples=_BATCH, num_tuning_cores=cores),
             measure_callbacks=[*ms.MeasureCallback.create("default"), _Deadline(start + budget)],
+            strategy=ms.search_strategy.EvolutionarySearch(population_size=_POPULATION),
             num_tuning_cores=cores,
             seed=1,
         )
+    except (RuntimeError, TimeoutError):  # The deadline's exception may lose its type in C++.
+        if time.monotonic() < start + budget:
+            raise
     seconds = time.monotonic() - start
     best = ms.tir_integration.compile_tir(database, function, target)
     if best is None:
         raise ValueError(f"no trial of MetaSchedule ran: see {folder / 'logs'}")
     library = shutil.move(_build((best.mod, target)), folder)
-    result = function.buffer_map[function.params[-1]]
     shape, version = tuple(map(int, result.shape)), f"TVM {tvm.__version__}, -mcpu={cpu}"
     return Search(seconds, len(database), version, str(library), shape, str(result.dtype))
 

@@ -45,9 +45,9 @@ _COMPUTATIONS: Mapping[str, Callable[..., Any]] = {
 }
 
 
-def workload(name: str, inputs: Sequence[Array]) -> Any:
-    """Gives the ``PrimFunc`` of a kernel. Its result is its last parameter."""
+def tensors_of(name: str, inputs: Sequence[Array]) -> list[Any]:
+    """Gives a kernel's inputs, and then its result."""
     operands = [
         te.placeholder(each.shape, str(each.dtype), f"input{at}") for at, each in enumerate(inputs)
     ]
-    return te.create_prim_func([*operands, _COMPUTATIONS[name](*operands)])
+    return [*operands, _COMPUTATIONS[name](*operands)]
