@@ -73,7 +73,7 @@ def test_a_missing_file_is_refused(load, tmp_path):
         load(tmp_path / "missing.mlir")
 
 
-def test_the_fingerprint_tells_whether_a_flag_changed_anything(listing_of):
+def test_the_signatures_tell_whether_a_flag_changed_anything(listing_of):
     def changes(source):
         tiled = listing_of(source, flags=["--iree-opt-data-tiling"])
         return signatures(tiled) != signatures(listing_of(source))
