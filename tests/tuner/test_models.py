@@ -1,4 +1,5 @@
 import itertools
+import os
 import shlex
 
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tuner
-from tests.support.commands import normal, run_exported, tuner_json
+from tests.support.commands import NO_DATA_TILING, normal, run_exported, tuner_json
 from tests.support.models import WIDTH, WORDS, onnx_result, write_onnx, write_tflite
 from tuner.errors import TunerError
 from tuner.finish.compile_time import Offer, fit
@@ -59,6 +60,23 @@ def test_a_tflite_model_is_tuned(tmp_path):
     (data,) = normal((1, WIDTH))
     output = run_exported(out / "program.mlirbc", out / "host", [data])
     np.testing.assert_allclose(output, np.tanh(data), atol=1e-5)
+
+
+@pytest.mark.skipif("TUNER_TEST_TFLITE" not in os.environ, reason="TUNER_TEST_TFLITE is not set")
+def test_a_real_tflite_model_is_tuned(tmp_path):
+    result = tuner.tune(
+        os.environ["TUNER_TEST_TFLITE"],
+        threads=1,
+        budget="20m",
+        trials=2,
+        only="dispatch_2_",
+        compile_flags=NO_DATA_TILING,
+        db=tmp_path / "tuning.db",
+        out=tmp_path / "out",
+    ).targets["host"]
+    assert result.trials["ok"] == 2
+    assert result.speedup
+    assert not any("failed" in warning for warning in result.warnings)
 
 
 def test_cold_dispatches_give_way_to_a_compile_budget_first():

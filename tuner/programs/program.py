@@ -19,7 +19,7 @@ from tuner.programs.phases import TIMEOUT, advance, output_of
 MAX_FILE_BYTES = 8 << 30
 _BYTECODE_MAGIC = b"ML\xefR"
 _LOCATED_ERROR = re.compile(r"^(?P<file>.*?):(?P<place>\d+:\d+): error: (?P<message>.*)$", re.M)
-_ILLEGAL_OP = re.compile(r'error: failed to legalize .*?name = "(?P<name>onnx\.[\w.]+)"')
+_ILLEGAL_OP = re.compile(r'failed to legalize .*?name = "(?P<name>onnx\.[\w.]+)"')
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 import codecs
 import importlib.util
-import os
-from pathlib import Path
 
 import iree.runtime
 import numpy as np
@@ -12,7 +10,7 @@ from tests.support.commands import PLAIN_MATMUL
 from tests.support.lowering import run
 from tests.support.models import WIDTH, write_onnx, write_tflite
 from tuner.errors import InputError
-from tuner.programs import choose_arguments, load_program, prepare_workloads
+from tuner.programs import load_program
 from tuner.targets import target_flags
 
 WITH_PARAMETER = """
@@ -59,15 +57,6 @@ def test_a_dynamic_tflite_batch_follows_the_input(listing_of, tmp_path):
     listing = listing_of(write_tflite(tmp_path / "m.tflite"), [f"4x{WIDTH}xf32"])
     assert listing.program.inputs[0].parameter.shape == (4, WIDTH)
     assert not any(entry.dispatch.scalars for entry in listing.entries)
-
-
-@pytest.mark.skipif("TUNER_TEST_TFLITE" not in os.environ, reason="TUNER_TEST_TFLITE is not set")
-def test_the_dispatches_of_a_real_tflite_model_can_be_tuned(listing_of, target, executor):
-    listing = listing_of(Path(os.environ["TUNER_TEST_TFLITE"]))
-    assert not any(entry.dispatch.unreadable for entry in listing.entries)
-    arguments, some = choose_arguments(listing), listing.entries[::8]
-    workloads = prepare_workloads(listing, arguments, target, executor, entries=some)
-    assert all(each.task for each in workloads)
 
 
 def test_weights_come_from_a_parameter_archive(load, tmp_path, target, executor):
