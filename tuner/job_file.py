@@ -60,12 +60,10 @@ class Settings(_Table):
     function: str | None = None
     targets: Annotated[list[str], Field(min_length=1)] = [DEFAULT_TARGET]
     targets_file: _Path | None = None
-    targets_file: _Path | None = None
     threads: _Count | None = None
     budget: _Seconds = DEFAULT_BUDGET
     trials: _Count | None = None
     compile_timeout: _Seconds = DEFAULT_COMPILE_TIMEOUT
-    compile_budget: _Seconds = None
     compile_budget: _Seconds | None = None
     compile_flags: list[str] = []
     only: list[str] = []

@@ -75,8 +75,8 @@ def run(
 
 
 def _run_job(plan: JobFile, job: Job, result: JobResult, progress: Watcher | None) -> None:
-    settings = plan.settings_of(job) | {"ray": plan.ray, "db": plan.db}
-    settings["out"] = Path(plan.out) / job.title
+    settings = plan.settings_of(job)
+    settings.update(ray=plan.ray, db=plan.db, out=Path(plan.out) / job.title)
     settings["progress"] = progress and partial(_relay, progress, job.title)
     for target in dict.fromkeys(settings.pop("targets")):
         try:

@@ -1,0 +1,42 @@
+"""Databases on a PostgreSQL server that the tests start and stop."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+import pytest
+
+
+@pytest.fixture(scope="session")
+def postgres_socket():
+    """Starts a server that listens only in a temporary folder, and gives that folder."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
+    if not found[-1]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+    tools = Path(found[-1]).resolve().parent
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(tool, *arguments):
+            command = [tools / tool, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
+
+        run("initdb", "--username=tuner", "--auth=trust", "--encoding=UTF8", "--no-locale", "-N")
+        run("pg_ctl", "start", "-l", "log", "-o", f"-F -k {folder} -c listen_addresses=''")
+        yield folder
+        run("pg_ctl", "stop", "--mode=immediate")
+
+
+@pytest.fixture
+def postgres_url(postgres_socket):
+    name = f"test_{uuid.uuid4().hex}"
+    settings = {"host": postgres_socket, "user": "tuner", "dbname": "postgres"}
+    with psycopg.connect(**settings, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"postgresql://tuner:hunter2@/{name}?host={postgres_socket}"
