@@ -40,6 +40,7 @@ class Store:
             ResultsError: If it is not ours, is damaged or is from a newer release.
         """
         self.database = Database(Location.parse(db), create)
+        self._known_subjects: set[int] = set()
 
     def __enter__(self) -> Store:
         return self
@@ -62,10 +63,13 @@ class Store:
         """
         key = rows.subject_id(subject)
         with self.database.writing() as connection:
-            _put_subjects(connection, [subject])
+            if key not in self._known_subjects:
+                _put_subjects(connection, [subject])
             if trial.race:
                 put(connection, schema.races, [rows.race_row(key, trial.config, trial.race)])
-            return bool(put(connection, schema.trials, [rows.trial_row(key, trial)]))
+            is_news = bool(put(connection, schema.trials, [rows.trial_row(key, trial)]))
+        self._known_subjects.add(key)
+        return is_news
 
     def add_race(self, subject: Subject, config: Config, race: Race) -> None:
         """Notes how a stored trial fared in a final race. The latest race counts."""

@@ -14,6 +14,8 @@ from tuner.search.mutation import draw, mutate
 _MODEL_SHARE = 0.2
 _MODEL_MEMORY = 200
 """A study is rebuilt from this many trials when it has twice as many, to keep asking cheap."""
+_MODEL_HORIZON = 1000
+"""After so many trials the model is asked ever less: it takes most of the driver's time."""
 _PARENT_WEIGHTS = (8, 3, 2, 1)
 _MUTATION_ATTEMPTS = 48
 _RANDOM_ATTEMPTS = 100
@@ -69,7 +71,8 @@ class Arm:
             if self._is_new(seed := self._seeds.popleft()):
                 return seed
         parents = list(islice(self._history.fastest(self.strategy), len(_PARENT_WEIGHTS)))
-        if (not parents or self._random.random() < _MODEL_SHARE) and (config := self._ask()):
+        share = _MODEL_SHARE / max(1.0, self._history.counts[self.strategy] / _MODEL_HORIZON) ** 2
+        if (not parents or self._random.random() < share) and (config := self._ask()):
             return config
         found = next(filter(self._is_new, map(self._space.settle, self._wishes(parents))), None)
         self.exhausted = found is None
@@ -80,7 +83,7 @@ class Arm:
         if trial.config.key in self._tickets:
             model, ticket = self._tickets.pop(trial.config.key)
             model.tell(ticket, trial)
-        elif self._model:
+        elif self._model and self._model.size <= 2 * _MODEL_MEMORY:
             self._model.learn(trial)
 
     def _wishes(self, parents: list[Trial]) -> Iterator[Knobs]:
