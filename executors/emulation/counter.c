@@ -1,4 +1,4 @@
-// A QEMU plugin that counts the instructions executed at BASE and above, which leaves out the
+// A QEMU plugin that counts the instructions executed at LIBRARY and above, which leaves out the
 // runner's own. The count is the first word of the file whose descriptor is given as `fd=N`.
 //
 // Distributions do not ship QEMU's header, so the few functions in use are declared here.
@@ -22,7 +22,7 @@ static void executed(unsigned cpu, void *instructions) { *count += (u64)instruct
 
 static void translated(u64 id, struct block *block) {
   void *instructions = (void *)qemu_plugin_tb_n_insns(block);
-  if (qemu_plugin_tb_vaddr(block) >= BASE)
+  if (qemu_plugin_tb_vaddr(block) >= LIBRARY)
     qemu_plugin_register_vcpu_tb_exec_cb(block, executed, NO_REGISTERS, instructions);
 }
 

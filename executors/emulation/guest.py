@@ -10,14 +10,14 @@ import weakref
 from collections.abc import Sequence
 
 from executors.emulation.abi import VERSIONS, DispatchState
+from executors.emulation.detours import divert
 from executors.emulation.image import Image
-from executors.emulation.tools import BASE, EmulatorError, Tools
+from executors.emulation.tools import BASE, IMAGE_START, EmulatorError, Tools
 from executors.processes.supervisor import describe_exit
 
 _PAGE = 1 << 16
 _COUNT = slice(8)
-_IMAGE_START = _PAGE
-"""The plugin's count lies before the image, and each dispatch's operands after it."""
+"""The shared memory holds the plugin's count, any detours, the library, and then operands."""
 
 _ALIGNMENT = 64
 _POISON = b"\x7f"
@@ -31,8 +31,11 @@ class Guest:
         self._file = os.memfd_create("guest")
         os.ftruncate(self._file, _PAGE)
         self._memory = mmap.mmap(self._file, _PAGE)
-        self._end = _IMAGE_START
-        self._append(image.at(BASE + _IMAGE_START))
+        self._end = IMAGE_START
+        library = image.at(BASE + IMAGE_START)
+        detours = divert(library, image.riscv_code, IMAGE_START - _COUNT.stop)
+        self._append(library)
+        self._memory[IMAGE_START - len(detours) : IMAGE_START] = detours
         self._operands_start = _round_up(self._end, _PAGE)
         plugin = str(tools.plugin).replace(",", ",,")
         self._process = subprocess.Popen(
@@ -51,7 +54,7 @@ class Guest:
         # A library answers only to its own version.
         for version in VERSIONS:
             if address := self._call(self._image.query, version=version):
-                return address - BASE - _IMAGE_START
+                return address - BASE - IMAGE_START
         raise EmulatorError("the library is of an unknown version")
 
     def dispatch(self, function: int, state: DispatchState, local_bytes: int) -> int:
@@ -90,7 +93,7 @@ class Guest:
     def _call(
         self, function: int, state: int = 0, version: int = 0, local: int = 0, local_bytes: int = 0
     ) -> int:
-        process, address = self._process, BASE + _IMAGE_START + function
+        process, address = self._process, BASE + IMAGE_START + function
         assert process.stdin and process.stdout and process.stderr
         request = [self._file, len(self._memory), address, state, version, local, local_bytes]
         with contextlib.suppress(BrokenPipeError):  # The read below finds out why.

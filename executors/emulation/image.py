@@ -14,11 +14,13 @@ class Image:
 
     Attributes:
         pointers: The place of each pointer, and the place that it points to.
+        riscv_code: The places of the instructions, if they are RISC-V's.
         query: The place of the function that finds the library's tables.
     """
 
     data: bytes
     pointers: tuple[tuple[int, int], ...]
+    riscv_code: range
     query: int
 
     def at(self, address: int) -> bytearray:
@@ -41,4 +43,7 @@ def read_image(library: bytes) -> Image:
     relocations = elf.get_section_by_name(".rela.dyn").iter_relocations()
     (query,) = elf.get_section_by_name(".dynsym").get_symbol_by_name(_QUERY)
     pointers = tuple((each["r_offset"], each["r_addend"]) for each in relocations)
-    return Image(bytes(data), pointers, query["st_value"])
+    text = elf.get_section_by_name(".text")
+    size = text["sh_size"] if elf["e_machine"] == "EM_RISCV" else 0
+    code = range(text["sh_addr"], text["sh_addr"] + size)
+    return Image(bytes(data), pointers, code, query["st_value"])

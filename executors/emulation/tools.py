@@ -20,6 +20,9 @@ ARCHITECTURES = ("riscv64", "aarch64")
 BASE = 0x4000_0000
 """Where the emulated process maps the memory that it shares with this one."""
 
+IMAGE_START = 1 << 16
+"""Where in that memory the library lies. Nothing before it is counted."""
+
 PLACEHOLDER = 0x1122_3344_5566_7788
 
 _FLAGS = ("-O2", "-s", "-nostdlib", "-ffreestanding", "-fno-stack-protector", "-fno-sanitize=all")
@@ -56,12 +59,14 @@ def tools_for(target: Target) -> Tools:
         raise EmulatorError(f"{name} is not installed: run `sudo apt-get install qemu-user`")
     if not all(map(importlib.util.find_spec, ("ziglang", "elftools"))):
         raise EmulatorError("emulation needs an extra: run `pip install 'lowering-tuner[emulate]'`")
-    base, version = f"-DBASE={BASE}ul", f"-DPLUGIN_VERSION={_plugin_version(emulator)}"
+    version = f"-DPLUGIN_VERSION={_plugin_version(emulator)}"
     host = (f"--target={platform.machine()}-linux-none", "-shared", "-fPIC")
     return Tools(
         (emulator, "-cpu", _cpu_model(target)),
-        _built("counter.c", *host, base, version),
-        _built("runner.c", f"--target={target.architecture}-linux-none", "-static", base),
+        _built("counter.c", *host, f"-DLIBRARY={BASE + IMAGE_START}ul", version),
+        _built(
+            "runner.c", f"--target={target.architecture}-linux-none", "-static", f"-DBASE={BASE}ul"
+        ),
         _built("stand_in.c", *host, f"-DPLACEHOLDER={PLACEHOLDER}ul"),
     )
 

@@ -22,6 +22,13 @@ def matmul(element: str, accumulator: str, m: int | str = 18, n: int = 37, k: in
     }}"""
 
 
+TRUNCATION = """
+func.func @main(%x: tensor<64xf32>) -> tensor<64xi32> {
+  %y = arith.fptosi %x : tensor<64xf32> to tensor<64xi32>
+  return %y : tensor<64xi32>
+}
+"""
+
 QUANTIZED_DEPTHWISE = """
 !out = tensor<1x6x7x20xi32>
 func.func @main(%x: tensor<1x8x9x20xi8>, %w: tensor<3x3x20xi8>) -> tensor<1x6x7x20xi8> {
