@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
+from executors.board.work import run_on_board
 from executors.candidate import build_candidate
 from executors.compiler import compile_source
 from executors.interface import Build, Limits, Run, Timing, Value
@@ -55,7 +56,7 @@ class LocalExecutor:
 
     Args:
         threads: One is timed on ``local-sync``, and more on ``local-task`` with that many workers.
-        target: What whole programs are built for. It is needed only if it is emulated.
+        target: What whole programs are built for. It is needed unless that is native.
         memory: The bytes that a child may use. By default a whole program may use three quarters
             of the machine's memory, and a trial its slot's share of that but at least 4 GiB.
         run_timeout: Seconds for one call, when no earlier cost suggests a tighter limit.
@@ -132,6 +133,8 @@ class LocalExecutor:
     ) -> Future[Run]:
         def work(slot: Slot) -> Run:
             try:
+                if self._target and self._target.is_board:
+                    return run_on_board(slot, self._target, module, function, inputs, timeout)
                 with slot.runner() as worker:
                     return worker.call(
                         run_program,

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from executors.board.work import race_on_board
 from executors.interface import Timing, Value
 from executors.processes.supervisor import ChildError
 from executors.runtime.program import count_program
@@ -36,6 +37,8 @@ def run_race(
     target: Target | None,
 ) -> list[Timing]:
     """Races modules. One that fails is dropped, and the others start over in a fresh worker."""
+    if target and target.is_board:
+        return race_on_board(slot, target, modules, function, inputs, seconds)
     if target and target.is_counted:
         return [_count(slot, module, function, inputs, target) for module in modules]
     entrants = dict(enumerate(modules))

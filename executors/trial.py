@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from executors.board.work import evaluate_on_board
 from executors.candidate import build_candidate, code_bytes, code_digest
 from executors.interface import Limits
 from executors.processes.supervisor import ChildError, ChildTimeoutError
@@ -43,6 +44,8 @@ def _evaluate(
     slot: Slot, cache: TaskCache, task: Task, module: bytes, best_cost: float | None
 ) -> Outcome:
     target = task.problem.target
+    if target.is_board:
+        return evaluate_on_board(slot, cache, task, module)
     try:
         cases = cache.cases(slot, task)
         with slot.runner() as worker:

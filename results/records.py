@@ -24,7 +24,7 @@ def installed_iree() -> str:
 
 def is_timed(target: Target) -> bool:
     """Tells whether a target's costs are seconds. Any other measure is shown by its own name."""
-    return target.measure == "native"
+    return not target.is_counted
 
 
 def speedup(baseline: float | None, cost: float | None) -> float | None:

@@ -19,8 +19,9 @@ class Target:
     Attributes:
         name: What the user calls it. No part of its identity.
         features: LLVM's names of the enabled features, without the ``+``.
-        measure: How a cost is taken: ``native`` is seconds on a machine with this CPU, and
-            ``instructions`` is how many an emulator executes.
+        measure: How a cost is taken: ``native`` is seconds on a machine with this CPU,
+            ``ssh://HOST`` is seconds on that board, and ``instructions`` is a count
+            under an emulator.
         vector_bytes: The width of a vector register, or 0 without a vector unit.
     """
 
@@ -59,6 +60,11 @@ class Target:
     def is_counted(self) -> bool:
         """Whether its costs are exact counts of instructions, and not seconds."""
         return self.measure == INSTRUCTIONS
+
+    @property
+    def is_board(self) -> bool:
+        """Whether it is timed over SSH, at the address in ``measure``."""
+        return self.measure.startswith("ssh://")
 
     @property
     def is_vmvx(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 
-from search_spaces.target import NATIVE
+from search_spaces.target import INSTRUCTIONS
 from tuner.errors import InputError
 
 Duration = float | str
@@ -28,7 +28,9 @@ def parse_duration(duration: Duration, option: str) -> float:
 
 def format_cost(cost: float | None, measure: str) -> str:
     """Writes a time, or a count with the name of what it counts."""
-    return format_seconds(cost) if cost is None or measure == NATIVE else f"{cost:,.0f} {measure}"
+    if cost is None or measure != INSTRUCTIONS:
+        return format_seconds(cost)
+    return f"{cost:,.0f} {measure}"
 
 
 def format_seconds(seconds: float | None) -> str:

@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from search_spaces.target import NATIVE, Target
+from search_spaces.target import INSTRUCTIONS, NATIVE, Target
 from tuner.durations import format_cost, format_seconds
 from tuner.reports import DispatchInfo, DispatchResult, TargetResult, TuneResult, Verification
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tuner.api.running import RunResult
 
 _PIPE_WIDTH = 400
+_MEASURES = {NATIVE: "time, natively", INSTRUCTIONS: "instructions, counted under qemu-user"}
 _MEANINGS = {
     "applies": "its config applies",
     "default": "keeps IREE's choice, as exported",
@@ -80,7 +81,7 @@ def show_answer(answer: Answer) -> None:
         "match": "exact" if exact else "nearest: not measured on what was asked",
         "dispatch": answer.subject.summary.description,
         "config": answer.config.key,
-        "time" if measure == NATIVE else "count": format_cost(answer.cost, measure),
+        "count" if measure == INSTRUCTIONS else "time": format_cost(answer.cost, measure),
         "speedup": _ratio(answer.speedup),
         "compile time": format_seconds(answer.trial.outcome.compile_seconds),
         "confirmed": "by a final race" if answer.confirmed else "no, it was only checked and timed",
@@ -117,7 +118,7 @@ def show_targets(targets: Sequence[Target]) -> None:
             each.cpu,
             str(8 * each.vector_bytes),
             str(each.threads),
-            "instructions, counted under qemu-user" if each.is_counted else "time, natively",
+            _MEASURES.get(each.measure, f"time, on {each.measure}"),
         )
         for each in targets
     )

@@ -3,7 +3,6 @@
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from search_spaces.target import INSTRUCTIONS
 from tuner.reports import DispatchResult, TargetResult, VariantResult
 
 _Record = TypeVar("_Record", DispatchResult, TargetResult, VariantResult)
@@ -13,7 +12,6 @@ def as_counts(result: TargetResult) -> TargetResult:
     """Moves each cost of an emulated target from its ``seconds`` field to that field's twin."""
     return replace(
         _moved(result),
-        measure=INSTRUCTIONS,
         dispatches=tuple(map(_moved, result.dispatches)),
         variants=tuple(map(_moved, result.variants)),
     )

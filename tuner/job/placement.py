@@ -24,7 +24,7 @@ def open_executor(
 ) -> Iterator[Executor]:
     """Gives the executor for a target, on the cluster at the address ``ray`` if there is one."""
     terms = terms_for(target)
-    if ray is None:
+    if ray is None or target.is_board:  # Several nodes would time on one board at once.
         if obstacle := obstacle_here(target):
             raise InputError(f"this machine cannot run target {target.name}: {obstacle}")
         with terms.make_executor() as executor:

@@ -50,6 +50,7 @@ def summarize_job(
         slowest_to_compile=CompileModel(final.winner.lineup).dominant(final.winner),
         dispatches=tuple(_dispatch(each, final.winner) for each in final.winner.lineup.members),
         variants=(*prepared, *preparation.passed_over),
+        measure=session.target.measure,
     )
     return as_counts(result) if session.target.is_counted else result
 

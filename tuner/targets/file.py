@@ -3,9 +3,9 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from tuner.errors import InputError
 from tuner.targets.catalog import BUILT_IN, Definition
@@ -13,6 +13,13 @@ from tuner.targets.catalog import BUILT_IN, Definition
 FORMAT_VERSION = 1
 
 _Word = Annotated[str, Field(pattern=r"^[\w.-]+$")]
+_MEASURE = re.compile(r"native|instructions|ssh://(\w[\w.-]*@)?\w[\w.-]*(:\d+)?")
+
+
+def _measure(text: str) -> str:
+    if not _MEASURE.fullmatch(text):
+        raise ValueError("write native, instructions or ssh://[USER@]HOST[:PORT], with no password")
+    return text
 
 
 class _Target(BaseModel):
@@ -20,7 +27,7 @@ class _Target(BaseModel):
 
     triple: _Word
     cpu: _Word
-    measure: Literal["native", "instructions"]
+    measure: Annotated[str, AfterValidator(_measure)]
     features: Annotated[str, Field(pattern=r"^[+-][\w.-]+(,[+-][\w.-]+)*$")] | None = None
     threads: PositiveInt | None = None
     l1_bytes: PositiveInt | None = None

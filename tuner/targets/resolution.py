@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from executors.board.shell import BoardError
 from executors.emulation.tools import ARCHITECTURES, EmulatorError, tools_for
 from executors.processes.cores import usable_cores
 from search_spaces.target import KIB, VMVX, Target
@@ -24,7 +25,7 @@ def resolve_target(
 
     Args:
         threads: Defaults to the target's own, then to the physical cores that this process may
-            use. Instructions are always counted on one thread.
+            use (1 on a board). Instructions are always counted on one thread.
         flags: The user's own compiler flags. The target follows those that describe a CPU.
         file: The user's own targets. Defaults to ``$TUNER_TARGETS``.
     """
@@ -50,10 +51,11 @@ def resolve_target(
             f"--compile-flag asks for {missing}, which this machine cannot run: "
             "leave that flag out, or see `tuner targets`"
         )
+    threads = threads or definition.threads or (1 if target.is_board else len(usable_cores()))
     return replace(
         target,
         name=name,
-        threads=1 if target.is_counted else threads or definition.threads or len(usable_cores()),
+        threads=1 if target.is_counted else threads,
         l1_bytes=(_cache_bytes(1) if is_host else definition.l1_bytes) or target.l1_bytes,
         l2_bytes=(_cache_bytes(2) if is_host else definition.l2_bytes) or target.l2_bytes,
     )
@@ -66,6 +68,8 @@ def list_targets(file: PathLike | None = None) -> list[Target]:
 
 def obstacle_here(target: Target) -> str:
     """Says why this machine cannot run a target's code and what to do, or gives ``""``."""
+    if target.is_board:
+        return _board_obstacle(target)
     if target.is_counted:
         try:
             tools_for(target)
@@ -74,6 +78,16 @@ def obstacle_here(target: Target) -> str:
     elif missing := _missing_features(target):
         return f"its CPU lacks {missing}: tune on a machine or a Ray node that has it"
     return ""
+
+
+def _board_obstacle(target: Target) -> str:
+    from executors.board.tools import missing_tools  # It loads IREE's runtime.
+
+    try:
+        missing = " or ".join(missing_tools(target))
+    except BoardError as error:
+        return str(error)
+    return missing and f"{target.measure} has no {missing}: put IREE's runtime tools on its PATH"
 
 
 def _cpu_of(definition: Definition, flags: Sequence[str]) -> Target:
