@@ -39,7 +39,7 @@ def _duration(value: Any) -> float | None:
 
 
 def _folder_name(name: str) -> str:
-    if not name.strip(".") or "/" in name or not name.isprintable():
+    if not name.strip(".") or "/" in name or "\0" in name:
         raise ValueError("it must be the name of a folder, without a slash")
     return name
 

@@ -1,0 +1,167 @@
+"""Measures trials a second: on two Ray workers, locally, and with workers that take no time."""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from benchmarks.ray_cluster import ray_cluster
+from executors.cluster.head import private_settings
+from executors.interface import Executor, Limits
+from executors.local import LocalExecutor
+from executors.processes.cores import usable_cores
+from executors.task import Task
+from results.records import Trial
+from results.store import rows, schema
+from results.store.writing import put
+from search_spaces.outcome import Outcome, Status
+from search_spaces.registry import spaces_for
+from search_spaces.space import DEFAULT, Config
+from tuner.budget import Budget
+from tuner.job.opening import open_session
+from tuner.job.placement import open_executor
+from tuner.options import Scope, Source
+from tuner.search.baselines import Baselines
+from tuner.search.dispatch import DispatchSearch
+from tuner.search.loop import SearchLoop
+from tuner.search.mutation import draw
+from tuner.search.preparation import Preparation
+from tuner.session import Session
+from tuner.targets import resolve_target
+
+_PROGRAM = Path(__file__).parents[1] / "examples" / "kernels" / "matmul_f32_127x251x509.mlir"
+_WORKERS = 2
+_AMPLE_SECONDS = 3600
+_LIMITS = Limits()
+
+
+@dataclass(frozen=True)
+class _SimulatedExecutor:
+    """Answers each trial at once with an invented cost, and leaves the rest to a real executor."""
+
+    real: Executor
+    slots: int = 64
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+    def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
+        future: Future[Outcome] = Future()
+        future.set_result(_invented(config))
+        return future
+
+
+def _invented(config: Config) -> Outcome:
+    random = Random(config.key)
+    cost, digest = random.uniform(1e-3, 1e-2), random.randbytes(16).hex()
+    return Outcome(Status.OK, cost=cost, compile_seconds=0.5, code_digest=digest)
+
+
+@contextmanager
+def _session(trials: int) -> Iterator[Session]:
+    """Opens the program with a new store."""
+    scope, target = Scope(_LIMITS.compile_timeout, trials), resolve_target("host", 1)
+    with tempfile.TemporaryDirectory() as folder:
+        db, budget = Path(folder) / "tuning.db", Budget(_AMPLE_SECONDS)
+        with open_session(Source(_PROGRAM), scope, target, budget, db, lambda _: None) as session:
+            yield session
+
+
+def _search_of(session: Session) -> DispatchSearch:
+    ((_, search),) = Preparation(session).lineups[0].searches()
+    return search
+
+
+def driver_rate(stored: int, trials: int) -> float:
+    """Runs the real search and store on one dispatch that already has ``stored`` trials."""
+    with _session(trials) as session:
+        job = session.store.start_job(session.workload)
+        _fill(session, job.id, stored)
+        session = replace(session, executor=_SimulatedExecutor(session.executor))
+        loop = SearchLoop(session, job, Preparation(session), Baselines(session), lambda: 0.0)
+        start = time.monotonic()
+        loop.run()
+        return session.counts.total() / (time.monotonic() - start)
+
+
+def _fill(session: Session, job: str, count: int) -> None:
+    """Stores trials of distinct configs in one transaction."""
+    search = _search_of(session)
+    session.store.add_trial(search.subject, Trial(DEFAULT, _invented(DEFAULT), job))
+    subject, random = rows.subject_id(search.subject), Random(0)
+    options = {space.strategy: space.knobs for space in spaces_for(search.task.problem)}
+    configs = (
+        Config(strategy, {**draw(options[strategy], random), "serial": serial})
+        for serial, strategy in enumerate(random.choices(list(options), k=count))
+    )
+    filling = [rows.trial_row(subject, Trial(each, _invented(each), job)) for each in configs]
+    with session.store.database.writing() as connection:
+        put(connection, schema.trials, filling)
+
+
+def executor_rate(executor: Executor, task: Task, trials: int) -> float:
+    """Runs the same seeded configs on any executor, after a round that warms every slot up."""
+    space, random = spaces_for(task.problem)[0], Random(0)
+    configs = [space.settle(draw(space.knobs, random)) for _ in range(trials)]
+    seconds = 0.0
+    for batch in ([DEFAULT] * executor.slots, configs):
+        start = time.monotonic()
+        for future in [executor.try_config(task, config, _LIMITS) for config in batch]:
+            future.result()
+        seconds = time.monotonic() - start
+    return trials / seconds
+
+
+@contextmanager
+def _ray_workers() -> Iterator[Executor]:
+    os.environ.update(private_settings())
+    target, budget = resolve_target("host", 1), Budget(_AMPLE_SECONDS)
+    with ray_cluster() as cluster:
+        for _ in range(_WORKERS):
+            cluster.add_node()
+        with open_executor(target, cluster.address, budget, print) as executor:
+            while executor.slots < _WORKERS and budget.left > 0:
+                time.sleep(0.1)
+            yield executor
+
+
+def _compare_workers(trials: int) -> None:
+    if len(usable_cores()) < _WORKERS:
+        raise SystemExit(f"this benchmark needs {_WORKERS} cores")
+    os.sched_setaffinity(0, usable_cores()[:_WORKERS])
+    with _session(trials) as session:
+        task = _search_of(session).task
+    with LocalExecutor() as local:
+        here = executor_rate(local, task, trials)
+    with _ray_workers() as workers:
+        there = executor_rate(workers, task, trials)
+    print(f"local executor: {here:.2f} trials a second")
+    print(f"{_WORKERS} Ray workers: {there:.2f} trials a second ({there / here:.0%} of local)")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.cluster", description=__doc__)
+    parts = parser.add_subparsers(dest="part", required=True)
+    workers = parts.add_parser("workers", help="two Ray workers against the local executor")
+    workers.add_argument("--trials", type=int, default=100)
+    driver = parts.add_parser("driver", help="the driver and its store, with simulated workers")
+    driver.add_argument("--trials", type=int, default=2000)
+    driver.add_argument("--stored", type=int, nargs="+", default=[10_000, 100_000])
+    options = parser.parse_args()
+    if options.part == "workers":
+        _compare_workers(options.trials)
+        return
+    for stored in options.stored:
+        rate = driver_rate(stored, options.trials)
+        print(f"{stored} stored trials: {rate:.0f} trials a second")
+
+
+if __name__ == "__main__":
+    main()

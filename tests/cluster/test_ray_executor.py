@@ -1,0 +1,87 @@
+"""The executor's contract, on two worker nodes."""
+
+import time
+from concurrent.futures import wait
+
+import psutil
+import pytest
+
+from executors.interface import Limits
+from search_spaces.outcome import Status
+from search_spaces.space import DEFAULT
+from tests.support.faults import ENDLESS, FLAGS, SQUARE, ramp, square, task_of
+from tuner.budget import Budget
+from tuner.job.placement import open_executor
+from tuner.targets import resolve_target
+
+LIMITS = Limits(compile_timeout=120)
+
+
+@pytest.fixture(scope="module")
+def executor(cluster, workers):
+    with open_executor(resolve_target("host", 1), cluster.address, Budget(300), print) as opened:
+        wait_for_slots(opened, 2)
+        yield opened
+
+
+def wait_for_slots(executor, count):
+    end = time.monotonic() + 120
+    while executor.slots != count:
+        assert time.monotonic() < end
+        time.sleep(0.1)
+
+
+def stations(cluster):
+    children = psutil.Process(cluster.process.pid).children(recursive=True)
+    return [each for each in children if each.name().startswith("ray::Station")]
+
+
+def test_trials_are_checked_and_twins_are_found_across_nodes(executor):
+    task = task_of()
+    configs = [square(), square(dropped=0), square(dropped=1), square(step=1)]
+    futures = [executor.try_config(task, config, LIMITS) for config in configs]
+    outcomes = [future.result() for future in futures]
+    assert outcomes.pop(2).status is Status.WRONG_RESULT
+    assert sorted(each.status for each in outcomes) == [*[Status.DUPLICATE] * 2, Status.OK]
+
+    timings = executor.race_configs(task, [DEFAULT, square()], 0.2, LIMITS)
+    assert all(timing.cost for timing in timings)
+
+
+def test_nodes_on_one_machine_use_different_cores(cluster, executor):
+    first, second = (
+        {core for child in station.children() for core in child.cpu_affinity()}
+        for station in stations(cluster)
+    )
+    assert len(first) == len(second) == 1 and first != second
+
+
+def test_a_whole_program_is_built_run_and_raced(executor):
+    module = executor.compile(SQUARE.encode(), FLAGS, None, 120).result().output
+    (output,) = executor.run(module, "main", [ramp()], 60).result().outputs
+    assert (output == ramp() ** 2).all()
+    assert [bool(t.cost) for t in executor.race([module, b"?"], "main", [ramp()], 0.2)] == [1, 0]
+
+
+def test_work_that_is_given_up_frees_its_slot(executor):
+    task = task_of()
+    late = executor.try_config(task, ENDLESS, Limits(120, deadline=time.monotonic() + 1))
+    others = [executor.try_config(task_of(), ENDLESS, LIMITS) for _ in range(3)]
+    assert wait([late], 30).done and late.cancelled()
+    executor.cancel()
+    assert not wait(others, 30).not_done and all(each.cancelled() for each in others)
+    assert executor.try_config(task, square(), LIMITS).result(50).status is Status.OK
+
+
+def test_the_trials_of_a_killed_worker_run_again(cluster, executor):
+    futures = [executor.try_config(task_of(), square(), LIMITS) for _ in range(4)]
+    futures[0].result()
+    stations(cluster)[0].kill()
+    assert [future.result(120).status for future in futures] == [Status.OK] * 4
+
+
+def test_a_node_that_joins_takes_the_place_of_a_lost_one(cluster, workers, executor):
+    cluster.kill_node(workers.pop())
+    wait_for_slots(executor, 1)
+    workers.append(cluster.add_node())
+    wait_for_slots(executor, 2)

@@ -1,0 +1,94 @@
+"""Whole jobs on a cluster that loses nodes, gains nodes, or cannot serve them."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+
+import tuner
+from tests.support.commands import NO_DATA_TILING, TUNER, run_tuner, stored_configs, tuner_json
+from tuner.budget import Budget
+from tuner.job.placement import open_executor
+from tuner.targets import resolve_target
+
+TUNE = ("tune", "plain.mlir", "--threads", "1", f"--compile-flag={NO_DATA_TILING}")
+
+
+@contextlib.contextmanager
+def job_under_way(folder, *arguments):
+    command = [*TUNER, *TUNE, "--budget=20m", "--json", *arguments]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            while len(stored_configs(folder)) < 2:
+                assert process.poll() is None
+                time.sleep(0.2)
+            yield process
+        finally:
+            process.kill()
+
+
+def assert_all_end(processes):
+    _, alive = psutil.wait_procs(processes, timeout=30)
+    assert processes and all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+
+
+def test_a_job_that_loses_a_node_ends_with_all_its_trials(cluster, workers, folder):
+    with job_under_way(folder, "--ray", cluster.address, "--trials=7") as job:
+        cluster.kill_node(workers.pop())
+        assert len(stored_configs(folder)) < 7
+        printed, _ = job.communicate(timeout=300)
+    workers.append(cluster.add_node())
+    counts = json.loads(printed)["targets"]["host"]["trials"]
+    assert sum(counts.values()) == len(set(stored_configs(folder))) == 7
+    assert counts["run_error"] == 0
+
+
+def test_a_killed_driver_frees_the_cluster_and_resumes(cluster, workers, folder):
+    with job_under_way(folder, "--ray", cluster.address):
+        below = psutil.Process(cluster.process.pid).children(recursive=True)
+        stations = [each for each in below if each.name().startswith("ray::Station")]
+        children = [child for each in stations for child in each.children(recursive=True)]
+    assert_all_end([*stations, *children])
+
+    before = stored_configs(folder)
+    tuner_json(folder, *TUNE, "--ray", cluster.address, "--trials", 2)
+    after = stored_configs(folder)
+    assert after[: len(before)] == before and len(set(after)) == len(before) + 2
+
+
+def test_nodes_that_cannot_serve_are_refused_each_with_its_reason(cluster, workers, tmp_path):
+    (info := tmp_path / "iree_base_compiler-3.0.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: iree-base-compiler\nVersion: 3.0.0\n")
+    outdated = cluster.add_node(PYTHONPATH=str(tmp_path))
+    host = resolve_target("host", 1)
+    foreign = replace(host, name="board", cpu="other", features=("unheard-of",))
+    with (
+        pytest.raises(tuner.TunerError) as refusal,
+        open_executor(foreign, cluster.address, Budget(300), print),
+    ):
+        pass
+    cluster.kill_node(outdated)
+    message = str(refusal.value)
+    assert "can serve target board" in message and message.count("is timed on other") == 2
+    assert f"({outdated[:8]}): it has iree-base-compiler 3.0.0 and the driver has" in message
+
+
+def test_a_private_cluster_tunes_and_leaves_nothing_running(folder):
+    with job_under_way(folder, "--ray", "local", "--trials=3") as job:
+        children = psutil.Process(job.pid).children(recursive=True)
+        printed, _ = job.communicate(timeout=300)
+    assert sum(json.loads(printed)["targets"]["host"]["trials"].values()) == 3
+    assert_all_end(children)
+
+
+def test_an_address_without_a_cluster_is_refused(folder):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        ended = run_tuner(folder, *TUNE, "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
+    assert ended.returncode == 1 and "no Ray cluster answers" in ended.stderr
+    assert "Traceback" not in ended.stderr
