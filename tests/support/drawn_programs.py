@@ -90,7 +90,8 @@ def matmuls(draw):
     %n = tensor.dim %a1, %n_axis : {right}
     {filled("init", out, total, sizes=", ".join(f"%{x}" for x in layouts[2] if x in dynamic))}
     %result = {generic("bmnk", "k", map(", ".join, layouts))}
-      ins(%a0, %a1 : {left}, {right}) outs(%init : {out}) {multiply_add(element, total, widen)} -> {out}"""
+      ins(%a0, %a1 : {left}, {right}) outs(%init : {out})
+      {multiply_add(element, total, widen)} -> {out}"""
     operands = [([sizes[loop] for loop in layout], element) for layout in layouts[:2]]
     return program(operands, out, body, declared=[left, right])
 
@@ -116,8 +117,9 @@ def convolutions(draw, depthwise=False):
         f"{x} * {stride} + {taps[x]} * {dilation}" if x in taps else x for x in layouts[0]
     )
     loops = layouts[2] + ("yx" if depthwise else "yxc")
+    margin = draw(st.sampled_from("01")) + ("" if element.startswith("i") else ".0")
     body = f"""
-    %margin = arith.constant {draw(st.sampled_from("01"))}{"" if element[0] == "i" else ".0"} : {element}
+    %margin = arith.constant {margin} : {element}
     %padded = tensor.pad %a0 low{margins} high[0, 0, 0] {{
     ^bb0(%i: index, %j: index, %k: index):
       tensor.yield %margin : {element}
@@ -174,10 +176,12 @@ def layouts(draw):
     )
     before, after = tensor(source, element), tensor(target, element)
     body = filled("out", after, element) + f"\n%empty = tensor.empty() : {after}\n%result = "
+    types, padding = f"{before} -> {after}", f"padding_value(%out_value : {element})"
+    operands = f"ins(%a0 : {before}) outs(%empty : {after})"
     body += {
-        "transpose": f"linalg.transpose ins(%a0 : {before}) outs(%empty : {after}) permutation = [1, 0]",
-        "pack": f"linalg.pack %a0 padding_value(%out_value : {element}) {tiling} : {before} -> {after}",
-        "unpack": f"linalg.unpack %a0 {tiling} : {before} -> {after}",
+        "transpose": f"linalg.transpose {operands} permutation = [1, 0]",
+        "pack": f"linalg.pack %a0 {padding} {tiling} : {types}",
+        "unpack": f"linalg.unpack %a0 {tiling} : {types}",
     }[op]
     return program([(source, element)], after, body)
 
