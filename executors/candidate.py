@@ -11,7 +11,7 @@ from pathlib import Path
 import cloudpickle
 from iree.compiler import ir, passmanager
 
-from executors.compiler import compile_source
+from executors.compiler import ONE_THREAD, compile_source
 from executors.interface import Build
 from executors.processes.supervisor import ChildError, ChildTimeoutError
 from executors.slot import Slot
@@ -24,7 +24,7 @@ from strategies.spec import applied_signature, build_spec
 
 _TRIAL_FLAGS = (
     "--compile-from=executable-sources",
-    "--mlir-disable-threading",
+    ONE_THREAD,
     "--mlir-print-op-on-diagnostic=false",
     "--iree-vm-emit-polyglot-zip=true",
 )

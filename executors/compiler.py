@@ -16,6 +16,10 @@ VMVX_BACKEND = "--iree-hal-local-target-device-backends=vmvx"
 _ERROR = re.compile(r"^(?:<stdin>:(?P<line>\d+):\d+: |.*?)error: (?P<message>.+)", re.I | re.M)
 _OUT_OF_MEMORY = re.compile("out of memory|bad_alloc|Cannot allocate memory|failed to map segment")
 
+ONE_THREAD = "--mlir-disable-threading"
+"""Goes with every spec. IREE holds a lock while it verifies one, and a thread that picks up another
+dispatch meanwhile waits for its own lock for ever."""
+
 
 def compile_source(
     host: Host,
@@ -33,7 +37,7 @@ def compile_source(
             command.append("--emit-mlir-bytecode")
         if spec is not None:
             (folder / "spec.mlir").write_text(spec, encoding="utf-8")
-            command.append(spec_flag(flags, folder / "spec.mlir"))
+            command += [ONE_THREAD, spec_flag(flags, folder / "spec.mlir")]
         ended = host.command(command, source, allowance, timeout)
         if ended.code == 0 and output.exists():
             return Build(Status.OK, "", output.read_bytes(), ended.stderr, ended.cpu_seconds)

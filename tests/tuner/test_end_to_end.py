@@ -74,6 +74,10 @@ def test_query_finds_the_tuned_shape(job):
     assert missed.returncode == 1 and "--threads 1" in missed.stderr
 
 
+def test_an_export_keeps_the_compiler_from_deadlocking_on_its_spec(forced):
+    assert "--mlir-disable-threading" in (forced / "tuned/host/flags.txt").read_text().split()
+
+
 def test_a_spec_changes_only_the_dispatch_that_it_was_tuned_for(forced):
     checks = tuner.verify(EPILOGUES, forced / "tuned").targets["host"].dispatches
     assert sorted(each.status for each in checks) == ["applies", "new", "new"]

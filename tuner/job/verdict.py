@@ -1,5 +1,6 @@
 """Words the end of a job as the record that is stored and exported."""
 
+from executors.compiler import ONE_THREAD
 from executors.interface import Timing
 from results.records import Choice, Verdict
 from search_spaces.outcome import Status
@@ -13,8 +14,9 @@ from tuner.variants import PLAIN
 def verdict_of(session: Session, final: Final, baselines: Baselines) -> Verdict:
     """Gathers the winner's flags and configs, and the figures of its race."""
     default = baselines.builds.get(PLAIN)
+    for_the_spec = [ONE_THREAD] if final.winner.changed else []
     return Verdict(
-        flags=(*session.plain.flags, *final.winner.flags),
+        flags=(*session.plain.flags, *final.winner.flags, *for_the_spec),
         variant=final.winner.flags,
         choices=_choices(final.winner),
         cost=seconds_of(final.timing),
