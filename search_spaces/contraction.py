@@ -14,7 +14,7 @@ from search_spaces.nests.levels import TAILS, Folding, Level
 from search_spaces.nests.memory import Read
 from search_spaces.nests.nest import Loop
 from search_spaces.nests.sizes import even_block, length, native_lanes, scratch_limit
-from search_spaces.planned import PlannedSpace, up_to
+from search_spaces.planned import PREFETCHES, PlannedSpace, up_to
 from search_spaces.space import Knobs, Problem, RefusedError
 
 _VECTORS = (1, 2, 3, 4, 5, 6)
@@ -62,6 +62,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             "vector_tail": TAILS,
             "row_tail": TAILS,
             "unroll": _UNROLLS,
+            "prefetch": PREFETCHES,
         }
 
     def _lane_cost(self, loop: Loop) -> tuple[float, int]:
@@ -136,6 +137,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             rows=self._pick_tails(choices, "row_tail", plan.rows, revisit),
             vectors=self._pick_tails(choices, "vector_tail", plan.vectors, revisit),
             folding=Folding(unroll=unroll, window=3),
+            prefetch=self.pick_prefetch(choices),
         )
 
     def _pick_instruction(self, choices: Choices, left: Expr) -> Instruction | None:

@@ -9,8 +9,7 @@ from search_spaces.nests.dots import Instruction, Product
 from search_spaces.nests.expression import Expr
 from search_spaces.nests.levels import Folding, Level
 from search_spaces.nests.nest import Nest, Reduction
-
-_CACHE_LINE = 64
+from search_spaces.nests.sizes import CACHE_LINE
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +53,7 @@ class ContractionPlan:
     blocks_depth: bool
     sums_in_output: bool
     folding: Folding
+    prefetch: int = 0
 
     @property
     def outer(self) -> Side:
@@ -82,7 +82,7 @@ class ContractionPlan:
     def row_pitch(self, element_bytes: int) -> int:
         """Gives the elements from one packed row to the next: an odd number of cache lines."""
         steps = math.prod(self.depth[:-1]) * round_up(self.depth[-1], self.row_lanes)
-        line = _CACHE_LINE // element_bytes
+        line = CACHE_LINE // element_bytes
         size = steps * self.group
         return size if size < 4 * line else (round_up(size, line) // line | 1) * line
 

@@ -15,7 +15,7 @@ from search_spaces.nests.memory import Memory
 from search_spaces.nests.nest import Loop, Nest
 from search_spaces.nests.rewrites import integer_extrema, keeping
 from search_spaces.nests.sizes import even_block, length, native_lanes
-from search_spaces.planned import PlannedSpace, up_to
+from search_spaces.planned import PREFETCHES, PlannedSpace, up_to
 from search_spaces.space import Knobs, Problem, RefusedError
 
 _LANES = (1, 2, 4, 8, 16, 32, 64)
@@ -38,6 +38,7 @@ class LoopsPlan:
     nest: Nest
     levels: tuple[Level, ...]
     folding: Folding
+    prefetch: int
 
 
 class LoopsSpace(PlannedSpace[LoopsPlan]):
@@ -77,6 +78,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             "unroll": _UNROLLS,
             "ways": _WAYS,
             "window": _WINDOWS,
+            "prefetch": PREFETCHES,
             "dot": (False, True),
             "keep": (False, True),
             "integer_extrema": (False, True),
@@ -96,6 +98,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             yield {**shared, "vectors": 4, "rows": 4 if sharing[1:] else 1}
             yield {**shared, "vectors": 8, "rows": 3 if sharing[1:] else 1, "order": "vector_outer"}
         yield along
+        yield {**along, "prefetch": PREFETCHES[-1]}
         yield {**along, "lanes": self._lanes, "vectors": 1}
         yield {**along, "rows": 2, "vectors": 4, "unroll": 2, "sweep": "reads"}
         yield {}
@@ -104,6 +107,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         lanes = self._lanes
         overlap: Knobs = {"vector_tail": "pad", "row_tail": "pad"}
         yield {}
+        yield {"prefetch": PREFETCHES[-1]}
         yield {**overlap, "vectors": 1, "order": "row_inner", "sweep": "reads"}
         yield {**overlap, "vectors": 2, "order": "vector_outer"}
         yield {"vector_block": 128, "row_block": 128, "unroll": lanes // 2}
@@ -123,7 +127,8 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             if kept is not nest and choices.pick("keep", (True, False)):
                 nest = kept
             levels = self._shared(choices, self._pick_levels(choices, nest, vector, along))
-        return LoopsPlan(nest, tuple(levels), self._pick_folding(choices, nest, levels, along))
+        folding = self._pick_folding(choices, nest, levels, along)
+        return LoopsPlan(nest, tuple(levels), folding, self.pick_prefetch(choices))
 
     def _rewritten(self, choices: Choices, along: bool) -> Nest:
         nest = self.nest

@@ -8,10 +8,14 @@ from search_spaces.knobs import Choices
 from search_spaces.nests.levels import TAILS
 from search_spaces.nests.lowering import lower
 from search_spaces.nests.nest import Loop, Nest
+from search_spaces.nests.quantizing import quantized_quickly
 from search_spaces.nests.rewrites import coalesced, widened
+from search_spaces.nests.sizes import is_stream
 from search_spaces.space import Config, Knob, Knobs, Problem, RefusedError, SearchSpace
 
 P = TypeVar("P")
+
+PREFETCHES = (0, 256, 1024, 4096)
 
 
 class PlannedSpace(ABC, Generic[P]):
@@ -23,6 +27,8 @@ class PlannedSpace(ABC, Generic[P]):
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         nest = coalesced(lower(problem.dispatch))
+        if problem.target.vector_bytes:
+            nest = quantized_quickly(nest)
         self.nest: Nest = nest if problem.strict_fp else widened(nest)
 
     @abstractmethod
@@ -46,6 +52,11 @@ class PlannedSpace(ABC, Generic[P]):
     def seeds(self) -> list[Config]:
         """Settles the guesses."""
         return list({config.key: config for config in map(self.settle, self.guesses())}.values())
+
+    def pick_prefetch(self, choices: Choices) -> int:
+        """Chooses how many bytes ahead large operands are fetched, if there are any."""
+        streams = any(is_stream(self.problem.target, read.buffer) for read in self.nest.reads)
+        return choices.pick("prefetch", PREFETCHES) if streams else 0
 
     def pick_tail(
         self, choices: Choices, name: str, loop: Loop, lanes: int, tile: int, *, revisit: bool

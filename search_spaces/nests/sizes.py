@@ -2,15 +2,16 @@
 
 import math
 
-from search_spaces.elements import byte_size
+from search_spaces.elements import bits, byte_size
 from search_spaces.knobs import ceil_div
 from search_spaces.nests.expression import Expr, Op, Var, walk
 from search_spaces.nests.index import Index
-from search_spaces.nests.memory import Memory
+from search_spaces.nests.memory import Buffer, Memory
 from search_spaces.nests.nest import Loop, symbol
 from search_spaces.space import Problem
 from search_spaces.target import Target
 
+CACHE_LINE = 64
 FAR = 1 << 20
 """Stands for a stride that is not known."""
 
@@ -45,6 +46,12 @@ def stride_in(problem: Problem, expr: Expr, var: Var) -> int:
 def native_lanes(target: Target, element: str) -> int:
     """Counts the elements in a register."""
     return max(target.vector_bytes // byte_size(element), 1)
+
+
+def is_stream(target: Target, buffer: Buffer) -> bool:
+    """Tells whether a buffer may be too large to stay in the L2 cache between calls."""
+    size = math.inf if buffer.size is None else buffer.size * byte_size(buffer.element)
+    return buffer.binding is not None and bits(buffer.element) >= 8 and size > target.l2_bytes // 4
 
 
 def even_block(total: int, most: int, multiple: int = 1) -> int:

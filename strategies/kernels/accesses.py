@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from search_spaces.elements import byte_size
 from search_spaces.nests.expression import Expr, Lane, Literal, arith, zero
-from search_spaces.nests.index import index
+from search_spaces.nests.index import Index, index
 from search_spaces.nests.locality import NEAR
 from search_spaces.nests.memory import Mask, Memory, Read, Write
 from search_spaces.nests.nest import Binder
+from search_spaces.nests.sizes import CACHE_LINE, is_stream
 from strategies.kernels import shuffles
 from strategies.kernels.builder import Code
 
@@ -82,8 +84,17 @@ def _load_dense(e: Emitter, read: Read, strides: dict[Lane, int]) -> Code:
         parts = [_load_whole(e, read, index(first) + at, width) for at in starts]
     if not axes:
         return parts[0]
+    if e.lookahead and is_stream(e.problem.target, read.buffer):
+        _prefetch(e, read, index(first) + least, span)
     picks = [at - least if at - least < width else at - starts[-1] + width for at in offsets]
     return shuffles.shuffle(b, parts[0], parts[-1], picks)
+
+
+def _prefetch(e: Emitter, read: Read, start: Index, span: int) -> None:
+    """Asks early for the cache lines that the same read will come to further on."""
+    line, ahead = (size // byte_size(read.element) for size in (CACHE_LINE, e.lookahead))
+    for at in range(-start.offset % line, span, line):
+        e.builder.prefetch(*_place(e, read, start + (at + ahead)))
 
 
 def _load_whole(e: Emitter, read: Read, address: Expr, width: int) -> Code:

@@ -8,9 +8,8 @@ from iree.compiler.dialects import arith, memref
 from search_spaces.elements import byte_size
 from search_spaces.knobs import round_up
 from search_spaces.nests.memory import Buffer
+from search_spaces.nests.sizes import CACHE_LINE
 from strategies.kernels.builder import Builder, Code
-
-_CACHE_LINE = 64
 
 
 class Buffers:
@@ -48,14 +47,14 @@ class Buffers:
 
     def _scratch(self, element: str, size: int) -> tuple[ir.Value, Code]:
         """Starts on a cache line: the runtime aligns local memory to 16 bytes only."""
-        b, line = self._b, _CACHE_LINE // byte_size(element)
+        b, line = self._b, CACHE_LINE // byte_size(element)
         local = ir.Attribute.parse("#iree_codegen.workgroup_local")
         kind = ir.MemRefType.get([round_up(size, line) + line], b.type(element), memory_space=local)
         whole = memref.AllocOp(kind, [], []).result
         start = b.given(memref.ExtractAlignedPointerAsIndexOp(whole).result, "index")
         for name, number in (
             ("muli", -1),
-            ("andi", _CACHE_LINE - 1),
+            ("andi", CACHE_LINE - 1),
             ("divui", byte_size(element)),
         ):
             start = b.op(f"arith.{name}", [start, b.constant("index", number)], "index")

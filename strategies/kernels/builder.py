@@ -83,6 +83,16 @@ class Builder:
         ir.Operation.create(name, [], [each.value for each in operands], ip=self._scopes[-1].point)
         self._epoch += 1
 
+    def prefetch(self, whole: Code, address: Code) -> None:
+        """Asks for the cache line at an address, which may lie outside the buffer."""
+        hints = {
+            "isWrite": ir.BoolAttr.get(False),
+            "localityHint": self.attribute("i32", 3),
+            "isDataCache": ir.BoolAttr.get(True),
+        }
+        operands = [whole.value, address.value]
+        ir.Operation.create("memref.prefetch", [], operands, hints, ip=address.scope.point)
+
     def at_top(self) -> ir.InsertionPoint:
         """Gives the place in front of all loops."""
         return self._scopes[0].point

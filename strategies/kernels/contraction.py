@@ -18,6 +18,7 @@ from strategies.kernels.tiling import distribute
 
 def schedule_contraction(e: Emitter, plan: ContractionPlan) -> None:
     """Emits the kernel. One side's block stays in cache while the other passes tile by tile."""
+    e.lookahead = plan.prefetch
     tiled = (*plan.outer.levels, *plan.inner.levels)
     with distribute(e, (*plan.batch, *plan.inner.levels, *plan.outer.levels)) as ranges:
         for batch in Place(e, ranges).tile(plan.batch):

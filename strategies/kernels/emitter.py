@@ -40,12 +40,17 @@ _DIVISIONS = frozenset(
 
 
 class Emitter:
-    """The kernel that is being written for a problem."""
+    """The kernel that is being written for a problem.
+
+    Attributes:
+        lookahead: How many bytes ahead vector loads from large buffers prefetch, or 0.
+    """
 
     def __init__(
         self, problem: Problem, bindings: Sequence[ir.Value], scalars: Sequence[ir.Value]
     ) -> None:
         self.problem = problem
+        self.lookahead = 0
         self.builder = Builder()
         self.buffers = Buffers(self.builder, bindings)
         self._serials = itertools.count()

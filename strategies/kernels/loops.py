@@ -8,5 +8,6 @@ from strategies.kernels.tiling import distribute
 
 def schedule_loops(e: Emitter, plan: LoopsPlan) -> None:
     """Distributes, tiles and vectorizes the nest."""
+    e.lookahead = plan.prefetch
     with distribute(e, plan.levels) as ranges:
         Place(e, ranges).vectorize(plan.nest.writes, plan.levels, plan.folding)

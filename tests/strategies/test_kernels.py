@@ -55,6 +55,7 @@ def row_reduction(folder, op, start, **options):
     ("kernel", "flags"),
     [
         ("argmax_dynamic", []),
+        ("bert_normalize_quantize", []),
         ("embedding_gather_f16", []),
         ("expert_gather_matmul_dynamic_f16", [FUSION]),
         ("layernorm_768", [FUSION]),
