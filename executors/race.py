@@ -15,6 +15,7 @@ from search_spaces.target import Target
 
 _ROUNDS = 30
 _LEAST_ROUNDS = 8
+_ROUNDS_IN_PLACE = 4
 _OVERRUN_SECONDS = 0.3
 """A race may take this much longer to reach the least number of rounds."""
 
@@ -88,6 +89,8 @@ def _heat(
             number = 0
             while _has_time(number, round_seconds, end):
                 start = time.monotonic()
+                if number % _ROUNDS_IN_PLACE == _ROUNDS_IN_PLACE - 1:
+                    track.call(Track.move_inputs, timeout=timeout)
                 for entrant in _rotated(order, number):
                     samples[entrant].append(track.call(Track.turn, entrant, turn, timeout=timeout))
                 number, round_seconds = number + 1, time.monotonic() - start
