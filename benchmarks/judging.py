@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from benchmarks.agreement import disagreement
 from benchmarks.anatomy import Part
-from executors.checking import disagreement
 from executors.reference import Expected, expect
 from executors.sample import Array
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.agreement import disagreement
 from benchmarks.catalog import FUNCTION, Kernel
 from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.journal import Journal
@@ -17,7 +18,6 @@ from benchmarks.peers.sides import iree_side, litert_side, onnxruntime_side
 from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
 from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import COMPILE_TIMEOUT, Tuning, build_export, tune
-from executors.checking import disagreement
 from executors.interface import Build
 from executors.local import LocalExecutor
 from executors.sample import Array

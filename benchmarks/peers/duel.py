@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
+from benchmarks.agreement import disagreement
 from benchmarks.catalog import FUNCTION
 from benchmarks.peers.processes import bare_host, peer_worker
 from benchmarks.peers.side import Side
 from benchmarks.peers.sides import iree_side
-from executors.checking import disagreement
 from executors.processes.cores import usable_cores
 from executors.sample import Array
 from tuner.errors import TunerError

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import importlib.util
 import os
 import platform
 import re
@@ -13,6 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from executors.extras import install_command
 from search_spaces.target import Target
 
 ARCHITECTURES = ("riscv64", "aarch64")
@@ -57,8 +57,8 @@ def tools_for(target: Target) -> Tools:
     name = f"qemu-{target.architecture}"
     if not (emulator := shutil.which(name)):
         raise EmulatorError(f"{name} is not installed: run `sudo apt-get install qemu-user`")
-    if not all(map(importlib.util.find_spec, ("ziglang", "elftools"))):
-        raise EmulatorError("emulation needs an extra: run `pip install 'lowering-tuner[emulate]'`")
+    if command := install_command("emulate", ("ziglang", "elftools")):
+        raise EmulatorError(f"emulation needs the extra 'emulate': run {command}")
     version = f"-DPLUGIN_VERSION={_plugin_version(emulator)}"
     host = (f"--target={platform.machine()}-linux-none", "-shared", "-fPIC")
     return Tools(

@@ -1,13 +1,10 @@
 """The model formats, and the extra that each needs."""
 
-import importlib.util
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from executors.extras import install_command
 from tuner.errors import InputError
-
-_PROJECT = Path(__file__).parents[3]
 
 
 @dataclass(frozen=True)
@@ -25,10 +22,7 @@ class Format:
 
     def require_installed(self) -> None:
         """Raises an ``InputError`` with the install command if the extra is missing."""
-        if not all(map(importlib.util.find_spec, self.packages)):
-            is_checkout = (_PROJECT / "pyproject.toml").exists()
-            project = _PROJECT if is_checkout else "/path/to/lowering-tuner"
-            command = shlex.join(["pip", "install", f"{project}[{self.extra}]"])
+        if command := install_command(self.extra, self.packages):
             raise InputError(f"{self.name} models need the extra '{self.extra}': run {command}")
 
 
