@@ -113,6 +113,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         yield {"vector_block": 128, "row_block": 128, "unroll": lanes // 2}
         if self.nest.reductions:
             yield {"vectors": 10, "rows": 1}
+            yield {"reduce": "along", "rows": 1}
         for loop in self._locality.vector_loops()[1:]:
             yield {"vector_loop": loop.name, "sweep": "reads", "rows": 1, "outer_lanes": lanes}
 

@@ -18,7 +18,10 @@ class Locality:
         self._problem, self._nest, self._lanes = problem, nest, lanes
         self._reduced = list(dict.fromkeys(x for each in nest.reductions for x in each.loops))
         self._accesses: list[Memory] = [*nest.reads, *nest.writes]
-        self._main = max(nest.reads or self._accesses, key=self._footprint)
+        self._main = max(
+            nest.reads or self._accesses,
+            key=lambda each: (self._footprint(each), self._is_reduced(each)),
+        )
 
     def _stride(self, access: Memory, loop: Loop) -> int:
         return stride_of(self._problem, access, loop.var)
@@ -73,7 +76,9 @@ class Locality:
             far = [any(self._stride(r, x) > NEAR for x in self._reduced[-1:]) for r in shared]
             return (len(shared) + 4 * sum(far)) * min(length(self._problem, loop), 4)
 
-        return sorted(filter(saving, self._nest.loops), key=saving)
+        reductions = self._nest.reductions
+        loops = [x for x in self._nest.loops if any(x.var in each.free for each in reductions)]
+        return sorted(filter(saving, loops), key=saving)
 
     def in_read_order(self, loops: list[Loop]) -> list[Loop]:
         """Sorts loops so that the largest operand is read from front to back."""

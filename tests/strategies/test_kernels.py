@@ -105,6 +105,16 @@ def test_extrema_on_bit_patterns_keep_nans_and_signed_zeros(op, start, sign, exe
     np.testing.assert_array_equal(np.signbit(found[2:]), np.signbit(sign * specials[2:]))
 
 
+@pytest.mark.parametrize(
+    ("kernel", "direction"), [("softmax_rows", "along"), ("reduce_max_outer_axes_odd", "across")]
+)
+def test_the_first_guess_has_its_lanes_contiguous_in_memory(kernel, direction):
+    [task] = tasks_of(KERNELS / f"{kernel}.mlir")
+    knobs = spaces_for(task.problem)[0].seeds()[0].knobs
+    assert knobs["reduce"] == direction
+    assert knobs["lanes"] > 1
+
+
 def test_blocks_shrink_to_fit_a_small_cache(executor):
     [task] = tasks_of(KERNELS / "batch_matmul_f16.mlir")
     small = replace(task.problem, target=replace(task.problem.target, l2_bytes=16 * 1024))

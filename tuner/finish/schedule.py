@@ -12,6 +12,8 @@ from tuner.session import Session
 from tuner.variants import STOCK
 
 _CLOSE_RIVAL = 1.25
+_LEANER_RIVAL = 2.5
+"""Fewer dispatches need fewer buffers between them, whose cost only the whole program shows."""
 _EXTRA_BUILD_SHARE = 0.04
 _RACE_SHARE = 0.07
 """Of the budget, for the dispatches' races together, and again for the program's."""
@@ -35,7 +37,8 @@ class Schedule:
         order = ranked(self._lineups)[:2]
         if len(order) == 2 and self.affords_extra_build(order[1]):
             first, second = (each.prospect or 0.0 for each in order)
-            if second <= _CLOSE_RIVAL * first:
+            leaner = len(order[1].members) < len(order[0].members)
+            if second <= (_LEANER_RIVAL if leaner else _CLOSE_RIVAL) * first:
                 return order
         return order[:1]
 
