@@ -3,12 +3,12 @@
 import time
 from concurrent.futures import wait
 
-import psutil
 import pytest
 
 from executors.interface import Limits
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
+from tests.support.children import descendants
 from tests.support.faults import ENDLESS, FLAGS, SQUARE, ramp, square, task_of
 from tuner.budget import Budget
 from tuner.job.placement import open_executor
@@ -32,8 +32,7 @@ def wait_for_slots(executor, count):
 
 
 def stations(cluster):
-    children = psutil.Process(cluster.process.pid).children(recursive=True)
-    return [each for each in children if each.name().startswith("ray::Station")]
+    return descendants("ray::Station", cluster.process.pid)
 
 
 def test_trials_are_checked_and_twins_are_found_across_nodes(executor):

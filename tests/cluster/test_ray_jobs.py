@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import tuner
+from tests.support.children import descendants, is_alive
 from tests.support.commands import NO_DATA_TILING, TUNER, run_tuner, stored_configs, tuner_json
 from tuner.budget import Budget
 from tuner.job.placement import open_executor
@@ -34,7 +35,7 @@ def job_under_way(folder, *arguments):
 
 def assert_all_end(processes):
     _, alive = psutil.wait_procs(processes, timeout=30)
-    assert processes and all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+    assert processes and not any(map(is_alive, alive))
 
 
 def test_a_job_that_loses_a_node_ends_with_all_its_trials(cluster, workers, folder):
@@ -50,8 +51,7 @@ def test_a_job_that_loses_a_node_ends_with_all_its_trials(cluster, workers, fold
 
 def test_a_killed_driver_frees_the_cluster_and_resumes(cluster, workers, folder):
     with job_under_way(folder, "--ray", cluster.address):
-        below = psutil.Process(cluster.process.pid).children(recursive=True)
-        stations = [each for each in below if each.name().startswith("ray::Station")]
+        stations = descendants("ray::Station", cluster.process.pid)
         children = [child for each in stations for child in each.children(recursive=True)]
     assert_all_end([*stations, *children])
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import tuner
+from tests.support.children import is_alive
 from tests.support.commands import NO_DATA_TILING, PLAIN_MATMUL, TUNER, stored_configs, tuner_json
 
 TUNE = ("tune", "plain.mlir", "--threads", "1", f"--compile-flag={NO_DATA_TILING}")
@@ -34,7 +35,7 @@ def test_a_killed_job_leaves_no_child_and_resumes(running, tmp_path):
     running.kill()
     running.wait()
     _, alive = psutil.wait_procs(children, timeout=5)
-    assert children and all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+    assert children and not any(map(is_alive, alive))
 
     before = stored_configs(tmp_path)
     counts = tuner_json(tmp_path, *TUNE, "--trials", 2)["targets"]["host"]["trials"]
