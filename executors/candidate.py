@@ -19,6 +19,7 @@ from executors.task import Task
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT, Config, RefusedError
 from strategies.registry import register_strategy, strategy_named
+from strategies.sealing import SPEC_PASS
 from strategies.site import Assignment
 from strategies.spec import applied_signature, build_spec
 
@@ -28,7 +29,6 @@ _TRIAL_FLAGS = (
     "--mlir-print-op-on-diagnostic=false",
     "--iree-vm-emit-polyglot-zip=true",
 )
-_SPEC_PASS = "iree-codegen-materialize-user-configs"
 _MLIR_TIMEOUT = 10.0
 """The least time for work with the MLIR bindings, however tight the compiler's own limit is."""
 
@@ -46,7 +46,7 @@ def build_candidate(slot: Slot, task: Task, config: Config, timeout: float) -> B
                 strategy = cloudpickle.dumps(strategy_named(config.strategy))
                 spec = worker.call(_spec, assignment, strategy, timeout=mlir_timeout)
                 flags += [
-                    f"--mlir-print-ir-after={_SPEC_PASS}",
+                    f"--mlir-print-ir-after={SPEC_PASS}",
                     f"--mlir-print-ir-tree-dir={dumps}",
                 ]
             build = compile_source(slot.host, slot.allowance, source, flags, spec, timeout)

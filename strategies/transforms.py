@@ -76,6 +76,15 @@ def attempt(function: ir.Value) -> Iterator[ir.Value]:
         transform.YieldOp([function])
 
 
+@contextmanager
+def if_any(handle: ir.Value) -> Iterator[ir.Value]:
+    """Runs the ops of the block for each op of a handle, and so not at all if it is empty."""
+    each = transform.ForeachOp([], [handle])
+    with ir.InsertionPoint(each.body):
+        yield each.bodyTargets[0]
+        transform.YieldOp([])
+
+
 def inline(
     helper: str,
     at: ir.Value,
