@@ -9,6 +9,7 @@ from search_spaces.nests.levels import TAILS
 from search_spaces.nests.lowering import lower
 from search_spaces.nests.nest import Loop, Nest
 from search_spaces.nests.quantizing import quantized_quickly
+from search_spaces.nests.rescaling import rescaled_quickly
 from search_spaces.nests.rewrites import coalesced, widened
 from search_spaces.nests.sizes import is_stream
 from search_spaces.space import Config, Knob, Knobs, Problem, RefusedError, SearchSpace
@@ -26,7 +27,7 @@ class PlannedSpace(ABC, Generic[P]):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        nest = coalesced(lower(problem.dispatch))
+        nest = rescaled_quickly(coalesced(lower(problem.dispatch)))
         if problem.target.vector_bytes:
             nest = quantized_quickly(nest)
         self.nest: Nest = nest if problem.strict_fp else widened(nest)
