@@ -4,16 +4,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from search_spaces.contraction_guesses import contraction_guesses
 from search_spaces.contraction_plan import ContractionPlan, Side
-from search_spaces.elements import bits, byte_size
+from search_spaces.elements import bits, byte_size, is_float
 from search_spaces.knobs import Choices, ceil_div
 from search_spaces.nests.algebra import factors
 from search_spaces.nests.dots import INSTRUCTIONS, Instruction, Product, grouped, instructions_for
-from search_spaces.nests.expression import Expr, Op
+from search_spaces.nests.expression import Expr, Op, walk
 from search_spaces.nests.levels import TAILS, Folding, Level
 from search_spaces.nests.memory import Read
 from search_spaces.nests.nest import Loop
-from search_spaces.nests.sizes import even_block, length, native_lanes, scratch_limit
+from search_spaces.nests.sizes import even_block, is_stream, length, native_lanes, scratch_limit
 from search_spaces.planned import PREFETCHES, PlannedSpace, up_to
 from search_spaces.space import Knobs, Problem, RefusedError
 
@@ -24,6 +25,7 @@ _DEPTHS = (1, 4, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096, 163
 _SHARES = (1, 2, 3, 4, 8, 16, 32, 64)
 _UNROLLS = (1, 2, 3, 4, 8)
 _PACKINGS = ("cast", "no", "raw")
+_LONG_EPILOGUE = 20
 
 
 class ContractionSpace(PlannedSpace[ContractionPlan]):
@@ -45,12 +47,14 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         if not all(self._own.values()):
             raise RefusedError("one factor is not reused")
         self._lanes = native_lanes(problem.target, self._reduction.element)
+        groups = (2, 4) if problem.target.groups_registers else ()
+        self._widths = sorted({max(self._lanes // 2, 1), *(n * self._lanes for n in (1, *groups))})
         best = (min(own, key=self._lane_cost) for own in self._own.values())
         self._candidates = sorted(best, key=self._lane_cost)
         self.knobs = {
             "vector_loop": [loop.name for loop in self._candidates],
             "dot": ["none", *dict.fromkeys(each.name for each in INSTRUCTIONS)],
-            "lanes": sorted({max(self._lanes // 2, 1), self._lanes}),
+            "lanes": self._widths,
             "vectors": _VECTORS,
             "rows": _ROWS,
             "outer": ["rows", "vectors"],
@@ -63,6 +67,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             "row_tail": TAILS,
             "unroll": _UNROLLS,
             "prefetch": PREFETCHES,
+            "next_panel": (False, True),
         }
 
     def _lane_cost(self, loop: Loop) -> tuple[float, int]:
@@ -81,25 +86,22 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         return several and length(self.problem, vector) <= self._lanes
 
     def guesses(self) -> Iterator[Knobs]:
-        """Tiles that fill the registers, with blocks sized for each level of cache."""
+        """Starts from what suits the target, the layout and the fused ops."""
         target = self.problem.target
-        wide, narrow = ((4, 6), (2, 12)) if target.registers >= 32 else ((2, 6), (3, 4))
-        shares = 1 if target.threads == 1 else 2 * target.threads
-        panels: Knobs = {"outer": "vectors", "inner_block": _BLOCKS[-1], "outer_shares": shares}
-        if self._is_tiled:
-            as_is: Knobs = {**panels, "pack_vectors": "no", "unroll": 1}
-            yield {**as_is, "vectors": wide[0] // 2, "rows": 8}
-            yield {**as_is, "vectors": 1, "rows": 16}
-            yield {**as_is, "vectors": 3, "rows": 8}
-        for vectors, rows in (wide, narrow):
-            tile: Knobs = {"vectors": vectors, "rows": rows}
-            yield {**tile, **panels}
-            yield tile
-            yield {**tile, **panels, "pack_vectors": "no", "pack_rows": "no"}
-        yield {"pack_rows": "cast", "depth_block": 256, "inner_block": 512}
-        yield {"vectors": wide[0] - 1, "rows": wide[1] + 2, "pack_rows": "cast"}
+        yield from contraction_guesses(
+            target,
+            self._lanes,
+            is_integer=not is_float(self._reduction.element),
+            is_tiled=self._is_tiled,
+            has_long_epilogue=self._epilogue_ops > _LONG_EPILOGUE,
+        )
         for loop in self._candidates[1:]:
             yield {"vector_loop": loop.name, "rows": 8}
+
+    @property
+    def _epilogue_ops(self) -> int:
+        outside = walk(self.nest.writes, lambda each: each is not self._reduction)
+        return sum(isinstance(each, Op) for each in outside)
 
     def choose(self, choices: Choices) -> ContractionPlan:
         """Goes from the registers outwards, and shrinks the blocks until the scratch space fits."""
@@ -138,7 +140,19 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             vectors=self._pick_tails(choices, "vector_tail", plan.vectors, revisit),
             folding=Folding(unroll=unroll, window=3),
             prefetch=self.pick_prefetch(choices),
+            fetched=self._pick_fetched(choices, plan),
         )
+
+    def _pick_fetched(self, choices: Choices, plan: ContractionPlan) -> Read | None:
+        """Chooses whether the next panel of a large right factor is prefetched."""
+        target, levels = self.problem.target, plan.vectors.levels
+        reads = (each for each in walk([plan.product.right]) if isinstance(each, Read))
+        large = next((each for each in reads if is_stream(target, each.buffer)), None)
+        if large is None or plan.rows_outer or self._elements(plan.vectors) <= plan.vectors.tile:
+            return None
+        if any(large.address.stride(level.loop.var) is None for level in levels):
+            return None
+        return large if choices.pick("next_panel", (False, True)) else None
 
     def _pick_instruction(self, choices: Choices, left: Expr) -> Instruction | None:
         steps = length(self.problem, self._reduction.loops[-1])
@@ -151,9 +165,10 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
     def _pick_tile(
         self, choices: Choices, vector: Loop, columns: list[Loop], rows: list[Loop]
     ) -> tuple[tuple[Level, ...], tuple[Level, ...]]:
-        registers, size = self.problem.target.registers, length(self.problem, vector)
-        widths = sorted({max(self._lanes // 2, 1), self._lanes})
+        size = length(self.problem, vector)
+        widths = up_to(self._widths, max(self._lanes, size))
         lanes = choices.pick("lanes", widths, self._lanes if size > widths[0] else widths[0])
+        registers = self.problem.target.registers // ceil_div(lanes, self._lanes)
         others = [loop for loop in columns if loop is not vector]
         across = ceil_div(size, lanes)
         room = across * (length(self.problem, others[-1]) if others else 1)

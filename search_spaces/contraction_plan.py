@@ -8,6 +8,7 @@ from search_spaces.knobs import round_up
 from search_spaces.nests.dots import Instruction, Product
 from search_spaces.nests.expression import Expr
 from search_spaces.nests.levels import Folding, Level
+from search_spaces.nests.memory import Read
 from search_spaces.nests.nest import Nest, Reduction
 from search_spaces.nests.sizes import CACHE_LINE
 
@@ -39,6 +40,7 @@ class ContractionPlan:
         depth: The steps of each reduced loop that are packed at a time.
         blocks_depth: Whether the first reduced loop is cut into blocks of ``depth[0]``.
         sums_in_output: Whether partial sums rest in the output between those blocks.
+        fetched: The read of the right factor whose next panel is prefetched, if any is.
     """
 
     nest: Nest
@@ -54,6 +56,7 @@ class ContractionPlan:
     sums_in_output: bool
     folding: Folding
     prefetch: int = 0
+    fetched: Read | None = None
 
     @property
     def outer(self) -> Side:

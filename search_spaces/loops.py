@@ -27,6 +27,7 @@ _BLOCKS = (32, 64, 128, 256, 512, 1024, 1 << 20)
 _SHARES = (1, 2, 4, 8)
 _ORDERS = ("vector_inner", "row_inner", "vector_outer")
 _SWEEPS = ("writes", "reads")
+_LONG_BODY = 30
 _MOST_OPS = 1600
 """A bound on the ops in a tile, which keeps the compile quick."""
 
@@ -106,6 +107,8 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
     def _guesses_across(self) -> Iterator[Knobs]:
         lanes = self._lanes
         overlap: Knobs = {"vector_tail": "pad", "row_tail": "pad"}
+        if self.nest.reductions:
+            yield from self._guesses_for_windows()
         yield {}
         yield {"prefetch": PREFETCHES[-1]}
         yield {**overlap, "vectors": 1, "order": "row_inner", "sweep": "reads"}
@@ -116,6 +119,19 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             yield {"reduce": "along", "rows": 1}
         for loop in self._locality.vector_loops()[1:]:
             yield {"vector_loop": loop.name, "sweep": "reads", "rows": 1, "outer_lanes": lanes}
+
+    def _guesses_for_windows(self) -> Iterator[Knobs]:
+        """Keeps the filter of a few channels in registers, where there are not many to spare."""
+        target = self.problem.target
+        held: Knobs = {"vectors": 1, "order": "vector_outer"}
+        if not target.vector_bytes:
+            yield {**held, "rows": 1}
+        elif target.groups_registers:
+            wide: Knobs = {"lanes": 4 * self._lanes, "outer_lanes": 4, "vectors": 1, "rows": 1}
+            yield wide
+            yield {**held, "lanes": 2 * self._lanes, "rows": 2}
+        elif self._ops > _LONG_BODY:
+            yield {**held, "rows": 2, "vector_tail": "pad", "row_tail": "pad"}
 
     def choose(self, choices: Choices) -> LoopsPlan:
         """Picks the register tile, then its loops, then how it reduces."""

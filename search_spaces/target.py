@@ -52,6 +52,11 @@ class Target:
         return 16 if self.architecture == "x86_64" and not self.has("avx512f") else 32
 
     @property
+    def groups_registers(self) -> bool:
+        """Whether one instruction can work on several vector registers, as RISC-V's can."""
+        return self.has("v")
+
+    @property
     def has_masks(self) -> bool:
         """Whether a vector load can leave out some lanes."""
         return self.has("avx2") or self.has("sve") or self.has("v")

@@ -118,3 +118,33 @@ class Write(Memory):
     def read_back(self) -> Read:
         """Reads the place that is written."""
         return Read(self.element, self.buffer, self.address, self.mask)
+
+
+@dataclass(frozen=True, eq=False)
+class Hint(Expr):
+    """Asks for the cache line at an address, which may lie outside the buffer."""
+
+    buffer: Buffer
+    address: Index
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return (self.address,)
+
+    def map(self, change: Change) -> Hint:
+        return replace(self, address=index(change(self.address)))
+
+
+@dataclass(frozen=True, eq=False)
+class Hinted(Expr):
+    """A value that comes with a hint."""
+
+    value: Expr
+    hint: Expr
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.value, self.hint
+
+    def map(self, change: Change) -> Hinted:
+        return Hinted(self.element, change(self.value), change(self.hint))

@@ -49,9 +49,13 @@ def native_lanes(target: Target, element: str) -> int:
 
 
 def is_stream(target: Target, buffer: Buffer) -> bool:
-    """Tells whether a buffer may be too large to stay in the L2 cache between calls."""
+    """Tells whether a buffer may be too large to stay in the L2 cache between calls.
+
+    A count of instructions sees no cache.
+    """
     size = math.inf if buffer.size is None else buffer.size * byte_size(buffer.element)
-    return buffer.binding is not None and bits(buffer.element) >= 8 and size > target.l2_bytes // 4
+    cached = buffer.binding is not None and bits(buffer.element) >= 8 and not target.is_counted
+    return cached and size > target.l2_bytes // 4
 
 
 def even_block(total: int, most: int, multiple: int = 1) -> int:

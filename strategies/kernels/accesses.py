@@ -9,7 +9,7 @@ from search_spaces.elements import byte_size
 from search_spaces.nests.expression import Expr, Lane, Literal, arith, zero
 from search_spaces.nests.index import Index, index
 from search_spaces.nests.locality import NEAR
-from search_spaces.nests.memory import Mask, Memory, Read, Write
+from search_spaces.nests.memory import Hint, Mask, Memory, Read, Write
 from search_spaces.nests.nest import Binder
 from search_spaces.nests.sizes import CACHE_LINE, is_stream
 from strategies.kernels import shuffles
@@ -48,7 +48,7 @@ def _all_of(mask: Mask) -> Expr:
     return condition
 
 
-def _place(e: Emitter, access: Memory, address: Expr) -> list[Code]:
+def _place(e: Emitter, access: Memory | Hint, address: Expr) -> list[Code]:
     whole, start = e.buffers[access.buffer]
     return [whole, e.code(address if start is None else index(address) + e.name(start))]
 
@@ -95,6 +95,13 @@ def _prefetch(e: Emitter, read: Read, start: Index, span: int) -> None:
     line, ahead = (size // byte_size(read.element) for size in (CACHE_LINE, e.lookahead))
     for at in range(-start.offset % line, span, line):
         e.builder.prefetch(*_place(e, read, start + (at + ahead)))
+
+
+def hint(e: Emitter, wish: Hint) -> Code:
+    """Fetches a line into the L2 cache, and gives its address."""
+    whole, address = _place(e, wish, wish.address)
+    e.builder.prefetch(whole, address, level=2)
+    return address
 
 
 def _load_whole(e: Emitter, read: Read, address: Expr, width: int) -> Code:

@@ -83,11 +83,11 @@ class Builder:
         ir.Operation.create(name, [], [each.value for each in operands], ip=self._scopes[-1].point)
         self._epoch += 1
 
-    def prefetch(self, whole: Code, address: Code) -> None:
-        """Asks for the cache line at an address, which may lie outside the buffer."""
+    def prefetch(self, whole: Code, address: Code, level: int = 1) -> None:
+        """Asks for a line in one level of cache. The address may lie outside the buffer."""
         hints = {
             "isWrite": ir.BoolAttr.get(False),
-            "localityHint": self.attribute("i32", 3),
+            "localityHint": self.attribute("i32", 4 - level),
             "isDataCache": ir.BoolAttr.get(True),
         }
         operands = [whole.value, address.value]

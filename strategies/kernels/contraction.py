@@ -11,6 +11,7 @@ from search_spaces.nests.index import Index, index, smaller
 from search_spaces.nests.memory import Write
 from search_spaces.nests.nest import Binder, Loop, fold, swap
 from strategies.kernels.emitter import Emitter
+from strategies.kernels.fetching import fetching_next_panel
 from strategies.kernels.nesting import Place
 from strategies.kernels.packing import Copy, pack_panels, pack_rows, per_element
 from strategies.kernels.tiling import distribute
@@ -86,6 +87,8 @@ def _step(place: Place, plan: ContractionPlan, start: Index, init: Expr) -> _Ste
             [factor] = swap([factor], {copy.write.value: copy.write.read_back()})
             copies[side].append(copy)
         factors.append(factor)
+    if plan.fetched is not None:
+        factors[0] = fetching_next_panel(plan, factors[0], moved.each([plan.fetched])[0])
     product = replace(product, loops=loops, left=factors[0], right=factors[1])
     if plan.instruction is None:
         join = combiner(plan.reduction)

@@ -25,7 +25,7 @@ from search_spaces.nests.expression import (
     zero,
 )
 from search_spaces.nests.index import Index, index
-from search_spaces.nests.memory import Read, Within, Write
+from search_spaces.nests.memory import Hint, Hinted, Read, Within, Write
 from search_spaces.nests.nest import symbol
 from search_spaces.space import Problem, RefusedError
 from strategies.kernels import accesses, shuffles
@@ -108,6 +108,11 @@ class Emitter:
                 return self.code(_comparison(expr))
             case Read():
                 return accesses.load(self, expr)
+            case Hint():
+                return accesses.hint(self, expr)
+            case Hinted():
+                self.code(expr.hint)
+                return self.code(expr.value)
             case Write():
                 code = self.code(expr.value, expr.lanes)
                 accesses.store(self, expr, code)
