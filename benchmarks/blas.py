@@ -11,12 +11,13 @@ from benchmarks.figures import Columns, overview, shown, table
 from benchmarks.journal import Journal
 from benchmarks.peers.duel import Duel, duel
 from benchmarks.peers.sides import blas_side
-from benchmarks.programs import matmul
 from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import Tuning, build_export, tune
 from executors.processes.cores import usable_cores
+from search_spaces.summary import Family, Summary
 from tuner.durations import format_seconds
 from tuner.errors import InputError
+from tuner.plain_ops import plain_program
 
 _SIZES = ("256", "509", "1024", "1531x1021x769", "2048")
 
@@ -50,7 +51,7 @@ def _case_name(size: str) -> str:
 def _measure(suite: Suite, name: str, folder: Path) -> BlasResult:
     (m, n, k), threads = map(int, name.split("x")), suite.target.threads
     kernel = Kernel(folder / "matmul.mlir", (f"{m}x{k}xf32", f"{k}x{n}xf32"))
-    kernel.path.write_text(matmul(m, n, k))
+    kernel.path.write_text(plain_program(Summary(Family.MATMUL, (m, n, k), ("f32",))))
     tuning = tune(kernel, suite.budget, threads, folder)
     module = build_export(tuning, folder).output
     timed = duel(module, partial(blas_side, threads), kernel.values, threads)

@@ -1,10 +1,10 @@
-"""Builds the small programs that no example provides: matmuls, and probes of arithmetic peaks."""
+"""Builds the small programs that no example provides: probes of arithmetic peaks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, func, linalg, tensor
+from iree.compiler.dialects import func, linalg, tensor
 
 from benchmarks.catalog import FUNCTION
 from search_spaces.nests.dots import Instruction
@@ -18,19 +18,6 @@ _STEPS = 200_000
 PROBE_INSTRUCTIONS = _CHAINS * _STEPS
 
 _Step = Callable[[Builder, Code, Code], Code]
-
-
-def matmul(m: int, n: int, k: int) -> str:
-    """Gives a program that multiplies f32 matrices."""
-    with _module() as module:
-        f32 = ir.F32Type.get()
-
-        def product(left: ir.Value, right: ir.Value) -> ir.Value:
-            zeros = linalg.fill(arith.constant(f32, 0.0), outs=[tensor.empty([m, n], f32)])
-            return linalg.matmul(left, right, outs=[zeros])
-
-        _define(product, [ir.RankedTensorType.get(shape, f32) for shape in ([m, k], [k, n])])
-        return str(module)
 
 
 def fma_probe(lanes: int) -> str:

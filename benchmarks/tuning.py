@@ -18,7 +18,9 @@ import psutil
 from benchmarks.catalog import Kernel
 from executors.interface import Build
 from search_spaces.outcome import Status
+from tuner.durations import parse_duration
 from tuner.errors import TunerError
+from tuner.options import DEFAULT_BUDGET
 
 COMPILE_TIMEOUT = 240.0
 """Seconds for a whole program. IREE's default takes over a minute for one of the examples."""
@@ -54,10 +56,21 @@ class Tuning:
 
 def tune(kernel: Kernel, budget: float, threads: int, folder: Path, *options: str) -> Tuning:
     """Tunes in an empty folder, which gets the database, the export, the result and the log."""
-    command = [sys.executable, "-m", "tuner", "tune", str(kernel.path)]
+    return _run("tune", kernel, budget, threads, folder, *options)
+
+
+def export(kernel: Kernel, threads: int, folder: Path) -> Tuning:
+    """Exports from the ``tuning.db`` in a folder, under the default budget."""
+    return _run("export", kernel, parse_duration(DEFAULT_BUDGET, "--budget"), threads, folder)
+
+
+def _run(
+    verb: str, kernel: Kernel, budget: float, threads: int, folder: Path, *options: str
+) -> Tuning:
+    command = [sys.executable, "-m", "tuner", verb, str(kernel.path)]
     command += [*kernel.input_options(folder), f"--budget={budget}s", f"--threads={threads}"]
     command += [f"--db={folder / 'tuning.db'}", f"--out={folder / 'export'}", "--json"]
-    log, answer, limit = folder / "tune.log", folder / "tune.json", 2 * budget + 60
+    log, answer, limit = folder / f"{verb}.log", folder / f"{verb}.json", 2 * budget + 60
     start = time.monotonic()
     with log.open("w") as stderr, answer.open("w") as stdout:
         process = psutil.Popen([*command, *options], stdout=stdout, stderr=stderr)
@@ -65,10 +78,10 @@ def tune(kernel: Kernel, budget: float, threads: int, folder: Path, *options: st
     if process.returncode is None:
         process.kill()
         process.wait()
-        raise TunerError(f"tuner tune was stopped after {limit:.0f} s: see {log}")
+        raise TunerError(f"tuner {verb} was stopped after {limit:.0f} s: see {log}")
     if process.returncode:
         last_line = log.read_text().strip().rpartition("\n")[2]
-        raise TunerError(f"tuner tune exited with {process.returncode}: {last_line}")
+        raise TunerError(f"tuner {verb} exited with {process.returncode}: {last_line}")
     seconds, host = time.monotonic() - start, json.loads(answer.read_text())["targets"]["host"]
     said = host["speedup"], host["trials"], host["default_wrong"], host["command"]
     return Tuning(seconds, *said, peak_bytes)

@@ -1,7 +1,5 @@
 """Runs ``iree-compile`` under limits."""
 
-import functools
-import importlib.util
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +7,8 @@ from pathlib import Path
 from executors.interface import Build
 from executors.processes.host import Exit, Host
 from executors.processes.supervisor import Allowance, describe_exit
+from executors.toolchain import VMVX_BACKEND, compiler_path
 from search_spaces.outcome import Status
-
-VMVX_BACKEND = "--iree-hal-local-target-device-backends=vmvx"
 
 _ERROR = re.compile(r"^(?:<stdin>:(?P<line>\d+):\d+: |.*?)error: (?P<message>.+)", re.I | re.M)
 _OUT_OF_MEMORY = re.compile("out of memory|bad_alloc|Cannot allocate memory|failed to map segment")
@@ -69,11 +66,3 @@ def _reason(ended: Exit, code: int, allowance: Allowance) -> str:
         return lines[0].removeprefix(f"{compiler_path()}: ")[:400]
     assertions = [line[line.index("Assertion") :][:300] for line in lines if "Assertion" in line]
     return ": ".join([f"the compiler {describe_exit(code)}", *assertions[:1]])
-
-
-@functools.cache
-def compiler_path() -> str:
-    """Finds the real binary, since the one on the PATH is a Python script that starts it."""
-    package = importlib.util.find_spec("iree.compiler")
-    assert package and package.submodule_search_locations
-    return str(Path(package.submodule_search_locations[0]) / "_mlir_libs" / "iree-compile")

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
 from search_spaces.outcome import Outcome
-from search_spaces.space import Config, Problem
+from search_spaces.space import DEFAULT, Config, Problem
 from search_spaces.summary import Summary, summarize
 from search_spaces.target import Target
+
+_EXPORT_JOB = "export-"
 
 
 @cache
@@ -99,6 +101,11 @@ class Trial:
     time: float = field(default_factory=time.time)
 
 
+def was_searched(trials: Iterable[Trial]) -> bool:
+    """Tells whether a subject's trials go beyond IREE's choice and what exports have borrowed."""
+    return any(t.config != DEFAULT and not (t.job or "").startswith(_EXPORT_JOB) for t in trials)
+
+
 @dataclass(frozen=True)
 class Workload:
     """One program, as it is called and compiled for one target.
@@ -184,3 +191,8 @@ class Job:
     verdict: Verdict | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     time: float = field(default_factory=time.time)
+
+    @classmethod
+    def of_export(cls, workload: Workload) -> Job:
+        """Makes a job that only borrows. Its ``id`` says so, and with it each of its trials."""
+        return cls(workload, id=_EXPORT_JOB + uuid.uuid4().hex[len(_EXPORT_JOB) :])

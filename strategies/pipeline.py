@@ -3,7 +3,7 @@
 from iree.compiler import ir
 from iree.compiler.dialects import iree_codegen
 
-from search_spaces.pipeline.plan import Levels, Plan, plan_of
+from search_spaces.pipeline.plan import Levels, Plan, plan_of, spell_levels
 from search_spaces.space import Knobs, Problem
 from strategies.script import Script
 from strategies.transforms import annotate
@@ -28,8 +28,7 @@ def lower_with_pipeline(script: Script, problem: Problem, knobs: Knobs) -> None:
 
 def lowering_config(levels: Levels) -> ir.Attribute:
     """Gives the attribute that holds tile sizes."""
-    entries = ", ".join(f"{name} = {list(sizes)}" for name, sizes in levels.items())
-    return ir.Attribute.parse(f"#iree_cpu.lowering_config<{entries}>")
+    return ir.Attribute.parse(spell_levels(levels))
 
 
 def _translation(plan: Plan) -> ir.Attribute:

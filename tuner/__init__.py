@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from tuner.api.analysis import report as report
     from tuner.api.analysis import trials as trials
     from tuner.api.listing import dispatches as dispatches
+    from tuner.api.program_query import DispatchAnswer as DispatchAnswer
+    from tuner.api.program_query import ProgramAnswer as ProgramAnswer
+    from tuner.api.program_query import query_program as query_program
+    from tuner.api.program_query import query_spec as query_spec
     from tuner.api.querying import query as query
     from tuner.api.running import JobResult as JobResult
     from tuner.api.running import RunResult as RunResult
@@ -52,6 +56,7 @@ _NAMES = {
     "strategies.script": ("Script",),
     "tuner.api.analysis": ("merge", "report", "trials"),
     "tuner.api.listing": ("dispatches",),
+    "tuner.api.program_query": ("DispatchAnswer", "ProgramAnswer", "query_program", "query_spec"),
     "tuner.api.querying": ("query",),
     "tuner.api.running": ("JobResult", "RunResult", "run"),
     "tuner.api.tuning": ("export", "tune"),

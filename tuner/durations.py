@@ -26,6 +26,11 @@ def parse_duration(duration: Duration, option: str) -> float:
     return seconds
 
 
+def compile_limit(budget: Duration | None) -> float | None:
+    """Reads ``--compile-budget``, which may be left out."""
+    return None if budget is None else parse_duration(budget, "--compile-budget")
+
+
 def format_cost(cost: float | None, measure: str) -> str:
     """Writes a time, or a count with the name of what it counts."""
     if cost is None or measure != INSTRUCTIONS:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from executors.extras import install_command
+from executors.toolchain import cache_folder
 from search_spaces.target import Target
 
 ARCHITECTURES = ("riscv64", "aarch64")
@@ -92,7 +93,7 @@ def _plugin_version(emulator: str) -> int:
 def _built(name: str, *flags: str) -> Path:
     source = Path(__file__).with_name(name)
     digest = hashlib.sha256(source.read_bytes() + repr((_FLAGS, flags)).encode()).hexdigest()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lowering-tuner"
+    cache = cache_folder()
     product = cache / f"{source.stem}-{digest[:16]}"
     try:
         if not product.exists():

@@ -1,10 +1,11 @@
 """What a query returns."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from results.records import Subject, Trial, speedup
+from search_spaces.dispatch import Dispatch
 from search_spaces.space import Config
 
 
@@ -14,11 +15,12 @@ class Answer:
 
     Attributes:
         match: With ``nearest``, the config was not measured on what was asked: the figures are
-            those of ``subject``, and ``SearchSpace.settle`` makes the config legal for a new shape.
-            A result of another IREE version is never ``exact``.
+            those of ``subject`` and ``trial``. A result of another IREE version is never ``exact``.
         default_cost: What IREE's default cost in the search, if it ran.
         program: The name of the program whose job ran the trial.
         others: The less plain subjects that fit exactly too.
+        adapted: The trial's config, made legal for what was asked.
+        dispatch: What ``config`` is for, if that is known in full.
     """
 
     match: Literal["exact", "nearest"]
@@ -27,10 +29,12 @@ class Answer:
     default_cost: float | None
     program: str | None
     others: tuple[Subject, ...] = ()
+    adapted: Config | None = None
+    dispatch: Dispatch | None = field(default=None, repr=False, compare=False)
 
     @property
     def config(self) -> Config:
-        return self.trial.config
+        return self.adapted or self.trial.config
 
     @property
     def confirmed(self) -> bool:
@@ -55,6 +59,7 @@ class Answer:
         return {
             "match": self.match,
             "config": asdict(self.config),
+            "stored_config": asdict(self.trial.config),
             "measured": self.match == "exact",
             "confirmed": self.confirmed,
             "cost": self.cost,

@@ -47,13 +47,15 @@ def query(
         return next(_answers(connection, near, compile_budget), None)
 
 
-def neighbours(store: Store, subject: Subject, count: int = 3) -> list[Answer]:
+def neighbours(
+    store: Store, subject: Subject, count: int = 3, compile_budget: float | None = None
+) -> list[Answer]:
     """Lists the winners of the other subjects most like this one: seeds for a warm start."""
     key = rows.subject_id(subject)
     with store.database.reading() as connection:
         near = _near(connection, [subject.summary], subject.target)
         others = (each for each in near if rows.subject_id(each) != key)
-        return list(islice(_answers(connection, others, None), count))
+        return list(islice(_answers(connection, others, compile_budget), count))
 
 
 def best(store: Store, subject: Subject, compile_budget: float | None = None) -> Answer | None:

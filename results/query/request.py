@@ -43,6 +43,18 @@ class Request:
     forms: tuple[Form, ...]
     elements: tuple[str, ...]
 
+    @property
+    def op(self) -> Summary:
+        """The op as it was typed."""
+        return Summary(*self.forms[0], self.elements)
+
+    @property
+    def plain_op(self) -> Summary:
+        """The op as IREE presents it when nothing is fused with it."""
+        if self.op.family is Family.MATMUL:  # Its other form is the transposed op.
+            return self.op
+        return Summary(*self.forms[-1], self.elements)
+
     def has_types_of(self, summary: Summary) -> bool:
         if len(self.elements) == 1:
             return self.elements == (summary.element,)

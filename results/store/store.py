@@ -96,9 +96,9 @@ class Store:
         with self.database.reading() as connection:
             return sorted(read_targets(connection).values(), key=lambda each: each.name)
 
-    def start_job(self, workload: Workload) -> Job:
+    def start_job(self, workload: Workload, *, searches: bool = True) -> Job:
         """Records that a run has begun. Its trials carry the job's ``id``."""
-        job = Job(workload)
+        job = Job(workload) if searches else Job.of_export(workload)
         with self.database.writing() as connection:
             put(connection, schema.targets, [rows.target_row(workload.target)])
             put(connection, schema.jobs, [rows.job_row(job)])

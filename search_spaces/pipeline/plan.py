@@ -47,6 +47,12 @@ def plan_of(dispatch: Dispatch, knobs: Knobs) -> Plan:
     )
 
 
+def spell_levels(levels: Levels) -> str:
+    """Gives the text of the attribute that holds tile sizes."""
+    entries = ", ".join(f"{name} = {list(sizes)}" for name, sizes in levels.items())
+    return f"#iree_cpu.lowering_config<{entries}>"
+
+
 def loop_tiles(domain: Domain, loop: int, knobs: Knobs) -> LoopTiles:
     """Reads the knobs of one of the root's loops."""
     extent = domain.extents[loop]

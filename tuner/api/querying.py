@@ -2,9 +2,10 @@
 
 from results import query as lookup
 from results.query import Answer
+from results.query.reopening import reopen
 from results.store import Store
 from search_spaces.target import Target
-from tuner.durations import parse_duration
+from tuner.durations import Duration, compile_limit
 from tuner.errors import TunerError
 from tuner.options import DEFAULT_TARGET, PathLike
 from tuner.refusals import refusing
@@ -19,11 +20,11 @@ def query(
     target: str = DEFAULT_TARGET,
     targets_file: PathLike | None = None,
     threads: int | None = None,
-    compile_budget: str | float | None = None,
+    compile_budget: Duration | None = None,
     strict_fp: bool = False,
     db: PathLike | None = None,
 ) -> Answer:
-    """Finds the stored config for an op, or else that of the nearest shape on the same target.
+    """Finds the stored config for an op, or else adapts that of the nearest shape on its target.
 
     Args:
         compile_budget: Take the fastest config whose dispatch compiles within this time.
@@ -35,20 +36,27 @@ def query(
     Example:
         >>> tuner.query("matmul", "384x128x512", "i8", threads=1).config
     """
-    limit = None if compile_budget is None else parse_duration(compile_budget, "--compile-budget")
+    limit = compile_limit(compile_budget)
     with refusing():
         request = lookup.parse_request(op, shape, element)
         wanted = resolve_target(target, threads, file=targets_file)
-        with Store(db) as store:
+        with reopen(db) as store:
             answer = lookup.query(store, request, wanted, compile_budget=limit, strict_fp=strict_fp)
             if answer is None:
-                others = [
-                    _spell(each) for each in store.targets() if each.identity != wanted.identity
-                ]
-                hint = f"; it has results for {', '.join(others)}" if others else ""
-                quick = "" if limit is None else f" that compiles within {limit:g} s"
-                raise TunerError(f"{store} has no {op}{quick} for {_spell(wanted)}{hint}")
-    return answer
+                raise nothing_found(store, op, wanted, limit)
+    if answer.match == "exact":
+        return answer
+    from results.query.fitting import fit_to_shape  # It loads the search spaces.
+
+    return fit_to_shape(answer, request, strict_fp)
+
+
+def nothing_found(store: Store, what: str, target: Target, limit: float | None) -> TunerError:
+    """Makes the refusal of a query, which names the targets that the store does have."""
+    others = [_spell(each) for each in store.targets() if each.identity != target.identity]
+    hint = f"; it has results for {', '.join(others)}" if others else ""
+    quick = "" if limit is None else f" that compiles within {limit:g} s"
+    return TunerError(f"{store} has no {what}{quick} for {_spell(target)}{hint}")
 
 
 def _spell(target: Target) -> str:

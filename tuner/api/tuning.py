@@ -10,7 +10,7 @@ from results.export import check_writable
 from results.store import Store
 from search_spaces.target import Target
 from tuner.budget import Budget
-from tuner.durations import Duration, parse_duration
+from tuner.durations import Duration, compile_limit, parse_duration
 from tuner.errors import TunerError
 from tuner.job.opening import open_session
 from tuner.job.stages import export_target, tune_target
@@ -80,7 +80,7 @@ def tune(
         trials,
         as_tuple(only),
         ray=ray,
-        compile_budget=_compile_seconds(compile_budget),
+        compile_budget=compile_limit(compile_budget),
     )
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
     return _run(tune_target, source, scope, targets, resolve, budget, db, Path(out), progress)
@@ -106,9 +106,12 @@ def export(
 ) -> TuneResult:
     """Exports a program from stored trials: the end of ``tune``, without its search.
 
+    A dispatch that was never tuned tries the winners of the most similar ones that were.
+
     Raises:
         InputError: If the program or an argument is at fault.
-        TunerError: If the store has no result for any of the program's dispatches.
+        TunerError: If the store has no result for any of the program's dispatches, or for one
+            like them.
     """
     source = Source(
         Path(program),
@@ -120,16 +123,12 @@ def export(
     )
     scope = Scope(
         parse_duration(compile_timeout, "--compile-timeout"),
-        compile_budget=_compile_seconds(compile_budget),
+        compile_budget=compile_limit(compile_budget),
     )
     with refusing():
         Store(db).close()
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
     return _run(export_target, source, scope, targets, resolve, budget, db, Path(out), progress)
-
-
-def _compile_seconds(budget: Duration | None) -> float | None:
-    return None if budget is None else parse_duration(budget, "--compile-budget")
 
 
 def _run(

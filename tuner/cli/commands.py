@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ import typer
 import tuner
 from tuner.budget import Budget
 from tuner.cli import flags, views
-from tuner.cli.progress import show_progress
+from tuner.cli.querying import query
 from tuner.durations import parse_duration
 from tuner.options import (
     DEFAULT_BUDGET,
@@ -21,7 +22,7 @@ from tuner.options import (
     DEFAULT_REPORT,
     DEFAULT_TARGET,
 )
-from tuner.reports import Interrupted, TuneResult
+from tuner.reports import Interrupted, TuneResult, Watcher
 
 _INTERRUPTED = 130
 
@@ -91,7 +92,7 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Tune the programs of a job file. Exits with 1 if any of them fails."""
-    with show_progress() as watcher:
+    with _progress() as watcher:
         result = tuner.run(job_file, ray=ray, db=db, out=out, progress=watcher)
     _show(as_json, result.as_json(), partial(views.show_run, result))
     views.show_run_problems(result)
@@ -151,32 +152,7 @@ def verify(
     raise typer.Exit(0 if verification.ok else 1)
 
 
-@app.command()
-def query(
-    op: flags.Op,
-    shape: flags.Shape,
-    element: flags.Element,
-    target: flags.Target = DEFAULT_TARGET,
-    targets_file: flags.TargetsFile = None,
-    threads: flags.Threads = None,
-    compile_budget: flags.DispatchCompileBudget = None,
-    strict_fp: flags.StrictFp = False,
-    db: flags.Db = None,
-    as_json: flags.Json = False,
-) -> None:
-    """Look up the stored config for an op, as in: tuner query matmul 384x128x512 i8"""
-    answer = tuner.query(
-        op,
-        shape,
-        element,
-        target=target,
-        targets_file=targets_file,
-        threads=threads,
-        compile_budget=compile_budget,
-        strict_fp=strict_fp,
-        db=db,
-    )
-    _show(as_json, answer.as_json(), partial(views.show_answer, answer))
+app.command()(query)
 
 
 @app.command()
@@ -243,9 +219,15 @@ def _from_process_start(budget: str) -> Budget:
     return Budget(parse_duration(budget, "--budget"), time.monotonic() - time.process_time())
 
 
+def _progress() -> AbstractContextManager[Watcher]:
+    from tuner.cli.progress import show_progress  # It loads Rich, which a query does without.
+
+    return show_progress()
+
+
 def _run_job(job: Callable[..., TuneResult], as_json: bool) -> None:
     try:
-        with show_progress() as watcher:
+        with _progress() as watcher:
             result = job(progress=watcher)
     except Interrupted as interruption:
         result = interruption.result

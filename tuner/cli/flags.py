@@ -1,17 +1,34 @@
 """The arguments and flags of the commands, each spelled and explained once."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+
+class Form(StrEnum):
+    """How a query prints its answer."""
+
+    TABLE = "table"
+    JSON = "json"
+    CONFIG = "config"
+    SPEC = "spec"
+
+
 Program = Annotated[
     Path, Argument(metavar="PROGRAM", help="MLIR text or bytecode, .onnx or .tflite.")
 ]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out named.")]
-Op = Annotated[str, Argument(metavar="OP", help="An op family, such as matmul or conv.")]
-Shape = Annotated[str, Argument(metavar="SHAPE", help="Its sizes, such as 384x128x512 (MxNxK).")]
-Element = Annotated[str, Argument(metavar="TYPE", help="The type of its inputs, such as i8.")]
+Op = Annotated[
+    str, Argument(metavar="OP|PROGRAM", help="An op family, such as matmul or conv, or a file.")
+]
+Shape = Annotated[
+    str | None, Argument(metavar="SHAPE", help="Its sizes, such as 384x128x512 (MxNxK).")
+]
+Element = Annotated[
+    str | None, Argument(metavar="TYPE", help="The type of its inputs, such as i8.")
+]
 JobFile = Annotated[Path, Argument(metavar="FILE", help="A job file, in TOML.")]
 Sources = Annotated[list[str], Argument(metavar="DB...", help="The stores to copy from.")]
 Table = Annotated[Path, Argument(metavar="FILE", help="Ends in .csv or .parquet.")]
@@ -104,4 +121,5 @@ Exports = Annotated[
         show_default="tuned, if it exists",
     ),
 ]
+Format = Annotated[Form, Option("--format", help="What to print. --json is --format json.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

@@ -1,4 +1,7 @@
-"""Shows results as text. Names come from users' files, so nothing here is read as markup."""
+"""Shows results as text. Names come from users' files, so nothing here is read as markup.
+
+Rich is imported on first use, so that a query does not wait for it.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +9,13 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
 from search_spaces.target import INSTRUCTIONS, NATIVE, Target
 from tuner.durations import format_cost, format_seconds
 from tuner.reports import DispatchInfo, DispatchResult, TargetResult, TuneResult, Verification
 
 if TYPE_CHECKING:
-    from results.query import Answer
+    from rich.console import Console
+
     from tuner.api.running import RunResult
 
 _PIPE_WIDTH = 400
@@ -73,25 +73,6 @@ def show_verification(verification: Verification) -> None:
         _say(f"{name}: the export {'applies' if target.ok else 'NO LONGER APPLIES'}")
         for warning in target.warnings:
             _warn(name, warning)
-
-
-def show_answer(answer: Answer) -> None:
-    exact, measure = answer.match == "exact", answer.subject.target.measure
-    rows = {
-        "match": "exact" if exact else "nearest: not measured on what was asked",
-        "dispatch": answer.subject.summary.description,
-        "config": answer.config.key,
-        "count" if measure == INSTRUCTIONS else "time": format_cost(answer.cost, measure),
-        "speedup": _ratio(answer.speedup),
-        "compile time": format_seconds(answer.trial.outcome.compile_seconds),
-        "confirmed": "by a final race" if answer.confirmed else "no, it was only checked and timed",
-        "from": answer.program or "-",
-    }
-    for label, value in (
-        *rows.items(),
-        *(("also fits", e.summary.description) for e in answer.others),
-    ):
-        _say(f"{label:<14}{value}")
 
 
 def show_dispatches(found: Sequence[DispatchInfo]) -> None:
@@ -160,6 +141,9 @@ def _count(count: int | None) -> str:
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich import box
+    from rich.table import Column, Table
+
     table = Table(*(Column(each, overflow="fold") for each in headers), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)
@@ -177,6 +161,8 @@ def _warn(target: str, warning: str) -> None:
 
 def _console(stderr: bool = False) -> Console:
     """Gives a console that does not wrap what goes to a file or a pipe."""
+    from rich.console import Console
+
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH

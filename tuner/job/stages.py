@@ -1,5 +1,7 @@
 """The stages of a job, in order."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from results.atomic import replace_file
@@ -14,6 +16,7 @@ from tuner.job.verdict import verdict_of
 from tuner.programs import Program
 from tuner.reports import TargetResult
 from tuner.search.baselines import Baselines
+from tuner.search.borrowing import Borrowing
 from tuner.search.loop import SearchLoop
 from tuner.search.preparation import Preparation
 from tuner.session import Session
@@ -28,29 +31,47 @@ def tune_target(session: Session, out: Path) -> TargetResult:
     baselines = Baselines(session)
     job = session.store.start_job(session.workload)
     schedule = Schedule(session, preparation.lineups, baselines)
-    try:
+
+    def search() -> None:
         with preparation:
             SearchLoop(session, job, preparation, baselines, schedule.reserve).run()
-        return _finish(session, job, preparation, baselines, out)
-    except KeyboardInterrupt:
-        session.interrupted = True
-        session.executor.cancel()
-        return _finish(session, job, preparation, baselines, out)
+
+    return _then_finish(
+        session, search, partial(_finish, session, job, preparation, baselines, out)
+    )
 
 
 def export_target(session: Session, out: Path) -> TargetResult:
-    """Exports the best build that stored trials allow, with no search."""
+    """Exports the best build that stored trials allow, those of similar dispatches included."""
     with within(session.budget, session.source), Preparation(session) as preparation:
         preparation.collect(timeout=None)
-    searches = (search for each in preparation.lineups for _, search in each.searches())
-    if not any(search.history.trials for search in searches):
+    borrowing = Borrowing(session.store, preparation.lineups)
+    if borrowing.has_nothing:
         target = session.target
         raise TunerError(
-            f"{session.store} has no result for {session.source.path} on {target.name} with "
-            f"--threads {target.threads}: run `tuner tune` first, with the same inputs and flags"
+            f"{session.store} has no result for {session.source.path}, or for ops like its own, on "
+            f"{target.name} with --threads {target.threads}: run `tuner tune` first"
         )
-    job = session.store.start_job(session.workload)
-    return _finish(session, job, preparation, Baselines(session), out)
+    baselines = Baselines(session)
+    job = session.store.start_job(session.workload, searches=False)
+    reserve = Schedule(session, preparation.lineups, baselines).reserve
+    loop = SearchLoop(session, job, preparation, baselines, reserve, borrowing.next_trial)
+    return _then_finish(
+        session, loop.run, partial(_finish, session, job, preparation, baselines, out)
+    )
+
+
+def _then_finish(
+    session: Session, trials: Callable[[], None], finish: Callable[[], TargetResult]
+) -> TargetResult:
+    """Runs the trials and the finish. After Ctrl-C in either, it finishes in a hurry."""
+    try:
+        trials()
+        return finish()
+    except KeyboardInterrupt:
+        session.interrupted = True
+        session.executor.cancel()
+        return finish()
 
 
 def _finish(

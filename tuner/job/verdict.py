@@ -2,8 +2,9 @@
 
 from executors.compiler import ONE_THREAD
 from executors.interface import Timing
-from results.records import Choice, Verdict
+from results.records import Choice, Verdict, was_searched
 from search_spaces.outcome import Status
+from search_spaces.space import DEFAULT
 from tuner.finish.entrant import Entrant
 from tuner.finish.final import Final
 from tuner.search.baselines import Baselines
@@ -48,6 +49,7 @@ def _choices(winner: Entrant) -> tuple[Choice, ...]:
                 pick.default_cost,
                 pick.compile_seconds,
                 default.compile_seconds if default else None,
+                pick.config != DEFAULT and not was_searched(search.history.trials.values()),
             )
             choices.append(choice)
     return tuple(choices)

@@ -22,6 +22,7 @@ class SearchLoop:
 
     Args:
         reserve: Gives the seconds that must be left for what follows the search.
+        choose: Gives the next trial, if there is one, in place of the search's own choice.
     """
 
     def __init__(
@@ -31,7 +32,9 @@ class SearchLoop:
         preparation: Preparation,
         baselines: Baselines,
         reserve: Callable[[], float],
+        choose: Callable[[], tuple[DispatchSearch, Config] | None] | None = None,
     ) -> None:
+        self._choose = choose
         self._session, self._job = session, job
         self._preparation, self._baselines, self._reserve = preparation, baselines, reserve
         self._random = Random(session.source.seed)
@@ -67,7 +70,10 @@ class SearchLoop:
         session = self._session
         frugal = session.scope.compile_budget is not None
         for _ in range(self._room()):
-            found = next_trial(self._preparation.lineups, progress, self._random, frugal=frugal)
+            if self._choose:
+                found = self._choose()
+            else:
+                found = next_trial(self._preparation.lineups, progress, self._random, frugal=frugal)
             if found is None:
                 return
             search, config = found
@@ -103,4 +109,6 @@ class SearchLoop:
     def _announce(self) -> None:
         lineups = self._preparation.lineups
         best = next((each.prospect for each in ranked(lineups)), None)
-        self._session.announce("searching", best, lineups[0].default_cost)
+        self._session.announce(
+            "borrowing" if self._choose else "searching", best, lineups[0].default_cost
+        )

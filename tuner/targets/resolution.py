@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from executors.board.shell import BoardError
 from executors.emulation.tools import ARCHITECTURES, EmulatorError, tools_for
 from executors.processes.cores import usable_cores
 from search_spaces.target import KIB, VMVX, Target
 from tuner.errors import InputError
 from tuner.options import PathLike
 from tuner.targets.catalog import BUILT_IN, Definition, definitions
-from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of, probe
+from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of
+from tuner.targets.probing import probe
 
 _VECTOR_FEATURES = ("avx", "amx", "fma", "sve", "sme", "dotprod", "i8mm")
 _CPUS = Path("/sys/devices/system/cpu")
@@ -81,6 +81,7 @@ def obstacle_here(target: Target) -> str:
 
 
 def _board_obstacle(target: Target) -> str:
+    from executors.board.shell import BoardError
     from executors.board.tools import missing_tools  # It loads IREE's runtime.
 
     try:
