@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from results.query.answer import Answer
 from results.query.request import Request
-from search_spaces.adapting import adapt
+from search_spaces.adapting import adapt, realigned
 from search_spaces.dispatch import Dispatch
 from search_spaces.pipeline import PipelineSpace
 from search_spaces.pipeline.plan import plan_of, spell_levels
@@ -16,8 +16,10 @@ from search_spaces.summary import summarize
 
 def fit_to_problem(answer: Answer, problem: Problem) -> Answer:
     """Offers an answer for a real dispatch."""
-    adapted = None if answer.match == "exact" else adapt(answer.config, spaces_for(problem))
-    return replace(answer, adapted=adapted, dispatch=problem.dispatch)
+    if answer.match != "exact":
+        wish = realigned(answer.config, answer.subject.summary, summarize(problem))
+        answer = replace(answer, adapted=adapt(wish, spaces_for(problem)))
+    return replace(answer, dispatch=problem.dispatch)
 
 
 def fit_to_shape(answer: Answer, request: Request, strict_fp: bool) -> Answer:

@@ -83,6 +83,14 @@ def test_a_shape_that_the_neighbours_strategy_cannot_lower_gets_another(folder):
     assert tuner.query("matmul", "0x4x4", "f32", threads=1).config == DEFAULT
 
 
+def test_a_loop_keeps_its_role_under_a_batch_axis(folder):
+    plain, batched = (
+        tuner.query(*TUNED, threads=1),
+        tuner.query("bmm", "4x96x96x160", "f32", threads=1),
+    )
+    assert (plain.config.knobs["vector_loop"], batched.config.knobs["vector_loop"]) == ("d1", "d2")
+
+
 def test_the_config_format_spells_irees_attribute(folder):
     for words in (TUNED, NEW):
         options = ("--threads", 1, "--compile-budget", "1s", "--format", "config")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from results.query import Answer, neighbours
-from results.records import was_searched
+from results.query import neighbours
+from results.records import Subject, was_searched
 from results.store import Store
-from search_spaces.adapting import adapt
+from search_spaces.adapting import adapt, realigned
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config
 from tuner.search.dispatch import DispatchSearch
@@ -45,15 +45,16 @@ class Borrowing:
 
 def _loans(store: Store, search: DispatchSearch) -> list[Config]:
     """Gives the nearest dispatches' winners, made to fit."""
-    offers = _offers(store, neighbours(store, search.subject, _NEIGHBOURS))
+    offers = _offers(store, search.subject)
     spaces = spaces_for(search.task.problem)
     return [adapt(config, spaces) for config in islice(offers, _LENDERS)] if spaces else []
 
 
-def _offers(store: Store, lenders: Sequence[Answer]) -> Iterator[Config]:
+def _offers(store: Store, subject: Subject) -> Iterator[Config]:
     """Where IREE's choice won, the runner-up is offered: that choice is tried in any case."""
-    for lender in lenders:
+    for lender in neighbours(store, subject, _NEIGHBOURS):
         trials = store.trials(lender.subject)
         if was_searched(trials):
             ranked = (lender.config, *(each.config for each in History(trials).fastest()))
-            yield from islice((each for each in ranked if each != DEFAULT), 1)
+            if config := next((each for each in ranked if each != DEFAULT), None):
+                yield realigned(config, lender.subject.summary, subject.summary)
