@@ -20,7 +20,7 @@ from executors.interface import Build, Limits, Run, Timing, Value
 from executors.processes.cores import timing_group, usable_cores
 from executors.processes.host import Host
 from executors.processes.supervisor import Allowance, ChildError, ChildTimeoutError
-from executors.race import run_race
+from executors.race import Call, run_race
 from executors.runtime.bench import ENTRY, inputs_of
 from executors.runtime.program import run_program
 from executors.slot import Slot
@@ -156,7 +156,7 @@ class LocalExecutor:
     def race(
         self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
-        return self._race(modules, function, inputs, seconds, self._target, deadline=None)
+        return self._race(modules, Call(function, inputs), seconds, self._target, deadline=None)
 
     def race_configs(
         self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
@@ -169,10 +169,8 @@ class LocalExecutor:
         if limits.deadline is not None:
             seconds = min(seconds, 0.8 * (limits.deadline - time.monotonic()))
         modules = [build.output for build in builds if build.status is Status.OK]
-        inputs = inputs_of(task.samples[0])
-        timings = iter(
-            self._race(modules, ENTRY, inputs, seconds, task.problem.target, limits.deadline)
-        )
+        call = Call(ENTRY, inputs_of(task.samples[0]), task.samples[0].weights)
+        timings = iter(self._race(modules, call, seconds, task.problem.target, limits.deadline))
         return [
             next(timings) if build.status is Status.OK else Timing(None, reason=build.reason)
             for build in builds
@@ -199,16 +197,13 @@ class LocalExecutor:
     def _race(
         self,
         modules: Sequence[bytes],
-        function: str,
-        inputs: Sequence[Value],
+        call: Call,
         seconds: float,
         target: Target | None,
         deadline: float | None,
     ) -> list[Timing]:
         """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
-        job = self._job(
-            lambda slot: run_race(slot, modules, function, inputs, seconds, target), True, deadline
-        )
+        job = self._job(lambda slot: run_race(slot, modules, call, seconds, target), True, deadline)
         racer = threading.Thread(target=self._perform, args=(job, self.slots - 1), daemon=True)
         racer.start()
         try:

@@ -1,7 +1,7 @@
 """Times several modules in turns."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from executors.board.work import race_on_board
@@ -9,6 +9,7 @@ from executors.interface import Timing, Value
 from executors.processes.supervisor import ChildError
 from executors.runtime.program import count_program
 from executors.runtime.track import Track
+from executors.sample import NO_WEIGHTS, Weights
 from executors.slot import Slot
 from executors.verdict import summarize
 from search_spaces.target import Target
@@ -23,6 +24,15 @@ _LONGEST_TURN = 0.03
 """Short turns see the same load as their neighbours, which is what lets it cancel out."""
 
 
+@dataclass(frozen=True)
+class Call:
+    """What every entrant is asked to do."""
+
+    function: str
+    inputs: Sequence[Value]
+    weights: Weights = NO_WEIGHTS
+
+
 @dataclass
 class _EntrantError(Exception):
     entrant: int
@@ -30,60 +40,50 @@ class _EntrantError(Exception):
 
 
 def run_race(
-    slot: Slot,
-    modules: Sequence[bytes],
-    function: str,
-    inputs: Sequence[Value],
-    seconds: float,
-    target: Target | None,
+    slot: Slot, modules: Sequence[bytes], call: Call, seconds: float, target: Target | None
 ) -> list[Timing]:
     """Races modules. One that fails is dropped, and the others start over in a fresh worker."""
     if target and target.is_board:
-        return race_on_board(slot, target, modules, function, inputs, seconds)
+        return race_on_board(slot, target, modules, call.function, call.inputs, seconds)
     if target and target.is_counted:
-        return [_count(slot, module, function, inputs, target) for module in modules]
-    entrants = dict(enumerate(modules))
+        return [_count(slot, module, call, target) for module in modules]
+    entrants = list(range(len(modules)))
     timings: dict[int, Timing] = {}
     while entrants:
         try:
-            timings |= _heat(slot, entrants, function, inputs, seconds)
+            timings |= _heat(slot, modules, entrants, call, seconds)
             break
         except _EntrantError as failure:
             timings[failure.entrant] = Timing(None, reason=failure.reason)
-            del entrants[failure.entrant]
+            entrants.remove(failure.entrant)
             seconds /= 2
     return [timings[entrant] for entrant in range(len(modules))]
 
 
-def _count(
-    slot: Slot, module: bytes, function: str, inputs: Sequence[Value], target: Target
-) -> Timing:
+def _count(slot: Slot, module: bytes, call: Call, target: Target) -> Timing:
     try:
         with slot.runner() as worker:
             return worker.call(
-                count_program, module, function, inputs, target, timeout=slot.run_timeout
+                count_program, module, call.function, call.inputs, target, timeout=slot.run_timeout
             )
     except ChildError as error:
         return Timing(None, reason=str(error))
 
 
 def _heat(
-    slot: Slot,
-    entrants: Mapping[int, bytes],
-    function: str,
-    inputs: Sequence[Value],
-    seconds: float,
+    slot: Slot, modules: Sequence[bytes], order: list[int], call: Call, seconds: float
 ) -> dict[int, Timing]:
-    order = list(entrants)
     entrant, timeout = order[0], slot.run_timeout
     cold: dict[int, float] = {}
     samples: dict[int, list[float]] = {each: [] for each in order}
     try:
         with slot.runner() as worker, slot.host.supervisor.quiet(worker.child, slot.all_cores):
-            track = worker.keep(Track, function, inputs, slot.threads, timeout=timeout)
+            track = worker.keep(
+                Track, call.function, call.inputs, call.weights, slot.threads, timeout=timeout
+            )
             end = time.monotonic() + seconds
             for entrant in order:
-                cold[entrant] = track.call(Track.enter, entrant, entrants[entrant], timeout=timeout)
+                cold[entrant] = track.call(Track.enter, entrant, modules[entrant], timeout=timeout)
             turn = min(_LONGEST_TURN, (end - time.monotonic()) / (_ROUNDS * len(order)))
             round_seconds = sum(cold.values())
             number = 0

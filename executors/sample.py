@@ -9,6 +9,22 @@ Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
+class Weights:
+    """The operands that a model reads once in a run, so that its other weights evict them.
+
+    Attributes:
+        positions: Among the arrays that a dispatch is given.
+        model_bytes: All the weights that one run of the model reads.
+    """
+
+    positions: tuple[int, ...] = ()
+    model_bytes: int = 0
+
+
+NO_WEIGHTS = Weights()
+
+
+@dataclass(frozen=True)
 class Sample:
     """What a dispatch is called with.
 
@@ -21,3 +37,4 @@ class Sample:
 
     scalars: tuple[int | float, ...]
     arrays: tuple[Array | None, ...]
+    weights: Weights = NO_WEIGHTS

@@ -27,6 +27,7 @@ _FORMING = ("data-tiling", "aggressive-fusion", "fuse-padding", "preprocessing")
 _TOPICS = (*_FORMING, "opt-level", "strip-assertions")
 
 _LLVM_PASSES = ("loop-vectorization", "slp-vectorization", "loop-unrolling", "loop-interleaving")
+_LUXURIES = ("iree-llvmcpu-debug-symbols", "verify")
 _FEW_DISPATCHES = 2
 _CONTRACTIONS = (Family.MATMUL, Family.BATCH_MATMUL)
 _WINDOWS = (Family.CONV, Family.DEPTHWISE, Family.POOLING)
@@ -133,7 +134,14 @@ def llvm_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
 
 def codegen_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
     """Keeps the flags that may change the code of a given dispatch."""
-    return tuple(flag for flag in user_flags if _topics([flag]).isdisjoint(_FORMING))
+    kept = (flag for flag in user_flags if flag not in _O3)
+    return tuple(flag for flag in kept if _topics([flag]).isdisjoint(_FORMING))
+
+
+def lean_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
+    """Gives the flags that shorten a compile and change no code, unless the user has set them."""
+    taken = {flag.lstrip("-").partition("=")[0] for flag in user_flags}
+    return tuple(f"--{name}=false" for name in _LUXURIES if name not in taken)
 
 
 def _topics(flags: Sequence[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from executors.interface import Timing, Value
 from executors.reference import Expected, expect
 from executors.runtime.device import Device, values_of
 from executors.runtime.stopwatch import Stopwatch, clock_for
-from executors.sample import Sample
+from executors.sample import Sample, Weights
 from executors.verdict import summarize
 from search_spaces.dispatch import Dispatch
 from search_spaces.target import Target
@@ -32,6 +33,7 @@ class Case:
 
     inputs: tuple[Value, ...]
     expected: tuple[Expected, ...]
+    weights: Weights
 
 
 def inputs_of(sample: Sample) -> tuple[Value, ...]:
@@ -41,7 +43,7 @@ def inputs_of(sample: Sample) -> tuple[Value, ...]:
 
 def write_cases(dispatch: Dispatch, samples: Sequence[Sample], path: Path) -> None:
     """Computes the reference for each sample, and leaves it where ``Bench`` reads it."""
-    cases = [Case(inputs_of(sample), expect(dispatch, sample)) for sample in samples]
+    cases = [Case(inputs_of(each), expect(dispatch, each), each.weights) for each in samples]
     with path.open("wb") as file:
         pickle.dump(cases, file, pickle.HIGHEST_PROTOCOL)
 
@@ -82,7 +84,8 @@ class Bench:
 
     def time(self, best_cost: float | None) -> Timing:
         """Times the first case. A clear loser gets one call, or two if they are short."""
-        watch = Stopwatch(self._timed, self._timed.arguments(self._cases[0].inputs))
+        case = self._cases[0]
+        watch = Stopwatch(self._timed, cycle(self._timed.argument_cycle(case.inputs, case.weights)))
         first = watch.batch()
         if first < _WARM_CALL_SECONDS:
             first = min(first, *watch.batches(0, first))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from iree.runtime.flags import parse_flags
 from executors.emulation.forwarding import Forwarding
 from executors.interface import Timing, Value
 from executors.runtime.buffers import download, upload
+from executors.sample import NO_WEIGHTS, Weights
 from search_spaces.target import Target
 
 Tracer = Callable[[str, list[Any]], None]
 
+_MOST_WEIGHT_BYTES = 64 << 20
+_MOST_COPIES = 128
 _STATUS_SOURCE = re.compile(r"\S+\.(?:c|cc|h|inl):\d+: ")
 
 
@@ -80,15 +84,23 @@ class Function:
 
     def arguments(self, inputs: Sequence[Value]) -> Any:
         """Copies inputs to the device. Any function with the same signature takes the result."""
-        arguments = rt.VmVariantList(len(inputs))
-        for position, value in enumerate(inputs):
-            if isinstance(value, np.ndarray):
-                arguments.push_ref(upload(self.device.hal, value, self._packed_bits(position)))
-            elif isinstance(value, int | np.integer | np.bool_):
-                arguments.push_int(int(value))
-            else:
-                arguments.push_float(float(value))
-        return arguments
+        return self.argument_cycle(inputs, NO_WEIGHTS)[0]
+
+    def argument_cycle(self, inputs: Sequence[Value], weights: Weights) -> list[Any]:
+        """Gives arguments to use in turn, so that weights come from as far as in their model."""
+        own = sum(np.asarray(inputs[position]).nbytes for position in weights.positions)
+        total = min(weights.model_bytes, _MOST_WEIGHT_BYTES)
+        shared = [self._uploaded(position, value) for position, value in enumerate(inputs)]
+        cycle = [_listed(shared)]
+        for _ in range(min(total // own, _MOST_COPIES) - 1 if own else 0):
+            fresh = {at: self._uploaded(at, inputs[at]) for at in weights.positions}
+            cycle.append(_listed([fresh.get(at, each) for at, each in enumerate(shared)]))
+        return cycle
+
+    def _uploaded(self, position: int, value: Value) -> Any:
+        if isinstance(value, np.ndarray):
+            return upload(self.device.hal, value, self._packed_bits(position))
+        return value
 
     def call(self, arguments: Any) -> Any:
         """Calls the function, and leaves its results on the device."""
@@ -99,12 +111,12 @@ class Function:
             self.context.invoke(self.handle, arguments, results)
         return results
 
-    def repeat(self, arguments: Any, calls: int) -> None:
+    def repeat(self, arguments: Iterator[Any], calls: int) -> None:
         """Makes calls that each free their results first, as ``iree-benchmark-module``'s do."""
         invoke, handle, new_list = self.context.invoke, self.handle, rt.VmVariantList
         with self._failing():
-            for _ in range(calls):
-                invoke(handle, arguments, new_list(1))
+            for each in islice(arguments, calls):
+                invoke(handle, each, new_list(1))
 
     def last_count(self) -> Timing:
         """Gives the instructions of the last emulated ``call``. Like any cost, it is above zero."""
@@ -120,6 +132,18 @@ class Function:
         declaration = self.handle.reflection.get("iree.abi.declaration", "")
         found = re.search(rf"%input{position}: tensor<(?:[\d?]+x)*[su]?i([24])\b", declaration)
         return int(found[1]) if found else None
+
+
+def _listed(values: Sequence[Any]) -> Any:
+    arguments = rt.VmVariantList(len(values))
+    for value in values:
+        if isinstance(value, int | np.integer | np.bool_):
+            arguments.push_int(int(value))
+        elif isinstance(value, float | np.floating):
+            arguments.push_float(float(value))
+        else:
+            arguments.push_ref(value)
+    return arguments
 
 
 def values_of(results: Any) -> tuple[Value, ...]:

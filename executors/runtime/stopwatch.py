@@ -4,7 +4,7 @@ import functools
 import gc
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from executors.runtime.device import Function
@@ -14,9 +14,9 @@ _BATCH_SECONDS = 3e-4
 
 
 class Stopwatch:
-    """Gives seconds for one call."""
+    """Gives seconds for one call. ``arguments`` has those of each call, without end."""
 
-    def __init__(self, function: Function, arguments: Any) -> None:
+    def __init__(self, function: Function, arguments: Iterator[Any]) -> None:
         gc.disable()
         self._function = function
         self._arguments = arguments

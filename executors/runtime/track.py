@@ -1,7 +1,8 @@
 """The entrants of a race, in one process."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from executors.interface import Value
 from executors.runtime.device import Device, Function
 from executors.runtime.stopwatch import Stopwatch
+from executors.sample import Weights
 
 _COPIES_BYTES = 64 << 20
 
@@ -16,11 +18,11 @@ _COPIES_BYTES = 64 << 20
 class Track:
     """Entrants share one device and one copy of the inputs, so that no one gets luckier memory."""
 
-    def __init__(self, name: str, inputs: Sequence[Value], threads: int) -> None:
+    def __init__(self, name: str, inputs: Sequence[Value], weights: Weights, threads: int) -> None:
         self._device = Device.for_threads(threads)
         self._name = name
-        self._inputs = inputs
-        self._copies: list[Any] = []
+        self._inputs, self._weights = inputs, weights
+        self._copies: list[Iterator[Any]] = []
         self._functions: dict[int, Function] = {}
         self._latest: dict[int, float] = {}
 
@@ -34,9 +36,10 @@ class Track:
 
     def move_inputs(self) -> None:
         """Copies the inputs to other pages, since where they lie decides what fits in a cache."""
-        size = sum(np.asarray(each).nbytes for each in self._inputs)
+        size = sum(np.asarray(each).nbytes for each in self._inputs) + self._weights.model_bytes
         if size * len(self._copies) < _COPIES_BYTES:
-            self._copies.append(next(iter(self._functions.values())).arguments(self._inputs))
+            function = next(iter(self._functions.values()))
+            self._copies.append(cycle(function.argument_cycle(self._inputs, self._weights)))
 
     def _watch(self, entrant: int) -> Stopwatch:
         return Stopwatch(self._functions[entrant], self._copies[-1])

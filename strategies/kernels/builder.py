@@ -83,7 +83,7 @@ class Builder:
         ir.Operation.create(name, [], [each.value for each in operands], ip=self._scopes[-1].point)
         self._epoch += 1
 
-    def prefetch(self, whole: Code, address: Code, level: int = 1) -> None:
+    def prefetch(self, whole: Code, address: Code, *, level: int = 1) -> None:
         """Asks for a line in one level of cache. The address may lie outside the buffer."""
         hints = {
             "isWrite": ir.BoolAttr.get(False),

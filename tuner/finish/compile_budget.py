@@ -1,6 +1,7 @@
 """Finds the fastest build that a real compile shows to be within ``--compile-budget``."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tuner.durations import format_seconds
 from tuner.errors import TunerError
@@ -11,9 +12,14 @@ from tuner.finish.winners import pick_winner
 from tuner.search.allocation import ranked
 from tuner.search.lineup import Lineup
 from tuner.session import Session
+from tuner.variants import lean_flags
 
-_AIMS = (0.94, 0.88, 0.75, 0.0)
+_AIMS = (0.9, 0.88, 0.75, 0.0)
 """The share of the limit that each attempt aims at, since no two compiles take the same time."""
+_SAFE = 0.95
+_WELL_USED = 0.8
+_LEAN_SHARE = 0.82
+"""Of a compile's time, what is left under ``lean_flags``."""
 _NOTABLE_LOSS = 1.01
 
 
@@ -34,6 +40,7 @@ class CompileBudget:
         stock: Sequence[Built],
     ) -> None:
         self._session, self._limit = session, limit
+        self._is_lean = False
         self._models = {each: CompileModel(each) for each in ranked(lineups)}
         raced = {each.lineup: each for each in reversed(tuned)}
         self._wishes = [raced.get(each) or self._unraced(each) for each in self._models]
@@ -45,16 +52,25 @@ class CompileBudget:
         """Builds ever tighter fits until one is within the limit. Any variant may give it."""
         built: list[Built] = []
         for aim in _AIMS if self._wishes else ():
+            had_one = any(map(self._is_safe, built))
             entrant = self._best_fit(aim * self._limit)
-            if any(_is_same(entrant, each.entrant) for each in built):
-                continue
-            if (found := qualifying.qualify(entrant)) is None:
+            if not any(_is_same(entrant, each.entrant) for each in built):
+                if (found := qualifying.qualify(entrant)) is None:
+                    break
+                built.append(found)
+                self._models[entrant.lineup].calibrate(found.entrant, found.build.seconds)
+            if had_one or self._session.interrupted or self._is_good_enough(built[-1]):
                 break
-            built.append(found)
-            if found.build.seconds <= self._limit or self._session.interrupted:
-                break
-            self._models[entrant.lineup].calibrate(found.entrant, found.build.seconds)
         return built
+
+    def _is_safe(self, built: Built) -> bool:
+        return built.build.seconds <= _SAFE * self._limit
+
+    def _is_good_enough(self, built: Built) -> bool:
+        """A build that leaves much of the limit unused is tried once more, if there is time."""
+        seconds = built.build.seconds
+        is_final = seconds >= _WELL_USED * self._limit or self._session.budget.grace < 2 * seconds
+        return self._is_safe(built) and is_final
 
     def admit(self, builds: Sequence[Built]) -> list[Built]:
         """Keeps the builds that are within the limit.
@@ -62,8 +78,9 @@ class CompileBudget:
         Raises:
             TunerError: If there is none. It names the limit that can be met.
         """
-        if within := [each for each in builds if each.build.seconds <= self._limit]:
-            return within
+        within = [each for each in builds if each.build.seconds <= self._limit]
+        if within:
+            return list(filter(self._is_safe, within)) or within
         quickest = format_seconds(min(each.build.seconds for each in builds))
         raise TunerError(
             f"--compile-budget {format_seconds(self._limit)} cannot be met, so nothing was "
@@ -86,7 +103,18 @@ class CompileBudget:
         picks = {each: pick_winner(self._session, each, 0.0) for _, each in lineup.searches()}
         return Entrant(lineup, picks)
 
+    def _go_lean(self) -> None:
+        """Gives up what costs compile time and no speed, before any speed is given up."""
+        flags, self._is_lean = lean_flags(self._session.source.flags), True
+        self._wishes = [replace(e, extra_flags=(*e.extra_flags, *flags)) for e in self._wishes]
+        for model in self._models.values() if flags else ():
+            model.expect_share(_LEAN_SHARE)
+
     def _best_fit(self, seconds: float) -> Entrant:
+        fastest = min(self._wishes, key=self._cost)
+        if not self._is_lean and self._models[fastest.lineup].seconds(fastest) > seconds:
+            self._go_lean()
+
         def rank(entrant: Entrant) -> tuple[float, float]:
             return max(seconds, self._models[entrant.lineup].seconds(entrant)), self._cost(entrant)
 
@@ -98,4 +126,4 @@ class CompileBudget:
 
 
 def _is_same(first: Entrant, second: Entrant) -> bool:
-    return first.lineup is second.lineup and first.picks == second.picks
+    return (first.lineup, first.picks, first.flags) == (second.lineup, second.picks, second.flags)

@@ -72,6 +72,11 @@ class CompileModel:
         if predicted := sum(self.shares(entrant).values()):
             self._scale *= (seconds - self._fixed) / predicted
 
+    def expect_share(self, share: float) -> None:
+        """Scales all predictions, for flags that shorten every part of a compile."""
+        self._fixed *= share
+        self._scale *= share
+
     def shares(self, entrant: Entrant) -> dict[DispatchSearch, float]:
         """Gives the seconds that each dispatch adds."""
         return {

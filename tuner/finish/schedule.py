@@ -22,6 +22,7 @@ _PROGRAM_ROUNDS = 20
 _SHORTEST_RACE_SECONDS = 1.0
 _HURRIED_RACE_SECONDS = 0.6
 _BUILD_MARGIN = 1.3
+_FITS = 3
 _FIXED_SECONDS = 1.0
 _UNKNOWN_COMPILE_SECONDS = 0.5
 
@@ -53,9 +54,10 @@ class Schedule:
             (each and each.outcome.compile_seconds) or _UNKNOWN_COMPILE_SECONDS for each in best
         )
         stock = self._baselines.builds.get(lineup.variant)
+        front_end = lineup.listing.front_end_seconds
         if stock and stock.status is Status.OK:
-            return stock.seconds + max(0.0, alone - lineup.default_compile_seconds)
-        return alone
+            return stock.seconds + max(0.0, alone - lineup.stock_build_seconds + front_end)
+        return alone + front_end
 
     def dispatch_races(self) -> dict[DispatchSearch, float]:
         """Gives the seconds of each dispatch's race, the dispatch that takes longest first."""
@@ -80,10 +82,10 @@ class Schedule:
         contenders = self.contenders() or self._lineups[:1]
         builds = [self.build_seconds(each) for each in contenders]
         builds += builds[:1] * self.affords_extra_build(contenders[0])
-        builds += [each.default_compile_seconds for each in self._baselines.missing(self._lineups)]
+        if limit := self._session.scope.compile_budget:  # Each fit waits for the one before.
+            builds = [_FITS * min(builds[0], limit)]
+        builds += [each.stock_build_seconds for each in self._baselines.missing(self._lineups)]
         building = max(*builds, sum(builds) / self._session.executor.slots)
-        if self._session.scope.compile_budget:  # A fit that misses is followed by a tighter one.
-            building += builds[0]
         races = [each + _RACE_OVERHEAD_SECONDS for each in self.dispatch_races().values() if each]
         racing = sum(races) + self.program_race() + 2 * self._one_round()
         return racing + self._session.pace.slowdown * (_FIXED_SECONDS + _BUILD_MARGIN * building)

@@ -54,11 +54,15 @@ class Trace:
     Attributes:
         calls: How often each dispatch ran, by signature.
         samples: The operands of each dispatch's first call, by signature.
+        weights: Which of those operands are constants of the program, by signature.
+        weight_bytes: The constants that all calls together read.
         flagged: For how many outputs the observer said yes.
     """
 
     calls: Counter[str] = field(default_factory=Counter)
     samples: dict[str, Sample] = field(default_factory=dict)
+    weights: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    weight_bytes: int = 0
     flagged: int = 0
     fault: Fault | None = None
 
@@ -162,6 +166,7 @@ class _Device:
         is_first = self.recording and signature not in self.trace.calls
         if self.recording:
             self.trace.calls[signature] += 1
+            self._note_weights(call)
         if is_first:
             self.flush()
             self.trace.samples[signature] = self._guard(call, call.sample)
@@ -171,6 +176,19 @@ class _Device:
             self.flush()
         if is_last:
             raise _StopError
+
+    def _note_weights(self, call: _Call) -> None:
+        """Leaves out the tables of gathers, of which a call reads little."""
+        pairs = zip(call.dispatch.bindings, call.windows, strict=False)
+        given = [window for binding, window in pairs if binding.access != "writeonly"]
+        constants = () if gather_extents(call.dispatch, call.scalars) else self._listing.constants
+        weights = {
+            position: window.size
+            for position, window in enumerate(given)
+            if any(np.may_share_memory(window, self._listing.constants[each]) for each in constants)
+        }
+        self.trace.weights.setdefault(call.dispatch.signature, tuple(weights))
+        self.trace.weight_bytes += sum(weights.values())
 
     def _compute(self, call: _Call, observe: Observer | None) -> None:
         written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]

@@ -1,11 +1,12 @@
 """Turning a listing's dispatches into tasks."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 
 from executors.interface import Build, Executor
-from executors.sample import Sample
+from executors.sample import Sample, Weights
 from executors.task import Task
 from search_spaces.outcome import Status
 from search_spaces.space import Problem
@@ -44,16 +45,21 @@ def prepare_workloads(
     *,
     strict_fp: bool = False,
     entries: Sequence[Entry] | None = None,
+    known: Mapping[str, Task] = MappingProxyType({}),
     timeout: float = TIMEOUT,
 ) -> list[Workload]:
-    """Traces and isolates ``entries``, which default to all of the listing's."""
+    """Traces and isolates ``entries``, which default to all of the listing's.
+
+    Args:
+        known: Tasks that need not be made again, by signature.
+    """
     deadline = time.monotonic() + timeout
     entries = listing.entries if entries is None else entries
     phases = ("flow", "executable-sources")
     builds = {
         entry: advance(_isolate(entry, listing), phases, listing.flags, executor, timeout)
         for entry in entries
-        if not entry.dispatch.unreadable
+        if not entry.dispatch.unreadable and entry.dispatch.signature not in known
     }
     traces = _traces(listing, arguments, deadline)
     workloads = []
@@ -64,6 +70,8 @@ def prepare_workloads(
             made = entry.dispatch.unreadable
         elif not calls or not samples:
             made = "it does no work with these inputs"
+        elif entry not in builds:
+            made = known[entry.dispatch.signature]
         else:
             problem = Problem(entry.dispatch, samples[0].scalars, target, strict_fp)
             made = _task(builds[entry].result(), problem, listing.flags, samples)
@@ -94,7 +102,8 @@ def _samples(entry: Entry, traces: Sequence[Trace]) -> tuple[Sample, ...]:
     for found in traces:
         sample = found.samples.get(entry.dispatch.signature)
         if sample and all(array is None or array.size for array in sample.arrays):
-            distinct.setdefault(sample.scalars, sample)
+            weights = Weights(found.weights[entry.dispatch.signature], found.weight_bytes)
+            distinct.setdefault(sample.scalars, replace(sample, weights=weights))
         elif not distinct:
             break
     return tuple(distinct.values())

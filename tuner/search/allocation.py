@@ -58,7 +58,8 @@ def next_trial(
 
 def _opening(lineup: Lineup) -> tuple[DispatchSearch, Config] | None:
     by_cost = sorted(lineup.searches(), key=lambda each: -each[0] * (each[1].cost or math.inf))
-    for propose in (DispatchSearch.propose_urgent, DispatchSearch.propose_first):
+    steps = [DispatchSearch.propose_urgent] if lineup.opens_with_defaults else []
+    for propose in (*steps, DispatchSearch.propose_first):
         for _, search in by_cost:
             if config := propose(search):
                 return search, config

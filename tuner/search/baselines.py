@@ -43,7 +43,8 @@ class Baselines:
         """Starts the next build, once the trials of its defaults have shown what to expect."""
         self._collect()
         for lineup in self.missing(lineups):
-            if not self.running and not lineup.has_default(None):
+            is_known = not lineup.has_default(None) or not lineup.opens_with_defaults
+            if not self.running and is_known:
                 self._start(lineup)
 
     def start_missing(self, lineups: Sequence[Lineup]) -> None:
@@ -60,7 +61,7 @@ class Baselines:
 
     def _start(self, lineup: Lineup) -> None:
         session, variant = self._session, lineup.variant
-        expected = 2 * session.pace.slowdown * lineup.default_compile_seconds
+        expected = 2 * session.pace.slowdown * lineup.stock_build_seconds
         share = max(_BUDGET_SHARE * session.budget.seconds, expected)
         limit = max(_LEAST_SECONDS, min(share, session.budget.left))
         if hopeless := self._foresee_failure(lineup, limit):

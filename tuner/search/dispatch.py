@@ -11,7 +11,7 @@ from results.records import Subject, Trial
 from search_spaces.outcome import Status
 from search_spaces.pipeline import cheap_configs
 from search_spaces.registry import spaces_for
-from search_spaces.space import DEFAULT, Config
+from search_spaces.space import DEFAULT, Config, Knobs
 from tuner.search.arm import Arm
 from tuner.search.history import History, cost_of
 
@@ -22,7 +22,13 @@ _SEED_BONUS = 3.0
 _TRIAL_OVERHEAD_SECONDS = 0.5
 _LEAST_PATIENCE = 0.4
 _COMPILE_FACTOR = 4
-_SMALLEST_TILE = {"vectors": 1, "rows": 1, "unroll": 1}
+_ONE_TILE: Knobs = {"unroll": 1, "vector_tail": "pad", "row_tail": "pad", "outer": "vectors"}
+_SMALL_TILES: tuple[Knobs, ...] = (
+    {"vectors": 1, "rows": 4, "window": 3, "inner_block": 4096},
+    {"vectors": 1, "rows": 1, "window": 9, "order": "vector_outer"},
+    {"vectors": 2, "rows": 2, "window": 1, "pack_vectors": "no", "pack_rows": "no"},
+    {"vectors": 1, "rows": 1, "window": 1, "pack_vectors": "no", "pack_rows": "no"},
+)
 
 
 class DispatchSearch:
@@ -95,8 +101,8 @@ class DispatchSearch:
 
     def propose_first(self) -> Config | None:
         """Gives the most promising seed, if no config but the default has been tried yet."""
-        tried = len(self.history.trials) + len(self._running)
-        return self._start(self._arms[0].propose()) if self.is_open and tried < 2 else None
+        tried = len(self.history.trials) + len(self._running) - (not self._is_new(DEFAULT))
+        return self._start(self._arms[0].propose()) if self.is_open and not tried else None
 
     def propose_like(self, configs: Iterable[Config]) -> Config | None:
         """Gives the first config of other dispatches that is new here, once it is made to fit."""
@@ -112,8 +118,9 @@ class DispatchSearch:
     def _quick(self) -> list[Config]:
         cheap = cheap_configs(self.task.problem)
         covered = {each.strategy for each in cheap}
-        smallest = (arm.settle(_SMALLEST_TILE) for arm in self._arms if arm.strategy not in covered)
-        return [*smallest, *cheap]
+        kernels = [arm for arm in self._arms if arm.strategy not in covered][:1]
+        small = [arm.settle({**_ONE_TILE, **tile}) for arm in kernels for tile in _SMALL_TILES]
+        return small or cheap
 
     def propose(self) -> Config | None:
         """Gives a new config, or ``None`` if there is none."""

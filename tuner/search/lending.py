@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable
 
 from results.query.distance import OTHER_TYPE, distance
+from search_spaces.adapting import realigned
 from search_spaces.space import DEFAULT, Config
 from tuner.search.dispatch import DispatchSearch
 
@@ -16,7 +17,7 @@ def loans(search: DispatchSearch, others: Iterable[DispatchSearch]) -> list[Conf
     """Gives the best configs of the most similar dispatches, the nearest first."""
     summary, target = search.subject.summary, search.subject.target
     offers = [
-        (distance(summary, other.subject.summary, target), best.config)
+        (distance(summary, other.subject.summary, target), best.config, other.subject.summary)
         for other in dict.fromkeys(others)
         if other is not search
         and other.subject.summary.family is summary.family
@@ -25,4 +26,8 @@ def loans(search: DispatchSearch, others: Iterable[DispatchSearch]) -> list[Conf
         and best.config != DEFAULT
     ]
     nearest = heapq.nsmallest(_LENDERS, offers, key=lambda each: each[0])
-    return [config for gap, config in nearest if gap < 2 * OTHER_TYPE]
+    return [
+        realigned(config, source, summary)
+        for gap, config, source in nearest
+        if gap < 2 * OTHER_TYPE
+    ]

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from search_spaces.outcome import Status
 from tuner.programs import Entry, Listing
 from tuner.search.dispatch import DispatchSearch
-from tuner.variants import Variant
+from tuner.search.purse import FEW_DISPATCHES
+from tuner.variants import PLAIN, Variant
+
+_USUAL_COMPILE_SECONDS = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,11 @@ class Lineup:
         return ((each.calls or 1, each.search) for each in self.members if each.search)
 
     @property
+    def opens_with_defaults(self) -> bool:
+        """Whether IREE's choices are tried at once. A large variant must first show promise."""
+        return self.variant is PLAIN or len(self.members) <= FEW_DISPATCHES
+
+    @property
     def prospect(self) -> float | None:
         """The sum of calls times best cost. Dispatches without a cost count as average ones."""
         costs = [calls * search.cost for calls, search in self.searches() if search.cost]
@@ -54,6 +62,13 @@ class Lineup:
         """What IREE's choices took to compile alone, counting only those that did compile."""
         defaults = (search.history.default for _, search in self.searches())
         return sum(each.compile_seconds or 0.0 for each in defaults if each and each.code_digest)
+
+    @property
+    def stock_build_seconds(self) -> float:
+        """Estimates the whole program's compile under IREE's choices, tried or not."""
+        untried = sum(not (each.search and each.search.default_status) for each in self.members)
+        guess = _USUAL_COMPILE_SECONDS * untried + self.listing.front_end_seconds
+        return self.default_compile_seconds + guess
 
     @property
     def is_surveyed(self) -> bool:

@@ -10,17 +10,18 @@ from typing import Self
 from executors.task import Task
 from results.query import neighbours
 from results.records import Build, Subject
+from search_spaces.adapting import realigned
 from search_spaces.outcome import Outcome, Status
 from tuner.errors import TunerError
 from tuner.programs import Entry, Listing, Workload, list_dispatches, prepare_workloads
 from tuner.reports import VariantResult
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.lineup import Lineup, Member
+from tuner.search.purse import Purse
 from tuner.session import Session
 from tuner.variants import DATA_TILED, PLAIN, STOCK, Traits, Variant, codegen_flags, variants_for
 
-_LATEST_START = 0.4
-"""The share of the budget after which only stock variants are still worth preparing."""
+_NO_TIME = "the budget had no time for it"
 
 _Prepared = tuple[Variant, Listing, Sequence[Workload]]
 
@@ -37,6 +38,7 @@ class Preparation:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._searches: dict[tuple[object, ...], DispatchSearch] = {}
+        self._static_tasks: dict[tuple[str, ...], dict[str, Task]] = {}
         self._ready: queue.SimpleQueue[_Prepared] = queue.SimpleQueue()
         self._stopped = threading.Event()
         self._work: Future[None] | None = None
@@ -56,7 +58,7 @@ class Preparation:
         if self._session.scope.only:  # Other variants give their dispatches other names.
             variants = [each for each in variants if each is DATA_TILED]
         pool = ThreadPoolExecutor(1)
-        self._work = pool.submit(self._prepare_all, variants)
+        self._work = pool.submit(self._prepare_all, variants, Purse(self._session))
         pool.shutdown(wait=False)
         return self
 
@@ -77,20 +79,26 @@ class Preparation:
             wait([self._work], 0.02)
         self._work = None
 
-    def _prepare_all(self, variants: Sequence[Variant]) -> None:
-        budget = self._session.budget
-        for variant in variants:
+    def _prepare_all(self, variants: Sequence[Variant], purse: Purse) -> None:
+        for variant in purse.in_order(variants):
             if self._stopped.is_set():
                 return
-            if variant not in STOCK and budget.spent > _LATEST_START * budget.seconds:
-                self._pass_over(variant, "the budget had no time for it")
+            if not purse.affords_listing(variant) and variant not in STOCK:
+                self._pass_over(variant, _NO_TIME)
             elif listing := self._list(variant):
-                twin = self._known.setdefault(_identity(listing), variant)
-                if twin is variant:
-                    self._ready.put((variant, listing, self._isolate_if_possible(listing)))
-                else:
-                    self.twins[variant] = twin
-                    self._pass_over(variant, f"it gives the same dispatches as {twin.name}")
+                self._prepare(variant, listing, purse)
+
+    def _prepare(self, variant: Variant, listing: Listing, purse: Purse) -> None:
+        twin = self._known.setdefault(_identity(listing), variant)
+        if twin is not variant:
+            self.twins[variant] = twin
+            self._pass_over(variant, f"it gives the same dispatches as {twin.name}")
+        elif purse.affords_trials(variant, listing):
+            self._ready.put((variant, listing, self._isolate_if_possible(listing)))
+        elif variant in STOCK:
+            self._ready.put((variant, listing, _untuned(listing, _NO_TIME)))
+        else:
+            self._pass_over(variant, _NO_TIME)
 
     def _list(self, variant: Variant) -> Listing | None:
         session = self._session
@@ -109,19 +117,25 @@ class Preparation:
         try:
             return () if self._session.scope.only else self._isolate(listing, listing.entries)
         except TunerError as error:
-            return [Workload(entry, 0, None, str(error)) for entry in listing.entries]
+            return _untuned(listing, str(error))
 
     def _isolate(self, listing: Listing, entries: Sequence[Entry]) -> list[Workload]:
         session = self._session
-        return prepare_workloads(
+        known = self._static_tasks.setdefault(codegen_flags(listing.flags), {})
+        workloads = prepare_workloads(
             listing,
             session.arguments,
             session.target,
             session.executor,
             strict_fp=session.source.strict_fp,
             entries=entries,
+            known=known,
             timeout=session.budget.left,
         )
+        for each in workloads:
+            if each.task and not each.entry.dispatch.scalars:
+                known[each.entry.dispatch.signature] = each.task
+        return workloads
 
     def _pass_over(self, variant: Variant, reason: str) -> None:
         self.passed_over.append(VariantResult(variant.name, variant.flags, note=reason))
@@ -142,7 +156,10 @@ class Preparation:
         if key not in self._searches:
             subject = Subject.of(problem, codegen_flags((*session.source.flags, *variant.flags)))
             stored = session.store.trials(subject)
-            borrowed = [answer.config for answer in neighbours(session.store, subject)]
+            borrowed = [
+                realigned(each.config, each.subject.summary, subject.summary)
+                for each in neighbours(session.store, subject)
+            ]
             random = Random(f"{session.source.seed} {key} {len(stored)}")
             timeout, in_stock = session.scope.compile_timeout, variant in STOCK
             search = DispatchSearch(task, subject, stored, borrowed, timeout, random, in_stock)
@@ -159,6 +176,10 @@ class Preparation:
             self._session.source.strict_fp,
             self._session.target.is_vmvx,
         )
+
+
+def _untuned(listing: Listing, reason: str) -> list[Workload]:
+    return [Workload(entry, 0, None, reason) for entry in listing.entries]
 
 
 def _identity(listing: Listing) -> frozenset[object]:

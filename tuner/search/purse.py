@@ -1,0 +1,62 @@
+"""Limits what a job spends on variants, so that a large model has trials left for the best one."""
+
+from collections.abc import Sequence
+
+from tuner.programs import Listing
+from tuner.session import Session
+from tuner.variants import Variant
+
+FEW_DISPATCHES = 4
+"""So many cost little, and are always tried."""
+
+_SHARE = 0.22
+_LATEST_START = 0.4
+"""The share of the budget after which no variant is worth preparing."""
+_SECONDS_FOR_A_DISPATCH = 1.5
+"""To isolate it and to try one config."""
+_LISTING_FACTOR = 1.5
+"""Reading and tracing come on top of the compiler's front end."""
+
+
+class Purse:
+    """The core seconds that are left for looking at further variants."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._left = _SHARE * session.budget.seconds * session.executor.slots
+        self._signatures = {entry.dispatch.signature for entry in session.plain.entries}
+        verdict = session.store.verdict(session.workload)
+        self._last_winner = verdict.variant if verdict else ()
+
+    def in_order(self, variants: Sequence[Variant]) -> list[Variant]:
+        """Puts first the variant that an earlier run exported."""
+        return sorted(variants, key=lambda each: not self._won_before(each))
+
+    def affords_listing(self, variant: Variant) -> bool:
+        """Pays for finding a variant's dispatches, if there is enough."""
+        budget, plain = self._session.budget, self._session.plain
+        in_time = budget.spent <= _LATEST_START * budget.seconds
+        price = _LISTING_FACTOR * plain.front_end_seconds
+        is_small = len(plain.entries) <= FEW_DISPATCHES
+        return self._won_before(variant) or (in_time and (is_small or self._pay(price)))
+
+    def affords_trials(self, variant: Variant, listing: Listing) -> bool:
+        """Pays for a first trial of each dispatch that no earlier variant has."""
+        limit = self._session.scope.compile_budget
+        if limit and listing.front_end_seconds > limit:
+            return False
+        fresh = {entry.dispatch.signature for entry in listing.entries} - self._signatures
+        is_free = self._won_before(variant) or len(fresh) <= FEW_DISPATCHES
+        if not is_free and not self._pay(_SECONDS_FOR_A_DISPATCH * len(fresh)):
+            return False
+        self._signatures |= fresh
+        return True
+
+    def _won_before(self, variant: Variant) -> bool:
+        return set(variant.flags) <= set(self._last_winner)
+
+    def _pay(self, seconds: float) -> bool:
+        if seconds > self._left:
+            return False
+        self._left -= seconds
+        return True
