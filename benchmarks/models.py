@@ -17,44 +17,22 @@ from benchmarks.peers.side import Side
 from benchmarks.peers.sides import iree_side, litert_side, onnxruntime_side
 from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
 from benchmarks.suite import Suite, launch, parser_for, require
-from benchmarks.tuning import COMPILE_TIMEOUT, Tuning, build_export, tune
+from benchmarks.tuning import Tuning, build_export, tune
+from benchmarks.zoo import MODELS, add_model_options, capping, imported, require_known
 from executors.interface import Build
 from executors.local import LocalExecutor
 from executors.sample import Array
 from search_spaces.outcome import Status
 from tuner.durations import format_seconds
-from tuner.errors import InputError, TunerError
-from tuner.programs.importers import import_program
+from tuner.errors import TunerError
 
 _TUNED, _PEER = "tuned", "peer"
 
-
-@dataclass(frozen=True)
-class _Model:
-    """A model's file, which is in ``--models`` unless it has a Hugging Face ``repository``.
-
-    Attributes:
-        bounds: Each input lies in this range of integers, if the whole of its type will not do.
-    """
-
-    file: str
-    inputs: tuple[str, ...]
-    peer: Callable[[Path, Sequence[Array]], Side] | None
-    repository: str | None = None
-    bounds: tuple[tuple[int, int], ...] = ()
-
-
-_MODELS = {
-    "minilm": _Model(
-        "onnx/model.onnx",
-        ("1x128xi64",) * 3,
-        onnxruntime_side,
-        "Xenova/all-MiniLM-L6-v2",
-        ((0, 30522), (1, 2), (0, 2)),
-    ),
-    "mobilenet_v2": _Model("mobilenet_v2_i8.tflite", ("1x3x224x224xi8",), litert_side),
-    "person_detect": _Model("person_detect.tflite", ("1x96x96x1xi8",), None),  # LiteRT refuses it.
+_PEERS: Mapping[str, Callable[[Path, Sequence[Array]], Side]] = {
+    "minilm": onnxruntime_side,
+    "mobilenet_v2": litert_side,
 }
+"""LiteRT refuses person_detect."""
 
 
 @dataclass(frozen=True)
@@ -99,20 +77,18 @@ _COLUMNS: Columns[ModelResult] = {
 
 
 def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> ModelResult:
-    model = _MODELS[name]
-    kernel = Kernel(_locate(model, options.models), model.inputs)
+    model = MODELS[name]
+    kernel = model.kernel(options.models)
     builds = _stock_builds(suite, kernel, folder)
-    share = options.compile_budget_share
-    limit = share * builds[DEFAULT].seconds if share else None
-    capping = [f"--compile-budget={limit:.3f}s"] if limit else []
-    tuning = tune(kernel, suite.budget, 1, folder, *capping)
+    limit, cap = capping(options.compile_budget_share, builds[DEFAULT].seconds)
+    tuning = tune(kernel, suite.budget, 1, folder, *cap)
     builds[_TUNED] = build_export(tuning, folder)
     loaders: dict[str, Loader] = {
         key: partial(iree_side, build.output, FUNCTION, 1) for key, build in builds.items()
     }
-    if model.peer:
-        loaders[_PEER] = partial(model.peer, kernel.path)
-    laps = dict(zip(loaders, race(list(loaders.values()), _values(model, kernel), 1), strict=True))
+    if name in _PEERS:
+        loaders[_PEER] = partial(_PEERS[name], kernel.path)
+    laps = dict(zip(loaders, race(list(loaders.values()), model.values(kernel), 1), strict=True))
     _check(laps)
     peer, ours = laps.get(_PEER), laps[_TUNED].result.astype(np.float64)
     return ModelResult(
@@ -126,28 +102,14 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     )
 
 
-def _locate(model: _Model, folder: Path) -> Path:
-    if model.repository is None:
-        return (folder / model.file).resolve(strict=True)
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(model.repository, model.file))
-
-
 def _stock_builds(suite: Suite, kernel: Kernel, folder: Path) -> dict[str, Build]:
     program = folder / "imported.mlirbc"
-    program.write_bytes(import_program(kernel.path, kernel.inputs, (), COMPILE_TIMEOUT))
+    program.write_bytes(imported(kernel))
     with LocalExecutor() as executor:
         builds = StockCache(suite.work / "stock", suite.target, executor).builds(program)
     if builds[DEFAULT].status is not Status.OK:
         raise TunerError(f"IREE's default does not compile it: {builds[DEFAULT].reason}")
     return {name: build for name, build in builds.items() if build.status is Status.OK}
-
-
-def _values(model: _Model, kernel: Kernel) -> Sequence[Array]:
-    random, shapes = np.random.default_rng(0), (each.shape for each in kernel.values)
-    bounded = zip(model.bounds, shapes, strict=False)
-    return [random.integers(*bound, shape) for bound, shape in bounded] or kernel.values
 
 
 def _check(laps: Mapping[str, Lap]) -> None:
@@ -166,21 +128,11 @@ def _report(results: Mapping[str, ModelResult]) -> str:
 
 def main() -> int:
     """Runs the command."""
-    parser, names = parser_for("models", __doc__), ", ".join(_MODELS)
-    parser.add_argument("names", nargs="*", default=list(_MODELS), metavar="NAME", help=names)
-    parser.add_argument(
-        "--models", type=Path, default=Path(), metavar="DIR", help="holds the .tflite files"
-    )
-    parser.add_argument(
-        "--compile-budget-share",
-        type=float,
-        metavar="SHARE",
-        help="tune under a --compile-budget of this share of the default's compile time",
-    )
+    parser = parser_for("models", __doc__)
+    add_model_options(parser, list(MODELS))
     options = parser.parse_args()
     require("ai_edge_litert", "huggingface_hub", "onnxruntime")
-    if unknown := [name for name in options.names if name not in _MODELS]:
-        raise InputError(f"there is no model named {unknown[0]}: choose from {names}")
+    require_known(options.names)
     suite = Suite.of(options)
     measure = partial(_measure, suite, options)
     return suite.run(Journal[ModelResult], options.names, measure, _report)

@@ -30,9 +30,10 @@ class StockCache:
 
     def builds(self, program: Path) -> dict[str, Build]:
         """Gives the default and the data-tiled build, by name."""
-        return {name: self._build(program.read_bytes(), flags) for name, flags in _FLAGS.items()}
+        return {name: self.build(program.read_bytes(), flags) for name, flags in _FLAGS.items()}
 
-    def _build(self, source: bytes, flags: tuple[str, ...]) -> Build:
+    def build(self, source: bytes, flags: tuple[str, ...]) -> Build:
+        """Gives the build under any flags."""
         version = importlib.metadata.version("iree-base-compiler")
         key = repr((source, flags, version, self.target.cpu, self.target.features))
         record = self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"

@@ -82,9 +82,9 @@ def _run(
     if process.returncode:
         last_line = log.read_text().strip().rpartition("\n")[2]
         raise TunerError(f"tuner {verb} exited with {process.returncode}: {last_line}")
-    seconds, host = time.monotonic() - start, json.loads(answer.read_text())["targets"]["host"]
-    said = host["speedup"], host["trials"], host["default_wrong"], host["command"]
-    return Tuning(seconds, *said, peak_bytes)
+    (result,) = json.loads(answer.read_text())["targets"].values()
+    said = result["speedup"], result["trials"], result["default_wrong"], result["command"]
+    return Tuning(time.monotonic() - start, *said, peak_bytes)
 
 
 def _watch(process: psutil.Popen, deadline: float) -> int:

@@ -1,0 +1,87 @@
+"""The whole models that are measured."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.catalog import Kernel
+from benchmarks.tuning import COMPILE_TIMEOUT
+from executors.sample import Array
+from tuner.errors import InputError
+from tuner.programs.importers import import_program
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model's file, which is in ``--models`` unless it has a Hugging Face ``repository``.
+
+    Attributes:
+        bounds: Each input lies in this range of integers, if the whole of its type will not do.
+    """
+
+    file: str
+    inputs: tuple[str, ...]
+    repository: str | None = None
+    bounds: tuple[tuple[int, int], ...] = ()
+
+    def kernel(self, folder: Path) -> Kernel:
+        """Finds or downloads the file."""
+        if self.repository is None:
+            return Kernel((folder / self.file).resolve(strict=True), self.inputs)
+        from huggingface_hub import hf_hub_download
+
+        return Kernel(Path(hf_hub_download(self.repository, self.file)), self.inputs)
+
+    def values(self, kernel: Kernel) -> Sequence[Array]:
+        """Gives seeded inputs."""
+        random, shapes = np.random.default_rng(0), (each.shape for each in kernel.values)
+        bounded = zip(self.bounds, shapes, strict=False)
+        return [random.integers(*bound, shape) for bound, shape in bounded] or kernel.values
+
+
+MODELS = {
+    "minilm": Model(
+        "onnx/model.onnx",
+        ("1x128xi64",) * 3,
+        "Xenova/all-MiniLM-L6-v2",
+        ((0, 30522), (1, 2), (0, 2)),
+    ),
+    "mobilenet_v2": Model("mobilenet_v2_i8.tflite", ("1x3x224x224xi8",)),
+    "person_detect": Model("person_detect.tflite", ("1x96x96x1xi8",)),
+}
+
+
+def imported(kernel: Kernel) -> bytes:
+    """Gives a model as ``iree-compile`` takes it."""
+    return import_program(kernel.path, kernel.inputs, (), COMPILE_TIMEOUT)
+
+
+def add_model_options(parser: argparse.ArgumentParser, defaults: Sequence[str]) -> None:
+    """Adds the options that choose models and their compile budget."""
+    parser.add_argument(
+        "names", nargs="*", default=list(defaults), metavar="NAME", help=", ".join(MODELS)
+    )
+    parser.add_argument(
+        "--models", type=Path, default=Path(), metavar="DIR", help="holds the .tflite files"
+    )
+    parser.add_argument(
+        "--compile-budget-share",
+        type=float,
+        metavar="SHARE",
+        help="tune under a --compile-budget of this share of the default's compile time",
+    )
+
+
+def require_known(names: Sequence[str]) -> None:
+    """Refuses a name that no model has."""
+    if unknown := [name for name in names if name not in MODELS]:
+        raise InputError(f"there is no model named {unknown[0]}: choose from {', '.join(MODELS)}")
+
+
+def capping(share: float | None, default_seconds: float) -> tuple[float | None, list[str]]:
+    """Gives the compile budget that a share comes to, and the tuner's option for it."""
+    limit = share * default_seconds if share else None
+    return limit, [f"--compile-budget={limit:.3f}s"] if limit else []
