@@ -33,6 +33,26 @@ def matmul(m: int, n: int, k: int) -> str:
         return str(module)
 
 
+def layers(count: int, size: int = 16) -> str:
+    """Gives a chain of small matmuls, each with another factor fused into it."""
+    with _module() as module:
+        f32 = ir.F32Type.get()
+        matrix = ir.RankedTensorType.get([size, size], f32)
+
+        def chain(state: ir.Value, weights: ir.Value) -> ir.Value:
+            empty = tensor.empty([size, size], f32)
+            zeros = linalg.fill(arith.constant(f32, 0.0), outs=[empty])
+            for layer in range(count):
+                product = linalg.matmul(state, weights, outs=[zeros])
+                factor = ir.FloatAttr.get(f32, (1 + layer / count) / size)
+                factors = arith.constant(matrix, ir.DenseElementsAttr.get_splat(matrix, factor))
+                state = arith.addf(arith.mulf(product, factors), weights)
+            return state
+
+        _define(chain, [matrix, matrix])
+        return str(module)
+
+
 def fma_probe(lanes: int) -> str:
     """Gives a program of ``PROBE_INSTRUCTIONS`` vector multiply-adds that takes one ``f32``."""
 

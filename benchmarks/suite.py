@@ -19,11 +19,11 @@ from tuner.errors import InputError, TunerError
 from tuner.targets import resolve_target
 
 
-def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
+def parser_for(name: str, description: str | None, budget: str = "60s") -> argparse.ArgumentParser:
     """Gives a parser with the options of every benchmark."""
     parser = argparse.ArgumentParser(f"python -m benchmarks.{name}", description=description)
     parser.set_defaults(benchmark=name, threads=1)
-    parser.add_argument("--budget", default="60s", help="tuning time for each case (default: 60s)")
+    parser.add_argument("--budget", default=budget, help="tuning time for each case (default: %(default)s)")
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="save each result here, and skip those it has"
     )

@@ -22,6 +22,7 @@ from tuner.errors import TunerError
 
 COMPILE_TIMEOUT = 240.0
 """Seconds for a whole program. IREE's default takes over a minute for one of the examples."""
+NO_DATA_TILING = "--iree-opt-data-tiling=false"
 _WATCH_SECONDS = 0.1
 
 

@@ -20,7 +20,7 @@ _SLOW_CALL_SECONDS = 0.1
 
 
 def run_trial(slot: Slot, cache: TaskCache, task: Task, config: Config, limits: Limits) -> Outcome:
-    """Gives what became of a config. Raises only ``CancelledError``."""
+    """Gives what became of a config. Raises only if it is cancelled or the disk is full."""
     build = build_candidate(slot, task, config, limits.compile_timeout)
     if build.status is not Status.OK:
         return Outcome(build.status, build.reason, compile_seconds=build.seconds)

@@ -1,8 +1,8 @@
 """Reads a job file, and refuses what is wrong with it by the name of the key."""
 
 import difflib
+import os
 import re
-import tomllib
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,13 +13,16 @@ from pydantic_core import ErrorDetails
 from tuner.durations import parse_duration
 from tuner.errors import InputError
 from tuner.options import DEFAULT_BUDGET, DEFAULT_COMPILE_TIMEOUT, DEFAULT_OUT, DEFAULT_TARGET
+from tuner.toml_files import read_toml
 
 _DATA_FILE = re.compile(r"(?P<head>(?:[^@=]*=)?@)(?P<path>.+)")
 
 
 def _beside_file(path: str, info: ValidationInfo) -> str:
     assert info.context
-    return str(info.context["folder"] / Path(path).expanduser())
+    if "\0" in path:
+        raise ValueError("a path cannot have a NUL character")
+    return str(info.context["folder"] / os.path.expanduser(path))  # noqa: PTH111 (never raises)
 
 
 def _input(value: str, info: ValidationInfo) -> str:
@@ -101,15 +104,9 @@ class JobFile(_Table):
 
 def read_job_file(path: Path) -> JobFile:
     """Reads and checks a file. No message shows the value of ``db``, which may hold a password."""
+    document = read_toml(path, "job file")
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         jobs = JobFile.model_validate(document, context={"folder": path.absolute().parent})
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it with that encoding") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:
         raise InputError(f"{path}: {'; '.join(map(_complaint, error.errors()))}") from None
     for title, count in Counter(job.title for job in jobs.jobs).items():

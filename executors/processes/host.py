@@ -12,6 +12,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import IO
 
+from executors.processes.disk import require_space
 from executors.processes.forkserver import ForkServer
 from executors.processes.janitor import Scratch
 from executors.processes.supervisor import (
@@ -52,7 +53,11 @@ class Host:
     def __init__(self, preload: Sequence[str]) -> None:
         self.scratch = Scratch()
         self.supervisor = Supervisor()
-        self._server = ForkServer(self.scratch, preload)
+        try:
+            self._server = ForkServer(self.scratch, preload)
+        except BaseException:
+            self.scratch.close()
+            raise
 
     @contextlib.contextmanager
     def folder(self) -> Iterator[Path]:
@@ -63,7 +68,12 @@ class Host:
     def command(
         self, arguments: Sequence[str], stdin: bytes, allowance: Allowance, timeout: float
     ) -> Exit:
-        """Runs a program to its end. Raises ``CancelledError`` if the work is given up."""
+        """Runs a program to its end.
+
+        Raises:
+            CancelledError: If the work is given up.
+            OSError: If the disk is full.
+        """
         with self.folder() as folder, tempfile.TemporaryFile(dir=folder) as source:
             source.write(stdin)
             source.seek(0)
@@ -80,6 +90,8 @@ class Host:
                     stderr, ended = _drain(child, process.stderr, timeout)
                 _, status, usage = os.wait4(process.pid, 0)
                 process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            require_space(stderr)
         return Exit(process.returncode if ended else None, stderr, usage.ru_utime + usage.ru_stime)
 
     @contextlib.contextmanager

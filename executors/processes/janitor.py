@@ -22,7 +22,7 @@ class Scratch:
     """A private temporary folder, and the environment that ties a child's life to it."""
 
     def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="lowering-tuner-")).absolute()
+        self.path = Path(tempfile.gettempdir(), f"lowering-tuner-{os.urandom(8).hex()}").absolute()
         self._janitor = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, self.path],
             stdin=subprocess.PIPE,
@@ -30,6 +30,11 @@ class Scratch:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+        try:  # Only now, so that the folder never exists without its janitor.
+            self.path.mkdir(0o700)
+        except OSError:
+            self.close()
+            raise
         self.environment = {**os.environ, _MARK: str(self.path), "TMPDIR": str(self.path)}
 
     def close(self) -> None:

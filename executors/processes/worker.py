@@ -6,6 +6,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
+from executors.processes.disk import require_space
 from executors.processes.supervisor import Child, ChildError, ChildTimeoutError
 
 _Result = TypeVar("_Result")
@@ -17,8 +18,8 @@ class Worker:
     """The driver's end of one forked child. Functions, arguments and results are pickled.
 
     Every call raises ``ChildError`` if the function raises or the child dies, ``ChildTimeoutError``
-    if it takes too long, and ``CancelledError`` if the work is given up. The worker is of no more
-    use after any of these.
+    if it takes too long, ``CancelledError`` if the work is given up, and ``OSError`` if the disk is
+    full. The worker is of no more use after any of these.
     """
 
     def __init__(self, child: Child, channel: Connection, autopsy: Callable[[], str]) -> None:
@@ -54,6 +55,7 @@ class Worker:
         except (EOFError, OSError):
             raise ChildError(self._autopsy()) from None
         if error is not None:
+            require_space(error)
             raise ChildError(error)
         return result
 

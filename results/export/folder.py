@@ -36,6 +36,13 @@ class Export:
         """What ``iree-compile`` takes beside the program and ``-o``."""
         return f"@{self.folder / FLAGS}", spec_flag(self.verdict.flags, self.folder / SPEC)
 
+    def read_flags(self) -> list[str]:
+        """Reads ``flags.txt`` as it is now, which its owner may have edited."""
+        try:
+            return shlex.split(_read(self.folder / FLAGS))
+        except ValueError as error:
+            raise manifest.damaged(self.folder / FLAGS, str(error).lower()) from None
+
     def command(self, program: Path, output: str = "out.vmfb") -> str:
         """Gives the line to paste into a shell."""
         source = f"./{program}" if str(program).startswith(("-", "@")) else str(program)

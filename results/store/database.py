@@ -1,6 +1,5 @@
 """Opens a database, makes sure that this release can read it, and runs transactions."""
 
-import json
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -45,7 +44,10 @@ class Database:
                 connection.exec_driver_sql("BEGIN")
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
-            yield connection
+            try:
+                yield connection
+            except (ValueError, TypeError, KeyError) as error:
+                raise self._damaged("a stored value has the wrong form") from error
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -64,8 +66,6 @@ class Database:
                 yield connection
         except DBAPIError as error:
             raise self._explain(error) from None
-        except json.JSONDecodeError:
-            raise self._damaged("a stored value is not JSON") from None
 
     def _prepare(self, create: bool) -> None:
         with self.reading() as connection:

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from search_spaces.dispatch import Dispatch, Tensor
+from search_spaces.dispatch import Dispatch, Scalar, Store, Tensor, operands_of
 from strategies.anatomy import Anatomy
 from strategies.reading.bindings import read_bindings
 from strategies.reading.signature import signature_of
 from strategies.reading.tensors import GraphReader
 from strategies.reading.values import UnreadableError
 from strategies.site import Site
+
+MAX_DEPTH = 200
+"""The longest chain of ops in a dispatch. All that walks its graph does so by recursion."""
+_TOO_DEEP = f"it chains more ops than the limit of {MAX_DEPTH}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,20 @@ def _read_dispatch(anatomy: Anatomy, reader: GraphReader) -> Dispatch:
     except UnreadableError as reason:
         return Dispatch(signature, (), scalars, (), None, str(reason))
     try:
-        stores = tuple(reader.store(op) for op in anatomy.stores)
+        stores = _read_stores(anatomy, reader)
     except UnreadableError as reason:
         return Dispatch(signature, bindings, scalars, (), None, str(reason))
     return Dispatch(signature, bindings, scalars, stores, reader.root())
+
+
+def _read_stores(anatomy: Anatomy, reader: GraphReader) -> tuple[Store, ...]:
+    try:
+        stores = tuple(reader.store(op) for op in anatomy.stores)
+    except RecursionError:
+        raise UnreadableError(_TOO_DEEP) from None
+    level: set[Tensor | Scalar] = {store.tensor for store in stores}
+    for _ in range(MAX_DEPTH):
+        level = {operand for node in level for operand in operands_of(node)}
+    if level:
+        raise UnreadableError(_TOO_DEEP)
+    return stores

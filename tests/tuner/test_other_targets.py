@@ -69,7 +69,7 @@ def test_a_file_from_windows_adds_a_target(tmp_path, monkeypatch):
         ("wide", "host", "targets.host is a built-in"),
         ("wide", '"../up"', "names a folder"),
         ("generic-rv64", "abacus", "target wide: .*abacus"),
-        ("[targets", "[[targets", "not TOML"),
+        ("[targets", "[[targets", "not valid TOML"),
     ],
 )
 def test_a_bad_file_is_refused_by_its_key(old, new, message, tmp_path):

@@ -17,6 +17,7 @@ from tuner.programs import (
     load_program,
     prepare_workloads,
 )
+from tuner.refusals import reporting_shortages
 from tuner.reports import DispatchInfo
 from tuner.targets import resolve_target, target_flags
 
@@ -37,7 +38,7 @@ def dispatches(
     source = Source(Path(program), function, as_tuple(inputs), as_tuple(compile_flags))
     machine = resolve_target(target, 1, source.flags, targets_file)
     flags = target_flags(machine, source.flags)
-    with LocalExecutor() as executor:
+    with reporting_shortages(), LocalExecutor() as executor:
         try:
             loaded = load_program(source.path, function, source.inputs, 0, flags, executor)
         except InputError:

@@ -24,7 +24,7 @@ from tuner.options import (
     Source,
     as_tuple,
 )
-from tuner.refusals import refusing
+from tuner.refusals import refusing, reporting_shortages
 from tuner.reports import Interrupted, TargetResult, TuneResult, Watcher
 from tuner.session import Session
 from tuner.targets import resolve_target
@@ -132,6 +132,7 @@ def _compile_seconds(budget: Duration | None) -> float | None:
     return None if budget is None else parse_duration(budget, "--compile-budget")
 
 
+@reporting_shortages()
 def _run(
     stages: Callable[[Session, Path], TargetResult],
     source: Source,

@@ -1,5 +1,6 @@
 """``verify``."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +14,11 @@ from tuner.finish.proof import check_reach
 from tuner.options import PathLike
 from tuner.programs import Listing, list_dispatches, load_program, reached
 from tuner.programs.importers import format_of
-from tuner.refusals import refusing
+from tuner.refusals import refusing, reporting_shortages
 from tuner.reports import DispatchCheck, TargetCheck, Verification
+
+_RUNS_CODE = re.compile(r"^@|^-+load\b|load-plugin|linker-path|preprocess-executables")
+"""Flags by which the compiler would load a library, start a program, or read further flags."""
 
 
 def verify(program: PathLike, folder: PathLike, *, function: str | None = None) -> Verification:
@@ -27,7 +31,7 @@ def verify(program: PathLike, folder: PathLike, *, function: str | None = None) 
     """
     with refusing():
         exports = read_exports(Path(folder))
-    with LocalExecutor() as executor:
+    with reporting_shortages(), refusing(), LocalExecutor() as executor:
         targets = {
             each.folder.name: _check(_list(Path(program), function, each, executor), each, executor)
             for each in exports
@@ -36,7 +40,7 @@ def verify(program: PathLike, folder: PathLike, *, function: str | None = None) 
 
 
 def _list(path: Path, function: str | None, export: Export, executor: Executor) -> Listing:
-    flags = export.arguments[:1]
+    flags = [each for each in export.read_flags() if not _RUNS_CODE.search(each)]
     sizes = [each.partition("=")[0] for each in export.workload.inputs] if format_of(path) else None
     try:
         program = load_program(
@@ -50,7 +54,9 @@ def _list(path: Path, function: str | None, export: Export, executor: Executor) 
 def _check(listing: Listing, export: Export, executor: Executor) -> TargetCheck:
     choices = {each.subject.signature: each for each in export.verdict.choices}
     tuned = {signature for signature, each in choices.items() if each.config != DEFAULT}
-    warnings, usable = [], True
+    left_out = filter(_RUNS_CODE.search, export.read_flags())
+    warnings = [f"{each} was left out, since it may run a program" for each in left_out]
+    usable = True
     if (version := export.workload.iree_version) != installed_iree():
         warnings.append(f"it was tuned with IREE {version}, and this is {installed_iree()}")
     try:

@@ -15,11 +15,10 @@ from iree.compiler import ir
 
 from executors.reference import OutOfRangeError
 from executors.sample import Array
+from tuner.programs.limits import MAX_BUFFER_BYTES
 from tuner.programs.modules import CALLS, host_functions, symbol_name
 from tuner.programs.scalars import UntraceableError, evaluate
 from tuner.programs.storage import dtype_of, from_bytes, storage_bytes, to_bytes
-
-MAX_BUFFER_BYTES = 8 << 30
 
 _IGNORED = (
     "hal.buffer_view.trace",

@@ -5,16 +5,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from executors.sample import Array
-from search_spaces.elements import bits, byte_size, is_float
+from search_spaces.elements import bits, is_float
 from tuner.errors import InputError
+from tuner.programs.limits import MAX_BUFFER_BYTES, tensor_bytes, tensor_excess
 from tuner.programs.storage import dtype_of, from_bytes, storage_bytes
 
-MAX_TENSOR_BYTES = 2 << 30
 _TYPED = re.compile(
     r"(?P<shape>(\d{1,18}x)*)(?P<element>[su]?i\d+|b?f\d\w*|index)(=(?P<data>.*))?", re.S
 )
@@ -56,13 +57,17 @@ def bind_inputs(
     spellings = spellings or [str(each) for each in parameters]
     if len(spellings) != len(parameters):
         raise InputError(f"{takes}: give {len(parameters)} --input, not {len(spellings)}")
-    inputs = []
+    inputs, total = [], 0
     for parameter, spelling in zip(parameters, spellings, strict=True):
         try:
             inputs.append(_parse(spelling.strip(), parameter))
         except (ValueError, OverflowError, EOFError, OSError) as error:
             shown = spelling if len(spelling) < 100 else f"{spelling[:100]}..."
             raise InputError(f"input {len(inputs) + 1} ({shown}): {error}") from None
+        total += tensor_bytes(inputs[-1].shape, parameter.element)
+        if total > MAX_BUFFER_BYTES:
+            limit = f"the limit of {MAX_BUFFER_BYTES >> 30} GiB"
+            raise InputError(f"the inputs of @{function} are together larger than {limit}")
     return tuple(inputs)
 
 
@@ -99,14 +104,17 @@ def _require_fit(shape: tuple[int, ...], element: str, parameter: Parameter) -> 
     )
     if not agrees or element != parameter.element:
         raise ValueError(f"the function takes {parameter} there, not {_spell(shape, element)}")
-    if math.prod(size or 1 for size in shape) * byte_size(element) > MAX_TENSOR_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_TENSOR_BYTES >> 30} GiB")
+    if excess := tensor_excess(shape, element):
+        raise ValueError(f"it {excess}")
 
 
 def _load_npy(path: Path, parameter: Parameter) -> Input:
     if path.suffix != ".npy":
         raise ValueError(f"only a .npy file has a shape: write raw data as {parameter}=@{path}")
-    array = np.lib.format.open_memmap(path, mode="r")
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (SyntaxError, TokenError, TypeError):
+        raise ValueError("the file's header is damaged") from None
     _require_fit(array.shape, element_of(array.dtype), parameter)
     return Input(parameter, array.shape, np.array(array, dtype_of(parameter.element), order="C"))
 

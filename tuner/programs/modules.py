@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from iree.compiler import ir
 
+from tuner.errors import InputError
+
 FUNCTIONS = ("util.func", "func.func")
 CALLS = ("util.call", "func.call")
 
@@ -32,7 +34,12 @@ def descendants(op: ir.OpView) -> Iterator[ir.OpView]:
 
 def symbol_name(op: ir.OpView) -> str:
     """Gives the name that an op defines."""
-    return str(op.attributes["sym_name"].value)
+    name: bytes = op.attributes["sym_name"].value_bytes
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        shown = name.decode(errors="replace")
+        raise InputError(f"the name @{shown} is not UTF-8: save the program as that") from None
 
 
 def host_functions(module: ir.Module) -> dict[str, ir.OpView]:

@@ -13,10 +13,11 @@ from tuner.programs.entry_point import choose_function, parameters_of
 from tuner.programs.importers import format_of, import_program
 from tuner.programs.importers.archives import missing_weights
 from tuner.programs.inputs import Input, bind_inputs
+from tuner.programs import limits
 from tuner.programs.modules import parse
 from tuner.programs.phases import TIMEOUT, advance, output_of
 
-MAX_FILE_BYTES = 8 << 30
+_HEAD_BYTES = 4096
 _BYTECODE_MAGIC = b"ML\xefR"
 _LOCATED_ERROR = re.compile(r"^(?P<file>.*?):(?P<place>\d+:\d+): error: (?P<message>.*)$", re.M)
 _ILLEGAL_OP = re.compile(r'failed to legalize .*?name = "(?P<name>onnx\.[\w.]+)"')
@@ -66,14 +67,16 @@ def load_program(
     Raises:
         InputError: If the file, the function or the inputs are at fault.
     """
-    start = _first_bytes(path)
+    head = _first_bytes(path)
     is_imported = bool(format_of(path) or archives)
-    source = import_program(path, inputs, archives, timeout) if is_imported else _read(path)
+    source = import_program(path, inputs, archives, timeout) if is_imported else _read(path, head)
     build = advance(source, ("start", "input"), flags, executor, timeout).result()
     if build.status is Status.COMPILE_ERROR:
         raise InputError(_explain(build, path))
     bytecode = output_of(build, f"read {path}")
     module = parse(bytecode)
+    if limits.regions_are_too_deep(module):
+        raise InputError(f"{path} nests regions deeper than the limit of {limits.MAX_REGIONS}")
     function = choose_function(module, function, path)
     bound = () if inputs is None else bind_inputs(parameters_of(module, function), inputs, function)
     if inputs is not None and (missing := missing_weights(module)):
@@ -81,27 +84,34 @@ def load_program(
             f"{path} takes weights such as @{missing[0]} from a parameter archive: "
             "pass it as --parameters FILE.irpa, or as SCOPE=FILE.irpa if they name a scope"
         )
-    is_converted = is_imported or start == codecs.BOM_UTF8
+    is_converted = is_imported or head.startswith(codecs.BOM_UTF8)
     return Program(path, function, bytecode, bound, seed, source, is_converted, build.seconds)
 
 
 def _first_bytes(path: Path) -> bytes:
     """Also refuses a file that cannot be read."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+        if path.stat().st_size > limits.MAX_FILE_BYTES:
+            limit = f"the limit of {limits.MAX_FILE_BYTES >> 30} GiB"
+            raise InputError(f"{path} is larger than {limit}")
+        if not path.is_file():
+            raise InputError(f"{path} is a folder, a pipe or a device: give the program's file")
         with path.open("rb") as file:
-            return file.read(len(codecs.BOM_UTF8))
+            return file.read(_HEAD_BYTES)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path, head: bytes) -> bytes:
+    if head.startswith(_BYTECODE_MAGIC):
+        return path.read_bytes()
+    if b"\0" in head:
+        raise InputError(f"{path} is neither MLIR bytecode nor MLIR text saved as UTF-8")
     source = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     if not source.strip():
         raise InputError(f"{path} is empty: it should hold an MLIR program")
-    if b"\0" in source and not source.startswith(_BYTECODE_MAGIC):
-        raise InputError(f"{path} is neither MLIR bytecode nor MLIR text saved as UTF-8")
+    if limits.brackets_are_too_deep(source):
+        raise InputError(f"{path} nests brackets deeper than the limit of {limits.MAX_BRACKETS}")
     return source
 
 

@@ -15,15 +15,17 @@ import numpy as np
 from iree.compiler import ir
 
 from executors.interface import Value
-from executors.reference import Expected, NoReferenceError, OutOfRangeError, expect
+from executors.reference import NoReferenceError, OutOfRangeError
 from executors.sample import Array, Sample
 from search_spaces.dispatch import Dispatch, Symbol
 from strategies.anatomy import producer
 from strategies.reading import Reading
-from tuner.errors import TunerError
+from tuner.errors import InputError, TunerError
+from tuner.programs.computing import compute
 from tuner.programs.draws import temperaments
 from tuner.programs.gathers import gather_extents
 from tuner.programs.host import BufferView, Host
+from tuner.programs.limits import tensor_excess
 from tuner.programs.listing import Listing, callee_of
 from tuner.programs.scalars import UntraceableError, evaluate
 from tuner.programs.storage import dtype_of, from_bytes, storage_bytes, to_bytes
@@ -96,6 +98,8 @@ def trace(
         device.trace.fault = Fault(f"@{program.function}", str(error), device.count, frozenset())
     except TimeoutError:
         raise TunerError(f"tracing {program.path} took too long: raise --budget") from None
+    except MemoryError:
+        raise InputError(f"the tensors of {program.path} do not fit in memory") from None
     except UntraceableError as error:
         raise TunerError(f"cannot trace @{program.function} of {program.path}: {error}") from None
     return device.trace
@@ -174,7 +178,7 @@ class _Device:
 
     def _compute(self, call: _Call, observe: Observer | None) -> None:
         written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
-        outputs = self._guard(call, partial(_outputs, call, written))
+        outputs = self._guard(call, partial(_outputs, call, written, self._deadline))
         for position, output in zip(written, outputs, strict=True):
             element = call.dispatch.bindings[position].element
             with np.errstate(all="ignore"):
@@ -192,30 +196,18 @@ class _Device:
             raise _StopError from None
 
 
-def _outputs(call: _Call, written: Sequence[int]) -> list[Array]:
+def _outputs(call: _Call, written: Sequence[int], deadline: float) -> list[Array]:
     """Computes a call. Without a reference, tame random data stands in for its outputs."""
-    try:
-        return [_typical(each) for each in expect(call.dispatch, call.sample())]
-    except OutOfRangeError:
-        raise
-    except NoReferenceError:
-        elements = [call.dispatch.bindings[position].element for position in written]
-        return [
-            temperaments(element)[-1].sample(call.shapes[position], element, (call.number,))
-            for position, element in zip(written, elements, strict=True)
-        ]
-
-
-def _typical(expected: Expected) -> Array:
-    """Picks one right value for each element, or zero where any value is right."""
-    if expected.low.dtype.kind != "f":
-        limits = np.iinfo(expected.low.dtype)
-        return np.where(
-            (expected.low == limits.min) & (expected.high == limits.max), 0, expected.low
-        )
-    is_free = (expected.low == -np.inf) & (expected.high == np.inf)
-    with np.errstate(all="ignore"):
-        return np.where(is_free, 0, expected.low / 2 + expected.high / 2)
+    outputs = compute(call.dispatch, call.sample(), deadline)
+    if isinstance(outputs, OutOfRangeError):
+        raise outputs
+    if not isinstance(outputs, NoReferenceError):
+        return outputs
+    elements = [call.dispatch.bindings[position].element for position in written]
+    return [
+        temperaments(element)[-1].sample(call.shapes[position], element, (call.number,))
+        for position, element in zip(written, elements, strict=True)
+    ]
 
 
 def _bind(
@@ -237,6 +229,8 @@ def _bind(
     for binding, value in zip(reading.dispatch.bindings, reading.bindings, strict=False):
         subspan = producer(value).opview
         shape = tuple(scalars[n.position] if isinstance(n, Symbol) else n for n in binding.shape)
+        if binding.access != "readonly" and (excess := tensor_excess(shape, binding.element)):
+            raise OutOfRangeError(f"a result of {name} {excess}")
         start = 0 if subspan.byte_offset is None else value_of(subspan.byte_offset)
         shapes.append(shape)
         windows.append(

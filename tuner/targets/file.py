@@ -1,18 +1,19 @@
 """Reads the TOML file of a user's own targets."""
 
 import re
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from tuner.errors import InputError
 from tuner.targets.catalog import BUILT_IN, Definition
+from tuner.toml_files import read_toml
 
 FORMAT_VERSION = 1
 
 _Word = Annotated[str, Field(pattern=r"^[\w.-]+$")]
+_Count = Annotated[int, Field(gt=0, lt=2**31)]
 _MEASURE = re.compile(r"native|instructions|ssh://(\w[\w.-]*@)?\w[\w.-]*(:\d+)?")
 
 
@@ -29,9 +30,9 @@ class _Target(BaseModel):
     cpu: _Word
     measure: Annotated[str, AfterValidator(_measure)]
     features: Annotated[str, Field(pattern=r"^[+-][\w.-]+(,[+-][\w.-]+)*$")] | None = None
-    threads: PositiveInt | None = None
-    l1_bytes: PositiveInt | None = None
-    l2_bytes: PositiveInt | None = None
+    threads: _Count | None = None
+    l1_bytes: _Count | None = None
+    l2_bytes: _Count | None = None
 
 
 class _File(BaseModel):
@@ -43,7 +44,7 @@ class _File(BaseModel):
 
 def read_targets(path: Path) -> dict[str, Definition]:
     """Gives the file's targets by name, or raises ``InputError`` with the key at fault."""
-    document = _parse(path)
+    document = read_toml(path, "targets file")
     if isinstance(version := document.get("version"), int) and version > FORMAT_VERSION:
         raise InputError(
             f"{path}: version is {version}, and this release reads up to {FORMAT_VERSION}: upgrade"
@@ -59,12 +60,3 @@ def read_targets(path: Path) -> dict[str, Definition]:
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"{path}: targets.{name!r} names a folder: use letters, digits and -")
     return {name: Definition(**dict(each)) for name, each in targets.items()}
-
-
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the targets file {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
