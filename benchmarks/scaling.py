@@ -65,12 +65,15 @@ def _list(_suite: Suite, folder: Path) -> int:
     return len(dispatches(folder / _PROGRAM, compile_flags=_FLAGS))
 
 
-def _fill_store(suite: Suite, folder: Path) -> int:
-    """Stores each dispatch's first seed as its winner over a wrong default, so all are exported."""
+def _fill_store(tuned: int, suite: Suite, folder: Path) -> int:
+    """Stores some dispatches' first seeds as winners over a wrong default, to be exported."""
     with LocalExecutor() as executor, Store(folder / _DB, create=True) as store:
         listing = _listing(suite, folder, executor)
         arguments = choose_arguments(listing, suite.budget)
-        found = prepare_workloads(listing, arguments, suite.target, executor, timeout=suite.budget)
+        entries = listing.entries[:tuned]
+        found = prepare_workloads(
+            listing, arguments, suite.target, executor, entries=entries, timeout=suite.budget
+        )
         problems = [each.task.problem for each in found if each.task]
         for problem in problems:
             subject, seed = Subject.of(problem), spaces_for(problem)[0].seeds()[0]
@@ -104,22 +107,23 @@ def _metered(stage: _Stage, suite: Suite, folder: Path) -> tuple[int, Usage]:
     return count, Usage(time.monotonic() - start, peak_kib << 10)
 
 
-def _measure(suite: Suite, size: str, folder: Path) -> dict[str, Usage]:
+def _measure(suite: Suite, most_tuned: int, size: str, folder: Path) -> dict[str, Usage]:
     """Gives each stage a process of its own, whose imports are not timed."""
 
-    def run(stage: _Stage) -> Usage:
+    def run(stage: _Stage, expected: int) -> Usage:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             count, usage = pool.submit(_metered, stage, suite, folder).result()
-        if count != int(size):
-            raise TunerError(f"{stage.__name__} dealt with {count} dispatches of {size}")
+        if count != expected:
+            raise TunerError(f"a stage dealt with {count} dispatches, not {expected}")
         return usage
 
-    (folder / _PROGRAM).write_text(programs.layers(int(size)))
-    run(_fill_store)
-    return {"read": run(_read), "list": run(_list), "export": run(_export)}
+    total, tuned = int(size), min(int(size), most_tuned)
+    (folder / _PROGRAM).write_text(programs.layers(total))
+    run(partial(_fill_store, tuned), tuned)
+    return {"read": run(_read, total), "list": run(_list, total), "export": run(_export, tuned)}
 
 
-def _report(results: Mapping[str, Mapping[str, Usage]]) -> str:
+def _report(tuned: int, results: Mapping[str, Mapping[str, Usage]]) -> str:
     """Each figure is also given as a multiple of the first size's."""
     first: Mapping[str, Usage] = next(iter(results.values()), {})
     rows = {
@@ -133,7 +137,7 @@ def _report(results: Mapping[str, Mapping[str, Usage]]) -> str:
         "Peak MiB": lambda row: str(row[0].peak_bytes >> 20),
         "Memory grew": lambda row: shown(row[0].peak_bytes / row[1].peak_bytes),
     }
-    return table(columns, rows)
+    return f"{table(columns, rows)}\n\nEach export has configs for up to {tuned} dispatches."
 
 
 def main() -> int:
@@ -142,9 +146,18 @@ def main() -> int:
     parser.add_argument(
         "sizes", nargs="*", type=int, default=[50, 500], metavar="N", help="default: 50 500"
     )
+    parser.add_argument(
+        "--tuned",
+        type=int,
+        default=20,
+        metavar="N",
+        help="the most configs in an export: IREE reads all of them again for each dispatch "
+        "(default: %(default)s)",
+    )
     options = parser.parse_args()
     suite, sizes = Suite.of(options), list(map(str, options.sizes))
-    return suite.run(Journal[dict[str, Usage]], sizes, partial(_measure, suite), _report)
+    measure, report = partial(_measure, suite, options.tuned), partial(_report, options.tuned)
+    return suite.run(Journal[dict[str, Usage]], sizes, measure, report)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,9 @@ def parser_for(name: str, description: str | None, budget: str = "60s") -> argpa
     """Gives a parser with the options of every benchmark."""
     parser = argparse.ArgumentParser(f"python -m benchmarks.{name}", description=description)
     parser.set_defaults(benchmark=name, threads=1)
-    parser.add_argument("--budget", default=budget, help="tuning time for each case (default: %(default)s)")
+    parser.add_argument(
+        "--budget", default=budget, help="tuning time for each case (default: %(default)s)"
+    )
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="save each result here, and skip those it has"
     )

@@ -7,6 +7,7 @@ import tempfile
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from executors.compiler import spec_flag
@@ -51,11 +52,19 @@ class Export:
     def script_of(self, choice: Choice) -> str | None:
         """Cuts out the spec's sequence for a choice, if this export made the same one."""
         signature = choice.subject.signature
-        made = ((each.subject.signature, each.config) for each in self.verdict.choices)
-        if (signature, choice.config) not in made:
+        if (signature, choice.config.key) not in self._made:
             return None
-        marked = (each for each in self.spec.split("\n\n") if f'"{signature}"' in each)
-        return textwrap.dedent(next(marked, "")) or None
+        return textwrap.dedent(self._quoting.get(f'"{signature}"', "")) or None
+
+    @cached_property
+    def _made(self) -> set[tuple[str, str]]:
+        return {(each.subject.signature, each.config.key) for each in self.verdict.choices}
+
+    @cached_property
+    def _quoting(self) -> dict[str, str]:
+        """Gives, for each string in the spec, the first symbol that has it."""
+        symbols = reversed(self.spec.split("\n\n"))
+        return {text: each for each in symbols for text in re.findall(r'"[^"\n]*"', each)}
 
 
 def check_writable(out: Path, target_names: Iterable[str] = ()) -> None:

@@ -1,41 +1,18 @@
 """Whole jobs on a cluster that loses nodes, gains nodes, or cannot serve them."""
 
-import contextlib
 import json
 import socket
-import subprocess
-import time
 from dataclasses import replace
 
 import psutil
 import pytest
 
 import tuner
-from tests.support.children import descendants, is_alive
-from tests.support.commands import NO_DATA_TILING, TUNER, run_tuner, stored_configs, tuner_json
+from tests.support.children import assert_all_end, descendants
+from tests.support.commands import TUNE_PLAIN, job_under_way, run_tuner, stored_configs, tuner_json
 from tuner.budget import Budget
 from tuner.job.placement import open_executor
 from tuner.targets import resolve_target
-
-TUNE = ("tune", "plain.mlir", "--threads", "1", f"--compile-flag={NO_DATA_TILING}")
-
-
-@contextlib.contextmanager
-def job_under_way(folder, *arguments):
-    command = [*TUNER, *TUNE, "--budget=20m", "--json", *arguments]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            while len(stored_configs(folder)) < 2:
-                assert process.poll() is None
-                time.sleep(0.2)
-            yield process
-        finally:
-            process.kill()
-
-
-def assert_all_end(processes):
-    _, alive = psutil.wait_procs(processes, timeout=30)
-    assert processes and not any(map(is_alive, alive))
 
 
 def test_a_job_that_loses_a_node_ends_with_all_its_trials(cluster, workers, folder):
@@ -56,7 +33,7 @@ def test_a_killed_driver_frees_the_cluster_and_resumes(cluster, workers, folder)
     assert_all_end([*stations, *children])
 
     before = stored_configs(folder)
-    tuner_json(folder, *TUNE, "--ray", cluster.address, "--trials", 2)
+    tuner_json(folder, *TUNE_PLAIN, "--ray", cluster.address, "--trials", 2)
     after = stored_configs(folder)
     assert after[: len(before)] == before and len(set(after)) == len(before) + 2
 
@@ -89,6 +66,6 @@ def test_a_private_cluster_tunes_and_leaves_nothing_running(folder):
 def test_an_address_without_a_cluster_is_refused(folder):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        ended = run_tuner(folder, *TUNE, "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
+        ended = run_tuner(folder, *TUNE_PLAIN, "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
     assert ended.returncode == 1 and "no Ray cluster answers" in ended.stderr
     assert "Traceback" not in ended.stderr

@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -81,6 +82,13 @@ def test_the_compiler_has_a_memory_limit(host):
     huge = b"util.global @x = dense<[" + b"1, " * 2_000_000 + b"1]> : tensor<2000001xi64>"
     build = compile_source(host, replace(ALLOWANCE, memory=48 << 20), huge, FLAGS, None, 60)
     assert "out of memory" in build.reason
+
+
+def test_a_full_disk_is_not_the_childs_failure(host):
+    with pytest.raises(OSError, match="No space left"):
+        host.command(["env", "LC_ALL=C", "cp", __file__, "/dev/full"], b"", ALLOWANCE, 60)
+    with host.worker(ALLOWANCE) as worker, pytest.raises(OSError, match="No space left"):
+        worker.call(Path.write_text, Path("/dev/full"), "cases", timeout=60)
 
 
 def test_timing_pauses_other_children_without_charging_them(host):

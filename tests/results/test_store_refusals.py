@@ -1,7 +1,9 @@
 """A database that this release cannot use is refused, and left as it was."""
 
+import resource
+import shutil
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -9,14 +11,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from results.errors import NoStoreError, ResultsError
-from results.store import Store
+from results.store import Store, schema
 from results.store.location import Location
-from tests.support.records import run_job
+from tests.support.records import matmul, run_job, tiled, timed
 
 
 def run_sql(path, script):
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(script)
+
+
+@contextmanager
+def files_up_to(size):
+    old = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, old[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, old)
 
 
 def make_foreign(path):
@@ -52,6 +64,30 @@ def test_a_bad_file_is_refused_and_untouched(tmp_path, kind, create):
         store.trials(subject)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("value", ["'{'", "'[[]]'", "'7'", "x'ff'", "'{\"a\": 1}'"])
+def test_a_damaged_value_is_read_or_refused(tmp_path, value):
+    with Store(tmp_path / "sound.db", create=True) as store:
+        subject = run_job(store)
+    for table in (schema.trials, schema.jobs, schema.targets, schema.dispatches, schema.choices):
+        for column in (each for each in table.columns if not each.primary_key):
+            path = shutil.copy(tmp_path / "sound.db", tmp_path / "damaged.db")
+            run_sql(path, f'UPDATE {table.name} SET "{column.name}" = {value}')
+            with suppress(ResultsError), Store(path) as store:
+                store.trials(subject)
+                list(map(store.subjects, store.jobs()))
+
+
+def test_a_full_disk_leaves_every_stored_trial(tmp_path):
+    subject, stored = matmul(8, 8, 8), 0
+    with Store(tmp_path / "tuning.db", create=True) as store:
+        with pytest.raises(ResultsError, match="cannot use the store"), files_up_to(1 << 20):
+            for tile in range(10_000):
+                stored += store.add_trial(subject, timed(tiled(tile), 1.0))
+        assert store.add_trial(subject, timed(tiled(-1), 1.0))
+    with Store(tmp_path / "tuning.db", create=True) as store:
+        assert stored and len(store.trials(subject)) == stored + 1
 
 
 def test_a_folder_is_refused(tmp_path):

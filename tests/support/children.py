@@ -5,6 +5,8 @@ import time
 
 import psutil
 
+from benchmarks.kills import is_alive
+
 
 def until(condition, seconds=60):
     """Gives the first true value of a condition."""
@@ -15,10 +17,9 @@ def until(condition, seconds=60):
     return value
 
 
-def is_alive(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+def assert_all_end(processes):
+    assert processes
+    until(lambda: not any(map(is_alive, processes)), 30)
 
 
 def descendants(word: str, of: int | None = None) -> list[psutil.Process]:

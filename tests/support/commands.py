@@ -1,9 +1,11 @@
 """Runs the ``tuner`` command, and uses its exports as a user would."""
 
+import contextlib
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from tests.support.lowering import run
 
 TUNER = (sys.executable, "-m", "tuner")
 NO_DATA_TILING = "--iree-opt-data-tiling=false"
+TUNE_PLAIN = ("tune", "plain.mlir", "--threads", "1", f"--compile-flag={NO_DATA_TILING}")
 
 PLAIN_MATMUL = """
 func.func @main(%a: tensor<96x160xf32>, %b: tensor<160x96xf32>) -> tensor<96x96xf32> {
@@ -54,6 +57,23 @@ def stored_configs(folder: Path) -> list[str]:
             return [trial.config.key for each in subjects.values() for trial in store.trials(each)]
     except ResultsError:
         return []
+
+
+@contextlib.contextmanager
+def job_under_way(
+    folder: Path, *arguments: str, stored: int = 2, **options: Any
+) -> Iterator[subprocess.Popen[str]]:
+    """Gives a job on the plain matmul once it has stored some trials, and kills it at the end."""
+    (folder / "plain.mlir").write_text(PLAIN_MATMUL)
+    command = [*TUNER, *TUNE_PLAIN, "--budget=20m", "--json", *arguments]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True, **options) as job:
+        try:
+            while len(stored_configs(folder)) < stored:
+                assert job.poll() is None
+                time.sleep(0.2)
+            yield job
+        finally:
+            job.kill()
 
 
 def run_exported(program: Path, export: Path, inputs: Sequence[Array]) -> Array:

@@ -94,6 +94,15 @@ def test_verify_fails_for_a_changed_program_or_spec(forced, tmp_path):
     assert not tuner.verify(forced / "plain.mlir", tmp_path / "tuned").ok
 
 
+def test_verify_runs_no_program_that_an_export_names(forced, tmp_path):
+    out, trace = shutil.copytree(forced / "tuned", tmp_path / "tuned"), tmp_path / "trace"
+    with (out / "host/flags.txt").open("a") as flags:
+        flags.write(f'"--iree-hal-preprocess-executables-with=tee {trace}"\n')
+    verification = tuner.verify(forced / "plain.mlir", out)
+    assert verification.ok and "left out" in verification.targets["host"].warnings[0]
+    assert not trace.exists()
+
+
 def test_export_refuses_a_program_without_results(job, tmp_path):
     with pytest.raises(tuner.TunerError, match="no result") as refusal:
         tuner.export(KERNELS / "softmax_rows.mlir", db=job[0] / "tuning.db", out=tmp_path / "out")

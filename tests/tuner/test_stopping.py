@@ -1,51 +1,72 @@
-"""Jobs that are killed or interrupted."""
+"""Jobs that are killed or interrupted, or that run out of disk or memory."""
 
 import json
+import os
+import random
 import signal
 import subprocess
-import time
 
 import psutil
-import pytest
 
 import tuner
-from tests.support.children import is_alive
-from tests.support.commands import NO_DATA_TILING, PLAIN_MATMUL, TUNER, stored_configs, tuner_json
-
-TUNE = ("tune", "plain.mlir", "--threads", "1", f"--compile-flag={NO_DATA_TILING}")
-
-
-@pytest.fixture
-def running(tmp_path):
-    """A job that has stored a few trials and goes on."""
-    (tmp_path / "plain.mlir").write_text(PLAIN_MATMUL)
-    command = [*TUNER, *TUNE, "--json"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            while len(stored_configs(tmp_path)) < 3:
-                assert process.poll() is None
-                time.sleep(0.3)
-            yield process
-        finally:
-            process.kill()
+from benchmarks.kills import Victim
+from results.export import read_exports, write_export
+from tests.support.children import assert_all_end, descendants, until
+from tests.support.commands import TUNE_PLAIN, job_under_way, stored_configs, tuner_json
+from tests.support.records import WORKLOAD, matmul, verdict
 
 
-def test_a_killed_job_leaves_no_child_and_resumes(running, tmp_path):
-    children = psutil.Process(running.pid).children(recursive=True)
-    running.kill()
-    running.wait()
-    _, alive = psutil.wait_procs(children, timeout=5)
-    assert children and not any(map(is_alive, alive))
+def test_a_killed_job_leaves_no_child_and_resumes(tmp_path):
+    with job_under_way(tmp_path, stored=3) as job:
+        children = psutil.Process(job.pid).children(recursive=True)
+    assert_all_end(children)
 
     before = stored_configs(tmp_path)
-    counts = tuner_json(tmp_path, *TUNE, "--trials", 2)["targets"]["host"]["trials"]
+    counts = tuner_json(tmp_path, *TUNE_PLAIN, "--trials", 2)["targets"]["host"]["trials"]
     after = stored_configs(tmp_path)
     assert sum(counts.values()) == 2
     assert len(before) >= 3 and after[: len(before)] == before and len(after) == len(before) + 2
 
 
-def test_ctrl_c_exports_the_best_so_far(running, tmp_path):
-    running.send_signal(signal.SIGINT)
-    printed, _ = running.communicate(timeout=120)
-    assert running.returncode == 130 and json.loads(printed)["interrupted"]
+def test_ctrl_c_exports_the_best_so_far(tmp_path):
+    with job_under_way(tmp_path, stored=3) as job:
+        job.send_signal(signal.SIGINT)
+        printed, _ = job.communicate(timeout=120)
+    assert job.returncode == 130 and json.loads(printed)["interrupted"]
     assert tuner.verify(tmp_path / "plain.mlir", tmp_path / "tuned").ok
+
+
+def test_kills_at_random_moments_lose_and_leave_nothing(tmp_path):
+    victim, moments = Victim(tmp_path, budget=300, trials=2), random.Random(0)
+    whole = victim.run()
+    assert (whole.stage, whole.stored) == ("done", 2)
+    for _ in range(3):
+        victim.run(kill_after=moments.uniform(0, whole.seconds))
+
+
+def test_a_full_disk_ends_a_job_with_a_message_and_blames_no_config(tmp_path):
+    (scratch := tmp_path / "tmp").mkdir()
+    old = write_export(tmp_path / "tuned", WORKLOAD, verdict(matmul(8, 8, 8), "first"), "old")
+    options = {"stderr": subprocess.PIPE, "env": {**os.environ, "TMPDIR": str(scratch)}}
+    with job_under_way(tmp_path, **options) as job:
+        before = stored_configs(tmp_path)
+        psutil.Process(job.pid).rlimit(psutil.RLIMIT_FSIZE, (0, psutil.RLIM_INFINITY))
+        _, said = job.communicate(timeout=120)
+    assert job.returncode == 1 and "error: cannot" in said and "Traceback" not in said
+    assert stored_configs(tmp_path)[: len(before)] == before
+    assert not tuner.trials(db=tmp_path / "tuning.db").reason.str.contains("too large").any()
+    assert read_exports(tmp_path / "tuned") == [old] and not any(scratch.iterdir())
+
+
+def test_a_compiler_that_is_killed_for_memory_costs_one_trial(tmp_path):
+    def compilers_of_trials():
+        return set(descendants("--mlir-print-ir-tree-dir", job.pid))
+
+    with job_under_way(tmp_path, "--trials=6", stored=1) as job:
+        nearly_done = compilers_of_trials()
+        until(lambda: compilers_of_trials() - nearly_done).pop().kill()
+        printed, _ = job.communicate(timeout=300)
+    assert sum(json.loads(printed)["targets"]["host"]["trials"].values()) == 6
+    reasons = tuner.trials(db=tmp_path / "tuning.db").reason
+    assert len(reasons) == 6 and reasons.str.contains("lack of memory").sum() == 1
+    assert read_exports(tmp_path / "tuned")

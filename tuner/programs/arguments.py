@@ -4,6 +4,7 @@ Generated data starts as wild as its type allows. An input is narrowed only as f
 keep indices in range, and to keep outputs from being mostly NaN, infinite or saturated.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +26,8 @@ _ZEROS = Draw(1, signed=False)
 _ROUND_BOUNDS = (1 << 31, 1 << 15, 1 << 7, 2)
 _TOLERATED_SHARE = 0.1
 """Of a model's dispatches. Some, such as those that make masks, are degenerate by design."""
+_MOST_GROUPS = 16
+"""Each group of inputs costs a trace, and a model may take all its weights as inputs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +81,14 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> Arguments:
     if best is tried[0][1]:
         return best
     # A rung tames all inputs, though one of them may be all that needs it.
-    for position, wild in enumerate(tried[0][1].draws):
-        if wild != best.draws[position] and len(ladders) > 1:
-            count, bolder = _score(listing, best.redrawn(position, wild), deadline)
-            best = bolder if count <= faults else best
+    wild = tried[0][1].draws
+    tamed = [position for position, draw in enumerate(wild) if draw != best.draws[position]]
+    for group in _groups(tamed) if len(ladders) > 1 else ():
+        attempt = best
+        for position in group:
+            attempt = attempt.redrawn(position, wild[position])
+        count, bolder = _score(listing, attempt, deadline)
+        best = bolder if count <= faults else best
     return best
 
 
@@ -98,6 +105,11 @@ def trace_in_range(
             break
         arguments = narrowed
     return arguments, found
+
+
+def _groups(positions: Sequence[int]) -> list[Sequence[int]]:
+    size = math.ceil(len(positions) / _MOST_GROUPS) or 1
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
 
 
 def _value(source: Input, draw: Draw, seed: tuple[int, ...]) -> Value:

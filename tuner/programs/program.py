@@ -9,11 +9,11 @@ from pathlib import Path
 from executors.interface import Build, Executor
 from search_spaces.outcome import Status
 from tuner.errors import InputError
+from tuner.programs import limits
 from tuner.programs.entry_point import choose_function, parameters_of
 from tuner.programs.importers import format_of, import_program
 from tuner.programs.importers.archives import missing_weights
 from tuner.programs.inputs import Input, bind_inputs
-from tuner.programs import limits
 from tuner.programs.modules import parse
 from tuner.programs.phases import TIMEOUT, advance, output_of
 

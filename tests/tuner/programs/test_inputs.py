@@ -48,6 +48,21 @@ def test_files_are_read(tmp_path):
         bind(MATRIX, f"4x2xf32=@{tmp_path}/a.bin")
 
 
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.integers(0, 80), st.integers(0, 3), st.text("(){}'-,:9.\n\0 bO<", max_size=3))
+def test_a_damaged_npy_file_is_read_or_refused(tmp_path_factory, start, length, new):
+    np.save(path := tmp_path_factory.getbasetemp() / "damaged.npy", np.ones((3, 2), np.float32))
+    sound = path.read_bytes()
+    path.write_bytes(sound[:start] + new.encode() + sound[start + length :])
+    with contextlib.suppress(InputError):
+        bind(MATRIX, f"@{path}")
+
+
+def test_the_inputs_have_a_limit_together():
+    with pytest.raises(InputError, match="together larger than the limit of 8 GiB"):
+        bind_inputs([MATRIX] * 5, [f"{1 << 28}x2xf32"] * 5, "main")
+
+
 def test_a_pickle_is_not_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array([[{}, {}]]), allow_pickle=True)
     with pytest.raises(InputError, match="objects"):
@@ -64,6 +79,7 @@ def test_a_pickle_is_not_loaded(tmp_path):
         (MATRIX, ["1x2"], "write it as 64x2xf32"),
         (MATRIX, ["2x2xf32=1 2 3"], "one number or 4"),
         (MATRIX, ["999999999999x2xf32"], "limit of 2 GiB"),
+        (Parameter((1,) * 65, "f32", is_tensor=True), [], "more axes than the limit of 64"),
         (MATRIX, ["@missing.npy"], "No such file"),
         (BYTES, ["2xi8=256"], "256 is not an i8"),
     ],

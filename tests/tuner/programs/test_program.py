@@ -1,4 +1,5 @@
 import codecs
+import os
 
 import pytest
 
@@ -59,6 +60,8 @@ def test_a_torch_function_has_tensor_parameters(load):
         (b"ML\xefR\x0d", r"mödel 1\.mlir: "),
         (SQUARE[:-30], r"mödel 1\.mlir:\d+:\d+: "),
         (SQUARE.replace("arith.mulf", "linalg.init_tensor"), r"mlir:3:8: .*linalg\.init_tensor"),
+        (SQUARE.encode("utf-16"), "saved as UTF-8"),
+        (SQUARE.replace("a square", "carré").encode("latin-1"), "is not UTF-8"),
         (SQUARE + DOUBLE, "pass --function with one of a square, double"),
         ("func.func @f(%x: tensor<2xcomplex<f32>>) { return }", "argument 1 of @f"),
     ],
@@ -71,6 +74,12 @@ def test_bad_files_are_refused(load, source, message):
 def test_a_missing_file_is_refused(load, tmp_path):
     with pytest.raises(InputError, match="No such file"):
         load(tmp_path / "missing.mlir")
+
+
+def test_a_pipe_is_refused_without_waiting_for_it(load, tmp_path):
+    os.mkfifo(tmp_path / "pipe.mlir")
+    with pytest.raises(InputError, match="a pipe"):
+        load(tmp_path / "pipe.mlir")
 
 
 def test_the_signatures_tell_whether_a_flag_changed_anything(listing_of):

@@ -1,0 +1,50 @@
+"""Programs that are plain to their authors, from the file to a build with the export."""
+
+import numpy as np
+import pytest
+
+import tuner
+from tests.support.commands import NO_DATA_TILING, normal, run_exported
+
+SCALED = """// Mise à l'échelle.
+#place = loc("modèle.py":3:4)
+func.func private @helper(%x: tensor<f32>) -> tensor<f32> {
+  %y = arith.mulf %x, %x : tensor<f32> loc(callsite("square" at #place))
+  return %y : tensor<f32>
+}
+func.func @"carré \\"a/b\\""(%x: tensor<f32>, %none: tensor<0x4xf32>, %n: i32)
+    -> (tensor<f32>, tensor<0x4xf32>) {
+  %y = call @helper(%x) : (tensor<f32>) -> tensor<f32>
+  %z = arith.addf %none, %none : tensor<0x4xf32>
+  return %y, %z : tensor<f32>, tensor<0x4xf32>
+}
+"""
+DYNAMIC = """func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = arith.mulf %x, %x : tensor<?xf32>
+  return %y : tensor<?xf32>
+}"""
+
+
+@pytest.fixture
+def tune(tmp_path):
+    def tune(program, **options):
+        options |= {"db": tmp_path / "où/essais.db", "out": tmp_path / "où/réglé 1"}
+        result = tuner.tune(program, threads=1, trials=2, compile_flags=[NO_DATA_TILING], **options)
+        return result.targets["host"], options["out"]
+
+    return tune
+
+
+def test_odd_names_operands_and_line_ends_are_tuned(tune, tmp_path):
+    (program := tmp_path / "mon modèle.mlir").write_text(SCALED, "utf-8-sig", newline="\r\n")
+    host, out = tune(program)
+    assert host.trials["ok"] + host.trials["duplicate"] == 2 and host.speedup
+    assert "program.mlirbc" in host.command and tuner.verify(program, out).ok
+
+
+def test_a_program_that_is_called_with_nothing_has_nothing_to_tune(tune, tmp_path):
+    (program := tmp_path / "dynamic.mlir").write_text(DYNAMIC)
+    host, out = tune(program, inputs=["0xf32"])
+    assert any("nothing to tune" in each for each in host.warnings)
+    (x,) = normal((5,))
+    np.testing.assert_array_equal(run_exported(program, out / "host", [x]), x * x)
