@@ -7,6 +7,7 @@ carries that mark and removes the folder. Nothing is registered, so nothing can 
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -22,7 +23,7 @@ class Scratch:
     """A private temporary folder, and the environment that ties a child's life to it."""
 
     def __init__(self) -> None:
-        self.path = Path(tempfile.gettempdir(), f"lowering-tuner-{os.urandom(8).hex()}").absolute()
+        self.path = _temporary_root() / f"lowering-tuner-{os.urandom(8).hex()}"
         self._janitor = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, self.path],
             stdin=subprocess.PIPE,
@@ -41,6 +42,12 @@ class Scratch:
         """Kills the children and removes the folder."""
         # A fork of the driver may hold the pipe open, so closing it is not enough.
         self._janitor.communicate(b"\n")
+
+
+def _temporary_root() -> Path:
+    """IREE hands its temporary paths to a shell without quoting them."""
+    root = Path(tempfile.gettempdir()).absolute()
+    return root if re.fullmatch(r"[\w/.,:+=%-]+", str(root)) else Path("/tmp")
 
 
 def _kill_marked(folder: str) -> bool:

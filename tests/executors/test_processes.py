@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,6 +83,14 @@ def test_the_compiler_has_a_memory_limit(host):
     huge = b"util.global @x = dense<[" + b"1, " * 2_000_000 + b"1]> : tensor<2000001xi64>"
     build = compile_source(host, replace(ALLOWANCE, memory=48 << 20), huge, FLAGS, None, 60)
     assert "out of memory" in build.reason
+
+
+@pytest.mark.parametrize("name", ["tom's files", "été"])
+def test_the_linker_works_whatever_the_temporary_folder_is_called(tmp_path, monkeypatch, name):
+    (tmp_path / name).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / name))
+    with closing(Host([])) as host:
+        assert compile_source(host, ALLOWANCE, SQUARE.encode(), FLAGS, None, 120).output
 
 
 def test_a_full_disk_is_not_the_childs_failure(host):

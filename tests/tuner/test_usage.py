@@ -26,6 +26,7 @@ MATMUL = KERNELS / "matmul_f32_384x512x384.mlir"
         ({"threads": 0}, "--threads"),
         ({"targets": ["hots"]}, "host"),
         ({"out": "notes.txt/out"}, "--out"),
+        ({"db": "results", "out": "results/new"}, "--out"),
         ({"db": "notes.txt"}, "notes.txt"),
         ({"only": ["conv"]}, "matches no dispatch"),
         ({"compile_flags": ["--compile-to=flow"]}, "set by the tuner"),

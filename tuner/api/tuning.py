@@ -8,10 +8,11 @@ from pathlib import Path
 from results.errors import NoStoreError
 from results.export import check_writable
 from results.store import Store
+from results.store.location import Location
 from search_spaces.target import Target
 from tuner.budget import Budget
 from tuner.durations import Duration, parse_duration
-from tuner.errors import TunerError
+from tuner.errors import InputError, TunerError
 from tuner.job.opening import open_session
 from tuner.job.stages import export_target, tune_target
 from tuner.options import (
@@ -132,6 +133,12 @@ def _compile_seconds(budget: Duration | None) -> float | None:
     return None if budget is None else parse_duration(budget, "--compile-budget")
 
 
+def _require_apart(db: PathLike | None, out: Path) -> None:
+    store = Location.parse(db).place
+    if isinstance(store, Path) and out.absolute().is_relative_to(store.absolute()):
+        raise InputError(f"--out {out} needs a folder where the store's file goes: choose another")
+
+
 @reporting_shortages()
 def _run(
     stages: Callable[[Session, Path], TargetResult],
@@ -151,6 +158,7 @@ def _run(
     targets = [resolve(name) for name in names]
     with refusing(), contextlib.suppress(NoStoreError):
         check_writable(out, names)
+        _require_apart(db, out)
         Store(db).close()
     results = {}
     for position, target in enumerate(targets):

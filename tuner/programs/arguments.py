@@ -6,7 +6,7 @@ keep indices in range, and to keep outputs from being mostly NaN, infinite or sa
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -49,13 +49,13 @@ class Arguments:
         values = map(_value, inputs, draws, [(abs(seed), n) for n in range(len(inputs))])
         return cls(tuple(inputs), tuple(draws), seed, tuple(values))
 
-    def redrawn(self, position: int, draw: Draw) -> "Arguments":
-        """Draws one input from another distribution."""
-        if draw == self.draws[position]:
-            return self
+    def redrawn(self, changes: Mapping[int, Draw]) -> "Arguments":
+        """Draws the inputs at some positions from other distributions."""
         draws, values = list(self.draws), list(self.values)
-        draws[position] = draw
-        values[position] = _value(self.inputs[position], draw, (abs(self.seed), position))
+        for position, draw in changes.items():
+            if draw != draws[position]:
+                draws[position] = draw
+                values[position] = _value(self.inputs[position], draw, (abs(self.seed), position))
         return replace(self, draws=tuple(draws), values=tuple(values))
 
 
@@ -84,9 +84,7 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> Arguments:
     wild = tried[0][1].draws
     tamed = [position for position, draw in enumerate(wild) if draw != best.draws[position]]
     for group in _groups(tamed) if len(ladders) > 1 else ():
-        attempt = best
-        for position in group:
-            attempt = attempt.redrawn(position, wild[position])
+        attempt = best.redrawn({position: wild[position] for position in group})
         count, bolder = _score(listing, attempt, deadline)
         best = bolder if count <= faults else best
     return best
@@ -164,15 +162,17 @@ def _narrow(listing: Listing, arguments: Arguments, fault: Fault, deadline: floa
         for position, each in enumerate(arguments.inputs)
         if each.data is None and not is_float(each.parameter.element)
     ]
-    safe = arguments
-    for position in suspects:
-        safe = safe.redrawn(position, _ZEROS)
+    safe = arguments.redrawn(dict.fromkeys(suspects, _ZEROS))
     if not suspects or not passes(safe):
         return safe
     bounds = sorted({*fault.extents, *_ROUND_BOUNDS} - {0}, reverse=True)
-    for position in suspects:
-        wide = arguments.draws[position]
-        draws = [wide, *(Draw(bound, signed=False) for bound in bounds if bound <= wide.size)]
-        attempts = (safe.redrawn(position, draw) for draw in draws)
-        safe = next(filter(passes, attempts), safe)
+    for group in _groups(suspects):
+        wide = {position: arguments.draws[position] for position in group}
+        if len(group) > 1 and passes(attempt := safe.redrawn(wide)):
+            safe = attempt
+            continue
+        for position, draw in wide.items():
+            draws = [draw, *(Draw(bound, signed=False) for bound in bounds if bound <= draw.size)]
+            attempts = (safe.redrawn({position: each}) for each in draws)
+            safe = next(filter(passes, attempts), safe)
     return safe

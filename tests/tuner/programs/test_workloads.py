@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from search_spaces.space import DEFAULT
 from tests.support.tasks import KERNELS
 from tuner.errors import InputError, TunerError
 from tuner.programs import choose_arguments, prepare_workloads
+from tuner.programs.tracing import trace
 
 EXPERTS = KERNELS / "expert_gather_matmul_dynamic.mlir"
 POWERS = """
@@ -146,6 +149,16 @@ def test_indices_span_their_range_and_no_more(listing_of):
 def test_inputs_that_reach_outside_a_tensor_are_refused(listing_of, inputs):
     with pytest.raises(InputError, match="sizes and indices in --input"):
         choose_arguments(listing_of(EXPERTS, inputs))
+
+
+def test_the_traces_do_not_grow_with_the_inputs(listing_of, monkeypatch):
+    kind, count = "tensor<64xf32>", 100
+    parameters = ", ".join(f"%x{n}: {kind}" for n in range(count))
+    body = f"%y = math.log %x0 : {kind}\n return %y : {kind}"
+    listing = listing_of(f"func.func @main({parameters}) -> {kind} {{ {body} }}")
+    monkeypatch.setattr("tuner.programs.arguments.trace", counted := Mock(wraps=trace))
+    first, *_, last = choose_arguments(listing).values
+    assert first.min() > 0 > last.min() and counted.call_count < count / 4
 
 
 def test_only_the_input_that_spoils_the_output_is_tamed(listing_of):
