@@ -14,16 +14,18 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import programs
 from benchmarks.figures import Columns, table
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import NO_DATA_TILING
 from results.export import read_exports
 from results.store import Store
+from search_spaces.summary import Family, Summary
 from tuner.errors import TunerError
+from tuner.plain_ops import plain_program
 
 _PROGRAM, _DB, _OUT = "matmul.mlir", "tuning.db", "tuned"
+_MATMUL = Summary(Family.MATMUL, (96, 96, 160), ("f32",))
 _CLEAN_UP_SECONDS = 30
 _JOB = f"""
 import sys, tuner
@@ -61,7 +63,7 @@ class Victim:
     def run(self, kill_after: float | None = None) -> Ending:
         """Runs the job, to its end by default. Raises ``TunerError`` if anything is amiss then."""
         (scratch := self.folder / "tmp").mkdir(parents=True, exist_ok=True)
-        (self.folder / _PROGRAM).write_text(programs.matmul(96, 96, 160))
+        (self.folder / _PROGRAM).write_text(plain_program(_MATMUL))
         before, had_export = self._stored(), (self.folder / _OUT / "host").exists()
         start = time.monotonic()
         with self._start(scratch) as job:

@@ -14,17 +14,19 @@ from unittest import mock
 from iree.compiler import ir
 
 import tuner
-from benchmarks import programs
 from benchmarks.figures import Columns, shown, table
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import NO_DATA_TILING
 from search_spaces import registry
 from search_spaces.space import DEFAULT
+from search_spaces.summary import Family, Summary
 from strategies.transforms import annotate
+from tuner.plain_ops import plain_program
 from tuner.variants import llvm_flags
 
 _CONDITIONS = ("idle", "loaded")
+_MATMUL = Summary(Family.MATMUL, (128, 128, 128), ("f32",))
 _PADDINGS = tuple(range(64, 4096, 64))
 """Whole cache lines, so that the code stays aligned as it was."""
 _LONGEST_BURST_SECONDS = 0.05
@@ -70,7 +72,7 @@ class NoiseResult:
 
 def tune_once(budget: float, folder: Path, trials: int | None = None) -> NoiseResult:
     """Tunes a matmul with no other space, and with no flag left to choose that could gain."""
-    (program := folder / "matmul.mlir").write_text(programs.matmul(128, 128, 128))
+    (program := folder / "matmul.mlir").write_text(plain_program(_MATMUL))
     with mock.patch.object(registry, "_FACTORIES", []):
         tuner.register_space(PaddingSpace)
         tuner.register_strategy(PaddingSpace.strategy, pad)

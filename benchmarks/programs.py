@@ -1,4 +1,4 @@
-"""Builds the small programs that no example provides: matmuls, and probes of arithmetic peaks."""
+"""Builds the small programs that no example provides: chains, and probes of arithmetic peaks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,19 +18,6 @@ _STEPS = 200_000
 PROBE_INSTRUCTIONS = _CHAINS * _STEPS
 
 _Step = Callable[[Builder, Code, Code], Code]
-
-
-def matmul(m: int, n: int, k: int) -> str:
-    """Gives a program that multiplies f32 matrices."""
-    with _module() as module:
-        f32 = ir.F32Type.get()
-
-        def product(left: ir.Value, right: ir.Value) -> ir.Value:
-            zeros = linalg.fill(arith.constant(f32, 0.0), outs=[tensor.empty([m, n], f32)])
-            return linalg.matmul(left, right, outs=[zeros])
-
-        _define(product, [ir.RankedTensorType.get(shape, f32) for shape in ([m, k], [k, n])])
-        return str(module)
 
 
 def layers(count: int, size: int = 16) -> str:

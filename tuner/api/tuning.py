@@ -11,7 +11,7 @@ from results.store import Store
 from results.store.location import Location
 from search_spaces.target import Target
 from tuner.budget import Budget
-from tuner.durations import Duration, parse_duration
+from tuner.durations import Duration, compile_limit, parse_duration
 from tuner.errors import InputError, TunerError
 from tuner.job.opening import open_session
 from tuner.job.stages import export_target, tune_target
@@ -81,7 +81,7 @@ def tune(
         trials,
         as_tuple(only),
         ray=ray,
-        compile_budget=_compile_seconds(compile_budget),
+        compile_budget=compile_limit(compile_budget),
     )
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
     return _run(tune_target, source, scope, targets, resolve, budget, db, Path(out), progress)
@@ -107,9 +107,12 @@ def export(
 ) -> TuneResult:
     """Exports a program from stored trials: the end of ``tune``, without its search.
 
+    A dispatch that was never tuned tries the winners of the most similar ones that were.
+
     Raises:
         InputError: If the program or an argument is at fault.
-        TunerError: If the store has no result for any of the program's dispatches.
+        TunerError: If the store has no result for any of the program's dispatches, or for one
+            like them.
     """
     source = Source(
         Path(program),
@@ -121,16 +124,12 @@ def export(
     )
     scope = Scope(
         parse_duration(compile_timeout, "--compile-timeout"),
-        compile_budget=_compile_seconds(compile_budget),
+        compile_budget=compile_limit(compile_budget),
     )
     with refusing():
         Store(db).close()
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
     return _run(export_target, source, scope, targets, resolve, budget, db, Path(out), progress)
-
-
-def _compile_seconds(budget: Duration | None) -> float | None:
-    return None if budget is None else parse_duration(budget, "--compile-budget")
 
 
 def _require_apart(db: PathLike | None, out: Path) -> None:
