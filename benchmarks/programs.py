@@ -1,10 +1,10 @@
-"""Builds the small programs that no example provides: probes of arithmetic peaks."""
+"""Builds the small programs that no example provides: chains, and probes of arithmetic peaks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from iree.compiler import ir
-from iree.compiler.dialects import func, linalg, tensor
+from iree.compiler.dialects import arith, func, linalg, tensor
 
 from benchmarks.catalog import FUNCTION
 from search_spaces.nests.dots import Instruction
@@ -18,6 +18,26 @@ _STEPS = 200_000
 PROBE_INSTRUCTIONS = _CHAINS * _STEPS
 
 _Step = Callable[[Builder, Code, Code], Code]
+
+
+def layers(count: int, size: int = 16) -> str:
+    """Gives a chain of small matmuls, each with another factor fused into it."""
+    with _module() as module:
+        f32 = ir.F32Type.get()
+        matrix = ir.RankedTensorType.get([size, size], f32)
+
+        def chain(state: ir.Value, weights: ir.Value) -> ir.Value:
+            empty = tensor.empty([size, size], f32)
+            zeros = linalg.fill(arith.constant(f32, 0.0), outs=[empty])
+            for layer in range(count):
+                product = linalg.matmul(state, weights, outs=[zeros])
+                factor = ir.FloatAttr.get(f32, (1 + layer / count) / size)
+                factors = arith.constant(matrix, ir.DenseElementsAttr.get_splat(matrix, factor))
+                state = arith.addf(arith.mulf(product, factors), weights)
+            return state
+
+        _define(chain, [matrix, matrix])
+        return str(module)
 
 
 def fma_probe(lanes: int) -> str:

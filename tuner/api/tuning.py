@@ -8,10 +8,11 @@ from pathlib import Path
 from results.errors import NoStoreError
 from results.export import check_writable
 from results.store import Store
+from results.store.location import Location
 from search_spaces.target import Target
 from tuner.budget import Budget
 from tuner.durations import Duration, compile_limit, parse_duration
-from tuner.errors import TunerError
+from tuner.errors import InputError, TunerError
 from tuner.job.opening import open_session
 from tuner.job.stages import export_target, tune_target
 from tuner.options import (
@@ -24,7 +25,7 @@ from tuner.options import (
     Source,
     as_tuple,
 )
-from tuner.refusals import refusing
+from tuner.refusals import refusing, reporting_shortages
 from tuner.reports import Interrupted, TargetResult, TuneResult, Watcher
 from tuner.session import Session
 from tuner.targets import resolve_target
@@ -131,6 +132,13 @@ def export(
     return _run(export_target, source, scope, targets, resolve, budget, db, Path(out), progress)
 
 
+def _require_apart(db: PathLike | None, out: Path) -> None:
+    store = Location.parse(db).place
+    if isinstance(store, Path) and out.absolute().is_relative_to(store.absolute()):
+        raise InputError(f"--out {out} needs a folder where the store's file goes: choose another")
+
+
+@reporting_shortages()
 def _run(
     stages: Callable[[Session, Path], TargetResult],
     source: Source,
@@ -149,6 +157,7 @@ def _run(
     targets = [resolve(name) for name in names]
     with refusing(), contextlib.suppress(NoStoreError):
         check_writable(out, names)
+        _require_apart(db, out)
         Store(db).close()
     results = {}
     for position, target in enumerate(targets):

@@ -4,8 +4,9 @@ Generated data starts as wild as its type allows. An input is narrowed only as f
 keep indices in range, and to keep outputs from being mostly NaN, infinite or saturated.
 """
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,6 +26,8 @@ _ZEROS = Draw(1, signed=False)
 _ROUND_BOUNDS = (1 << 31, 1 << 15, 1 << 7, 2)
 _TOLERATED_SHARE = 0.1
 """Of a model's dispatches. Some, such as those that make masks, are degenerate by design."""
+_MOST_GROUPS = 16
+"""Each group of inputs costs a trace, and a model may take all its weights as inputs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +49,13 @@ class Arguments:
         values = map(_value, inputs, draws, [(abs(seed), n) for n in range(len(inputs))])
         return cls(tuple(inputs), tuple(draws), seed, tuple(values))
 
-    def redrawn(self, position: int, draw: Draw) -> "Arguments":
-        """Draws one input from another distribution."""
-        if draw == self.draws[position]:
-            return self
+    def redrawn(self, changes: Mapping[int, Draw]) -> "Arguments":
+        """Draws the inputs at some positions from other distributions."""
         draws, values = list(self.draws), list(self.values)
-        draws[position] = draw
-        values[position] = _value(self.inputs[position], draw, (abs(self.seed), position))
+        for position, draw in changes.items():
+            if draw != draws[position]:
+                draws[position] = draw
+                values[position] = _value(self.inputs[position], draw, (abs(self.seed), position))
         return replace(self, draws=tuple(draws), values=tuple(values))
 
 
@@ -78,10 +81,12 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> Arguments:
     if best is tried[0][1]:
         return best
     # A rung tames all inputs, though one of them may be all that needs it.
-    for position, wild in enumerate(tried[0][1].draws):
-        if wild != best.draws[position] and len(ladders) > 1:
-            count, bolder = _score(listing, best.redrawn(position, wild), deadline)
-            best = bolder if count <= faults else best
+    wild = tried[0][1].draws
+    tamed = [position for position, draw in enumerate(wild) if draw != best.draws[position]]
+    for group in _groups(tamed) if len(ladders) > 1 else ():
+        attempt = best.redrawn({position: wild[position] for position in group})
+        count, bolder = _score(listing, attempt, deadline)
+        best = bolder if count <= faults else best
     return best
 
 
@@ -98,6 +103,11 @@ def trace_in_range(
             break
         arguments = narrowed
     return arguments, found
+
+
+def _groups(positions: Sequence[int]) -> list[Sequence[int]]:
+    size = math.ceil(len(positions) / _MOST_GROUPS) or 1
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
 
 
 def _value(source: Input, draw: Draw, seed: tuple[int, ...]) -> Value:
@@ -152,15 +162,17 @@ def _narrow(listing: Listing, arguments: Arguments, fault: Fault, deadline: floa
         for position, each in enumerate(arguments.inputs)
         if each.data is None and not is_float(each.parameter.element)
     ]
-    safe = arguments
-    for position in suspects:
-        safe = safe.redrawn(position, _ZEROS)
+    safe = arguments.redrawn(dict.fromkeys(suspects, _ZEROS))
     if not suspects or not passes(safe):
         return safe
     bounds = sorted({*fault.extents, *_ROUND_BOUNDS} - {0}, reverse=True)
-    for position in suspects:
-        wide = arguments.draws[position]
-        draws = [wide, *(Draw(bound, signed=False) for bound in bounds if bound <= wide.size)]
-        attempts = (safe.redrawn(position, draw) for draw in draws)
-        safe = next(filter(passes, attempts), safe)
+    for group in _groups(suspects):
+        wide = {position: arguments.draws[position] for position in group}
+        if len(group) > 1 and passes(attempt := safe.redrawn(wide)):
+            safe = attempt
+            continue
+        for position, draw in wide.items():
+            draws = [draw, *(Draw(bound, signed=False) for bound in bounds if bound <= draw.size)]
+            attempts = (safe.redrawn({position: each}) for each in draws)
+            safe = next(filter(passes, attempts), safe)
     return safe
