@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.agreement import disagreement
 from benchmarks.catalog import FUNCTION
 from benchmarks.figures import Columns, shown, table
@@ -16,6 +18,7 @@ from benchmarks.tuning import COMPILE_TIMEOUT, Tuning, build_export, tune
 from benchmarks.zoo import MODELS, add_model_options, capping, imported, require_known
 from executors.interface import Build, Executor, Value
 from executors.local import LocalExecutor
+from executors.sample import Array
 from search_spaces.outcome import Status
 from tuner.durations import format_seconds
 from tuner.errors import TunerError
@@ -66,11 +69,11 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     return CountResult(tuning, before.cost, after.cost, default.seconds, tuned.seconds, limit)
 
 
-def _outputs(executor: Executor, build: Build, values: Sequence[Value]) -> Sequence[Value]:
+def _outputs(executor: Executor, build: Build, values: Sequence[Value]) -> list[Array]:
     run = executor.run(build.output, FUNCTION, values, COMPILE_TIMEOUT).result()
     if run.status is not Status.OK:
         raise TunerError(f"a build does not run: {build.reason or run.reason}")
-    return run.outputs
+    return [np.asarray(each) for each in run.outputs]
 
 
 def _report(results: Mapping[str, CountResult]) -> str:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from executors.interface import Build, Timing
+from executors.interface import Timing
 from executors.verdict import Verdict, compare, wins
 from search_spaces.outcome import Status
 from search_spaces.space import RefusedError
@@ -15,6 +15,7 @@ from tuner.finish.entrant import Entrant
 from tuner.finish.field import tuned_entrants
 from tuner.finish.qualifying import Built, Qualifying, UnfitError
 from tuner.finish.schedule import Schedule
+from tuner.parking import Fetched, ParkedBuild
 from tuner.search.baselines import Baselines
 from tuner.search.lineup import Lineup
 from tuner.session import Session
@@ -97,7 +98,7 @@ def _unraced(session: Session, qualifying: Qualifying, entrant: Entrant) -> Fina
 
 
 def _stock_builds(
-    session: Session, lineups: Sequence[Lineup], builds: Mapping[Variant, Build]
+    session: Session, lineups: Sequence[Lineup], builds: Mapping[Variant, ParkedBuild]
 ) -> list[Built]:
     built = []
     for lineup in lineups:
@@ -147,7 +148,7 @@ def _race(
 ) -> Final:
     """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
     entered = list(dict.fromkeys((*stock, *admitted)))
-    modules = [each.build.output for each in entered]
+    modules = Fetched([each.build.module for each in entered])
     seconds = max(min(seconds, session.budget.grace - _CLOSING_SECONDS), seconds / 2)
     function, values = session.program.function, session.arguments.values
     timings = dict(

@@ -89,5 +89,5 @@ def _program_to_compile(program: Program, out: Path) -> Path:
     """Gives the user's file or, if ``iree-compile`` cannot take that, writes one that it can."""
     if not program.is_converted:
         return program.path
-    replace_file(out / _CONVERTED, program.source)
+    replace_file(out / _CONVERTED, program.source.read())
     return out / _CONVERTED

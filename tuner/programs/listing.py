@@ -74,7 +74,8 @@ def _form_dispatches(
     program: Program, flags: Sequence[str], executor: Executor, timeout: float
 ) -> tuple[bytes, dict[str, Array], float]:
     """Gives a ``Listing``'s module, its constants and its front end's seconds."""
-    build = advance(program.module, ("input", "executable-sources"), flags, executor, timeout)
+    phases = ("input", "executable-sources")
+    build = advance(program.module.read(), phases, flags, executor, timeout)
     seconds = program.reading_seconds + build.result().seconds
     module = parse(output_of(build.result(), f"compile {program.path}"))
     del build

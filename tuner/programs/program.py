@@ -9,6 +9,7 @@ from pathlib import Path
 from executors.interface import Build, Executor
 from search_spaces.outcome import Status
 from tuner.errors import InputError
+from tuner.parking import Parked
 from tuner.programs import limits
 from tuner.programs.entry_point import choose_function, parameters_of
 from tuner.programs.importers import format_of, import_program
@@ -37,10 +38,10 @@ class Program:
 
     path: Path
     function: str
-    module: bytes = field(repr=False)
+    module: Parked = field(repr=False)
     inputs: tuple[Input, ...]
     seed: int
-    source: bytes = field(repr=False)
+    source: Parked = field(repr=False)
     is_converted: bool
     reading_seconds: float
 
@@ -71,6 +72,8 @@ def load_program(
     is_imported = bool(format_of(path) or archives)
     source = import_program(path, inputs, archives, timeout) if is_imported else _read(path, head)
     build = advance(source, ("start", "input"), flags, executor, timeout).result()
+    kept = Parked(source)
+    del source
     if build.status is Status.COMPILE_ERROR:
         raise InputError(_explain(build, path))
     bytecode = output_of(build, f"read {path}")
@@ -85,7 +88,7 @@ def load_program(
             "pass it as --parameters FILE.irpa, or as SCOPE=FILE.irpa if they name a scope"
         )
     is_converted = is_imported or head.startswith(codecs.BOM_UTF8)
-    return Program(path, function, bytecode, bound, seed, source, is_converted, build.seconds)
+    return Program(path, function, Parked(bytecode), bound, seed, kept, is_converted, build.seconds)
 
 
 def _first_bytes(path: Path) -> bytes:

@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from random import Random
 from typing import Self
 
@@ -87,16 +88,18 @@ class Preparation:
                 self._pass_over(variant, _NO_TIME)
             elif listing := self._list(variant):
                 self._prepare(variant, listing, purse)
+                del listing
 
     def _prepare(self, variant: Variant, listing: Listing, purse: Purse) -> None:
         twin = self._known.setdefault(_identity(listing), variant)
+        weightless = replace(listing, constants={})  # Only tracing needs them.
         if twin is not variant:
             self.twins[variant] = twin
             self._pass_over(variant, f"it gives the same dispatches as {twin.name}")
         elif purse.affords_trials(variant, listing):
-            self._ready.put((variant, listing, self._isolate_if_possible(listing)))
+            self._ready.put((variant, weightless, self._isolate_if_possible(listing)))
         elif variant in STOCK:
-            self._ready.put((variant, listing, _untuned(listing, _NO_TIME)))
+            self._ready.put((variant, weightless, _untuned(listing, _NO_TIME)))
         else:
             self._pass_over(variant, _NO_TIME)
 

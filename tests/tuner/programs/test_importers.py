@@ -73,7 +73,7 @@ def test_weights_come_from_a_parameter_archive(load, tmp_path, target, executor)
         load(path)
     flags = target_flags(target)
     program = load_program(path, None, [], 0, flags, executor, archives=[f"model={archive}"])
-    binary = executor.compile(program.source, flags, None, 60).result().output
+    binary = executor.compile(program.source.read(), flags, None, 60).result().output
     np.testing.assert_array_equal(run(binary, bias)[0], 2 * bias)
 
 

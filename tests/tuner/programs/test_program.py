@@ -33,7 +33,10 @@ def signatures(listing):
 
 def test_the_way_a_file_is_saved_changes_nothing(listing_of):
     plain = listing_of(SQUARE)
-    for source in (codecs.BOM_UTF8 + SQUARE.replace("\n", "\r\n").encode(), plain.program.module):
+    for source in (
+        codecs.BOM_UTF8 + SQUARE.replace("\n", "\r\n").encode(),
+        plain.program.module.read(),
+    ):
         assert signatures(listing_of(source)) == signatures(plain)
 
 
