@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, func, linalg, tensor
@@ -14,29 +15,33 @@ from strategies.kernels.shuffles import broadcast
 
 _CHAINS = 12
 """Independent accumulators: enough to hide the latency, and few enough for 16 registers."""
+_ROWS = 8
 _STEPS = 200_000
 PROBE_INSTRUCTIONS = _CHAINS * _STEPS
 
 _Step = Callable[[Builder, Code, Code], Code]
 
 
-def layers(count: int, size: int = 16) -> str:
-    """Gives a chain of small matmuls, each with another factor fused into it."""
+def layers(count: int) -> str:
+    """Gives a chain of small matmuls, each with another factor and, up to 646, another shape."""
+    widths = [27 + n // 2 % 17 if n % 2 else 8 + n // 2 % 19 for n in range(count + 1)]
     with _module() as module:
         f32 = ir.F32Type.get()
-        matrix = ir.RankedTensorType.get([size, size], f32)
 
-        def chain(state: ir.Value, weights: ir.Value) -> ir.Value:
-            empty = tensor.empty([size, size], f32)
-            zeros = linalg.fill(arith.constant(f32, 0.0), outs=[empty])
-            for layer in range(count):
-                product = linalg.matmul(state, weights, outs=[zeros])
-                factor = ir.FloatAttr.get(f32, (1 + layer / count) / size)
-                factors = arith.constant(matrix, ir.DenseElementsAttr.get_splat(matrix, factor))
-                state = arith.addf(arith.mulf(product, factors), weights)
+        def splat(like: ir.Value, value: float) -> ir.Value:
+            values = ir.DenseElementsAttr.get_splat(like.type, ir.FloatAttr.get(f32, value))
+            return arith.constant(like.type, values)
+
+        def chain(state: ir.Value, *weights: ir.Value) -> ir.Value:
+            for layer, (matrix, width) in enumerate(zip(weights, widths[1:], strict=True)):
+                empty = tensor.empty([_ROWS, width], f32)
+                zeros = linalg.fill(arith.constant(f32, 0.0), outs=[empty])
+                product = linalg.matmul(state, matrix, outs=[zeros])
+                scaled = arith.mulf(product, splat(product, (1 + layer / count) / 32))
+                state = arith.addf(scaled, splat(product, 1.0))
             return state
 
-        _define(chain, [matrix, matrix])
+        _define(chain, [ir.RankedTensorType.get(each, f32) for each in pairwise([_ROWS, *widths])])
         return str(module)
 
 

@@ -149,10 +149,9 @@ def main() -> int:
     parser.add_argument(
         "--tuned",
         type=int,
-        default=20,
+        default=500,
         metavar="N",
-        help="the most configs in an export: IREE reads all of them again for each dispatch "
-        "(default: %(default)s)",
+        help="the most configs in an export (default: %(default)s)",
     )
     options = parser.parse_args()
     suite, sizes = Suite.of(options), list(map(str, options.sizes))

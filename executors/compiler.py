@@ -47,9 +47,7 @@ def compile_source(
 
 def spec_flag(flags: Sequence[str], spec: Path) -> str:
     """Gives the flag by which a backend reads a spec. VMVX ignores the usual one."""
-    files = [Path(flag[1:]) for flag in flags if flag.startswith("@")]
-    lines = [line for file in files for line in file.read_text(errors="replace").splitlines()]
-    if VMVX_BACKEND in (*flags, *lines):
+    if VMVX_BACKEND in flags:
         return f"--iree-codegen-transform-dialect-library={spec}@apply_all"
     return f"--iree-codegen-tuning-spec-path={spec}"
 

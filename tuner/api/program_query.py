@@ -29,7 +29,7 @@ from tuner.programs import (
     load_program,
     prepare_workloads,
 )
-from tuner.refusals import refusing
+from tuner.refusals import refusing, reporting_shortages
 from tuner.targets import resolve_target, target_flags
 from tuner.variants import codegen_flags
 
@@ -136,7 +136,7 @@ def query_spec(op: str, shape: str, element: str, **options: Any) -> str:
 
 def _workloads(source: Source, target: Target) -> list[Workload]:
     flags, strict_fp = target_flags(target, source.flags), source.strict_fp
-    with LocalExecutor() as executor:
+    with reporting_shortages(), LocalExecutor() as executor:
         program = load_program(
             source.path,
             source.function,
