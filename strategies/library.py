@@ -21,17 +21,18 @@ def new_library() -> ir.Module:
 
 @contextmanager
 def entry_point(module: ir.Module, name: str) -> Iterator[ir.Value]:
-    """Builds the sequence that IREE calls, and yields the dispatch function as matchers want it."""
+    """Builds the sequence that IREE calls, which takes a dispatch function and must yield it."""
     consumed = [{"transform.consumed": ir.UnitAttr.get()}]
     with ir.InsertionPoint.at_block_begin(module.body):
         entry = transform.NamedSequenceOp(name, [op_handle()], [op_handle()], arg_attrs=consumed)
     entry.attributes["iree_codegen.tuning_spec_entrypoint"] = ir.UnitAttr.get()
     with ir.InsertionPoint(entry.body):
-        function = transform.ApplyRegisteredPassOp(
-            op_handle(), entry.bodyTarget, MATERIALIZE_ENCODINGS
-        ).result
-        yield function
-        transform.YieldOp([function])
+        yield entry.bodyTarget
+
+
+def materialized(function: ir.Value) -> ir.Value:
+    """Gives the dispatch function as matchers want it, and consumes the old handle."""
+    return transform.ApplyRegisteredPassOp(op_handle(), function, MATERIALIZE_ENCODINGS).result
 
 
 def print_library(module: ir.Module, comments: Mapping[str, str]) -> str:

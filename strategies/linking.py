@@ -8,7 +8,7 @@ from iree.compiler.dialects import transform
 
 from search_spaces.space import RefusedError
 from strategies.anatomy import Anatomy
-from strategies.library import entry_point, new_library
+from strategies.library import entry_point, materialized, new_library
 from strategies.matching.layouts import layouts
 from strategies.matching.matcher import build_matcher
 from strategies.registry import strategy_named
@@ -21,8 +21,14 @@ MARKER = "tuner.signature"
 """A script leaves its dispatch's signature on the function, in an attribute of this name."""
 
 
-def link(assignments: Sequence[Assignment], entry: str) -> tuple[ir.Module, dict[str, Assignment]]:
-    """Gives the module, and the assignment that each script's sequence stands for, by its name."""
+def link(
+    assignments: Sequence[Assignment], entry: str, *, is_materialized: bool = False
+) -> tuple[ir.Module, dict[str, Assignment]]:
+    """Gives the module, and the assignment that each script's sequence stands for, by its name.
+
+    Args:
+        is_materialized: Whether the entry point is called by one that has done that already.
+    """
     module = new_library()
     scripts: dict[str, Assignment] = {}
     matchers: dict[str, str] = {}
@@ -30,10 +36,10 @@ def link(assignments: Sequence[Assignment], entry: str) -> tuple[ir.Module, dict
         source = ir.Module.parse(assignment.site.function)
         anatomy = Anatomy(source.body.operations[0])
         for _ in layouts(anatomy):
-            name = fresh_name(assignment.site.name, scripts)
+            name = _fresh_name(assignment.site.name, scripts)
             scripts[name] = assignment
             matchers[name] = _add_dispatch(Section(module, name), anatomy, assignment)
-    _add_entry_point(module, entry, matchers)
+    _add_entry_point(module, entry, matchers, is_materialized)
     try:
         module.operation.verify()
     except ir.MLIRError as error:
@@ -41,7 +47,7 @@ def link(assignments: Sequence[Assignment], entry: str) -> tuple[ir.Module, dict
     return module, scripts
 
 
-def fresh_name(dispatch: str, taken: Container[str]) -> str:
+def _fresh_name(dispatch: str, taken: Container[str]) -> str:
     """Names the sequence that lowers a dispatch."""
     stem = "lower_" + re.sub(r"\W", "_", dispatch, flags=re.ASCII)
     fresh, copies = stem, 1
@@ -62,9 +68,12 @@ def _add_dispatch(section: Section, anatomy: Anatomy, assignment: Assignment) ->
     return build_matcher(section, anatomy)
 
 
-def _add_entry_point(module: ir.Module, name: str, matchers: dict[str, str]) -> None:
+def _add_entry_point(
+    module: ir.Module, name: str, matchers: dict[str, str], is_materialized: bool
+) -> None:
     """All matchers run before any script, since a script may invalidate the function's handles."""
-    with entry_point(module, name) as function:
+    with entry_point(module, name) as given:
+        function = given if is_materialized else materialized(given)
         hits = {
             script: transform.IncludeOp([op_handle()], matcher, SUPPRESS, [function]).result
             for script, matcher in matchers.items()
@@ -72,3 +81,4 @@ def _add_entry_point(module: ir.Module, name: str, matchers: dict[str, str]) -> 
         for script, hit in hits.items():
             with if_any(hit) as matched:
                 transform.IncludeOp([], script, PROPAGATE, [matched])
+        transform.YieldOp([function])

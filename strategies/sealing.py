@@ -14,47 +14,57 @@ from iree.compiler.dialects.transform import structured
 from iree.compiler.passmanager import PassManager
 
 from strategies.anatomy import SUBSPAN, Anatomy, nested_ops
-from strategies.library import entry_point, new_library
-from strategies.linking import fresh_name, link
+from strategies.library import entry_point, materialized, new_library, print_library
+from strategies.linking import link
 from strategies.matching.layouts import layouts
-from strategies.section import Section
 from strategies.site import Assignment
-from strategies.transforms import PROPAGATE, find, if_any, merge, op_handle, value_handle
+from strategies.transforms import annotate, find, if_any, merge, op_handle, value_handle
 
 SPEC_PASS = "iree-codegen-materialize-user-configs"
 """Applies the spec in a module's ``_SPEC_ATTRIBUTE``, from its sequence ``_SEALED_ENTRY``."""
 
 _SPEC_ATTRIBUTE = "iree_codegen.tuning_spec_mlirbc"
 _SEALED_ENTRY = "__kernel_config"
+_PARAM = transform.ParamConstantOp.OPERATION_NAME
 _COUNT = "tuner.bindings"
 
 _Types = tuple[ir.Type, ...]
 
 
-def seal(
-    assignments: Sequence[Assignment], entry: str
-) -> tuple[ir.Module, dict[str, list[Assignment]]]:
-    """Gives the module, and the assignments that each of its sequences holds, by its name."""
+def seal(assignments: Sequence[Assignment], entry: str) -> ir.Module:
+    """Gives a module of one sequence. It has three ops for each group, and no symbols to verify."""
     alike: dict[tuple[_Types, ...], list[Assignment]] = {}
     for assignment in assignments:
         alike.setdefault(_binding_types(assignment), []).append(assignment)
-    module = new_library()
-    groups: dict[str, list[Assignment]] = {}
-    for group in alike.values():
-        name = fresh_name(group[0].site.name, groups)
-        groups[name] = group
-        _add_group(Section(module, name), group)
-    with entry_point(module, entry) as function:
-        _label(function, max(len(forms[0]) for forms in alike))
-        hits = [
-            (name, _labelled(function, types))
-            for name, forms in zip(groups, alike, strict=True)
-            for types in forms
-        ]
-        for name, hit in hits:
-            with if_any(hit) as matched:
-                transform.IncludeOp([], name, PROPAGATE, [matched])
-    return module, groups
+    groups = {forms: ir.StringAttr.get(_bytecode(group)) for forms, group in alike.items()}
+    library = new_library()
+    with entry_point(library, entry) as given:
+        function = materialized(given)
+        module = transform.GetParentOp(op_handle(), function).result
+        _label(module, find(function, SUBSPAN), max(len(forms[0]) for forms in groups))
+        for forms, sealed in groups.items():
+            hits = [_labelled(module, types) for types in forms]
+            annotate(merge(hits) if hits[1:] else hits[0], _SPEC_ATTRIBUTE, sealed)
+        transform.ApplyRegisteredPassOp(op_handle(), module, SPEC_PASS)
+        transform.YieldOp([function])
+    return library
+
+
+def unsealed(spec: str) -> str:
+    """Gives the text of the scripts that a spec holds under seal, or the spec if it has none."""
+    if _SPEC_ATTRIBUTE not in spec:
+        return spec
+    with ir.Context() as context:
+        context.enable_multithreading(False)
+        try:
+            index = ir.Module.parse(spec)
+            values = (
+                op.attributes["value"] for op in nested_ops(index.operation) if op.name == _PARAM
+            )
+            groups = [ir.Module.parse(each.value_bytes) for each in values]
+        except ir.MLIRError:
+            return spec
+        return "\n\n".join(print_library(each, {}) for each in groups)
 
 
 def _binding_types(assignment: Assignment) -> tuple[_Types, ...]:
@@ -65,19 +75,9 @@ def _binding_types(assignment: Assignment) -> tuple[_Types, ...]:
     return tuple(tuple(op.result.type for op in subspans) for _ in layouts(anatomy))
 
 
-def _add_group(section: Section, group: Sequence[Assignment]) -> None:
-    sealed = ir.StringAttr.get(_bytecode(group))
-    with section.sequence("") as function:
-        module = transform.GetParentOp(op_handle(), function).result
-        spec = transform.ParamConstantOp(transform.AnyParamType.get(), sealed).result
-        transform.AnnotateOp(module, _SPEC_ATTRIBUTE, param=spec)
-        transform.ApplyRegisteredPassOp(op_handle(), module, SPEC_PASS)
-        transform.YieldOp([])
-
-
 def _bytecode(group: Sequence[Assignment]) -> bytes:
     """Goes through text, as matchers expect the attributes that the parser adds."""
-    module, _ = link(group, _SEALED_ENTRY)
+    module, _ = link(group, _SEALED_ENTRY, is_materialized=True)
     parsed = ir.Module.parse(module.operation.get_asm(assume_verified=True)).operation
     PassManager.parse("builtin.module(strip-debuginfo)").run(parsed)
     stream = io.BytesIO()
@@ -85,12 +85,11 @@ def _bytecode(group: Sequence[Assignment]) -> bytes:
     return stream.getvalue()
 
 
-def _label(function: ir.Value, most: int) -> None:
-    """Writes on a function how many bindings it has, and the types of the first ``most``."""
+def _label(module: ir.Value, subspans: ir.Value, most: int) -> None:
+    """Writes on a module how many bindings there are, and the types of the first ``most``."""
     any_param = transform.AnyParamType.get()
-    subspans = find(function, SUBSPAN)
     number = transform.ParamType.get(ir.IntegerType.get_signless(64))
-    transform.AnnotateOp(function, _COUNT, param=transform.NumAssociationsOp(number, subspans))
+    transform.AnnotateOp(module, _COUNT, param=transform.NumAssociationsOp(number, subspans))
     # A split with an overflow crashes on too few ops, so the bindings are repeated.
     enough, handles = merge([subspans] * (most + 1)), [op_handle()] * (most + 1)
     *firsts, _ = transform.SplitHandleOp(handles, enough, overflow_result=most).results
@@ -98,11 +97,11 @@ def _label(function: ir.Value, most: int) -> None:
         with if_any(handle) as subspan:
             binding = transform.GetResultOp(value_handle(), subspan, [0]).result
             kind = transform.GetTypeOp(any_param, binding).result
-            transform.AnnotateOp(function, f"{_COUNT}.{position}", param=kind)
+            transform.AnnotateOp(module, f"{_COUNT}.{position}", param=kind)
 
 
-def _labelled(function: ir.Value, types: _Types) -> ir.Value:
-    """Gives the function if its bindings have these types, and otherwise an empty handle."""
+def _labelled(module: ir.Value, types: _Types) -> ir.Value:
+    """Gives the module if its labels name these types, and otherwise an empty handle."""
     labels = {f"{_COUNT}.{position}": ir.TypeAttr.get(each) for position, each in enumerate(types)}
     labels[_COUNT] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), len(types))
-    return structured.MatchOp(op_handle(), function, ops=["func.func"], op_attrs=labels).result
+    return structured.MatchOp(op_handle(), module, ops=["builtin.module"], op_attrs=labels).result

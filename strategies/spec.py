@@ -27,8 +27,8 @@ def build_spec(assignments: Sequence[Assignment]) -> str:
     with ir.Context() as context, ir.Location.unknown():
         context.enable_multithreading(False)
         if len(effective) > _MOST_IN_THE_OPEN and not effective[0].problem.target.is_vmvx:
-            module, groups = seal(effective, _ENTRY_POINT)
-            comments = {name: "".join(map(_comment, group)) for name, group in groups.items()}
+            module = seal(effective, _ENTRY_POINT)
+            comments = {_ENTRY_POINT: "//\n".join(map(_comment, effective))}
         else:
             module, scripts = link(effective, _ENTRY_POINT)
             comments = {name: _comment(assignment) for name, assignment in scripts.items()}

@@ -63,7 +63,9 @@ class Export:
     @cached_property
     def _quoting(self) -> dict[str, str]:
         """Gives, for each string in the spec, the first symbol that has it."""
-        symbols = reversed(self.spec.split("\n\n"))
+        from strategies.sealing import unsealed
+
+        symbols = reversed(unsealed(self.spec).split("\n\n"))
         return {text: each for each in symbols for text in re.findall(r'"[^"\n]*"', each)}
 
 
