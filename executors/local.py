@@ -108,9 +108,20 @@ class LocalExecutor:
     def slots(self) -> int:
         return len(self._cores)
 
-    def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
+    def try_config(
+        self, task: Task, config: Config, limits: Limits, *, built: Build | None = None
+    ) -> Future[Outcome]:
+        """Also takes what another machine's ``build_config`` gave, and then does not compile."""
         cache = self._cache(task)
-        return self._submit(lambda slot: run_trial(slot, cache, task, config, limits), limits)
+        return self._submit(
+            lambda slot: run_trial(slot, cache, task, config, limits, built), limits
+        )
+
+    def build_config(self, task: Task, config: Config, limits: Limits) -> Future[Build]:
+        """Does the part of a trial that needs no machine of the target's kind."""
+        return self._submit(
+            lambda slot: build_candidate(slot, task, config, limits.compile_timeout), limits
+        )
 
     def remember(self, task: Task, costs: Mapping[str, float | None]) -> None:
         self._cache(task).costs.update(costs)
@@ -190,9 +201,7 @@ class LocalExecutor:
             kept: Future[Build] = Future()
             kept.set_result(Build(Status.OK, output=module))
             return kept
-        return self._submit(
-            lambda slot: build_candidate(slot, task, config, limits.compile_timeout), limits
-        )
+        return self.build_config(task, config, limits)
 
     def _race(
         self,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from executors.board.work import evaluate_on_board
 from executors.candidate import build_candidate, code_bytes, code_digest
-from executors.interface import Limits
+from executors.interface import Build, Limits
 from executors.processes.supervisor import ChildError, ChildTimeoutError
 from executors.processes.worker import Remote
 from executors.runtime.bench import Bench, is_clear_loser
@@ -19,9 +19,11 @@ _GRACE_SECONDS = 1.0
 _SLOW_CALL_SECONDS = 0.1
 
 
-def run_trial(slot: Slot, cache: TaskCache, task: Task, config: Config, limits: Limits) -> Outcome:
+def run_trial(
+    slot: Slot, cache: TaskCache, task: Task, config: Config, limits: Limits, built: Build | None
+) -> Outcome:
     """Gives what became of a config. Raises only if it is cancelled or the disk is full."""
-    build = build_candidate(slot, task, config, limits.compile_timeout)
+    build = built or build_candidate(slot, task, config, limits.compile_timeout)
     if build.status is not Status.OK:
         return Outcome(build.status, build.reason, compile_seconds=build.seconds)
     module, digest = build.output, code_digest(build.output)

@@ -45,6 +45,11 @@ class Work:
         return self.method != "compile"
 
     @property
+    def is_unbuilt_trial(self) -> bool:
+        """Whether it starts with a compile that any node could do for it."""
+        return self.method == "try_config" and "built" not in self.options
+
+    @property
     def is_race(self) -> bool:
         """A race needs no free slot, since it pauses the rest of its node."""
         return self.method.startswith("race")
@@ -55,6 +60,7 @@ class _Flight:
     node: Node
     reference: Any
     reply: Future[Any]
+    only_builds: bool
 
 
 class Scheduler:
@@ -65,7 +71,7 @@ class Scheduler:
 
     Attributes:
         ready: Done once a node can measure, or with the reason why none will.
-        slots: Those of the nodes that can measure.
+        slots: Those of all nodes, as long as one can measure.
     """
 
     def __init__(self, roster: Roster, patience: float) -> None:
@@ -124,7 +130,8 @@ class Scheduler:
             self._fail(error)
 
     def _require_nodes(self) -> None:
-        self.slots = sum(node.offer.slots for node in self._roster.able(measure=True))
+        working = self._roster.able(measure=False) if self._roster.able(measure=True) else ()
+        self.slots = sum(node.offer.slots for node in working)
         if self.slots:
             self._last_served = time.monotonic()
             if not self.ready.done():
@@ -153,7 +160,10 @@ class Scheduler:
         if error:
             self._roster.dismiss(flight.node, Offer(0, "it was lost", lasting=False))
         elif (value := flight.reply.result()) is not None:
-            work.future.set_result(work.review(value))
+            if flight.only_builds:
+                work.options, work.attempts = {"built": value}, 0
+            else:
+                work.future.set_result(work.review(value))
         if not work.future.done() and work.attempts >= _MOST_ATTEMPTS:
             raise ClusterError(f"the same work was lost with {work.attempts} Ray workers in a row")
 
@@ -169,7 +179,7 @@ class Scheduler:
         unfinished = self._unfinished()
         load = Counter(flight.node for _, flight in unfinished if flight)
         for work in (work for work, flight in unfinished if not flight):
-            able = self._roster.able(work.measures)
+            able = self._roster.able(work.measures and not work.is_unbuilt_trial)
             free = [node for node in able if work.is_race or load[node] < node.offer.slots]
             if free:  # Nodes that cannot measure go first, as they have nothing else to do.
                 node = min(free, key=lambda n: (n.can(measure=True), load[n] / n.offer.slots))
@@ -179,8 +189,10 @@ class Scheduler:
     def _launch(self, work: Work, node: Node) -> None:
         seconds = work.deadline - time.monotonic()
         arguments = work.arguments(node)
-        reference = node.station.perform.remote(work.method, arguments, work.options, seconds)
-        flight = self._work[work] = _Flight(node, reference, reference.future())
+        only_builds = work.is_unbuilt_trial and not node.can(measure=True)
+        method = "build_config" if only_builds else work.method
+        reference = node.station.perform.remote(method, arguments, work.options, seconds)
+        flight = self._work[work] = _Flight(node, reference, reference.future(), only_builds)
         flight.reply.add_done_callback(self._ring)
         work.attempts += 1
 

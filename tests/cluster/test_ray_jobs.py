@@ -1,17 +1,25 @@
 """Whole jobs on a cluster that loses nodes, gains nodes, or cannot serve them."""
 
 import json
+import os
 import socket
+import time
 from dataclasses import replace
 
 import psutil
 import pytest
 
 import tuner
+from executors.cluster.connection import connect
+from executors.cluster.executor import RayExecutor
+from executors.interface import Limits
+from executors.processes.cores import usable_cores
+from search_spaces.outcome import Status
 from tests.support.children import assert_all_end, descendants
 from tests.support.commands import TUNE_PLAIN, job_under_way, run_tuner, stored_configs, tuner_json
+from tests.support.faults import square, task_of
 from tuner.budget import Budget
-from tuner.job.placement import open_executor
+from tuner.job.placement import open_executor, terms_for
 from tuner.targets import resolve_target
 
 
@@ -53,6 +61,22 @@ def test_nodes_that_cannot_serve_are_refused_each_with_its_reason(cluster, worke
     message = str(refusal.value)
     assert "can serve target board" in message and message.count("is timed on other") == 2
     assert f"({outdated[:8]}): it has iree-base-compiler 3.0.0 and the driver has" in message
+
+
+def test_a_node_of_another_kind_compiles_for_the_one_that_measures(cluster, workers):
+    first_core = usable_cores()[0]
+    terms = replace(
+        terms_for(resolve_target("host", 1)),
+        obstacle=lambda _: "its CPU is another" if first_core in os.sched_getaffinity(0) else "",
+    )
+    warnings, task = [], task_of()
+    with connect(cluster.address), RayExecutor(terms, warnings.append, 120) as executor:
+        while executor.slots < 2:
+            time.sleep(0.1)
+        outcome = executor.try_config(task, square(), Limits(120)).result()
+        wrong = executor.try_config(task, square(dropped=1), Limits(120)).result()
+    assert (outcome.status, wrong.status) == (Status.OK, Status.WRONG_RESULT)
+    assert outcome.compile_seconds and "only compiles" in warnings[0]
 
 
 def test_a_private_cluster_tunes_and_leaves_nothing_running(folder):
