@@ -38,10 +38,10 @@ class Grid:
         return [self.settle({})]
 
 
-def explore(space, cost, trials):
+def explore(space, cost, trials, patience=math.inf):
     history = History()
     arm = Arm(space, history, [], lambda config: config not in history, Random(0))
-    while len(history.trials) < trials and (config := arm.propose()):
+    while len(history.trials) < trials and (config := arm.propose(patience)):
         assert config not in history
         trial = Trial(config, cost(config.knobs))
         history.add(trial)
@@ -72,6 +72,21 @@ def test_the_search_climbs_past_failures():
 
     _, history = explore(Grid({name: [2**n for n in range(9)] for name in "abcd"}), cost, 100)
     assert cost_of(history.best) <= 2
+
+
+def test_compiles_that_would_blow_up_are_foreseen():
+    def cost(knobs):
+        size = knobs["a"] * knobs["b"]
+        if size > 1000:
+            return TIMED_OUT
+        return Outcome(Status.OK, cost=1 / size + knobs["c"] / 1e4, compile_seconds=size / 100)
+
+    def timeouts(patience):
+        space = Grid({name: [2**n for n in range(9)] for name in "abc"})
+        _, history = explore(space, cost, 120, patience)
+        return sum(trial.outcome is TIMED_OUT for trial in history.trials.values())
+
+    assert timeouts(10.0) < timeouts(math.inf) / 2
 
 
 def test_a_default_that_timed_out_is_not_tried_again(task):

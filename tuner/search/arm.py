@@ -1,5 +1,6 @@
 """The proposals of one search space for one dispatch."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -7,6 +8,7 @@ from random import Random
 
 from results.records import Trial
 from search_spaces.space import Config, Knobs, SearchSpace
+from tuner.search.forecast import CompileForecast
 from tuner.search.history import History
 from tuner.search.model import Model
 from tuner.search.mutation import draw, mutate
@@ -47,6 +49,7 @@ class Arm:
         self._options = space.knobs
         self._model: Model | None = None
         self._tickets: dict[str, tuple[Model, int]] = {}
+        self._forecast = CompileForecast(self._options, self._own_trials())
         seeds = list(space.seeds())
         seeds[_LEADING_SEEDS:_LEADING_SEEDS] = [
             space.settle(each.knobs) for each in borrowed if each.strategy == self.strategy
@@ -65,21 +68,30 @@ class Arm:
     def settle(self, wish: Knobs) -> Config:
         return self._space.settle(wish)
 
-    def propose(self) -> Config | None:
-        """Gives a config that is new, or ``None`` once the space is exhausted."""
+    def propose(self, patience: float = math.inf) -> Config | None:
+        """Gives a config that is new, or ``None`` once the space is exhausted.
+
+        Args:
+            patience: A config that is forecast to compile for longer comes last.
+        """
         while self._seeds:
             if self._is_new(seed := self._seeds.popleft()):
                 return seed
         parents = list(islice(self._history.fastest(self.strategy), len(_PARENT_WEIGHTS)))
         share = _MODEL_SHARE / max(1.0, self._history.counts[self.strategy] / _MODEL_HORIZON) ** 2
-        if (not parents or self._random.random() < share) and (config := self._ask()):
+        if (not parents or self._random.random() < share) and (config := self._ask(patience)):
             return config
-        found = next(filter(self._is_new, map(self._space.settle, self._wishes(parents))), None)
-        self.exhausted = found is None
-        return found
+        slow = None
+        for config in filter(self._is_new, map(self._space.settle, self._wishes(parents))):
+            if not self._forecast.exceeds(config.knobs, patience):
+                return config
+            slow = slow or config
+        self.exhausted = slow is None
+        return slow
 
     def tell(self, trial: Trial) -> None:
         """Takes the result of any config of this strategy."""
+        self._forecast.learn(trial)
         if trial.config.key in self._tickets:
             model, ticket = self._tickets.pop(trial.config.key)
             model.tell(ticket, trial)
@@ -94,20 +106,22 @@ class Arm:
         for _ in range(_RANDOM_ATTEMPTS):
             yield draw(self._options, self._random)
 
-    def _ask(self) -> Config | None:
+    def _ask(self, patience: float) -> Config | None:
         if self._model is None or self._model.size > 2 * _MODEL_MEMORY:
             self._model = Model(self._options, self._memories(), self._random.getrandbits(31))
         ticket, wish = self._model.ask()
         config = self._space.settle(wish)
-        if not self._is_new(config):
+        if not self._is_new(config) or self._forecast.exceeds(config.knobs, patience):
             self._model.tell(ticket, self._history.trials.get(config.key))
             return None
         self._tickets[config.key] = self._model, ticket
         return config
 
+    def _own_trials(self) -> list[Trial]:
+        return [t for t in self._history.trials.values() if t.config.strategy == self.strategy]
+
     def _memories(self) -> Iterable[Trial]:
         """Picks the fastest and the latest trials."""
         half = _MODEL_MEMORY // 2
-        own = [t for t in self._history.trials.values() if t.config.strategy == self.strategy]
-        kept = [*own[-half:], *islice(self._history.fastest(self.strategy), half)]
+        kept = [*self._own_trials()[-half:], *islice(self._history.fastest(self.strategy), half)]
         return {trial.config.key: trial for trial in kept}.values()

@@ -127,7 +127,7 @@ class DispatchSearch:
         while self.is_open:
             arms = [arm for arm in self._arms if not arm.exhausted]
             (arm,) = self._random.choices(arms, [self._promise(arm) for arm in arms])
-            if config := arm.propose():
+            if config := arm.propose(self._patience(1.0)):
                 return self._start(config)
         return None
 
@@ -138,8 +138,12 @@ class DispatchSearch:
             return Limits(timeout * min(1.0, _LEAST_PATIENCE * slowdown))
         if best is None or config == DEFAULT:
             return Limits(timeout)
-        usual = _COMPILE_FACTOR * slowdown * (best.outcome.compile_seconds or timeout)
-        return Limits(min(timeout, max(_LEAST_PATIENCE * timeout, usual)), best.outcome.cost)
+        return Limits(self._patience(slowdown), best.outcome.cost)
+
+    def _patience(self, slowdown: float) -> float:
+        best, timeout = self.history.best, self._compile_timeout
+        usual = _COMPILE_FACTOR * slowdown * ((best and best.outcome.compile_seconds) or timeout)
+        return min(timeout, max(_LEAST_PATIENCE * timeout, usual))
 
     def tell(self, trial: Trial) -> None:
         self._running.pop(trial.config.key, None)
