@@ -81,9 +81,9 @@ def _heat(
             track = worker.keep(
                 Track, call.function, call.inputs, call.weights, slot.threads, timeout=timeout
             )
-            end = time.monotonic() + seconds
             for entrant in order:
                 cold[entrant] = track.call(Track.enter, entrant, modules[entrant], timeout=timeout)
+            end = time.monotonic() + seconds - sum(cold.values())  # Loading does not count.
             turn = min(_LONGEST_TURN, (end - time.monotonic()) / (_ROUNDS * len(order)))
             round_seconds = sum(cold.values())
             number = 0

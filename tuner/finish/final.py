@@ -22,9 +22,12 @@ from tuner.session import Session
 from tuner.variants import PLAIN, STOCK, Variant
 
 _HURRIED_BUILD_SECONDS = 8.0
+_WIDE_GAP = 1.1
 _BUILD_PATIENCE = 3
 _LEAST_BUILD_SECONDS = 5.0
 _CLOSING_SECONDS = 0.3
+_LONGER = 2.5
+"""A race that is too noisy is run once more, for so many times as long."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,10 @@ def run_final(session: Session, lineups: Sequence[Lineup], baselines: Baselines)
 
     session.announce("racing the builds")
     admitted = capped.admit(right) if capped else right
-    final = _race(session, stock, right, admitted, schedule.program_race())
+    seconds = schedule.program_race()
+    final = _race(session, stock, right, admitted, seconds)
+    if final.noisy and not session.interrupted and session.budget.grace > _LONGER * seconds:
+        final = _race(session, stock, right, admitted, _LONGER * seconds)
     if capped:
         capped.report(final.winner)
     return final
@@ -139,6 +145,10 @@ def _no_export(session: Session, baselines: Baselines) -> TunerError:
     )
 
 
+def _leads(new: Timing, old: Timing) -> bool:
+    return bool(new.cost and old.cost and _WIDE_GAP * new.cost < old.cost)
+
+
 def _race(
     session: Session,
     stock: Sequence[Built],
@@ -156,7 +166,10 @@ def _race(
     )
     winner = admitted[0]
     for challenger in admitted[1:]:
-        if wins(timings[challenger], timings[winner]):
+        new, old = timings[challenger], timings[winner]
+        # Between stock builds nothing is claimed, so the likelier one is taken even in noise.
+        likelier = challenger in stock and compare(new, old) is Verdict.NOISY and _leads(new, old)
+        if wins(new, old) or likelier:
             winner = challenger
     stock_costs = [timings[each] for each in stock if each in right and timings[each].cost]
     best_stock = min(stock_costs, key=lambda each: each.cost or 0.0, default=None)

@@ -18,7 +18,8 @@ _EXTRA_BUILD_SHARE = 0.04
 _RACE_SHARE = 0.07
 """Of the budget, for the dispatches' races together, and again for the program's."""
 _RACE_OVERHEAD_SECONDS = 0.1
-_PROGRAM_ROUNDS = 20
+_LONGEST_RACE = 8
+_PROGRAM_ROUNDS = 80
 _SHORTEST_RACE_SECONDS = 1.0
 _HURRIED_RACE_SECONDS = 0.6
 _BUILD_MARGIN = 1.3
@@ -65,8 +66,12 @@ class Schedule:
         if self._session.target.is_counted:
             return {search: 0.0 for _, search in members}
         members.sort(key=lambda each: -each[0] * (each[1].cost or 0.0))
-        wishes = {search: race_seconds(finalists(search)) for _, search in members}
         allowed = self._race_limit()
+        total = sum(calls * (search.cost or 0.0) for calls, search in members) or 1.0
+        wishes = {}
+        for calls, search in members:  # A dispatch that matters gets more rounds than the least.
+            least, share = race_seconds(finalists(search)), calls * (search.cost or 0.0) / total
+            wishes[search] = max(least, min(_LONGEST_RACE * least, share * allowed / 3))
         races = {}
         for search, wish in wishes.items():
             races[search] = min(wish, max(0.0, allowed))

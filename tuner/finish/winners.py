@@ -15,7 +15,9 @@ from tuner.session import Session
 CLEAR_GAIN = 1.2
 """A smaller gain may be noise, or turn into a loss in the program, where caches are colder."""
 
-_FINALISTS = 5
+_FEWEST_FINALISTS, _MOST_FINALISTS = 5, 12
+_TRIALS_FOR_A_FINALIST = 30
+"""The more samples a search has taken, the more of its best ones are merely lucky."""
 _WITHIN_REACH = 1.25
 _BEYOND_LUCK = 3.0
 """A default that is so many times slower than the best config need not take up the race's time."""
@@ -53,7 +55,10 @@ def finalists(search: DispatchSearch) -> list[Trial]:
         for each in history.fastest()
         if each.config != DEFAULT and (not default_code or each.outcome.code_digest != default_code)
     )
-    near = [each for each in islice(rivals, _FINALISTS) if cost_of(each) <= _WITHIN_REACH * best]
+    count = min(
+        _MOST_FINALISTS, max(_FEWEST_FINALISTS, len(history.trials) // _TRIALS_FOR_A_FINALIST)
+    )
+    near = [each for each in islice(rivals, count) if cost_of(each) <= _WITHIN_REACH * best]
     if not near:
         return []
     if history.confirmed:
