@@ -8,7 +8,7 @@ import io
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -23,11 +23,11 @@ from tuner.programs.phases import output_of
 _LEAST_MAPPED_BYTES = 1 << 20
 
 
-def extract_constants(module: ir.Module, executor: Executor, timeout: float) -> dict[str, Array]:
+def split_constants(module: ir.Module) -> tuple[list[str], bytes]:
     """Replaces the value of each ``util.buffer.constant`` in the host code by a name.
 
     Returns:
-        The bytes for each name. They are mapped from disk, since a trace reads few of them.
+        The names, and a module that holds their values.
     """
     hosts = (op for op in module.body if op.operation.name != "hal.executable")
     ops = [
@@ -35,16 +35,23 @@ def extract_constants(module: ir.Module, executor: Executor, timeout: float) -> 
     ]
     values = dict.fromkeys(op.value for op in ops)
     names = {value: f"constant{index}" for index, value in enumerate(values)}
+    holder = _returning(names, module.context) if names else b""
+    for op in ops:
+        op.attributes["value"] = ir.StringAttr.get(names[op.value], module.context)
+    return list(names.values()), holder
+
+
+def read_constants(
+    names: Sequence[str], holder: bytes, executor: Executor, timeout: float
+) -> dict[str, Array]:
+    """Gives the bytes for each name. They are mapped from disk, since a trace reads few of them."""
     if not names:
         return {}
     flags = ["--compile-from=hal", "--iree-vm-emit-polyglot-zip=true"]
-    build = executor.compile(_returning(names, module.context), flags, None, timeout)
+    build = executor.compile(holder, flags, None, timeout)
     with zipfile.ZipFile(io.BytesIO(output_of(build.result(), "read the weights"))) as archive:
         files = {PurePosixPath(file).stem: file for file in archive.namelist()}
-        constants = {name: _mapped(archive, files[name]) for name in names.values()}
-    for op in ops:
-        op.attributes["value"] = ir.StringAttr.get(names[op.value], module.context)
-    return constants
+        return {name: _mapped(archive, files[name]) for name in names}
 
 
 def _mapped(archive: zipfile.ZipFile, name: str) -> Array:

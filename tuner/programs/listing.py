@@ -14,7 +14,7 @@ from strategies.reading import Reading, read_function, site_of
 from strategies.site import Site
 from strategies.spec import applied_signature
 from strategies.view import dispatch_functions, spec_view
-from tuner.programs.constants import extract_constants
+from tuner.programs.constants import read_constants, split_constants
 from tuner.programs.modules import bytecode_of, called_ops, parse, symbol_name
 from tuner.programs.phases import TIMEOUT, advance, output_of
 from tuner.programs.program import Program
@@ -63,7 +63,6 @@ def list_dispatches(
 ) -> Listing:
     """Forms a program's dispatches under ``flags``, which include the target's, and reads them."""
     bytecode, constants, seconds = _form_dispatches(program, flags, executor, timeout)
-    gc.collect()  # A context keeps all weights that it has seen, and the bindings have cycles.
     view = parse(bytecode)
     functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
     entries = _distinct(functions, called_ops(view, program.function))
@@ -79,8 +78,11 @@ def _form_dispatches(
     seconds = program.reading_seconds + build.result().seconds
     module = parse(output_of(build.result(), f"compile {program.path}"))
     del build
-    constants = extract_constants(module, executor, timeout)
-    return bytecode_of(module), constants, seconds
+    names, holder = split_constants(module)
+    bytecode = bytecode_of(module)
+    del module
+    gc.collect()  # A context keeps all weights that it has seen, and the bindings have cycles.
+    return bytecode, read_constants(names, holder, executor, timeout), seconds
 
 
 def reached(

@@ -31,6 +31,7 @@ from tuner.programs.scalars import UntraceableError, evaluate
 from tuner.programs.storage import dtype_of, from_bytes, storage_bytes, to_bytes
 
 T = TypeVar("T")
+_LARGE = 16 << 20
 Observer = Callable[[Array], bool]
 
 
@@ -125,14 +126,17 @@ class _Call:
     windows: list[Array]
 
     def sample(self) -> Sample:
-        arrays = []
+        arrays: list[Array | None] = []
         for binding, shape, window in zip(
             self.dispatch.bindings, self.shapes, self.windows, strict=True
         ):
             if min(shape, default=0) < 0 or window.size < storage_bytes(shape, binding.element):
                 raise OutOfRangeError(f"an operand is smaller than {'x'.join(map(str, shape))}")
-            is_read = binding.access != "writeonly"
-            arrays.append(from_bytes(window.copy(), shape, binding.element) if is_read else None)
+            if binding.access == "writeonly":
+                arrays.append(None)
+            else:  # A constant cannot change, and may be a large table of which little is read.
+                data = window.copy() if window.flags.writeable or window.size < _LARGE else window
+                arrays.append(from_bytes(data, shape, binding.element))
         return Sample(self.scalars, tuple(arrays))
 
 
