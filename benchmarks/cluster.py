@@ -1,17 +1,22 @@
 """Measures trials a second: on two Ray workers, locally, and with workers that take no time."""
 
 import argparse
+import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import Any
 
+import psutil
+
+from benchmarks.driving import AMPLE_SECONDS, LIMITS, only_search, run_search, session_of
 from benchmarks.ray_cluster import ray_cluster
 from executors.cluster.head import private_settings
 from executors.interface import Executor, Limits
@@ -25,12 +30,8 @@ from search_spaces.outcome import Outcome, Status
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config
 from tuner.budget import Budget
-from tuner.job.opening import open_session
 from tuner.job.placement import open_executor
-from tuner.options import Scope, Source
-from tuner.search.baselines import Baselines
-from tuner.search.dispatch import DispatchSearch
-from tuner.search.loop import SearchLoop
+from tuner.options import Source
 from tuner.search.mutation import draw
 from tuner.search.preparation import Preparation
 from tuner.session import Session
@@ -38,8 +39,7 @@ from tuner.targets import resolve_target
 
 _PROGRAM = Path(__file__).parents[1] / "examples" / "kernels" / "matmul_f32_127x251x509.mlir"
 _WORKERS = 2
-_AMPLE_SECONDS = 3600
-_LIMITS = Limits()
+_BATCH = 1000
 
 
 @dataclass(frozen=True)
@@ -67,33 +67,33 @@ def _invented(config: Config) -> Outcome:
 @contextmanager
 def _session(trials: int) -> Iterator[Session]:
     """Opens the program with a new store."""
-    scope, target = Scope(_LIMITS.compile_timeout, trials), resolve_target("host", 1)
-    with tempfile.TemporaryDirectory() as folder:
-        db, budget = Path(folder) / "tuning.db", Budget(_AMPLE_SECONDS)
-        with open_session(Source(_PROGRAM), scope, target, budget, db, lambda _: None) as session:
-            yield session
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        session_of(Source(_PROGRAM), Path(folder) / "tuning.db", trials) as session,
+    ):
+        yield session
 
 
-def _search_of(session: Session) -> DispatchSearch:
-    ((_, search),) = Preparation(session).lineups[0].searches()
-    return search
+def driver_rate(stored: int, trials: int) -> tuple[float, float]:
+    """Runs the real search and store on one dispatch that already has ``stored`` trials.
 
-
-def driver_rate(stored: int, trials: int) -> float:
-    """Runs the real search and store on one dispatch that already has ``stored`` trials."""
+    Returns:
+        Trials a second, and the bytes of memory that each stored or new trial takes.
+    """
     with _session(trials) as session:
         job = session.store.start_job(session.workload)
         _fill(session, job.id, stored)
         session = replace(session, executor=_SimulatedExecutor(session.executor))
-        loop = SearchLoop(session, job, Preparation(session), Baselines(session), lambda: 0.0)
-        start = time.monotonic()
-        loop.run()
-        return session.counts.total() / (time.monotonic() - start)
+        before = psutil.Process().memory_info().rss
+        preparation, start = Preparation(session), time.monotonic()
+        run_search(session, preparation)
+        rate = session.counts.total() / (time.monotonic() - start)
+        return rate, (psutil.Process().memory_info().rss - before) / (stored + trials)
 
 
 def _fill(session: Session, job: str, count: int) -> None:
     """Stores trials of distinct configs in one transaction."""
-    search = _search_of(session)
+    search = only_search(Preparation(session))
     session.store.add_trial(search.subject, Trial(DEFAULT, _invented(DEFAULT), job))
     subject, random = rows.subject_id(search.subject), Random(0)
     options = {space.strategy: space.knobs for space in spaces_for(search.task.problem)}
@@ -101,9 +101,10 @@ def _fill(session: Session, job: str, count: int) -> None:
         Config(strategy, {**draw(options[strategy], random), "serial": serial})
         for serial, strategy in enumerate(random.choices(list(options), k=count))
     )
-    filling = [rows.trial_row(subject, Trial(each, _invented(each), job)) for each in configs]
+    filling = (rows.trial_row(subject, Trial(each, _invented(each), job)) for each in configs)
     with session.store.database.writing() as connection:
-        put(connection, schema.trials, filling)
+        while batch := list(islice(filling, _BATCH)):
+            put(connection, schema.trials, batch)
 
 
 def executor_rate(executor: Executor, task: Task, trials: int) -> float:
@@ -113,7 +114,7 @@ def executor_rate(executor: Executor, task: Task, trials: int) -> float:
     seconds = 0.0
     for batch in ([DEFAULT] * executor.slots, configs):
         start = time.monotonic()
-        for future in [executor.try_config(task, config, _LIMITS) for config in batch]:
+        for future in [executor.try_config(task, config, LIMITS) for config in batch]:
             future.result()
         seconds = time.monotonic() - start
     return trials / seconds
@@ -122,7 +123,7 @@ def executor_rate(executor: Executor, task: Task, trials: int) -> float:
 @contextmanager
 def _ray_workers() -> Iterator[Executor]:
     os.environ.update(private_settings())
-    target, budget = resolve_target("host", 1), Budget(_AMPLE_SECONDS)
+    target, budget = resolve_target("host", 1), Budget(AMPLE_SECONDS)
     with ray_cluster() as cluster:
         for _ in range(_WORKERS):
             cluster.add_node()
@@ -137,7 +138,7 @@ def _compare_workers(trials: int) -> None:
         raise SystemExit(f"this benchmark needs {_WORKERS} cores")
     os.sched_setaffinity(0, usable_cores()[:_WORKERS])
     with _session(trials) as session:
-        task = _search_of(session).task
+        task = only_search(Preparation(session)).task
     with LocalExecutor() as local:
         here = executor_rate(local, task, trials)
     with _ray_workers() as workers:
@@ -159,8 +160,9 @@ def main() -> None:
         _compare_workers(options.trials)
         return
     for stored in options.stored:
-        rate = driver_rate(stored, options.trials)
-        print(f"{stored} stored trials: {rate:.0f} trials a second")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            rate, size = fresh.submit(driver_rate, stored, options.trials).result()
+        print(f"{stored} stored trials: {rate:.0f} trials a second, {size / 1e3:.1f} kB a trial")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import importlib.metadata
 from collections.abc import Sequence
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ def iree_side(module: bytes, name: str, threads: int, inputs: Sequence[Array]) -
     function = Device.for_threads(threads).load(module, name)
     arguments = function.arguments(inputs)
     (result,) = values_of(function.call(arguments))
-    return Side(partial(function.repeat, arguments, 1), np.asarray(result))
+    return Side(partial(function.repeat, repeat(arguments), 1), np.asarray(result))
 
 
 def blas_side(threads: int, inputs: Sequence[Array]) -> Side:

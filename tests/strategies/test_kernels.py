@@ -11,6 +11,7 @@ import pytest
 from executors.compiler import compiler_path
 from executors.interface import Limits
 from executors.local import LocalExecutor
+from search_spaces.nests.lowering import lower
 from search_spaces.outcome import Status
 from search_spaces.registry import spaces_for
 from strategies.site import Assignment
@@ -128,3 +129,49 @@ def test_the_example_of_a_users_own_strategy_gets_trials():
     script = KERNELS.parent / "custom_strategy.py"
     printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert ["register_rows", "ok"] in [line.split()[1:3] for line in printed.stdout.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "flags"),
+    [
+        ("matmul_f32_127x251x509", []),
+        ("matmul_f32_127x251x509", ["--iree-opt-data-tiling"]),
+        ("matmul_transposed_dynamic_f32_f16", []),
+    ],
+)
+def test_fetching_the_next_panel_changes_no_result(kernel, flags, executor):
+    tasks = tasks_of(KERNELS / f"{kernel}.mlir", flags=flags)
+    task = next(t for t in tasks if spaces_for(t.problem)[0].strategy == "contraction")
+    small_cache = replace(task.problem.target, l2_bytes=256 << 10)
+    task = replace(task, problem=replace(task.problem, target=small_cache))
+    config = settled(task, "contraction", outer="vectors", vectors=2, next_panel=True)
+    assert "locality<2>" in spec_of(task, config)
+    assert executor.try_config(task, config, Limits(60)).result().status is Status.OK
+
+
+def test_rescaling_is_exact_on_both_sides_of_the_double_rounding(executor, tmp_path):
+    path = tmp_path / "rescale.mlir"
+    path.write_text("""!wide = tensor<9x32xi32>
+    func.func @main(%x: !wide, %multiplier: !wide, %shift: tensor<9x32xi8>) -> !wide {
+      %empty = tensor.empty() : !wide
+      %y = linalg.map ins(%x, %multiplier, %shift : !wide, !wide, tensor<9x32xi8>)
+          outs(%empty : !wide) (%a: i32, %b: i32, %c: i8, %out: i32) {
+        %r = tosa.apply_scale %a, %b, %c rounding_mode<DOUBLE_ROUND> : (i32, i32, i8) -> i32
+        linalg.yield %r : i32
+      }
+      return %y : !wide
+    }""")
+    (task,) = tasks_of(path, ["9x32xi32", "9x32xi32", "9x32xi8=33"])
+    assert spaces_for(task.problem)[0].nest != lower(task.problem.dispatch)
+    random = np.random.default_rng(0)
+    x, multiplier = random.integers(-(2**31), 2**31, (2, 9, 32))
+    shift = random.integers(24, 40, (9, 32))
+    nudge = np.where(shift > 31, np.where(x >= 0, 2**30, -(2**30)), 0)
+    expected = ((x * multiplier + (1 << shift - 1) + nudge) >> shift).astype(np.int32)
+    given = {"i32": iter([x, multiplier]), "i8": iter([shift])}
+    inputs = [
+        next(given[each.element]).astype(f"int{each.element[1:]}").reshape(each.shape)
+        for each in task.problem.dispatch.bindings[:3]
+    ]
+    result = run(executor, task, settled(task, "loops"), *inputs)
+    np.testing.assert_array_equal(result.reshape(9, 32), expected)

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 import tuner
 from tests.support.commands import NO_DATA_TILING, normal, run_exported, tuner_json
 from tests.support.models import WIDTH, WORDS, onnx_result, write_onnx, write_tflite
-from tuner.errors import TunerError
-from tuner.finish.compile_time import Offer, fit
+from tuner.errors import InputError, TunerError
+from tuner.finish.compile_time import CompileModel, Offer, fit
+from tuner.finish.qualifying import Qualifying
+from tuner.variants import lean_flags
 
 INPUT = "2x16xi64"
 
@@ -96,3 +98,23 @@ def test_a_fit_is_within_the_allowance_whenever_any_choice_is(lists, allowance):
     totals = (sum(each.compile_seconds for each in way) for way in itertools.product(*lists))
     spent = sum(lists[key][at].compile_seconds for key, at in chosen.items())
     assert spent <= max(allowance, min(totals))
+
+
+def test_a_budget_too_small_for_one_compile_is_refused_before_any_trial(tuned, tmp_path):
+    folder, _ = tuned
+    with pytest.raises(InputError, match=r"--budget .* is too small"):
+        tuner.tune(folder / "model.onnx", inputs=[INPUT], budget=0.3, db=tmp_path / "tuning.db")
+    assert not (tmp_path / "tuning.db").exists()
+
+
+def test_a_tight_compile_budget_gives_up_debug_symbols_first(tuned, monkeypatch):
+    folder, _ = tuned
+    monkeypatch.setattr(CompileModel, "seconds", lambda self, entrant: 1000.0)
+    seen = []
+    qualify = Qualifying.qualify
+    monkeypatch.setattr(Qualifying, "qualify", lambda q, e: seen.append(e.flags) or qualify(q, e))
+    options = {"inputs": [INPUT], "threads": 1, "db": folder / "tuning.db", "out": folder / "lean"}
+    result = tuner.export(folder / "model.onnx", compile_budget=60, **options).targets["host"]
+    assert seen and all("--iree-llvmcpu-debug-symbols=false" in flags for flags in seen)
+    assert result.compile_seconds <= 60
+    assert lean_flags(["--verify=true"]) == ("--iree-llvmcpu-debug-symbols=false",)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from executors.interface import Limits
+from executors.runtime.bench import inputs_of
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
 from tests.support.tasks import KERNELS
@@ -191,3 +192,23 @@ def test_tracing_ends_at_its_timeout(listing_of):
     endless = POWERS.replace("constant 5 :", "constant 5000000000 :")
     with pytest.raises(TunerError, match="took too long"):
         choose_arguments(listing_of(endless), timeout=0.3)
+
+
+def test_constants_are_known_as_weights_and_timed_on_copies(listing_of, target, executor):
+    listing = listing_of(LAYERS)
+    workloads = prepare_workloads(listing, choose_arguments(listing), target, executor)
+    for task in (each.task for each in workloads):
+        sample = task.samples[0]
+        (position,) = sample.weights.positions
+        np.testing.assert_array_equal(inputs_of(sample)[position], WEIGHTS)
+        assert sample.weights.model_bytes == 2 * WEIGHTS.nbytes
+        assert executor.race_configs(task, [DEFAULT], 0.05, Limits())[0].cost
+
+
+def test_a_task_that_is_known_is_not_made_again(listing_of, target, executor):
+    listing = listing_of(LAYERS)
+    arguments = choose_arguments(listing)
+    first, _ = prepare_workloads(listing, arguments, target, executor)
+    known = {first.entry.dispatch.signature: first.task}
+    again, other = prepare_workloads(listing, arguments, target, executor, known=known)
+    assert again.task is first.task and other.task

@@ -1,0 +1,1 @@
+"""Compares ways to propose configs, on recorded trials and live."""

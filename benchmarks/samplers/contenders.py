@@ -1,0 +1,95 @@
+"""The tuner's way to propose configs, and the others that it is measured against."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from random import Random
+from typing import Protocol
+
+from benchmarks.samplers.forest import Forest
+from results.records import Trial
+from search_spaces.space import Config, Knobs, SearchSpace
+from tuner.search.arm import Arm
+from tuner.search.history import History
+from tuner.search.model import Model
+from tuner.search.mutation import draw, mutate
+
+_PARENT_WEIGHTS = (8, 3, 2, 1)
+_CANDIDATES = 48
+
+
+class Sampler(Protocol):
+    """Proposes configs that are not in the history, to which its caller adds each trial."""
+
+    def propose(self) -> Config | None: ...
+
+    def tell(self, trial: Trial) -> None: ...
+
+
+Contender = Callable[[SearchSpace, History, Sequence[Sequence[Trial]], Random], Sampler]
+"""Also takes the stored trials of other dispatches, a list for each."""
+
+
+class _Random:
+    def __init__(
+        self, space: SearchSpace, history: History, _: Sequence[Sequence[Trial]], random: Random
+    ) -> None:
+        self._space, self._history, self._random = space, history, random
+
+    def propose(self) -> Config | None:
+        configs = map(self._space.settle, islice(self._wishes(), 10 * _CANDIDATES))
+        return next((each for each in configs if each not in self._history), None)
+
+    def tell(self, trial: Trial) -> None:
+        """The history is all that it needs."""
+
+    def _wishes(self) -> Iterator[Knobs]:
+        while True:
+            yield draw(self._space.knobs, self._random)
+
+
+class _Mutation(_Random):
+    def _wishes(self) -> Iterator[Knobs]:
+        parents = list(islice(self._history.fastest(), len(_PARENT_WEIGHTS)))
+        for attempt in range(2 * _CANDIDATES if parents else 0):
+            (parent,) = self._random.choices(parents, _PARENT_WEIGHTS[: len(parents)])
+            yield mutate(parent.config.knobs, self._space.knobs, self._random, attempt // 8)
+        yield from super()._wishes()
+
+
+class _Tpe(_Random):
+    def _wishes(self) -> Iterator[Knobs]:
+        seed = self._random.getrandbits(31)
+        yield Model(self._space.knobs, self._history.trials.values(), seed).ask()[1]
+        yield from super()._wishes()
+
+
+class _RankedMutation(_Mutation):
+    """Draws many mutations, and takes them in the order of a cost model's predictions."""
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        history: History,
+        others: Sequence[Sequence[Trial]],
+        random: Random,
+    ) -> None:
+        super().__init__(space, history, others, random)
+        self._others = others
+
+    def _wishes(self) -> Iterator[Knobs]:
+        wishes = super()._wishes()
+        forest = Forest(self._space.knobs, [*self._history.trials.values()], self._others)
+        yield from forest.ranked(list(islice(wishes, _CANDIDATES)))
+        yield from wishes
+
+
+CONTENDERS: dict[str, Contender] = {
+    "random": _Random,
+    "tpe": _Tpe,
+    "mutation": _Mutation,
+    "forest": lambda space, history, _, random: _RankedMutation(space, history, [], random),
+    "forest+store": _RankedMutation,
+    "tuner": lambda space, history, _, random: Arm(
+        space, history, [], lambda config: config not in history, random
+    ),
+}

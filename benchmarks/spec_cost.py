@@ -1,0 +1,99 @@
+"""Measures what a spec of 100 configs adds to a compile, by the compiler's own pass timers."""
+
+import argparse
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from benchmarks import programs
+from benchmarks.figures import Columns, shown, table
+from benchmarks.journal import Journal
+from benchmarks.suite import Suite, launch, parser_for
+from benchmarks.tuning import COMPILE_TIMEOUT
+from benchmarks.zoo import MODELS, require_known
+from executors.interface import Executor
+from executors.local import LocalExecutor
+from search_spaces.registry import spaces_for
+from search_spaces.space import Problem
+from strategies.site import Assignment
+from strategies.spec import build_spec
+from tuner.durations import format_seconds
+from tuner.errors import TunerError
+from tuner.programs import Listing, list_dispatches, load_program, reached
+from tuner.programs.phases import output_of
+from tuner.targets import target_flags
+
+_CONFIGS = 100
+_LAYERS = "layers"
+_TIMERS = ("--mlir-timing", "--mlir-timing-display=list")
+_SPEC_PASSES = re.compile(r"([\d.]+) \(.*%\) +Materialize(?:TuningSpecs|UserConfigs)Pass")
+
+
+@dataclass(frozen=True)
+class SpecCost:
+    """One compile. ``spec_seconds`` is all reading, matching and applying of the spec."""
+
+    applied: int
+    seconds: float
+    spec_seconds: float
+
+
+def _listing(suite: Suite, path: Path, executor: Executor) -> Listing:
+    flags = target_flags(suite.target)
+    return list_dispatches(load_program(path, None, (), 0, flags, executor), flags, executor)
+
+
+def _first_guesses(suite: Suite, listing: Listing) -> list[Assignment]:
+    problems = {each: Problem(each.dispatch, (), suite.target) for each in listing.entries}
+    return [
+        Assignment(entry.site, problem, spaces[0].seeds()[0])
+        for entry, problem in problems.items()
+        if (spaces := spaces_for(problem))
+    ]
+
+
+def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> SpecCost:
+    """A model with fewer dispatches gets the rest of its configs from the chain of matmuls."""
+    (chain := folder / "layers.mlir").write_text(programs.layers(_CONFIGS))
+    paths = [chain] if name == _LAYERS else [MODELS[name].kernel(options.models).path, chain]
+    with LocalExecutor() as executor:
+        listings = [_listing(suite, path, executor) for path in paths]
+        guesses = [each for listing in listings for each in _first_guesses(suite, listing)]
+        own, spec = listings[0], build_spec(guesses[:_CONFIGS])
+        applied, flags = len(reached(own, spec, executor)), (*own.flags, *_TIMERS)
+        build = executor.compile(own.program.source.read(), flags, spec, COMPILE_TIMEOUT).result()
+    output_of(build, f"compile {name}")
+    if not (timers := _SPEC_PASSES.findall(build.diagnostics)):
+        raise TunerError("the compiler gave no time for the passes that apply a spec")
+    return SpecCost(applied, build.seconds, sum(map(float, timers)))
+
+
+_COLUMNS: Columns[SpecCost] = {
+    "Configs that apply": lambda r: str(r.applied),
+    "Compile": lambda r: format_seconds(r.seconds),
+    "Of that, the spec": lambda r: format_seconds(r.spec_seconds),
+    "Added": lambda r: shown(r.spec_seconds / (r.seconds - r.spec_seconds), "{:.1%}"),
+}
+
+
+def _report(results: Mapping[str, SpecCost]) -> str:
+    return table(_COLUMNS, results)
+
+
+def main() -> int:
+    """Runs the command."""
+    parser = parser_for("spec_cost", __doc__)
+    parser.add_argument("names", nargs="*", default=["mobilenet_v2", _LAYERS], metavar="NAME")
+    parser.add_argument(
+        "--models", type=Path, default=Path(), metavar="DIR", help="holds the .tflite files"
+    )
+    options = parser.parse_args()
+    require_known([name for name in options.names if name != _LAYERS])
+    suite = Suite.of(options)
+    return suite.run(Journal[SpecCost], options.names, partial(_measure, suite, options), _report)
+
+
+if __name__ == "__main__":
+    launch(main)
