@@ -13,7 +13,7 @@ from executors.sample import Array
 _RARE = 0.02
 
 
-def disagreement(
+def strict_disagreement(
     baseline_outputs: Sequence[Array], outputs: Sequence[Array], *, quantizes: bool = False
 ) -> str | None:
     """Says in one line how two builds of a program differ by more than rounding, if they do.

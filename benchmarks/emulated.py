@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.agreement import disagreement
+from benchmarks.agreement import strict_disagreement
 from benchmarks.catalog import FUNCTION
 from benchmarks.figures import Columns, shown, table
 from benchmarks.journal import Journal
@@ -61,7 +61,7 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     tuning = tune(kernel, suite.budget, 1, folder, f"--target={target.name}", *cap)
     tuned = build_export(tuning, folder)
     with LocalExecutor(target=target) as executor:
-        if difference := disagreement(expected, _outputs(executor, tuned, values)):
+        if difference := strict_disagreement(expected, _outputs(executor, tuned, values)):
             raise TunerError(f"the export disagrees with the host: {difference}")
         before, after = executor.race([default.output, tuned.output], FUNCTION, values, 0)
     if before.cost is None or after.cost is None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from benchmarks.agreement import disagreement
+from benchmarks.agreement import strict_disagreement
 from benchmarks.anatomy import Part
 from executors.reference import Expected, expect
 from executors.sample import Array
@@ -17,7 +17,7 @@ Outputs = Mapping[str, Sequence[Array]]
 def unanimous(outputs: Outputs) -> bool:
     """Tells whether there are several builds, and all agree."""
     pairs = itertools.combinations(outputs.values(), 2)
-    return len(outputs) > 1 and not any(itertools.starmap(disagreement, pairs))
+    return len(outputs) > 1 and not any(itertools.starmap(strict_disagreement, pairs))
 
 
 def refuted(outputs: Outputs, parts: Sequence[Part]) -> list[str]:
@@ -39,4 +39,6 @@ def _fits(result: Array, expected: Expected, chained: bool) -> bool:
     if not expected.rejects(result).any():
         return True
     nearest = np.clip(result.astype(expected.low.dtype), expected.low, expected.high)
-    return chained and not disagreement([nearest.astype(result.dtype)], [result], quantizes=True)
+    return chained and not strict_disagreement(
+        [nearest.astype(result.dtype)], [result], quantizes=True
+    )

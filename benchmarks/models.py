@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.agreement import disagreement
+from benchmarks.agreement import strict_disagreement
 from benchmarks.catalog import FUNCTION, Kernel
 from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.journal import Journal
@@ -116,7 +116,7 @@ def _check(laps: Mapping[str, Lap]) -> None:
     """Integers must equal the default's. A peer's need not, as it rounds them in its own way."""
     ours = laps[_TUNED].result
     for name in (DEFAULT, _PEER) if ours.dtype.kind == "f" else (DEFAULT,):
-        if name in laps and (difference := disagreement([laps[name].result], [ours])):
+        if name in laps and (difference := strict_disagreement([laps[name].result], [ours])):
             raise TunerError(f"the export disagrees with the {name}: {difference}")
 
 

@@ -16,7 +16,7 @@ TIE_WIDTH = 0.10
 """A tie is declared only if a gap of this share would have shown."""
 
 
-class Verdict(StrEnum):
+class Comparison(StrEnum):
     """How one entrant compares with another."""
 
     FASTER = "faster"
@@ -26,31 +26,31 @@ class Verdict(StrEnum):
     """The rounds were too few or too scattered to tell."""
 
 
-def compare(a: Timing, b: Timing) -> Verdict:
+def compare(a: Timing, b: Timing) -> Comparison:
     """Compares ``a`` with ``b`` round by round, so that load which hits both cancels out.
 
     An entrant that ran is faster than one that did not.
     """
     if a.cost is None or b.cost is None:
         if a.cost == b.cost:
-            return Verdict.TIE
-        return Verdict.SLOWER if a.cost is None else Verdict.FASTER
+            return Comparison.TIE
+        return Comparison.SLOWER if a.cost is None else Comparison.FASTER
     if a.exact and b.exact:
         if a.cost == b.cost:
-            return Verdict.TIE
-        return Verdict.FASTER if a.cost < b.cost else Verdict.SLOWER
+            return Comparison.TIE
+        return Comparison.FASTER if a.cost < b.cost else Comparison.SLOWER
     gaps = [math.log(y / x) for x, y in zip(a.samples, b.samples, strict=False)]
     low, high = _median_interval(gaps)
     if low > MARGIN:
-        return Verdict.FASTER
+        return Comparison.FASTER
     if high < -MARGIN:
-        return Verdict.SLOWER
-    return Verdict.TIE if max(high, -low) < TIE_WIDTH else Verdict.NOISY
+        return Comparison.SLOWER
+    return Comparison.TIE if max(high, -low) < TIE_WIDTH else Comparison.NOISY
 
 
 def wins(a: Timing, b: Timing) -> bool:
     """Tells whether ``a`` is faster than ``b`` by more than the noise."""
-    return compare(a, b) is Verdict.FASTER
+    return compare(a, b) is Comparison.FASTER
 
 
 def _median_interval(gaps: list[float]) -> tuple[float, float]:

@@ -128,7 +128,7 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Build:
+class BuildRecord:
     """One compile of a whole program, with its cost if it was also run.
 
     Attributes:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks.agreement import disagreement
+from benchmarks.agreement import strict_disagreement
 from benchmarks.catalog import FUNCTION
 from benchmarks.peers.processes import bare_host, peer_worker
 from benchmarks.peers.side import Side
@@ -48,7 +48,7 @@ class Lap:
 def duel(module: bytes, peer: Loader, inputs: Sequence[Array], threads: int) -> Duel:
     """Times both sides, and checks that they give the same result."""
     ours, theirs = race([partial(iree_side, module, FUNCTION, threads), peer], inputs, threads)
-    if difference := disagreement([theirs.result], [ours.result]):
+    if difference := strict_disagreement([theirs.result], [ours.result]):
         raise TunerError(f"the export disagrees with {theirs.version}: {difference}")
     return Duel(ours.seconds, theirs.seconds, theirs.version)
 

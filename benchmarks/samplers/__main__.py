@@ -6,6 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, product
@@ -15,14 +16,14 @@ from random import Random
 from benchmarks.driving import LIMITS, only_search, session_of
 from benchmarks.figures import Columns, shown, table
 from benchmarks.samplers.contenders import CONTENDERS
-from benchmarks.samplers.replay import ReplaySpace, recordings
+from benchmarks.samplers.replay import Recording, ReplaySpace, recordings
 from benchmarks.search_cases import CASES, source_of
 from benchmarks.suite import launch, progress
 from results.records import Trial
 from search_spaces.outcome import Outcome
 from search_spaces.registry import spaces_for
 from search_spaces.space import Config, SearchSpace
-from tuner.errors import TunerError
+from tuner.errors import InputError, TunerError
 from tuner.search.history import History, cost_of
 from tuner.search.preparation import Preparation
 
@@ -37,8 +38,8 @@ class _Ground:
     name: str
     space: Callable[[History], SearchSpace]
     outcomes: dict[str, Outcome]
+    others: Sequence[Sequence[Trial]]
     evaluate: Callable[[Config], Outcome] | None = None
-    others: Sequence[Sequence[Trial]] = ()
 
 
 def _run(ground: _Ground, contender: str, seed: int) -> list[float]:
@@ -55,10 +56,17 @@ def _run(ground: _Ground, contender: str, seed: int) -> list[float]:
     return list(accumulate(map(cost_of, history.trials.values()), min))
 
 
-def _recorded(paths: Sequence[Path]) -> Iterator[_Ground]:
-    for each in (recording for path in paths for recording in recordings(path)):
+def _recording(folder: Path, case: str) -> Recording:
+    if not (path := folder / case / "recorded.db").exists():
+        raise InputError(f"there is no {path}: run python -m benchmarks.search first")
+    return next(recordings(path))
+
+
+def _recorded(folder: Path) -> Iterator[_Ground]:
+    for case in CASES:
+        each = _recording(folder, case)
         outcomes = {trial.config.key: trial.outcome for trial in each.trials}
-        yield _Ground(each.name, partial(ReplaySpace, each.trials), outcomes, others=each.others)
+        yield _Ground(case, partial(ReplaySpace, each.trials), outcomes, each.others)
 
 
 @dataclass(frozen=True)
@@ -73,29 +81,45 @@ class _Unseeded:
         return []
 
 
-def _live() -> Iterator[_Ground]:
+@contextmanager
+def _live_ground(case: str, others: Sequence[Sequence[Trial]]) -> Iterator[_Ground]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        session_of(source_of(case, Path(folder)), Path(folder) / "tuning.db") as session,
+    ):
+        task = only_search(Preparation(session)).task
+        real = spaces_for(task.problem)[0]
+        space = _Unseeded(real.strategy, dict(real.knobs), real.settle)
+
+        def evaluate(config: Config) -> Outcome:
+            return session.executor.try_config(task, config, LIMITS).result()
+
+        yield _Ground(case, lambda _: space, {}, others, evaluate)
+
+
+def _live(folder: Path) -> Iterator[_Ground]:
     for case in CASES:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            session_of(source_of(case, Path(folder)), Path(folder) / "tuning.db") as session,
-        ):
-            task = only_search(Preparation(session)).task
-            real = spaces_for(task.problem)[0]
-            space = _Unseeded(real.strategy, dict(real.knobs), real.settle)
-            attempt = partial(session.executor.try_config, task, limits=LIMITS)
-            yield _Ground(case, lambda _: space, {}, lambda c: attempt(c).result())  # noqa: B023
+        with _live_ground(case, _recording(folder, case).others) as ground:
+            yield ground
 
 
 def main() -> int:
     """Runs the command."""
     parser = argparse.ArgumentParser("python -m benchmarks.samplers", description=__doc__)
-    parser.add_argument("stores", nargs="*", type=Path, metavar="DB", help="to replay; else live")
+    parser.add_argument("mode", choices=["replay", "live"])
+    parser.add_argument(
+        "--recorded",
+        type=Path,
+        default=Path("build/benchmarks/search/threads1"),
+        metavar="DIR",
+        help="what benchmarks.search has left (default: %(default)s)",
+    )
     parser.add_argument("--samplers", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     runs = list(product(options.samplers, range(options.seeds)))
     curves: dict[str, list[list[float]]] = defaultdict(list)
-    for ground in _recorded(options.stores) if options.stores else _live():
+    for ground in (_live if options.mode == "live" else _recorded)(options.recorded):
         progress(ground.name)
         with ThreadPoolExecutor(2 if ground.evaluate else 1) as pool:
             costs = list(pool.map(partial(_run, ground), *zip(*runs, strict=True)))

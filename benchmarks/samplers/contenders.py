@@ -9,7 +9,7 @@ from benchmarks.samplers.forest import Forest
 from results.records import Trial
 from search_spaces.space import Config, Knobs, SearchSpace
 from tuner.search.arm import Arm
-from tuner.search.history import History
+from tuner.search.history import History, cost_of
 from tuner.search.model import Model
 from tuner.search.mutation import draw, mutate
 
@@ -83,13 +83,20 @@ class _RankedMutation(_Mutation):
         yield from wishes
 
 
+def _arm(
+    space: SearchSpace, history: History, others: Sequence[Sequence[Trial]], random: Random
+) -> Arm:
+    """Takes from the store what the tuner does: the other dispatches' winners."""
+    winners = [min(trials, key=cost_of).config for trials in others]
+    return Arm(space, history, winners, lambda config: config not in history, random)
+
+
 CONTENDERS: dict[str, Contender] = {
     "random": _Random,
     "tpe": _Tpe,
     "mutation": _Mutation,
     "forest": lambda space, history, _, random: _RankedMutation(space, history, [], random),
     "forest+store": _RankedMutation,
-    "tuner": lambda space, history, _, random: Arm(
-        space, history, [], lambda config: config not in history, random
-    ),
+    "tuner": lambda space, history, _, random: _arm(space, history, [], random),
+    "tuner+store": _arm,
 }

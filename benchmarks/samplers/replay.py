@@ -20,7 +20,6 @@ _LEAST_TRIALS = 150
 class Recording:
     """One strategy's trials of a dispatch, and its trials of the store's other dispatches."""
 
-    name: str
     trials: Sequence[Trial]
     others: Sequence[Sequence[Trial]]
 
@@ -33,10 +32,10 @@ def recordings(path: Path) -> Iterator[Recording]:
             for trial in store.trials(subject):
                 groups[trial.config.strategy][subject].append(trial)
     for by_subject in groups.values():
-        for subject, trials in by_subject.items():
+        for trials in by_subject.values():
             if len(trials) >= _LEAST_TRIALS:
                 others = [each for each in by_subject.values() if each is not trials]
-                yield Recording(subject.summary.description, trials, others)
+                yield Recording(trials, others)
 
 
 class ReplaySpace:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from results.query import Answer, best
-from results.records import Build, Choice, Job, Subject, Trial, Verdict, Workload
+from results.records import BuildRecord, Choice, Job, Subject, Trial, Verdict, Workload
 from results.store import Store, rows
 from search_spaces.outcome import Status
 
@@ -34,7 +34,7 @@ class Section:
     workload: Workload
     jobs: int
     verdict: Verdict | None
-    builds: Sequence[Build]
+    builds: Sequence[BuildRecord]
     searches: Sequence[Search]
 
     @property

@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 from itertools import zip_longest
 from typing import Any
 
-from results.records import Build, Choice, Job, Race, Subject, Trial, Verdict, Workload
+from results.records import BuildRecord, Choice, Job, Race, Subject, Trial, Verdict, Workload
 from results.store.schema import SCALES
 from search_spaces.outcome import Outcome, Status
 from search_spaces.space import Config
@@ -95,7 +95,7 @@ def job_row(job: Job) -> Row:
     }
 
 
-def build_row(workload: Workload, build: Build, time: float) -> Row:
+def build_row(workload: Workload, build: BuildRecord, time: float) -> Row:
     key = {
         "workload_id": workload_id(workload),
         "build_id": _digest(build.flags, build.spec_digest),
@@ -133,8 +133,8 @@ def read_job(row: Row, target: Target, choices: tuple[Choice, ...]) -> Job:
     return Job(Workload(target=target, **_fields(Workload, row)), verdict, row["id"], row["time"])
 
 
-def read_build(row: Row) -> Build:
-    return Build(outcome=_read_outcome(row), **_fields(Build, row))
+def read_build(row: Row) -> BuildRecord:
+    return BuildRecord(outcome=_read_outcome(row), **_fields(BuildRecord, row))
 
 
 def read_choice(row: Row, subject: Subject) -> Choice:

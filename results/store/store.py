@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, Table, select
 
-from results.records import Build, Choice, Job, Race, Subject, Trial, Verdict, Workload
+from results.records import BuildRecord, Choice, Job, Race, Subject, Trial, Verdict, Workload
 from results.store import rows, schema
 from results.store.database import Database
 from results.store.location import Location
@@ -131,12 +131,12 @@ class Store:
         """Gives the verdict of the latest job on a workload that reached one."""
         return next((job.verdict for job in reversed(self.jobs(workload)) if job.verdict), None)
 
-    def add_build(self, workload: Workload, build: Build) -> None:
+    def add_build(self, workload: Workload, build: BuildRecord) -> None:
         """Stores a whole-program build, in place of an earlier one of the same flags and spec."""
         with self.database.writing() as connection:
             put(connection, schema.builds, [rows.build_row(workload, build, time.time())])
 
-    def builds(self, workload: Workload) -> list[Build]:
+    def builds(self, workload: Workload) -> list[BuildRecord]:
         """Lists a workload's whole-program builds, the oldest first."""
         table = schema.builds
         wanted = select(table).where(table.c.workload_id == rows.workload_id(workload))

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TypeVar, cast
 
 from search_spaces.nests.expression import UNBOUNDED, Change, Expr, Value, Var, walk
-from search_spaces.nests.index import Index, index
+from search_spaces.nests.index import Index, index, smaller
 from search_spaces.nests.memory import Memory, Read, Within, Write
 
 E = TypeVar("E", bound=Expr)
@@ -32,6 +32,11 @@ class Loop:
     def name(self) -> str:
         """What knobs call the loop."""
         return self.var.name
+
+    def block(self, start: Index, size: int) -> Loop:
+        """Gives the loop over the block at ``start``, of which only the last may be shorter."""
+        is_even = self.extent.constant and self.extent.constant % size == 0
+        return Loop(self.var, index(size) if is_even else smaller(index(size), self.extent - start))
 
 
 def symbol(position: int, element: str = "index") -> Value:

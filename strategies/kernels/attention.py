@@ -5,7 +5,7 @@ Scores are kept transposed, so the softmax needs no work across lanes.
 
 from search_spaces.attention import AttentionPlan
 from search_spaces.nests.expression import NATURAL, Expr, Literal, Op, arith, zero
-from search_spaces.nests.index import Index, index, smaller
+from search_spaces.nests.index import Index, index
 from search_spaces.nests.levels import Level
 from search_spaces.nests.memory import Buffer, Write
 from search_spaces.nests.nest import Binder, Loop, accumulator, fold, swap
@@ -70,9 +70,8 @@ class _QueryTile:
 
     def take_in(self, first: Index) -> None:
         """Adds the block of keys that begins at ``first``."""
-        plan, place, size = self._plan, self._place, index(self._plan.key_block)
-        even = (plan.keys.extent.constant or 0) % plan.key_block == 0 and plan.keys.extent.constant
-        keys = Loop(plan.keys.var, size if even else smaller(size, plan.keys.extent - first))
+        plan, place = self._plan, self._place
+        keys = plan.keys.block(first, plan.key_block)
         moved = Binder({keys.var: first + keys.var})
         key = self._packed("keys", moved(plan.attend.key), keys, plan.head)
         value = self._packed("values", moved(plan.attend.value), keys, plan.values)

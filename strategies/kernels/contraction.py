@@ -7,9 +7,9 @@ from search_spaces.contraction_plan import ContractionPlan, Side
 from search_spaces.nests.algebra import combiner
 from search_spaces.nests.dots import dot_sum, excess
 from search_spaces.nests.expression import NATURAL, Expr, arith, compare
-from search_spaces.nests.index import Index, index, smaller
+from search_spaces.nests.index import Index, index
 from search_spaces.nests.memory import Write
-from search_spaces.nests.nest import Binder, Loop, fold, swap
+from search_spaces.nests.nest import Binder, fold, swap
 from strategies.kernels.emitter import Emitter
 from strategies.kernels.fetching import fetching_next_panel
 from strategies.kernels.nesting import Place
@@ -73,9 +73,7 @@ def _step(place: Place, plan: ContractionPlan, start: Index, init: Expr) -> _Ste
     product, (first, *rest) = plan.product, plan.product.loops
     moved = Binder({first.var: start + first.var})
     if plan.blocks_depth:
-        even = (first.extent.constant or 1) % plan.depth[0] == 0 and first.extent.constant
-        size = index(plan.depth[0])
-        first = Loop(first.var, size if even else smaller(size, first.extent - start))
+        first = first.block(start, plan.depth[0])
     loops, factors = (first, *rest), []
     copies: dict[Side, list[Copy]] = {plan.rows: [], plan.vectors: []}
     for side, pack, factor in (

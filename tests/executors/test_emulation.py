@@ -7,7 +7,7 @@ import pytest
 from executors.compiler import compiler_path
 from executors.interface import Limits
 from executors.local import LocalExecutor
-from executors.verdict import Verdict, compare
+from executors.verdict import Comparison, compare
 from search_spaces.outcome import Status
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT
@@ -70,8 +70,8 @@ def test_int8_reaches_sdot_and_a_race_repeats_the_count(executor, tmp_path):
     outcome = executor.try_config(task, config, Limits(60)).result()
     first, second = executor.race_configs(task, [config, config], 0.0, Limits(60))
     assert first.cost == second.cost == outcome.cost
-    assert compare(first, second) is Verdict.TIE
-    assert compare(first, replace(second, cost=second.cost + 1)) is Verdict.FASTER
+    assert compare(first, second) is Comparison.TIE
+    assert compare(first, replace(second, cost=second.cost + 1)) is Comparison.FASTER
 
     (tmp_path / "spec.mlir").write_text(build_spec([Assignment(task.site, task.problem, config)]))
     spec = "--iree-codegen-tuning-spec-path=spec.mlir"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from executors.interface import Limits, Timing
 from executors.task_cache import KEPT_BINARIES, TaskCache
-from executors.verdict import Verdict, compare, summarize, wins
+from executors.verdict import Comparison, compare, summarize, wins
 from search_spaces.space import DEFAULT
 from tests.support.faults import SQUARE, misbehave, ramp, square, task_of
 from tests.support.lowering import build
@@ -34,8 +34,8 @@ def test_a_small_gain_shows_under_a_drifting_load():
 
 def test_a_tie_is_told_from_noise():
     random = np.random.default_rng(0)
-    assert compare(*simulated(random, 30, 0.01)) is Verdict.TIE
-    assert compare(*simulated(random, 8, 0.5)) is Verdict.NOISY
+    assert compare(*simulated(random, 30, 0.01)) is Comparison.TIE
+    assert compare(*simulated(random, 8, 0.5)) is Comparison.NOISY
 
 
 def test_a_wide_gap_wins_a_short_race():
@@ -72,7 +72,7 @@ def test_finalists_are_rebuilt_and_failures_are_dropped(local):
     slow, refused, crashed, plain = local.race_configs(task_of(), configs, 1, Limits(60))
     assert "not for me" in refused.reason
     assert "crashed" in crashed.reason
-    assert compare(slow, plain) is Verdict.SLOWER
+    assert compare(slow, plain) is Comparison.SLOWER
 
 
 def test_a_finalist_that_was_tried_needs_no_compiler(local):

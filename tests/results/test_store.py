@@ -10,7 +10,7 @@ from alembic.migration import MigrationContext
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from results.records import Build, Race, Trial
+from results.records import BuildRecord, Race, Trial
 from results.store import Store, schema
 from search_spaces.outcome import Outcome, Status
 from search_spaces.space import Config
@@ -102,7 +102,7 @@ def test_a_tools_raw_bytes_do_not_stop_a_trial_from_being_stored(store):
 
 def test_a_later_job_finds_the_verdict_and_the_builds(store):
     subject = run_job(store)
-    slow = Build(("--slow",), Outcome(Status.COMPILE_TIMEOUT, compile_seconds=9.0))
+    slow = BuildRecord(("--slow",), Outcome(Status.COMPILE_TIMEOUT, compile_seconds=9.0))
     store.add_build(WORKLOAD, slow)
     renamed = replace(WORKLOAD, name="moved.mlir")
     store.start_job(renamed)

@@ -11,7 +11,7 @@ from tuner.errors import InputError
 from tuner.options import DEFAULT_TARGET, PathLike, Source, as_tuple
 from tuner.programs import (
     Entry,
-    Workload,
+    Isolated,
     choose_arguments,
     list_dispatches,
     load_program,
@@ -52,7 +52,7 @@ def dispatches(
     return [_info(each) for each in workloads]
 
 
-def _info(workload: Workload) -> DispatchInfo:
+def _info(workload: Isolated) -> DispatchInfo:
     entry = workload.entry
     if workload.task is None:
         return _unsized(entry, workload.calls, workload.reason)

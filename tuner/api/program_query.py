@@ -23,7 +23,7 @@ from tuner.errors import TunerError
 from tuner.options import DEFAULT_TARGET, PathLike, Source, as_tuple
 from tuner.plain_ops import plain_program
 from tuner.programs import (
-    Workload,
+    Isolated,
     choose_arguments,
     list_dispatches,
     load_program,
@@ -134,7 +134,7 @@ def query_spec(op: str, shape: str, element: str, **options: Any) -> str:
         return query_program(program, **options).spec()
 
 
-def _workloads(source: Source, target: Target) -> list[Workload]:
+def _workloads(source: Source, target: Target) -> list[Isolated]:
     flags, strict_fp = target_flags(target, source.flags), source.strict_fp
     with reporting_shortages(), LocalExecutor() as executor:
         program = load_program(
@@ -152,7 +152,7 @@ def _workloads(source: Source, target: Target) -> list[Workload]:
 
 
 def _answer(
-    store: Store, workload: Workload, flags: tuple[str, ...], limit: float | None
+    store: Store, workload: Isolated, flags: tuple[str, ...], limit: float | None
 ) -> DispatchAnswer:
     entry, calls = workload.entry, workload.calls
     if workload.task is None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from executors.interface import Timing
-from executors.verdict import Verdict, compare, wins
+from executors.verdict import Comparison, compare, wins
 from search_spaces.outcome import Status
 from search_spaces.space import RefusedError
 from strategies.spec import build_spec
@@ -168,7 +168,9 @@ def _race(
     for challenger in admitted[1:]:
         new, old = timings[challenger], timings[winner]
         # Between stock builds nothing is claimed, so the likelier one is taken even in noise.
-        likelier = challenger in stock and compare(new, old) is Verdict.NOISY and _leads(new, old)
+        likelier = (
+            challenger in stock and compare(new, old) is Comparison.NOISY and _leads(new, old)
+        )
         if wins(new, old) or likelier:
             winner = challenger
     stock_costs = [timings[each] for each in stock if each in right and timings[each].cost]
@@ -181,5 +183,5 @@ def _race(
         timings[winner],
         {each.entrant.lineup.variant: timings[each] for each in stock},
         best_stock,
-        any(compare(timings[winner], timings[each]) is Verdict.NOISY for each in rivals),
+        any(compare(timings[winner], timings[each]) is Comparison.NOISY for each in rivals),
     )

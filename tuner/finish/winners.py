@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from executors.interface import Limits, Timing
-from executors.verdict import MARGIN, Verdict, compare
+from executors.verdict import MARGIN, Comparison, compare
 from results.records import Race, Trial
 from search_spaces.space import DEFAULT, Config
 from tuner.search.dispatch import DispatchSearch
@@ -123,7 +123,7 @@ def _judge(field: Sequence[tuple[Trial, Timing]]) -> tuple[Trial, Timing]:
 def _beats(rival: tuple[Trial, Timing], default: tuple[Trial, Timing]) -> bool:
     """If the race was noisy, a wide gap in both it and the search earns a place in the final."""
     verdict = compare(rival[1], default[1])
-    if verdict is not Verdict.NOISY:
-        return verdict is Verdict.FASTER
+    if verdict is not Comparison.NOISY:
+        return verdict is Comparison.FASTER
     gaps = cost_of(default[0]) / cost_of(rival[0]), (default[1].cost or 0) / (rival[1].cost or 1)
     return min(gaps) > CLEAR_GAIN

@@ -16,14 +16,14 @@ Example:
 from tuner.programs.arguments import Arguments, choose_arguments
 from tuner.programs.listing import Entry, Listing, list_dispatches, reached
 from tuner.programs.program import Program, load_program
-from tuner.programs.workloads import Workload, prepare_workloads
+from tuner.programs.workloads import Isolated, prepare_workloads
 
 __all__ = [
     "Arguments",
     "Entry",
+    "Isolated",
     "Listing",
     "Program",
-    "Workload",
     "choose_arguments",
     "list_dispatches",
     "load_program",

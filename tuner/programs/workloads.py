@@ -24,7 +24,7 @@ from tuner.programs.tracing import Trace, trace
 
 
 @dataclass(frozen=True, eq=False)
-class Workload:
+class Isolated:
     """A distinct dispatch, how often one call of the program runs it, and how to tune it.
 
     Attributes:
@@ -47,7 +47,7 @@ def prepare_workloads(
     entries: Sequence[Entry] | None = None,
     known: Mapping[str, Task] = MappingProxyType({}),
     timeout: float = TIMEOUT,
-) -> list[Workload]:
+) -> list[Isolated]:
     """Traces and isolates ``entries``, which default to all of the listing's.
 
     Args:
@@ -76,7 +76,7 @@ def prepare_workloads(
             problem = Problem(entry.dispatch, samples[0].scalars, target, strict_fp)
             made = _task(builds[entry].result(), problem, listing.flags, samples)
         task, reason = (made, "") if isinstance(made, Task) else (None, made)
-        workloads.append(Workload(entry, calls, task, reason))
+        workloads.append(Isolated(entry, calls, task, reason))
     return workloads
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
 from executors.interface import Build
-from results import records
+from results.records import BuildRecord
 from search_spaces.outcome import Outcome, Status
 from tuner.parking import ParkedBuild
 from tuner.search.lineup import Lineup
@@ -84,5 +84,5 @@ class Baselines:
             if future.done() and not self.running.pop(variant).cancelled():
                 build = self.builds[variant] = ParkedBuild.of(future.result())
                 outcome = Outcome(build.status, build.reason, compile_seconds=build.seconds)
-                record = records.Build(variant.flags, outcome)
+                record = BuildRecord(variant.flags, outcome)
                 self._session.store.add_build(self._session.workload, record)

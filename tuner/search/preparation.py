@@ -10,11 +10,11 @@ from typing import Self
 
 from executors.task import Task
 from results.query import neighbours
-from results.records import Build, Subject
+from results.records import BuildRecord, Subject
 from search_spaces.adapting import realigned
 from search_spaces.outcome import Outcome, Status
 from tuner.errors import TunerError
-from tuner.programs import Entry, Listing, Workload, list_dispatches, prepare_workloads
+from tuner.programs import Entry, Isolated, Listing, list_dispatches, prepare_workloads
 from tuner.reports import VariantResult
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.lineup import Lineup, Member
@@ -24,7 +24,7 @@ from tuner.variants import DATA_TILED, PLAIN, STOCK, Traits, Variant, codegen_fl
 
 _NO_TIME = "the budget had no time for it"
 
-_Prepared = tuple[Variant, Listing, Sequence[Workload]]
+_Prepared = tuple[Variant, Listing, Sequence[Isolated]]
 
 
 class Preparation:
@@ -111,18 +111,18 @@ class Preparation:
         except TunerError as error:
             if session.budget.left > 0:
                 outcome = Outcome(Status.COMPILE_ERROR, str(error))
-                session.store.add_build(session.workload, Build(variant.flags, outcome))
+                session.store.add_build(session.workload, BuildRecord(variant.flags, outcome))
             self._pass_over(variant, str(error))
             return None
 
-    def _isolate_if_possible(self, listing: Listing) -> Sequence[Workload]:
+    def _isolate_if_possible(self, listing: Listing) -> Sequence[Isolated]:
         """A variant whose dispatches cannot be tuned may still serve as a stock build."""
         try:
             return () if self._session.scope.only else self._isolate(listing, listing.entries)
         except TunerError as error:
             return _untuned(listing, str(error))
 
-    def _isolate(self, listing: Listing, entries: Sequence[Entry]) -> list[Workload]:
+    def _isolate(self, listing: Listing, entries: Sequence[Entry]) -> list[Isolated]:
         session = self._session
         known = self._static_tasks.setdefault(codegen_flags(listing.flags), {})
         workloads = prepare_workloads(
@@ -143,7 +143,7 @@ class Preparation:
     def _pass_over(self, variant: Variant, reason: str) -> None:
         self.passed_over.append(VariantResult(variant.name, variant.flags, note=reason))
 
-    def _lineup(self, variant: Variant, listing: Listing, found: Sequence[Workload]) -> Lineup:
+    def _lineup(self, variant: Variant, listing: Listing, found: Sequence[Isolated]) -> Lineup:
         members = {
             entry: Member(entry, None, None, "--only leaves it out") for entry in listing.entries
         }
@@ -181,8 +181,8 @@ class Preparation:
         )
 
 
-def _untuned(listing: Listing, reason: str) -> list[Workload]:
-    return [Workload(entry, 0, None, reason) for entry in listing.entries]
+def _untuned(listing: Listing, reason: str) -> list[Isolated]:
+    return [Isolated(entry, 0, None, reason) for entry in listing.entries]
 
 
 def _identity(listing: Listing) -> frozenset[object]:
