@@ -93,6 +93,8 @@ class Schedule:
         building = max(*builds, sum(builds) / self._session.executor.slots)
         races = [each + _RACE_OVERHEAD_SECONDS for each in self.dispatch_races().values() if each]
         racing = sum(races) + self.program_race() + 2 * self._one_round()
+        if self._session.target.is_counted:  # Each build runs twice, well inside that estimate.
+            racing = self._one_round()
         return racing + self._session.pace.slowdown * (_FIXED_SECONDS + _BUILD_MARGIN * building)
 
     def _one_round(self) -> float:
