@@ -9,6 +9,7 @@ from executors.interface import Limits
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
 from tests.support.children import descendants
+from tests.support.clusters import wait_for_slots
 from tests.support.faults import ENDLESS, FLAGS, SQUARE, ramp, square, task_of
 from tuner.budget import Budget
 from tuner.job.placement import open_executor
@@ -22,13 +23,6 @@ def executor(cluster, workers):
     with open_executor(resolve_target("host", 1), cluster.address, Budget(300), print) as opened:
         wait_for_slots(opened, 2)
         yield opened
-
-
-def wait_for_slots(executor, count):
-    end = time.monotonic() + 120
-    while executor.slots != count:
-        assert time.monotonic() < end
-        time.sleep(0.1)
 
 
 def stations(cluster):

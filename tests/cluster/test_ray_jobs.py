@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import time
 from dataclasses import replace
 
 import psutil
@@ -11,11 +10,11 @@ import pytest
 
 import tuner
 from executors.cluster.connection import connect
-from executors.cluster.executor import RayExecutor
 from executors.interface import Limits
 from executors.processes.cores import usable_cores
 from search_spaces.outcome import Status
 from tests.support.children import assert_all_end, descendants
+from tests.support.clusters import wait_for_slots
 from tests.support.commands import TUNE_PLAIN, job_under_way, run_tuner, stored_configs, tuner_json
 from tests.support.faults import square, task_of
 from tuner.budget import Budget
@@ -64,6 +63,9 @@ def test_nodes_that_cannot_serve_are_refused_each_with_its_reason(cluster, worke
 
 
 def test_a_node_of_another_kind_compiles_for_the_one_that_measures(cluster, workers):
+    # Ray reads the cluster's private settings when it is first imported.
+    from executors.cluster.executor import RayExecutor
+
     first_core = usable_cores()[0]
     terms = replace(
         terms_for(resolve_target("host", 1)),
@@ -71,8 +73,7 @@ def test_a_node_of_another_kind_compiles_for_the_one_that_measures(cluster, work
     )
     warnings, task = [], task_of()
     with connect(cluster.address), RayExecutor(terms, warnings.append, 120) as executor:
-        while executor.slots < 2:
-            time.sleep(0.1)
+        wait_for_slots(executor, 2)
         outcome = executor.try_config(task, square(), Limits(120)).result()
         wrong = executor.try_config(task, square(dropped=1), Limits(120)).result()
     assert (outcome.status, wrong.status) == (Status.OK, Status.WRONG_RESULT)
