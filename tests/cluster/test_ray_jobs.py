@@ -77,7 +77,7 @@ def test_a_node_of_another_kind_compiles_for_the_one_that_measures(cluster, work
         outcome = executor.try_config(task, square(), Limits(120)).result()
         wrong = executor.try_config(task, square(dropped=1), Limits(120)).result()
     assert (outcome.status, wrong.status) == (Status.OK, Status.WRONG_RESULT)
-    assert outcome.compile_seconds and "only compiles" in warnings[0]
+    assert outcome.compile_seconds and any("only compiles" in each for each in warnings)
 
 
 def test_a_private_cluster_tunes_and_leaves_nothing_running(folder):
