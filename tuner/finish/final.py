@@ -66,7 +66,7 @@ def run_final(session: Session, lineups: Sequence[Lineup], baselines: Baselines)
 
     session.announce("building the program")
     limit = session.scope.compile_budget
-    for entrant in () if limit else tuned:
+    for entrant in () if limit else tuned[: session.executor.slots]:  # Each holds the weights.
         with contextlib.suppress(RefusedError):  # Qualifying meets it again, and says so.
             qualifying.start(entrant)
     baselines.start_missing(lineups)

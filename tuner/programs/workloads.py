@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from executors.interface import Build, Executor
-from executors.sample import Sample, Weights
+from executors.sample import Array, Sample, Weights
 from executors.task import Task
 from search_spaces.outcome import Status
 from search_spaces.space import Problem
@@ -103,10 +103,16 @@ def _samples(entry: Entry, traces: Sequence[Trace]) -> tuple[Sample, ...]:
         sample = found.samples.get(entry.dispatch.signature)
         if sample and all(array is None or array.size for array in sample.arrays):
             weights = Weights(found.weights[entry.dispatch.signature], found.weight_bytes)
-            distinct.setdefault(sample.scalars, replace(sample, weights=weights))
+            arrays = tuple(map(_owned, sample.arrays))
+            distinct.setdefault(sample.scalars, Sample(sample.scalars, arrays, weights))
         elif not distinct:
             break
     return tuple(distinct.values())
+
+
+def _owned(array: Array | None) -> Array | None:
+    """A view of a constant would keep all the variant's weights in memory."""
+    return array if array is None or array.flags.writeable else array.copy()
 
 
 def _task(
