@@ -59,8 +59,8 @@ def next_trial(
 def _opening(lineup: Lineup) -> tuple[DispatchSearch, Config] | None:
     by_cost = sorted(lineup.searches(), key=lambda each: -each[0] * (each[1].cost or math.inf))
     steps = [DispatchSearch.propose_urgent] if lineup.opens_with_defaults else []
-    for propose in (*steps, DispatchSearch.propose_first):
-        for _, search in by_cost:
+    for _, search in by_cost:  # In pairs, so that a search that is cut short has gained.
+        for propose in (*steps, DispatchSearch.propose_first):
             if config := propose(search):
                 return search, config
     return None
