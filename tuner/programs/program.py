@@ -108,9 +108,8 @@ def _first_bytes(path: Path) -> bytes:
 def _read(path: Path, head: bytes) -> bytes:
     if head.startswith(_BYTECODE_MAGIC):
         return path.read_bytes()
-    if b"\0" in head:
+    if b"\0" in head or b"\0" in (source := path.read_bytes().removeprefix(codecs.BOM_UTF8)):
         raise InputError(f"{path} is neither MLIR bytecode nor MLIR text saved as UTF-8")
-    source = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     if not source.strip():
         raise InputError(f"{path} is empty: it should hold an MLIR program")
     if limits.brackets_are_too_deep(source):

@@ -64,6 +64,7 @@ def test_a_torch_function_has_tensor_parameters(load):
         (SQUARE[:-30], r"mödel 1\.mlir:\d+:\d+: "),
         (SQUARE.replace("arith.mulf", "linalg.init_tensor"), r"mlir:3:8: .*linalg\.init_tensor"),
         (SQUARE.encode("utf-16"), "saved as UTF-8"),
+        pytest.param(SQUARE.encode() + b" " * 5000 + b"\0", "saved as UTF-8", id="late NUL"),
         (SQUARE.replace("a square", "carré").encode("latin-1"), "is not UTF-8"),
         (SQUARE + DOUBLE, "pass --function with one of a square, double"),
         ("func.func @f(%x: tensor<2xcomplex<f32>>) { return }", "argument 1 of @f"),
