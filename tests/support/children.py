@@ -17,9 +17,9 @@ def until(condition, seconds=60):
     return value
 
 
-def assert_all_end(processes):
+def assert_all_end(processes, seconds=30):
     assert processes
-    until(lambda: not any(map(is_alive, processes)), 30)
+    until(lambda: not any(map(is_alive, processes)), seconds)
 
 
 def descendants(word: str, of: int | None = None) -> list[psutil.Process]:

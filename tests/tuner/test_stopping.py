@@ -19,7 +19,7 @@ from tests.support.records import WORKLOAD, matmul, verdict
 def test_a_killed_job_leaves_no_child_and_resumes(tmp_path):
     with job_under_way(tmp_path, stored=3) as job:
         children = psutil.Process(job.pid).children(recursive=True)
-    assert_all_end(children)
+    assert_all_end(children, seconds=5)
 
     before = stored_configs(tmp_path)
     counts = tuner_json(tmp_path, *TUNE_PLAIN, "--trials", 2)["targets"]["host"]["trials"]
