@@ -62,3 +62,7 @@ class Fetched(Sequence[bytes]):
 
     def __getitem__(self, at: int | slice) -> "bytes | Fetched":
         return Fetched(self._items[at]) if isinstance(at, slice) else self._items[at].read()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process gets a list of the bytes, as the descriptors mean nothing there."""
+        return list, (list(self),)

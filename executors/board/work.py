@@ -56,7 +56,7 @@ def race_on_board(
     """Times modules in turns."""
     timeout = seconds + slot.run_timeout * len(modules)
     try:
-        call = list(modules), name, inputs, _RACE_ROUNDS, seconds
+        call = modules, name, inputs, _RACE_ROUNDS, seconds
         return _ask(slot, timeout, tools.time_in_turns, target, *call)
     except ChildError as error:
         return [Timing(None, reason=str(error))] * len(modules)

@@ -81,7 +81,7 @@ class RayExecutor:
     def race(
         self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
-        work = Work("race", lambda _: (list(modules), function, inputs, seconds))
+        work = Work("race", lambda _: (modules, function, inputs, seconds))
         return self._race(work, len(modules))
 
     def race_configs(
