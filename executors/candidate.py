@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import cloudpickle
-from iree.compiler import ir, passmanager
+from iree.compiler import ir
 
 from executors.compiler import ONE_THREAD, compile_source
 from executors.interface import Build
@@ -18,6 +18,7 @@ from executors.slot import Slot
 from executors.task import Task
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT, Config, RefusedError
+from strategies.bytecode import without_locations
 from strategies.registry import register_strategy, strategy_named
 from strategies.sealing import SPEC_PASS
 from strategies.site import Assignment
@@ -84,13 +85,9 @@ def shared_context() -> ir.Context:
 
 
 def _without_locations(module: bytes) -> bytes:
-    """Drops what would become debug information, so that equal code gives equal bytes."""
+    """Makes equal code give equal bytes."""
     with shared_context():
-        operation = ir.Module.parse(module).operation
-        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(operation)
-        stripped = io.BytesIO()
-        operation.write_bytecode(stripped)
-        return stripped.getvalue()
+        return without_locations(module)
 
 
 def _spec(assignment: Assignment, strategy: bytes) -> str:

@@ -5,15 +5,14 @@ index. That compares the types of the dispatch's bindings with those of each gro
 hands IREE the one group that fits, as a spec of its own in bytecode.
 """
 
-import io
 from collections.abc import Sequence
 
 from iree.compiler import ir
 from iree.compiler.dialects import transform
 from iree.compiler.dialects.transform import structured
-from iree.compiler.passmanager import PassManager
 
 from strategies.anatomy import SUBSPAN, Anatomy, nested_ops
+from strategies.bytecode import without_locations
 from strategies.library import entry_point, materialized, new_library, print_library
 from strategies.linking import link
 from strategies.matching.layouts import layouts
@@ -78,11 +77,7 @@ def _binding_types(assignment: Assignment) -> tuple[_Types, ...]:
 def _bytecode(group: Sequence[Assignment]) -> bytes:
     """Goes through text, as matchers expect the attributes that the parser adds."""
     module, _ = link(group, _SEALED_ENTRY, is_materialized=True)
-    parsed = ir.Module.parse(module.operation.get_asm(assume_verified=True)).operation
-    PassManager.parse("builtin.module(strip-debuginfo)").run(parsed)
-    stream = io.BytesIO()
-    parsed.write_bytecode(stream)
-    return stream.getvalue()
+    return without_locations(module.operation.get_asm(assume_verified=True))
 
 
 def _label(module: ir.Value, subspans: ir.Value, most: int) -> None:
