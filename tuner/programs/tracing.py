@@ -31,7 +31,6 @@ from tuner.programs.scalars import UntraceableError, evaluate
 from tuner.programs.storage import dtype_of, from_bytes, storage_bytes, to_bytes
 
 T = TypeVar("T")
-_LARGE = 16 << 20
 Observer = Callable[[Array], bool]
 
 
@@ -135,7 +134,7 @@ class _Call:
             if binding.access == "writeonly":
                 arrays.append(None)
             else:  # A constant cannot change, and may be a large table of which little is read.
-                data = window.copy() if window.flags.writeable or window.size < _LARGE else window
+                data = window.copy() if window.flags.writeable else window
                 arrays.append(from_bytes(data, shape, binding.element))
         return Sample(self.scalars, tuple(arrays))
 
