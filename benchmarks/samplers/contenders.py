@@ -11,9 +11,8 @@ from search_spaces.space import Config, Knobs, SearchSpace
 from tuner.search.arm import Arm
 from tuner.search.history import History, cost_of
 from tuner.search.model import Model
-from tuner.search.mutation import draw, mutate
+from tuner.search.mutation import PARENTS, draw, mutations
 
-_PARENT_WEIGHTS = (8, 3, 2, 1)
 _CANDIDATES = 48
 
 
@@ -49,10 +48,8 @@ class _Random:
 
 class _Mutation(_Random):
     def _wishes(self) -> Iterator[Knobs]:
-        parents = list(islice(self._history.fastest(), len(_PARENT_WEIGHTS)))
-        for attempt in range(2 * _CANDIDATES if parents else 0):
-            (parent,) = self._random.choices(parents, _PARENT_WEIGHTS[: len(parents)])
-            yield mutate(parent.config.knobs, self._space.knobs, self._random, attempt // 8)
+        parents = [each.config.knobs for each in islice(self._history.fastest(), PARENTS)]
+        yield from mutations(parents, self._space.knobs, self._random, 2 * _CANDIDATES)
         yield from super()._wishes()
 
 

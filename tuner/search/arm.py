@@ -11,14 +11,13 @@ from search_spaces.space import Config, Knobs, SearchSpace
 from tuner.search.forecast import CompileForecast
 from tuner.search.history import History
 from tuner.search.model import Model
-from tuner.search.mutation import draw, mutate
+from tuner.search.mutation import PARENTS, draw, mutations
 
 _MODEL_SHARE = 0.2
 _MODEL_MEMORY = 200
 """A study is rebuilt from this many trials when it has twice as many, to keep asking cheap."""
 _MODEL_HORIZON = 1000
 """After so many trials the model is asked ever less: it takes most of the driver's time."""
-_PARENT_WEIGHTS = (8, 3, 2, 1)
 _MUTATION_ATTEMPTS = 48
 _RANDOM_ATTEMPTS = 100
 _LEADING_SEEDS = 2
@@ -77,7 +76,7 @@ class Arm:
         while self._seeds:
             if self._is_new(seed := self._seeds.popleft()):
                 return seed
-        parents = list(islice(self._history.fastest(self.strategy), len(_PARENT_WEIGHTS)))
+        parents = list(islice(self._history.fastest(self.strategy), PARENTS))
         share = _MODEL_SHARE / max(1.0, self._history.counts[self.strategy] / _MODEL_HORIZON) ** 2
         if (not parents or self._random.random() < share) and (config := self._ask(patience)):
             return config
@@ -100,9 +99,8 @@ class Arm:
 
     def _wishes(self, parents: list[Trial]) -> Iterator[Knobs]:
         """Yields ever bolder mutations, and then wishes from anywhere in the space."""
-        for attempt in range(_MUTATION_ATTEMPTS if parents else 0):
-            (parent,) = self._random.choices(parents, _PARENT_WEIGHTS[: len(parents)])
-            yield mutate(parent.config.knobs, self._options, self._random, attempt // 8)
+        knobs = [parent.config.knobs for parent in parents]
+        yield from mutations(knobs, self._options, self._random, _MUTATION_ATTEMPTS)
         for _ in range(_RANDOM_ATTEMPTS):
             yield draw(self._options, self._random)
 

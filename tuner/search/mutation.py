@@ -1,6 +1,6 @@
 """Small changes to good configs. Knobs are mostly independent, so these find most of the gain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 
 from search_spaces.knobs import nearest
@@ -8,6 +8,8 @@ from search_spaces.space import Knob, Knobs
 
 Options = Mapping[str, Sequence[Knob]]
 
+_PARENT_WEIGHTS = (8, 3, 2, 1)
+PARENTS = len(_PARENT_WEIGHTS)
 _TWO_KNOBS = 0.35
 _UNUSED_KNOB_WEIGHT = 0.15
 """A knob that a config leaves out has no effect, unless a second change gives it one."""
@@ -27,6 +29,15 @@ def mutate(parent: Knobs, options: Options, random: Random, boldness: int = 0) -
     for name in random.choices(names, weights, k=count) if names else ():
         wish[name] = _step(parent.get(name), options[name], random, boldness)
     return wish
+
+
+def mutations(
+    parents: Sequence[Knobs], options: Options, random: Random, count: int
+) -> Iterator[Knobs]:
+    """Yields ever bolder mutations of up to ``PARENTS`` configs, and favours the first."""
+    for attempt in range(count if parents else 0):
+        (parent,) = random.choices(parents, _PARENT_WEIGHTS[: len(parents)])
+        yield mutate(parent, options, random, attempt // 8)
 
 
 def draw(options: Options, random: Random) -> Knobs:
