@@ -11,7 +11,7 @@ from benchmarks.catalog import FUNCTION, Kernel
 from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.journal import Journal
 from benchmarks.stock import StockCache
-from benchmarks.suite import Suite, launch, parser_for, progress
+from benchmarks.suite import Suite, emptied, launch, parser_for, progress
 from benchmarks.tuning import Tuning, build_export, export, tune
 from executors.interface import Build, Executor
 from executors.local import LocalExecutor
@@ -103,10 +103,10 @@ class _Bench:
         for name in self.stored:
             if not (home / name).exists():
                 progress(f"  storing {name}")
-                draft = _emptied(home / f"{name}.partial")
+                draft = emptied(home / f"{name}.partial")
                 tune(_kernel(name, draft), self.store_budget, threads, draft)
                 draft.rename(home / name)
-        merged = _emptied(home / "merged") / "tuning.db"
+        merged = emptied(home / "merged") / "tuning.db"
         with Store(merged, create=True) as store:
             for name in self.stored:
                 with Store(home / name / "tuning.db") as part:
@@ -115,7 +115,7 @@ class _Bench:
 
     def measure(self, name: str, folder: Path) -> BorrowingResult:
         kernel, target = _kernel(name, folder), self.suite.target
-        lent, own = _emptied(folder / "borrowed"), _emptied(folder / "tuned")
+        lent, own = emptied(folder / "borrowed"), emptied(folder / "tuned")
         shutil.copy(self._store, lent / "tuning.db")
         exporting = export(kernel, target.threads, lent)
         tuning = tune(kernel, self.suite.budget, target.threads, own)
@@ -132,12 +132,6 @@ class _Bench:
         modules = {name: each.output for name, each in builds.items() if each.status is Status.OK}
         timings = self.executor.race([*modules.values()], FUNCTION, kernel.values, _RACE_SECONDS)
         return {name: each.cost for name, each in zip(modules, timings, strict=True) if each.cost}
-
-
-def _emptied(folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    return folder
 
 
 def _op(name: str) -> Summary:

@@ -12,7 +12,7 @@ from benchmarks.figures import Columns, shown, table
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import COMPILE_TIMEOUT
-from benchmarks.zoo import MODELS, require_known
+from benchmarks.zoo import MODELS, add_folder_option, require_known
 from executors.interface import Executor
 from executors.local import LocalExecutor
 from search_spaces.registry import spaces_for
@@ -86,9 +86,7 @@ def main() -> int:
     """Runs the command."""
     parser = parser_for("spec_cost", __doc__)
     parser.add_argument("names", nargs="*", default=["mobilenet_v2", _LAYERS], metavar="NAME")
-    parser.add_argument(
-        "--models", type=Path, default=Path(), metavar="DIR", help="holds the .tflite files"
-    )
+    add_folder_option(parser)
     options = parser.parse_args()
     require_known([name for name in options.names if name != _LAYERS])
     suite = Suite.of(options)

@@ -40,6 +40,13 @@ def parser_for(name: str, description: str | None, budget: str = "60s") -> argpa
     return parser
 
 
+def emptied(folder: Path) -> Path:
+    """Makes a folder anew, without what an earlier run left in it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
 @dataclass(frozen=True)
 class Suite:
     """One run of a benchmark."""
@@ -92,8 +99,7 @@ class Suite:
     ) -> None:
         start, folder = time.monotonic(), self.work / f"threads{self.target.threads}" / name
         journal.forget(name)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
+        emptied(folder)
         try:
             journal.results[name] = measure(name, folder)
         except Exception as error:

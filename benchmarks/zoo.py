@@ -59,14 +59,19 @@ def imported(kernel: Kernel) -> bytes:
     return import_program(kernel.path, kernel.inputs, (), COMPILE_TIMEOUT)
 
 
+def add_folder_option(parser: argparse.ArgumentParser) -> None:
+    """Adds the option that says where the models are."""
+    parser.add_argument(
+        "--models", type=Path, default=Path(), metavar="DIR", help="holds the .tflite files"
+    )
+
+
 def add_model_options(parser: argparse.ArgumentParser, defaults: Sequence[str]) -> None:
     """Adds the options that choose models and their compile budget."""
     parser.add_argument(
         "names", nargs="*", default=list(defaults), metavar="NAME", help=", ".join(MODELS)
     )
-    parser.add_argument(
-        "--models", type=Path, default=Path(), metavar="DIR", help="holds the .tflite files"
-    )
+    add_folder_option(parser)
     parser.add_argument(
         "--compile-budget-share",
         type=float,

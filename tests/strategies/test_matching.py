@@ -7,7 +7,7 @@ from iree.compiler.dialects import transform
 from search_spaces.space import Config
 from strategies.registry import register_strategy
 from strategies.spec import build_spec
-from tests.support.lowering import assignments, build, kernel, mapped, marks, run
+from tests.support.lowering import assignments, build, kernel, mapped, marks, run, scale
 
 register_strategy("mark", lambda script, problem, knobs: None)
 register_strategy(
@@ -21,10 +21,6 @@ def marking(program, *flags):
 
 def signatures(program, *flags):
     return [each.problem.dispatch.signature for each in marking(program, *flags)]
-
-
-def scale(factor, size="64"):
-    return mapped(f"%c = arith.constant {factor} : f32\n %r = arith.mulf %in, %c : f32", size)
 
 
 def combine(first, second):

@@ -7,7 +7,7 @@ from strategies.registry import register_strategy
 from strategies.sealing import unsealed
 from strategies.site import Assignment
 from strategies.spec import build_spec
-from tests.support.lowering import assignments, build, kernel, mapped, marks, run
+from tests.support.lowering import assignments, build, kernel, marks, run, scale
 
 register_strategy("mark", lambda script, problem, knobs: None)
 
@@ -19,10 +19,6 @@ PAD = """func.func @main(%x: tensor<4x8xf32>) -> tensor<6x10xf32> {
   } : tensor<4x8xf32> to tensor<6x10xf32>
   return %padded : tensor<6x10xf32>
 }"""
-
-
-def scale(factor, size="64"):
-    return mapped(f"%c = arith.constant {factor} : f32\n %r = arith.mulf %in, %c : f32", size)
 
 
 def marking(*programs):

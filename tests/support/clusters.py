@@ -1,10 +1,7 @@
 """Waiting for the nodes of a cluster."""
 
-import time
+from tests.support.children import until
 
 
 def wait_for_slots(executor, count):
-    end = time.monotonic() + 120
-    while executor.slots != count:
-        assert time.monotonic() < end
-        time.sleep(0.1)
+    until(lambda: executor.slots == count, 120)

@@ -99,3 +99,7 @@ def mapped(body: str, size: str = "64", arguments: str = "") -> str:
       }} -> {vector}
       return %y : {vector}
     }}"""
+
+
+def scale(factor, size="64"):
+    return mapped(f"%c = arith.constant {factor} : f32\n %r = arith.mulf %in, %c : f32", size)
