@@ -22,12 +22,10 @@ class Limits:
         compile_timeout: Seconds that the compiler may run.
         best_cost: The task's lowest cost so far. A clear loser is timed with a call or two, and a
             hopeless one is killed as a ``run_timeout``.
-        deadline: The ``time.monotonic()`` at which the trial is cancelled if it has not ended.
     """
 
     compile_timeout: float = 10.0
     best_cost: float | None = None
-    deadline: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,28 +48,16 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Trace:
-    """The tensors that a program traced under one key for the first time, and how often it did."""
-
-    arrays: tuple[Array, ...]
-    calls: int
-
-
-@dataclass(frozen=True)
 class Run:
     """The result of one call of a program's function.
 
     Attributes:
         status: ``ok``, ``run_error`` or ``run_timeout``.
-        traces: By key, in the order in which the keys first appeared.
-        seconds: The wall time of this one cold call: a guide for limits, not a measurement.
     """
 
     status: Status
     reason: str = ""
     outputs: tuple[Value, ...] = ()
-    traces: Mapping[str, Trace] = field(default_factory=dict)
-    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -93,12 +79,15 @@ class Timing:
     exact: bool = False
 
 
+CANCELLED = Timing(None, reason="cancelled")
+
+
 class Executor(Protocol):
     """Compiles and runs for one target, in child processes under time and memory limits.
 
-    A failure of the work is a value. Work that is given up, at its deadline or by ``cancel``, has
-    no value: its future is ``cancelled()``, and ``concurrent.futures.wait`` counts it as done.
-    Work starts in the order in which it was submitted.
+    A failure of the work is a value. Work that is given up has no value: its future is
+    ``cancelled()``, and ``concurrent.futures.wait`` counts it as done. Work starts in the order in
+    which it was submitted.
 
     Example:
         >>> with LocalExecutor(threads=1) as executor:
@@ -124,19 +113,14 @@ class Executor(Protocol):
     ) -> Future[Build]:
         """Compiles MLIR text or bytecode, under a tuning spec if one is given.
 
-        ``flags`` name no input or output. The timeout starts when the compiler does.
+        ``flags`` name no input or output. The timeout starts when the compiler does. A compiler
+        that is killed from outside gets one more try.
         """
 
     def run(
-        self,
-        module: bytes,
-        function: str,
-        inputs: Sequence[Value],
-        timeout: float,
-        *,
-        trace: bool = False,
+        self, module: bytes, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
-        """Calls a function of a ``.vmfb`` once, and collects what it traces if asked to."""
+        """Calls a function of a ``.vmfb`` once."""
 
     def race(
         self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float

@@ -1,10 +1,8 @@
 """The executor that schedules work on the cores of this machine."""
 
 import contextlib
-import math
 import queue
 import threading
-import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError
@@ -13,27 +11,25 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
-from executors.board.work import run_on_board
 from executors.candidate import build_candidate
-from executors.compiler import compile_source
-from executors.interface import Build, Limits, Run, Timing, Value
+from executors.interface import CANCELLED, Build, Limits, Run, Timing, Value
 from executors.processes.cores import timing_group, usable_cores
 from executors.processes.host import Host
-from executors.processes.supervisor import Allowance, ChildError, ChildTimeoutError
+from executors.processes.supervisor import Allowance
 from executors.race import Call, run_race
 from executors.runtime.bench import ENTRY, inputs_of
-from executors.runtime.program import run_program
 from executors.slot import Slot
 from executors.task import Task
 from executors.task_cache import TaskCache
 from executors.trial import run_trial
+from executors.whole import build_whole, run_whole
 from search_spaces.outcome import Outcome, Status
 from search_spaces.space import Config
 from search_spaces.target import Target
 
 _Result = TypeVar("_Result")
 _LEAST_TRIAL_MEMORY = 4 << 30
-_CANCELLED = Timing(None, reason="cancelled")
+_RUN_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +38,7 @@ class _Job:
 
     work: Callable[[Slot], Any]
     whole_program: bool
-    deadline: float
     future: Future[Any] = field(default_factory=Future)
-
-    def given_up(self) -> bool:
-        return self.future.cancelled() or time.monotonic() >= self.deadline
 
 
 class LocalExecutor:
@@ -57,24 +49,13 @@ class LocalExecutor:
     Args:
         threads: One is timed on ``local-sync``, and more on ``local-task`` with that many workers.
         target: What whole programs are built for. It is needed unless that is native.
-        memory: The bytes that a child may use. By default a whole program may use three quarters
-            of the machine's memory, and a trial its slot's share of that but at least 4 GiB.
-        run_timeout: Seconds for one call, when no earlier cost suggests a tighter limit.
     """
 
-    def __init__(
-        self,
-        threads: int = 1,
-        *,
-        target: Target | None = None,
-        memory: int | None = None,
-        run_timeout: float = 60.0,
-    ) -> None:
+    def __init__(self, threads: int = 1, *, target: Target | None = None) -> None:
         self._threads = threads
         self._target = target
-        self._run_timeout = run_timeout
         self._cores = usable_cores()
-        self._program_memory = memory or psutil.virtual_memory().total * 3 // 4
+        self._program_memory = psutil.virtual_memory().total * 3 // 4
         share = max(self._program_memory // self.slots, _LEAST_TRIAL_MEMORY)
         self._trial_memory = min(share, self._program_memory)
         self._caches: weakref.WeakKeyDictionary[Task, TaskCache] = weakref.WeakKeyDictionary()
@@ -113,14 +94,12 @@ class LocalExecutor:
     ) -> Future[Outcome]:
         """Also takes what another machine's ``build_config`` gave, and then does not compile."""
         cache = self._cache(task)
-        return self._submit(
-            lambda slot: run_trial(slot, cache, task, config, limits, built), limits
-        )
+        return self._submit(lambda slot: run_trial(slot, cache, task, config, limits, built))
 
     def build_config(self, task: Task, config: Config, limits: Limits) -> Future[Build]:
         """Does the part of a trial that needs no machine of the target's kind."""
         return self._submit(
-            lambda slot: build_candidate(slot, task, config, limits.compile_timeout), limits
+            lambda slot: build_candidate(slot, task, config, limits.compile_timeout)
         )
 
     def remember(self, task: Task, costs: Mapping[str, float | None]) -> None:
@@ -129,45 +108,18 @@ class LocalExecutor:
     def compile(
         self, source: bytes, flags: Sequence[str], spec: str | None, timeout: float
     ) -> Future[Build]:
-        return self._submit(
-            lambda slot: compile_source(slot.host, slot.allowance, source, flags, spec, timeout)
-        )
+        return self._submit(lambda slot: build_whole(slot, source, flags, spec, timeout), True)
 
     def run(
-        self,
-        module: bytes,
-        function: str,
-        inputs: Sequence[Value],
-        timeout: float,
-        *,
-        trace: bool = False,
+        self, module: bytes, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
-        def work(slot: Slot) -> Run:
-            try:
-                if self._target and self._target.is_board:
-                    return run_on_board(slot, self._target, module, function, inputs, timeout)
-                with slot.runner() as worker:
-                    return worker.call(
-                        run_program,
-                        module,
-                        function,
-                        inputs,
-                        slot.threads,
-                        trace,
-                        self._target,
-                        timeout=timeout,
-                    )
-            except ChildTimeoutError as error:
-                return Run(Status.RUN_TIMEOUT, f"the run was {error}")
-            except ChildError as error:
-                return Run(Status.RUN_ERROR, str(error))
-
-        return self._submit(work)
+        call = Call(function, inputs)
+        return self._submit(lambda slot: run_whole(slot, module, call, timeout, self._target), True)
 
     def race(
         self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
-        return self._race(modules, Call(function, inputs), seconds, self._target, deadline=None)
+        return self._race(modules, Call(function, inputs), seconds, self._target)
 
     def race_configs(
         self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
@@ -176,12 +128,10 @@ class LocalExecutor:
         try:
             builds = [future.result() for future in futures]
         except CancelledError:
-            return [_CANCELLED] * len(configs)
-        if limits.deadline is not None:
-            seconds = min(seconds, 0.8 * (limits.deadline - time.monotonic()))
+            return [CANCELLED] * len(configs)
         modules = [build.output for build in builds if build.status is Status.OK]
         call = Call(ENTRY, inputs_of(task.samples[0]), task.samples[0].weights)
-        timings = iter(self._race(modules, call, seconds, task.problem.target, limits.deadline))
+        timings = iter(self._race(modules, call, seconds, task.problem.target))
         return [
             next(timings) if build.status is Status.OK else Timing(None, reason=build.reason)
             for build in builds
@@ -204,38 +154,32 @@ class LocalExecutor:
         return self.build_config(task, config, limits)
 
     def _race(
-        self,
-        modules: Sequence[bytes],
-        call: Call,
-        seconds: float,
-        target: Target | None,
-        deadline: float | None,
+        self, modules: Sequence[bytes], call: Call, seconds: float, target: Target | None
     ) -> list[Timing]:
         """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
-        job = self._job(lambda slot: run_race(slot, modules, call, seconds, target), True, deadline)
+        job = self._job(lambda slot: run_race(slot, modules, call, seconds, target), True)
         racer = threading.Thread(target=self._perform, args=(job, self.slots - 1), daemon=True)
         racer.start()
         try:
             timings: list[Timing] = job.future.result()
             return timings
         except CancelledError:
-            return [_CANCELLED] * len(modules)
+            return [CANCELLED] * len(modules)
         finally:
             job.future.cancel()
             racer.join()
 
     def _submit(
-        self, work: Callable[[Slot], _Result], limits: Limits | None = None
+        self, work: Callable[[Slot], _Result], whole_program: bool = False
     ) -> Future[_Result]:
-        """Queues a trial's work under its limits, or else work on a whole program."""
-        job = self._job(work, limits is None, limits.deadline if limits else None)
+        job = self._job(work, whole_program)
         self._queue.put(job)
         return job.future
 
-    def _job(self, work: Callable[[Slot], Any], whole: bool, deadline: float | None) -> _Job:
+    def _job(self, work: Callable[[Slot], Any], whole_program: bool) -> _Job:
         if not self._servers:
             raise RuntimeError("an executor works only inside its with statement")
-        job = _Job(work, whole, math.inf if deadline is None else deadline)
+        job = _Job(work, whole_program)
         self._unfinished.add(job)
         return job
 
@@ -261,10 +205,8 @@ class LocalExecutor:
             job.future.set_running_or_notify_cancel()
 
     def _slot(self, job: _Job, position: int) -> Slot:
-        allowance = Allowance((self._cores[position],), self._trial_memory, job.given_up)
+        allowance = Allowance((self._cores[position],), self._trial_memory, job.future.cancelled)
         if job.whole_program:
             allowance = replace(allowance, cores=self._cores, memory=self._program_memory)
         timing_cores = timing_group(self._cores, position, self._threads)
-        return Slot(
-            self._host, allowance, timing_cores, self._cores, self._threads, self._run_timeout
-        )
+        return Slot(self._host, allowance, timing_cores, self._cores, self._threads, _RUN_TIMEOUT)

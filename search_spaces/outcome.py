@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+KILLED = "was killed, most likely for lack of memory"
+"""In the reason of work that was ended from outside. Stores hold these words, so they must stay."""
+
 
 class Status(StrEnum):
     """How a trial ended. The values are part of the JSON output and of the store."""
@@ -36,3 +39,8 @@ class Outcome:
     compile_seconds: float | None = None
     code_bytes: int | None = None
     code_digest: str | None = None
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether it failed through the machine's fault, and so says nothing of the config."""
+        return KILLED in self.reason

@@ -1,6 +1,5 @@
 """The executor that schedules work on the nodes of a Ray cluster."""
 
-import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
@@ -10,7 +9,7 @@ from executors.cluster.roster import Roster
 from executors.cluster.scheduler import Scheduler, Work
 from executors.cluster.shipment import Shipment
 from executors.cluster.terms import Terms
-from executors.interface import Build, Limits, Run, Timing, Value
+from executors.interface import CANCELLED, Build, Limits, Run, Timing, Value
 from executors.task import Task
 from search_spaces.outcome import Outcome
 from search_spaces.space import Config
@@ -53,7 +52,6 @@ class RayExecutor:
         work = Work(
             "try_config",
             lambda node: (shipment.parcel(node, [config]), config, limits),
-            deadline=limits.deadline or math.inf,
             review=shipment.review,
         )
         return self._scheduler.submit(work)
@@ -67,16 +65,9 @@ class RayExecutor:
         return self._scheduler.submit(Work("compile", lambda _: (source, flags, spec, timeout)))
 
     def run(
-        self,
-        module: bytes,
-        function: str,
-        inputs: Sequence[Value],
-        timeout: float,
-        *,
-        trace: bool = False,
+        self, module: bytes, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
-        work = Work("run", lambda _: (module, function, inputs, timeout), {"trace": trace})
-        return self._scheduler.submit(work)
+        return self._scheduler.submit(Work("run", lambda _: (module, function, inputs, timeout)))
 
     def race(
         self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
@@ -89,9 +80,7 @@ class RayExecutor:
     ) -> list[Timing]:
         shipment = self._shipment(task)
         work = Work(
-            "race_configs",
-            lambda node: (shipment.parcel(node, configs), configs, seconds, limits),
-            deadline=limits.deadline or math.inf,
+            "race_configs", lambda node: (shipment.parcel(node, configs), configs, seconds, limits)
         )
         return self._race(work, len(configs))
 
@@ -108,6 +97,6 @@ class RayExecutor:
             timings: list[Timing] = self._scheduler.submit(work).result()
             return timings
         except CancelledError:
-            return [Timing(None, reason="cancelled")] * entrants
+            return [CANCELLED] * entrants
         finally:
             work.future.cancel()

@@ -1,7 +1,6 @@
 """Hands work to nodes as their slots come free, and hands it out again if a node is lost."""
 
 import contextlib
-import math
 import queue
 import threading
 import time
@@ -34,7 +33,6 @@ class Work:
     method: str
     arguments: Callable[[Node], Sequence[Any]]
     options: Mapping[str, Any] = field(default_factory=dict)
-    deadline: float = math.inf
     review: Callable[[Any], Any] = lambda value: value
     future: Future[Any] = field(default_factory=Future)
     attempts: int = 0
@@ -143,8 +141,6 @@ class Scheduler:
 
     def _collect(self) -> None:
         for work, flight in self._unfinished():
-            if time.monotonic() >= work.deadline:
-                work.future.cancel()
             if flight and flight.reply.done():
                 self._work[work] = None
                 with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
@@ -187,11 +183,10 @@ class Scheduler:
                 self._launch(work, node)
 
     def _launch(self, work: Work, node: Node) -> None:
-        seconds = work.deadline - time.monotonic()
         arguments = work.arguments(node)
         only_builds = work.is_unbuilt_trial and not node.can(measure=True)
         method = "build_config" if only_builds else work.method
-        reference = node.station.perform.remote(method, arguments, work.options, seconds)
+        reference = node.station.perform.remote(method, arguments, work.options)
         flight = self._work[work] = _Flight(node, reference, reference.future(), only_builds)
         flight.reply.add_done_callback(self._ring)
         work.attempts += 1

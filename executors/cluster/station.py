@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import os
 import socket
-import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from executors.cluster.terms import Offer, Terms
-from executors.interface import Executor, Limits
+from executors.interface import Executor
 from executors.processes.cores import Cores, usable_cores
 from executors.task import Task
 from strategies.registry import Strategy, register_strategy
@@ -57,17 +56,12 @@ class Station:
         return self._offer
 
     async def perform(
-        self, method: str, arguments: Sequence[Any], options: Mapping[str, Any], seconds: float
+        self, method: str, arguments: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
-        """Calls a method of the executor, and gives its value, or ``None`` if it was given up.
-
-        Args:
-            seconds: The time until the deadline, since the driver's clock means nothing here.
-        """
+        """Calls a method of the executor, and gives its value, or ``None`` if it was given up."""
         if self._executor is None:
             return None
-        deadline = time.monotonic() + seconds
-        unpacked = [await self._unpack(each, self._executor, deadline) for each in arguments]
+        unpacked = [await self._unpack(each, self._executor) for each in arguments]
         call: Callable[..., Any] = getattr(self._executor, method)
         try:
             if method.startswith("race"):
@@ -82,9 +76,7 @@ class Station:
         self._executor = None
         self._stack.close()
 
-    async def _unpack(self, argument: Any, executor: Executor, deadline: float) -> Any:
-        if isinstance(argument, Limits) and argument.deadline is not None:
-            return replace(argument, deadline=deadline)
+    async def _unpack(self, argument: Any, executor: Executor) -> Any:
         if not isinstance(argument, Parcel):
             return argument
         if argument.reference not in self._tasks:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -17,8 +17,6 @@ from executors.interface import Timing, Value
 from executors.runtime.buffers import download, upload
 from executors.sample import NO_WEIGHTS, Weights
 from search_spaces.target import Target
-
-Tracer = Callable[[str, list[Any]], None]
 
 _MOST_WEIGHT_BYTES = 64 << 20
 _MOST_COPIES = 128
@@ -57,12 +55,11 @@ class Device:
         """Gives the device that code is timed on."""
         return cls(threads if threads > 1 else None, target)
 
-    def load(self, module: bytes, name: str, tracer: Tracer | None = None) -> "Function":
+    def load(self, module: bytes, name: str) -> "Function":
         """Loads a ``.vmfb``, runs its initializers, and finds one of its functions."""
         forwarding = Forwarding(module, self._emulated) if self._emulated else None
         with _plain_errors(f"the module does not load on {self.name}", forwarding):
-            sink = rt.HalModuleDebugSink(tracer) if tracer else None
-            hal = rt.create_hal_module(self.instance, self.hal, debug_sink=sink)
+            hal = rt.create_hal_module(self.instance, self.hal)
             program = rt.VmModule.copy_buffer(
                 self.instance, forwarding.module if forwarding else module
             )

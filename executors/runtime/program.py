@@ -1,44 +1,23 @@
 """One call of a whole program."""
 
-import time
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from executors.interface import Run, Timing, Trace, Value
-from executors.runtime.buffers import download
+from executors.interface import Run, Timing, Value
 from executors.runtime.device import Device, values_of
-from executors.sample import Array
 from search_spaces.outcome import Status
 from search_spaces.target import Target
 
 
 def run_program(
-    module: bytes,
-    name: str,
-    inputs: Sequence[Value],
-    threads: int,
-    trace: bool,
-    target: Target | None = None,
+    module: bytes, name: str, inputs: Sequence[Value], threads: int, target: Target | None
 ) -> Run:
-    """Calls a function once. Traces include those of the module's initializers."""
-    first: dict[str, tuple[Array, ...]] = {}
-    calls: Counter[str] = Counter()
-
-    def record(key: str, views: list[Any]) -> None:
-        calls[key] += 1
-        if key not in first:
-            first[key] = tuple(download(view) for view in views)
-
-    function = Device.for_threads(threads, target).load(module, name, record if trace else None)
+    """Calls a function once."""
+    function = Device.for_threads(threads, target).load(module, name)
     arguments = function.arguments(inputs)
-    start = time.perf_counter()
     results = function.call(arguments)
-    seconds = time.perf_counter() - start
-    traces = {key: Trace(arrays, calls[key]) for key, arrays in first.items()}
     outputs = values_of(results)
     del arguments, results  # On local-task, a buffer that outlives its device crashes when freed.
-    return Run(Status.OK, outputs=outputs, traces=traces, seconds=seconds)
+    return Run(Status.OK, outputs=outputs)
 
 
 def count_program(module: bytes, name: str, inputs: Sequence[Value], target: Target) -> Timing:

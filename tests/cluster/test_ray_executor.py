@@ -1,6 +1,5 @@
 """The executor's contract, on two worker nodes."""
 
-import time
 from concurrent.futures import wait
 
 import pytest
@@ -58,9 +57,10 @@ def test_a_whole_program_is_built_run_and_raced(executor):
 
 def test_work_that_is_given_up_frees_its_slot(executor):
     task = task_of()
-    late = executor.try_config(task, ENDLESS, Limits(120, deadline=time.monotonic() + 1))
+    late = executor.try_config(task, ENDLESS, LIMITS)
     others = [executor.try_config(task_of(), ENDLESS, LIMITS) for _ in range(3)]
-    assert wait([late], 30).done and late.cancelled()
+    assert not wait([late], 1).done and late.cancel()
+    assert wait([late], 30).done
     executor.cancel()
     assert not wait(others, 30).not_done and all(each.cancelled() for each in others)
     assert executor.try_config(task, square(), LIMITS).result(50).status is Status.OK

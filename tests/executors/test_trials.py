@@ -1,6 +1,5 @@
 """Every way in which a trial can end."""
 
-import time
 from concurrent.futures import wait
 from dataclasses import replace
 
@@ -132,10 +131,10 @@ def test_nothing_is_ok_without_a_reference(local):
     assert "no reference" in outcome.reason
 
 
-def test_a_trial_is_cancelled_at_its_deadline(local):
-    future = local.try_config(task_of(), ENDLESS, replace(PATIENT, deadline=time.monotonic() + 1))
+def test_a_running_trial_can_be_cancelled(local):
+    future = local.try_config(task_of(), ENDLESS, PATIENT)
+    assert not wait([future], timeout=1).done and future.cancel()
     assert wait([future], timeout=30).done
-    assert future.cancelled()
 
 
 def test_cancelling_reports_no_failure_and_leaves_the_executor_usable(local):

@@ -7,6 +7,7 @@ import pytest
 from search_spaces.outcome import Status
 from strategies.site import Assignment
 from strategies.spec import build_spec
+from tests.support.children import descendants, until
 from tests.support.faults import ENDLESS, FLAGS, SQUARE, ramp, square, task_of
 
 MANY_TYPES = """
@@ -22,17 +23,6 @@ func.func @forward(%a: tensor<3xbf16>, %b: tensor<3xi1>, %c: tensor<2x4xi4>, %d:
   %t = arith.addf %s, %s : f32
   return %twice, %not, %wide, %c, %d, %e, %m, %t : tensor<3xbf16>, tensor<3xi1>, tensor<2x4xi8>,
       tensor<2x4xi4>, tensor<?x2xf32>, tensor<i8>, i32, f32
-}"""
-TRACED_LOOP = """
-func.func @main(%x: tensor<4xf32>, %count: index) -> tensor<4xf32> {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %y = scf.for %i = %c0 to %count step %c1 iter_args(%v = %x) -> tensor<4xf32> {
-    flow.tensor.trace "step" = [%v : tensor<4xf32>]
-    %w = arith.addf %v, %v : tensor<4xf32>
-    scf.yield %w : tensor<4xf32>
-  }
-  return %y : tensor<4xf32>
 }"""
 
 
@@ -73,12 +63,10 @@ def test_every_kind_of_value_goes_in_and_comes_out(threaded):
         np.testing.assert_array_equal(actual, wanted, strict=True)
 
 
-def test_a_trace_holds_the_first_call_and_the_count(local):
-    x = np.arange(4, dtype=np.float32)
-    run = local.run(built(local, TRACED_LOOP).output, "main", [x, 3], 60, trace=True).result()
-    np.testing.assert_array_equal(run.outputs[0], 8 * x)
-    np.testing.assert_array_equal(run.traces["step"].arrays[0], x)
-    assert run.traces["step"].calls == 3
+def test_a_compiler_that_is_killed_from_outside_gets_another_try(local):
+    build = local.compile(SQUARE.encode(), [*FLAGS, "--mlir-timing"], None, 60)
+    until(lambda: descendants("--mlir-timing")).pop().kill()
+    assert build.result().status is Status.OK
 
 
 def test_a_call_that_cannot_be_made_says_why(local):
