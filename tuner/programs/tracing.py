@@ -185,14 +185,14 @@ class _Device:
             raise _StopError
 
     def _note_weights(self, call: _Call) -> None:
-        """Leaves out the tables of gathers, of which a call reads little."""
+        """Only constants are read-only. Leaves out gathers' tables, of which a call reads little."""
         pairs = zip(call.dispatch.bindings, call.windows, strict=False)
         given = [window for binding, window in pairs if binding.access != "writeonly"]
-        constants = () if gather_extents(call.dispatch, call.scalars) else self._listing.constants
+        gathers = gather_extents(call.dispatch, call.scalars)
         weights = {
             position: window.size
             for position, window in enumerate(given)
-            if any(np.may_share_memory(window, self._listing.constants[each]) for each in constants)
+            if window.size and not window.flags.writeable and not gathers
         }
         self.trace.weights.setdefault(call.dispatch.signature, tuple(weights))
         self.trace.weight_bytes += sum(weights.values())
