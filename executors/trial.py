@@ -34,6 +34,8 @@ def run_trial(
             outcome = Outcome(Status.DUPLICATE, f"the same code as {twin}", cost)
         else:
             outcome = _evaluate(slot, cache, task, module, limits.best_cost)
+            if outcome.was_killed:  # Its twins deserve a run of their own.
+                return replace(outcome, compile_seconds=build.seconds)
             cache.costs[digest] = outcome.cost
     if outcome.cost is not None:
         cache.keep(digest, module, outcome.cost)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from executors.processes.cores import Cores
+from search_spaces.outcome import KILLED
 
 _TICK = 0.02
 _LONGEST_TICK = 0.5
@@ -169,7 +170,7 @@ def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
     if code == -signal.SIGKILL:
-        return "was killed, most likely for lack of memory"
+        return KILLED
     return f"crashed ({signal.strsignal(-code)})"
 
 

@@ -17,7 +17,7 @@ from sqlalchemy import (
 
 from results.store import schema
 from results.store.rows import Row
-from search_spaces.outcome import Status
+from search_spaces.outcome import KILLED, Status
 
 
 def put(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
@@ -53,7 +53,7 @@ def _replaces(
     """Says when a new row takes the place of a stored one. None is never."""
     old = table.c
     if table is schema.trials:
-        return _weight(old.status) < _weight(new.status)
+        return _weight(old) < _weight(new)
     if table is schema.races or table is schema.builds:
         return old.time < new.time
     if table is schema.jobs:
@@ -61,11 +61,13 @@ def _replaces(
     return None
 
 
-def _weight(status: ColumnElement[str]) -> ColumnElement[int]:
-    """A timeout says little, since limits differ. One wrong result outweighs any right one."""
+def _weight(trial: ColumnCollection[str, ColumnElement[Any]]) -> ColumnElement[int]:
+    """A kill says nothing, and a timeout little. One wrong result outweighs any right one."""
     weights = {Status.COMPILE_TIMEOUT: 0, Status.RUN_TIMEOUT: 1, Status.WRONG_RESULT: 3}
     cases = [
-        (status == literal_column(f"'{name}'"), literal_column(str(weight), Integer))
+        (trial.status == literal_column(f"'{name}'"), literal_column(str(weight), Integer))
         for name, weight in weights.items()
     ]
-    return case(*cases, else_=literal_column("2"))
+    return case(
+        (trial.reason.contains(KILLED), literal_column("-1")), *cases, else_=literal_column("2")
+    )

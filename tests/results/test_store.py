@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from results.records import BuildRecord, Race, Trial
 from results.store import Store, schema
-from search_spaces.outcome import Outcome, Status
+from search_spaces.outcome import KILLED, Outcome, Status
 from search_spaces.space import Config
 from tests.support.records import TARGET, WORKLOAD, matmul, run_job, tiled, timed, verdict
 
@@ -78,6 +78,13 @@ def test_a_config_is_stored_once_unless_the_new_outcome_says_more(store):
     added = [store.add_trial(subject, Trial(tiled(1), Outcome(Status(each)))) for each in statuses]
     assert added == [True, True, False, False, True, False]
     assert [each.outcome.status for each in store.trials(subject)] == [Status.WRONG_RESULT]
+
+
+def test_any_outcome_replaces_a_kill_and_a_kill_replaces_none(store):
+    subject, killed = matmul(8, 8, 8), Outcome(Status.COMPILE_ERROR, f"the compiler {KILLED}")
+    outcomes = [killed, Outcome(Status.COMPILE_TIMEOUT), killed]
+    added = [store.add_trial(subject, Trial(tiled(1), each)) for each in outcomes]
+    assert added == [True, True, False]
 
 
 def test_trials_are_shared_only_between_equal_subjects(store):

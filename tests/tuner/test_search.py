@@ -10,7 +10,7 @@ import pytest
 
 from results.records import Subject, Trial
 from search_spaces.knobs import Choices
-from search_spaces.outcome import Outcome, Status
+from search_spaces.outcome import KILLED, Outcome, Status
 from search_spaces.pipeline import cheap_configs
 from search_spaces.space import DEFAULT, Config
 from tests.support.tasks import KERNELS, tasks_of
@@ -94,6 +94,12 @@ def test_a_default_that_timed_out_is_not_tried_again(task):
     resumed = search_of(task, [Trial(DEFAULT, TIMED_OUT)])
     assert resumed.propose_urgent() == cheap_configs(task.problem)[0]
     assert search_of(task, [Trial(DEFAULT, TIMED_OUT)], timeout=120).propose_urgent() == DEFAULT
+
+
+def test_a_default_that_was_killed_is_tried_again(task):
+    killed = Outcome(Status.COMPILE_ERROR, f"the compiler {KILLED}")
+    search = search_of(task, [Trial(DEFAULT, killed)])
+    assert not search.needs_config and search.propose_urgent() == DEFAULT
 
 
 def test_a_duplicate_default_shares_the_fate_of_its_twin():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from executors.interface import Build, Executor
-from search_spaces.outcome import Status
+from search_spaces.outcome import KILLED, Status
 from tuner.errors import InputError
 from tuner.parking import Parked
 from tuner.programs import limits
@@ -74,7 +74,7 @@ def load_program(
     build = advance(source, ("start", "input"), flags, executor, timeout).result()
     kept = Parked(source)
     del source
-    if build.status is Status.COMPILE_ERROR:
+    if build.status is Status.COMPILE_ERROR and KILLED not in build.reason:
         raise InputError(_explain(build, path))
     bytecode = output_of(build, f"read {path}")
     module = parse(bytecode)

@@ -35,8 +35,8 @@ class DispatchSearch:
     """Proposes IREE's choice, then the best seed, then configs from the spaces that do best.
 
     Args:
-        stored: The subject's earlier trials. None is repeated, unless it was cut off by a much
-            shorter ``compile_timeout`` than this one.
+        stored: The subject's earlier trials. None is repeated, unless it was killed from outside
+            or cut off by a much shorter ``compile_timeout`` than this one.
         borrowed: The winners of similar dispatches.
         in_stock: Whether a stock build has this dispatch. If none does, IREE's choice is just
             another candidate, and is not waited for as long.
@@ -53,7 +53,7 @@ class DispatchSearch:
         in_stock: bool = True,
     ) -> None:
         self.task, self.subject = task, subject
-        self.history = History(each for each in stored if not _was_rushed(each, compile_timeout))
+        self.history = History(each for each in stored if _counts(each, compile_timeout))
         self._compile_timeout, self._random = compile_timeout, random
         self._in_stock = in_stock
         self._running: dict[str, Config] = {}
@@ -185,6 +185,7 @@ class DispatchSearch:
         return config
 
 
-def _was_rushed(trial: Trial, compile_timeout: float) -> bool:
+def _counts(trial: Trial, compile_timeout: float) -> bool:
     allowed = max(trial.outcome.compile_seconds or 0.0, 1.0)
-    return trial.outcome.status is Status.COMPILE_TIMEOUT and 5 * allowed < compile_timeout
+    was_rushed = trial.outcome.status is Status.COMPILE_TIMEOUT and 5 * allowed < compile_timeout
+    return not was_rushed and not trial.outcome.was_killed
