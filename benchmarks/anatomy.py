@@ -13,7 +13,8 @@ from search_spaces.space import Problem
 from search_spaces.summary import Family, Summary, summarize
 from search_spaces.target import Target
 from tuner.errors import TunerError
-from tuner.programs import list_dispatches, load_program
+from tuner.options import Source
+from tuner.programs import list_source
 from tuner.programs.phases import TIMEOUT
 from tuner.programs.tracing import trace
 
@@ -40,8 +41,7 @@ class Part:
 
 def parts_of(kernel: Kernel, target: Target, executor: Executor) -> list[Part]:
     """Traces a kernel on its own values."""
-    program = load_program(kernel.path, FUNCTION, kernel.inputs, 0, HOST_FLAGS, executor)
-    listing = list_dispatches(program, HOST_FLAGS, executor)
+    listing = list_source(Source(kernel.path, FUNCTION, kernel.inputs), HOST_FLAGS, executor)
     traced = trace(listing, kernel.values, time.monotonic() + TIMEOUT)
     if traced.fault:
         raise TunerError(f"{traced.fault.name} cannot run: {traced.fault.reason}")

@@ -17,7 +17,7 @@ from executors.processes.cores import usable_cores
 from search_spaces.summary import Family, Summary
 from tuner.durations import format_seconds
 from tuner.errors import InputError
-from tuner.plain_ops import plain_program
+from tuner.programs.plain_ops import plain_program
 
 _SIZES = ("256", "509", "1024", "1531x1021x769", "2048")
 

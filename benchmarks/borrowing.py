@@ -23,7 +23,7 @@ from search_spaces.sketch import OPERANDS, operand_shape
 from search_spaces.summary import Summary
 from tuner.durations import format_seconds, parse_duration
 from tuner.errors import InputError, TunerError
-from tuner.plain_ops import plain_program
+from tuner.programs.plain_ops import plain_program
 
 _STORED = (
     "matmul_64x64x64_f32",

@@ -22,7 +22,7 @@ from results.export import read_exports
 from results.store import Store
 from search_spaces.summary import Family, Summary
 from tuner.errors import TunerError
-from tuner.plain_ops import plain_program
+from tuner.programs.plain_ops import plain_program
 
 _PROGRAM, _DB, _OUT = "matmul.mlir", "tuning.db", "tuned"
 _MATMUL = Summary(Family.MATMUL, (96, 96, 160), ("f32",))

@@ -22,7 +22,7 @@ from search_spaces import registry
 from search_spaces.space import DEFAULT
 from search_spaces.summary import Family, Summary
 from strategies.transforms import annotate
-from tuner.plain_ops import plain_program
+from tuner.programs.plain_ops import plain_program
 from tuner.variants import llvm_flags
 
 _CONDITIONS = ("idle", "loaded")

@@ -24,12 +24,12 @@ from search_spaces.space import DEFAULT
 from tuner.api.listing import dispatches
 from tuner.api.tuning import export
 from tuner.errors import TunerError
+from tuner.options import Source
 from tuner.programs import (
     Listing,
     choose_arguments,
-    list_dispatches,
-    load_program,
-    prepare_workloads,
+    list_source,
+    prepare_tasks,
 )
 from tuner.targets import target_flags
 
@@ -52,8 +52,7 @@ class Usage:
 
 def _listing(suite: Suite, folder: Path, executor: Executor) -> Listing:
     flags = target_flags(suite.target, _FLAGS)
-    program = load_program(folder / _PROGRAM, None, (), 0, flags, executor, suite.budget)
-    return list_dispatches(program, flags, executor, suite.budget)
+    return list_source(Source(folder / _PROGRAM), flags, executor, suite.budget)
 
 
 def _read(suite: Suite, folder: Path) -> int:
@@ -71,7 +70,7 @@ def _fill_store(tuned: int, suite: Suite, folder: Path) -> int:
         listing = _listing(suite, folder, executor)
         arguments = choose_arguments(listing, suite.budget)
         entries = listing.entries[:tuned]
-        found = prepare_workloads(
+        found = prepare_tasks(
             listing, arguments, suite.target, executor, entries=entries, timeout=suite.budget
         )
         problems = [each.task.problem for each in found if each.task]

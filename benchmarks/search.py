@@ -15,7 +15,7 @@ from benchmarks.figures import Columns, table
 from benchmarks.journal import Journal
 from benchmarks.search_cases import CASES, source_of
 from benchmarks.suite import Suite, launch, parser_for
-from executors.verdict import MARGIN
+from executors.comparison import MARGIN
 from results.records import Trial
 from results.store import Store
 from search_spaces.registry import spaces_for

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.catalog import examples
 from results.query import parse_request
 from tuner.options import Source
-from tuner.plain_ops import plain_program
+from tuner.programs.plain_ops import plain_program
 
 _PLAIN = {
     "matmul": (("127x251x509", "f32"), ("200x330x150", "f32")),

@@ -13,7 +13,6 @@ from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import COMPILE_TIMEOUT
 from benchmarks.zoo import MODELS, add_folder_option, require_known
-from executors.interface import Executor
 from executors.local import LocalExecutor
 from search_spaces.registry import spaces_for
 from search_spaces.space import Problem
@@ -21,7 +20,8 @@ from strategies.site import Assignment
 from strategies.spec import build_spec
 from tuner.durations import format_seconds
 from tuner.errors import TunerError
-from tuner.programs import Listing, list_dispatches, load_program, reached
+from tuner.options import Source
+from tuner.programs import Listing, list_source, reached
 from tuner.programs.phases import output_of
 from tuner.targets import target_flags
 
@@ -40,11 +40,6 @@ class SpecCost:
     spec_seconds: float
 
 
-def _listing(suite: Suite, path: Path, executor: Executor) -> Listing:
-    flags = target_flags(suite.target)
-    return list_dispatches(load_program(path, None, (), 0, flags, executor), flags, executor)
-
-
 def _first_guesses(suite: Suite, listing: Listing) -> list[Assignment]:
     problems = {each: Problem(each.dispatch, (), suite.target) for each in listing.entries}
     return [
@@ -59,7 +54,9 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     (chain := folder / "layers.mlir").write_text(programs.layers(_CONFIGS))
     paths = [chain] if name == _LAYERS else [MODELS[name].kernel(options.models).path, chain]
     with LocalExecutor() as executor:
-        listings = [_listing(suite, path, executor) for path in paths]
+        listings = [
+            list_source(Source(path), target_flags(suite.target), executor) for path in paths
+        ]
         guesses = [each for listing in listings for each in _first_guesses(suite, listing)]
         own, spec = listings[0], build_spec(guesses[:_CONFIGS])
         applied, flags = len(reached(own, spec, executor)), (*own.flags, *_TIMERS)

@@ -62,7 +62,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Timing:
-    """One entrant's result in a race. ``executors.verdict`` compares two of the same race.
+    """One entrant's result in a race. ``executors.comparison`` compares two of the same race.
 
     Attributes:
         cost: Seconds for one call, or ``None`` if the entrant did not build or run.

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from executors.board.work import race_on_board
+from executors.comparison import summarize
 from executors.interface import Timing, Value
 from executors.processes.supervisor import ChildError
 from executors.runtime.program import count_program
 from executors.runtime.track import Track
 from executors.sample import NO_WEIGHTS, Weights
 from executors.slot import Slot
-from executors.verdict import summarize
 from search_spaces.target import Target
 
 _ROUNDS = 30

@@ -24,11 +24,6 @@ def installed_iree() -> str:
     return version("iree-base-compiler")
 
 
-def is_timed(target: Target) -> bool:
-    """Tells whether a target's costs are seconds. Any other measure is shown by its own name."""
-    return not target.is_counted
-
-
 def speedup(baseline: float | None, cost: float | None) -> float | None:
     """Divides two costs, if both are known."""
     return baseline / cost if baseline and cost else None

@@ -12,10 +12,10 @@ from iree import runtime as rt
 
 from executors.board.shell import BoardError, Harvest, run_commands
 from executors.checking import mismatch
+from executors.comparison import summarize
 from executors.interface import Timing, Value
 from executors.runtime.bench import ENTRY, Case
 from executors.sample import Array
-from executors.verdict import summarize
 from search_spaces.target import Target
 
 _RUN, _BENCHMARK = "iree-run-module", "iree-benchmark-module"

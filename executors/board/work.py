@@ -20,7 +20,7 @@ _Arguments = TypeVarTuple("_Arguments")
 _LOCKS: dict[str, threading.Lock] = {}
 _TRIAL_SECONDS = 0.05
 _RACE_ROUNDS = 7
-"""Enough for the sign test of ``executors.verdict``."""
+"""Enough for the sign test of ``executors.comparison``."""
 
 
 def evaluate_on_board(slot: Slot, cache: TaskCache, task: Task, module: bytes) -> Outcome:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from executors.checking import mismatch
+from executors.comparison import summarize
 from executors.interface import Timing, Value
 from executors.reference import Expected, expect
 from executors.runtime.device import Device, values_of
 from executors.runtime.stopwatch import Stopwatch, clock_for
 from executors.sample import Sample, Weights
-from executors.verdict import summarize
 from search_spaces.dispatch import Dispatch
 from search_spaces.target import Target
 

@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 
 from results.query import pareto_front
 from results.query.pareto import is_candidate
-from results.records import Choice, Trial, is_timed
+from results.records import Choice, Trial
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
 from search_spaces.target import Target
@@ -129,7 +129,7 @@ def _steps(name: str, points: Sequence[tuple[float | None, float | None]]) -> An
 
 
 def _cost_axis(target: Target, kind: str = "linear") -> Figure:
-    title = "seconds" if is_timed(target) else escape(target.measure, quote=False)
+    title = escape(target.measure, quote=False) if target.is_counted else "seconds"
     return {"title": title, "type": kind, "tickformat": "~s"}
 
 

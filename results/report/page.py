@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from results.atomic import replace_file
-from results.records import Choice, installed_iree, is_timed, speedup
+from results.records import Choice, installed_iree, speedup
 from results.report import figures
 from results.report.contents import gather
 from results.store import Store
@@ -53,7 +53,9 @@ def _seconds(value: float | None) -> str:
 
 def _cost(value: float | None, target: Target) -> str:
     return (
-        _seconds(value) if value is None or is_timed(target) else f"{value:,.0f} {target.measure}"
+        _seconds(value)
+        if value is None or not target.is_counted
+        else f"{value:,.0f} {target.measure}"
     )
 
 

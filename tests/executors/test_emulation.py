@@ -4,10 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from executors.comparison import Comparison, compare
 from executors.compiler import compiler_path
 from executors.interface import Limits
 from executors.local import LocalExecutor
-from executors.verdict import Comparison, compare
 from search_spaces.outcome import Status
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from executors.comparison import Comparison, compare, summarize, wins
 from executors.interface import Limits, Timing
 from executors.task_cache import KEPT_BINARIES, TaskCache
-from executors.verdict import Comparison, compare, summarize, wins
 from search_spaces.space import DEFAULT
 from tests.support.faults import SQUARE, misbehave, ramp, square, task_of
 from tests.support.lowering import build

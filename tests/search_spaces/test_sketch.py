@@ -11,7 +11,7 @@ from search_spaces.space import DEFAULT, Config, Problem
 from search_spaces.summary import SIZE_NAMES, Family, Summary, summarize
 from tests.support.records import TARGET
 from tests.support.tasks import tasks_of
-from tuner.plain_ops import plain_program
+from tuner.programs.plain_ops import plain_program
 
 FAMILIES = [each for each in Family if each is not Family.OTHER]
 WISHES = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from executors.local import LocalExecutor
 from executors.task import Task
-from tuner.programs import choose_arguments, list_dispatches, load_program, prepare_workloads
+from tuner.programs import choose_arguments, list_dispatches, load_program, prepare_tasks
 from tuner.targets import resolve_target, target_flags
 
 KERNELS = Path(__file__).parents[2] / "examples" / "kernels"
@@ -34,5 +34,5 @@ def tasks_of(
         program = load_program(path, None, inputs or inputs_of(path), 0, flags, executor)
         listing = list_dispatches(program, flags, executor)
         arguments = choose_arguments(listing)
-        workloads = prepare_workloads(listing, arguments, target, executor, strict_fp=strict_fp)
-    return [workload.task for workload in workloads if workload.task]
+        isolated = prepare_tasks(listing, arguments, target, executor, strict_fp=strict_fp)
+    return [each.task for each in isolated if each.task]

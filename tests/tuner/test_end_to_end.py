@@ -170,7 +170,7 @@ def test_a_config_that_breaks_the_program_is_taken_back(tmp_path, monkeypatch):
     monkeypatch.setattr("tuner.finish.field.pick_winner", pick_any)
     monkeypatch.setattr("tuner.finish.schedule.Schedule.affords_extra_build", lambda *_: False)
     monkeypatch.setattr("tuner.finish.qualifying.build_spec", refuse_last)
-    monkeypatch.setattr("tuner.finish.final.wins", lambda *_: True)
+    monkeypatch.setattr("tuner.finish.race.wins", lambda *_: True)
     result = tuner.tune(
         EPILOGUES,
         threads=1,

@@ -20,7 +20,7 @@ from search_spaces.summary import SIZE_NAMES, Family, Summary
 from tests.support.commands import NO_DATA_TILING, normal, run_exported, run_tuner, tuner_json
 from tests.support.records import timed
 from tests.support.tasks import KERNELS, tasks_of
-from tuner.plain_ops import plain_program
+from tuner.programs.plain_ops import plain_program
 from tuner.targets import probing, resolve_target
 
 TUNED = ("matmul", "96x96x160", "f32")

@@ -6,7 +6,7 @@ from pathlib import Path
 from executors.local import LocalExecutor
 from search_spaces.registry import spaces_for
 from search_spaces.summary import summarize
-from tuner.describe import describe_unsized
+from search_spaces.summary.unsized import describe_unsized
 from tuner.errors import InputError
 from tuner.options import DEFAULT_TARGET, PathLike, Source, as_tuple
 from tuner.programs import (
@@ -15,7 +15,7 @@ from tuner.programs import (
     choose_arguments,
     list_dispatches,
     load_program,
-    prepare_workloads,
+    prepare_tasks,
 )
 from tuner.refusals import reporting_shortages
 from tuner.reports import DispatchInfo
@@ -48,20 +48,20 @@ def dispatches(
             entries = list_dispatches(loaded, flags, executor).entries
             return [_unsized(each, None, each.dispatch.unreadable or "") for each in entries]
         listing = list_dispatches(loaded, flags, executor)
-        workloads = prepare_workloads(listing, choose_arguments(listing), machine, executor)
-    return [_info(each) for each in workloads]
+        isolated = prepare_tasks(listing, choose_arguments(listing), machine, executor)
+    return [_info(each) for each in isolated]
 
 
-def _info(workload: Isolated) -> DispatchInfo:
-    entry = workload.entry
-    if workload.task is None:
-        return _unsized(entry, workload.calls, workload.reason)
-    problem = workload.task.problem
+def _info(isolated: Isolated) -> DispatchInfo:
+    entry = isolated.entry
+    if isolated.task is None:
+        return _unsized(entry, isolated.calls, isolated.reason)
+    problem = isolated.task.problem
     strategies = tuple(space.strategy for space in spaces_for(problem))
     note = "" if strategies else "no search space covers it"
     signature, description = entry.dispatch.signature, summarize(problem).description
     return DispatchInfo(
-        entry.name, entry.names, signature, description, workload.calls, strategies, note
+        entry.name, entry.names, signature, description, isolated.calls, strategies, note
     )
 
 

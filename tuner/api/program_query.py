@@ -13,22 +13,21 @@ from results.query.fitting import fit_to_problem
 from results.records import Subject
 from results.store import Store
 from search_spaces.space import RefusedError
+from search_spaces.summary.unsized import describe_unsized
 from search_spaces.target import Target
 from strategies.site import Assignment
 from strategies.spec import build_spec
 from tuner.api.querying import nothing_found
-from tuner.describe import describe_unsized
 from tuner.durations import Duration, compile_limit
 from tuner.errors import TunerError
 from tuner.options import DEFAULT_TARGET, PathLike, Source, as_tuple
-from tuner.plain_ops import plain_program
 from tuner.programs import (
     Isolated,
     choose_arguments,
-    list_dispatches,
-    load_program,
-    prepare_workloads,
+    list_source,
+    prepare_tasks,
 )
+from tuner.programs.plain_ops import plain_program
 from tuner.refusals import refusing, reporting_shortages
 from tuner.targets import resolve_target, target_flags
 from tuner.variants import codegen_flags
@@ -112,9 +111,9 @@ def query_program(
         Path(program), function, as_tuple(inputs), flags, strict_fp, parameters=as_tuple(parameters)
     )
     machine = resolve_target(target, threads, flags, targets_file)
-    workloads = _workloads(source, machine)
+    isolated = _isolate(source, machine)
     with refusing(), Store(db) as store:
-        found = tuple(_answer(store, each, codegen_flags(flags), limit) for each in workloads)
+        found = tuple(_answer(store, each, codegen_flags(flags), limit) for each in isolated)
         if not any(each.answer for each in found):
             raise nothing_found(store, f"op like those of {source.path.name}", machine, limit)
     return ProgramAnswer(found)
@@ -134,42 +133,33 @@ def query_spec(op: str, shape: str, element: str, **options: Any) -> str:
         return query_program(program, **options).spec()
 
 
-def _workloads(source: Source, target: Target) -> list[Isolated]:
+def _isolate(source: Source, target: Target) -> list[Isolated]:
     flags, strict_fp = target_flags(target, source.flags), source.strict_fp
     with reporting_shortages(), LocalExecutor() as executor:
-        program = load_program(
-            source.path,
-            source.function,
-            source.inputs,
-            source.seed,
-            flags,
-            executor,
-            archives=source.parameters,
-        )
-        listing = list_dispatches(program, flags, executor)
+        listing = list_source(source, flags, executor)
         arguments = choose_arguments(listing)
-        return prepare_workloads(listing, arguments, target, executor, strict_fp=strict_fp)
+        return prepare_tasks(listing, arguments, target, executor, strict_fp=strict_fp)
 
 
 def _answer(
-    store: Store, workload: Isolated, flags: tuple[str, ...], limit: float | None
+    store: Store, isolated: Isolated, flags: tuple[str, ...], limit: float | None
 ) -> DispatchAnswer:
-    entry, calls = workload.entry, workload.calls
-    if workload.task is None:
+    entry, calls = isolated.entry, isolated.calls
+    if isolated.task is None:
         return DispatchAnswer(
-            entry.name, describe_unsized(entry.dispatch), calls, note=workload.reason
+            entry.name, describe_unsized(entry.dispatch), calls, note=isolated.reason
         )
-    subject = Subject.of(workload.task.problem, flags)
+    subject = Subject.of(isolated.task.problem, flags)
     description = subject.summary.description
     found = lookup.best(store, subject, limit) or next(
         iter(lookup.neighbours(store, subject, 1, limit)), None
     )
     if found is None:
         return DispatchAnswer(entry.name, description, calls, note="nothing like it is stored")
-    answer = fit_to_problem(found, workload.task.problem)
+    answer = fit_to_problem(found, isolated.task.problem)
     origin = "measured"
     if answer.match != "exact":
         origin = f"NOT MEASURED OR CHECKED, adapted from {answer.subject.summary.description}"
-    problem = replace(workload.task.problem, dispatch=entry.dispatch)
+    problem = replace(isolated.task.problem, dispatch=entry.dispatch)
     assignment = Assignment(entry.site, problem, answer.config, f"{description}: {origin}")
     return DispatchAnswer(entry.name, description, calls, answer, assignment=assignment)

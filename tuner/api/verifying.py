@@ -32,15 +32,13 @@ def verify(program: PathLike, folder: PathLike, *, function: str | None = None) 
     with refusing():
         exports = read_exports(Path(folder))
     with reporting_shortages(), refusing(), LocalExecutor() as executor:
-        targets = {
-            each.folder.name: _check(_list(Path(program), function, each, executor), each, executor)
-            for each in exports
-        }
+        targets = {e.folder.name: _check(Path(program), function, e, executor) for e in exports}
     return Verification(all(each.ok for each in targets.values()), targets)
 
 
-def _list(path: Path, function: str | None, export: Export, executor: Executor) -> Listing:
-    flags = [each for each in export.read_flags() if not _RUNS_CODE.search(each)]
+def _list(
+    path: Path, function: str | None, export: Export, flags: list[str], executor: Executor
+) -> Listing:
     sizes = [each.partition("=")[0] for each in export.workload.inputs] if format_of(path) else None
     try:
         program = load_program(
@@ -51,10 +49,12 @@ def _list(path: Path, function: str | None, export: Export, executor: Executor) 
     return list_dispatches(program, flags, executor)
 
 
-def _check(listing: Listing, export: Export, executor: Executor) -> TargetCheck:
+def _check(path: Path, function: str | None, export: Export, executor: Executor) -> TargetCheck:
+    flags = export.read_flags()
+    left_out = [each for each in flags if _RUNS_CODE.search(each)]
+    listing = _list(path, function, export, [e for e in flags if e not in left_out], executor)
     choices = {each.subject.signature: each for each in export.verdict.choices}
     tuned = {signature for signature, each in choices.items() if each.config != DEFAULT}
-    left_out = filter(_RUNS_CODE.search, export.read_flags())
     warnings = [f"{each} was left out, since it may run a program" for each in left_out]
     usable = True
     if (version := export.workload.iree_version) != installed_iree():

@@ -9,8 +9,7 @@ from tuner.finish.compile_time import CompileModel
 from tuner.finish.entrant import Entrant
 from tuner.finish.qualifying import Built, Qualifying
 from tuner.finish.winners import pick_winner
-from tuner.search.allocation import ranked
-from tuner.search.lineup import Lineup
+from tuner.search.lineup import Lineup, ranked
 from tuner.session import Session
 from tuner.variants import lean_flags
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from search_spaces.outcome import Status
 from tuner.finish.winners import finalists, race_seconds
-from tuner.search.allocation import ranked
 from tuner.search.baselines import Baselines
 from tuner.search.dispatch import DispatchSearch
-from tuner.search.lineup import Lineup
+from tuner.search.lineup import Lineup, ranked
 from tuner.session import Session
 from tuner.variants import STOCK
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from executors.comparison import MARGIN, Comparison, compare
 from executors.interface import Limits, Timing
-from executors.verdict import MARGIN, Comparison, compare
 from results.records import Race, Trial
 from search_spaces.space import DEFAULT, Config
 from tuner.search.dispatch import DispatchSearch

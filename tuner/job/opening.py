@@ -10,7 +10,7 @@ from tuner.durations import format_seconds
 from tuner.errors import InputError, TunerError
 from tuner.job.placement import open_executor
 from tuner.options import PathLike, Scope, Source
-from tuner.programs import Listing, choose_arguments, list_dispatches, load_program
+from tuner.programs import Listing, choose_arguments, list_source
 from tuner.refusals import refusing
 from tuner.reports import Progress, Watcher
 from tuner.session import Session, workload_of
@@ -36,17 +36,13 @@ def open_session(
         warnings: list[str] = []
         executor = stack.enter_context(open_executor(target, scope.ray, budget, warnings.append))
         with within(budget, source):
-            path, function, inputs = source.path, source.function, source.inputs
-            program = load_program(
-                path, function, inputs, source.seed, flags, executor, budget.left, source.parameters
-            )
-            plain = list_dispatches(program, flags, executor, budget.left)
+            plain = list_source(source, flags, executor, budget.left)
             _require_time_to_compile(plain, budget, executor.slots)
             scope.require_matches([name for entry in plain.entries for name in entry.names])
             arguments = choose_arguments(plain, budget.left)
         with refusing():
             store = stack.enter_context(Store(db, create=True))
-        workload = workload_of(source, program, target)
+        workload = workload_of(source, plain.program, target)
         yield Session(
             source,
             scope,

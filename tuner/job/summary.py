@@ -6,10 +6,10 @@ from results.export import Export
 from results.records import speedup
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
-from tuner.describe import describe_unsized
+from search_spaces.summary.unsized import describe_unsized
 from tuner.finish.compile_time import CompileModel
 from tuner.finish.entrant import Entrant
-from tuner.finish.final import Final
+from tuner.finish.race import Final
 from tuner.job.counts import as_counts
 from tuner.job.verdict import seconds_of
 from tuner.reports import DispatchResult, TargetResult, VariantResult

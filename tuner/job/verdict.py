@@ -6,7 +6,7 @@ from results.records import Choice, Verdict, was_searched
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
 from tuner.finish.entrant import Entrant
-from tuner.finish.final import Final
+from tuner.finish.race import Final
 from tuner.search.baselines import Baselines
 from tuner.session import Session
 from tuner.variants import PLAIN

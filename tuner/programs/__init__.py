@@ -9,14 +9,14 @@ Example:
         program = load_program(Path("matmul.mlir"), None, [], 0, flags, executor)
         listing = list_dispatches(program, flags, executor)
         arguments = choose_arguments(listing)  # Once: they serve every variant.
-        for workload in prepare_workloads(listing, arguments, target, executor):
-            print(workload.entry.name, workload.calls, workload.task)
+        for each in prepare_tasks(listing, arguments, target, executor):
+            print(each.entry.name, each.calls, each.task)
 """
 
 from tuner.programs.arguments import Arguments, choose_arguments
-from tuner.programs.listing import Entry, Listing, list_dispatches, reached
+from tuner.programs.listing import Entry, Listing, list_dispatches, list_source, reached
 from tuner.programs.program import Program, load_program
-from tuner.programs.workloads import Isolated, prepare_workloads
+from tuner.programs.tasks import Isolated, prepare_tasks
 
 __all__ = [
     "Arguments",
@@ -26,7 +26,8 @@ __all__ = [
     "Program",
     "choose_arguments",
     "list_dispatches",
+    "list_source",
     "load_program",
-    "prepare_workloads",
+    "prepare_tasks",
     "reached",
 ]

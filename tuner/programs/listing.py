@@ -1,6 +1,7 @@
 """The distinct dispatches of a program under one set of flags."""
 
 import gc
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,10 +15,11 @@ from strategies.reading import Reading, read_function, site_of
 from strategies.site import Site
 from strategies.spec import applied_signature
 from strategies.view import dispatch_functions, spec_view
+from tuner.options import Source
 from tuner.programs.constants import read_constants, split_constants
 from tuner.programs.modules import bytecode_of, called_ops, parse, symbol_name
 from tuner.programs.phases import TIMEOUT, advance, output_of
-from tuner.programs.program import Program
+from tuner.programs.program import Program, load_program
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,18 @@ def list_dispatches(
     functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
     entries = _distinct(functions, called_ops(view, program.function))
     return Listing(program, tuple(flags), bytecode, entries, view, functions, constants, seconds)
+
+
+def list_source(
+    source: Source, flags: Sequence[str], executor: Executor, timeout: float = TIMEOUT
+) -> Listing:
+    """Reads a user's file and lists its dispatches, with one timeout for both."""
+    deadline = time.monotonic() + timeout
+    path, function, inputs = source.path, source.function, source.inputs
+    program = load_program(
+        path, function, inputs, source.seed, flags, executor, timeout, source.parameters
+    )
+    return list_dispatches(program, flags, executor, deadline - time.monotonic())
 
 
 def _form_dispatches(

@@ -185,7 +185,7 @@ class _Device:
             raise _StopError
 
     def _note_weights(self, call: _Call) -> None:
-        """Only constants are read-only. Leaves out gathers' tables, of which a call reads little."""
+        """Only constants are read-only. A gather reads too little of its table to count."""
         pairs = zip(call.dispatch.bindings, call.windows, strict=False)
         given = [window for binding, window in pairs if binding.access != "writeonly"]
         gathers = gather_extents(call.dispatch, call.scalars)

@@ -9,7 +9,7 @@ from search_spaces.space import Config
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import cost_of
 from tuner.search.lending import loans
-from tuner.search.lineup import Lineup
+from tuner.search.lineup import Lineup, ranked
 
 _OPENING_ENDS = 0.5
 _NARROWING_STARTS = 0.35
@@ -19,16 +19,6 @@ _LOAN_SHARE = 0.5
 _FAR_BEHIND = 1e-3
 _PATIENCE_TRIALS = 20
 """A dispatch's weight halves after this many trials without a gain."""
-
-
-def ranked(lineups: Sequence[Lineup]) -> list[Lineup]:
-    """Sorts the variants that can be built and have a prospect, the best first.
-
-    Only the plain one, which comes first, may be judged on a part of its dispatches.
-    """
-    judged = (each for each in lineups if each is lineups[0] or each.is_surveyed)
-    usable = (each for each in judged if each.is_buildable and each.prospect)
-    return sorted(usable, key=lambda each: each.prospect or 0.0)
 
 
 def next_trial(

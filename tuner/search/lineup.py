@@ -1,6 +1,6 @@
 """The dispatches that a program has under one variant, each with its search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from search_spaces.outcome import Status
@@ -83,3 +83,13 @@ class Lineup:
     def has_default(self, status: Status | None) -> bool:
         """Tells whether IREE's choice fared so on some dispatch. ``None`` stands for untried."""
         return any(search.default_status is status for _, search in self.searches())
+
+
+def ranked(lineups: Sequence[Lineup]) -> list[Lineup]:
+    """Sorts the variants that can be built and have a prospect, the best first.
+
+    Only the plain one, which comes first, may be judged on a part of its dispatches.
+    """
+    judged = (each for each in lineups if each is lineups[0] or each.is_surveyed)
+    usable = (each for each in judged if each.is_buildable and each.prospect)
+    return sorted(usable, key=lambda each: each.prospect or 0.0)

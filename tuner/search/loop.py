@@ -8,9 +8,10 @@ from typing import Any
 from results.records import Job, Trial
 from search_spaces.outcome import Outcome
 from search_spaces.space import Config
-from tuner.search.allocation import next_trial, ranked
+from tuner.search.allocation import next_trial
 from tuner.search.baselines import Baselines
 from tuner.search.dispatch import DispatchSearch
+from tuner.search.lineup import ranked
 from tuner.search.preparation import Preparation
 from tuner.session import Session
 

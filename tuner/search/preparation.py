@@ -14,7 +14,7 @@ from results.records import BuildRecord, Subject
 from search_spaces.adapting import realigned
 from search_spaces.outcome import Outcome, Status
 from tuner.errors import TunerError
-from tuner.programs import Entry, Isolated, Listing, list_dispatches, prepare_workloads
+from tuner.programs import Entry, Isolated, Listing, list_dispatches, prepare_tasks
 from tuner.reports import VariantResult
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.lineup import Lineup, Member
@@ -125,7 +125,7 @@ class Preparation:
     def _isolate(self, listing: Listing, entries: Sequence[Entry]) -> list[Isolated]:
         session = self._session
         known = self._static_tasks.setdefault(codegen_flags(listing.flags), {})
-        workloads = prepare_workloads(
+        isolated = prepare_tasks(
             listing,
             session.arguments,
             session.target,
@@ -135,10 +135,10 @@ class Preparation:
             known=known,
             timeout=session.budget.left,
         )
-        for each in workloads:
+        for each in isolated:
             if each.task and not each.entry.dispatch.scalars:
                 known[each.entry.dispatch.signature] = each.task
-        return workloads
+        return isolated
 
     def _pass_over(self, variant: Variant, reason: str) -> None:
         self.passed_over.append(VariantResult(variant.name, variant.flags, note=reason))

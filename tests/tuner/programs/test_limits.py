@@ -18,7 +18,7 @@ from search_spaces.registry import spaces_for
 from strategies.reading.function import MAX_DEPTH
 from tests.support.faults import SQUARE, ramp, task_of
 from tuner.errors import InputError
-from tuner.programs import choose_arguments, computing, limits, prepare_workloads
+from tuner.programs import choose_arguments, computing, limits, prepare_tasks
 
 VECTOR = "tensor<64xf32>"
 
@@ -105,13 +105,13 @@ def test_brackets_in_strings_and_comments_do_not_count(noise, beyond):
 @pytest.mark.parametrize("length", [MAX_DEPTH + 1, 10 * MAX_DEPTH])
 def test_a_dispatch_beyond_the_depth_keeps_irees_choice(listing_of, target, executor, length):
     listing = listing_of(chain(length))
-    (workload,) = prepare_workloads(listing, choose_arguments(listing), target, executor)
+    (workload,) = prepare_tasks(listing, choose_arguments(listing), target, executor)
     assert workload.task is None and f"limit of {MAX_DEPTH}" in workload.reason
 
 
 def test_a_dispatch_within_the_depth_is_tuned(listing_of, target, executor):
     listing = listing_of(chain(MAX_DEPTH - 3))
-    (workload,) = prepare_workloads(listing, choose_arguments(listing), target, executor)
+    (workload,) = prepare_tasks(listing, choose_arguments(listing), target, executor)
     seed = spaces_for(workload.task.problem)[0].seeds()[0]
     outcome = executor.try_config(workload.task, seed, Limits(120)).result()
     assert outcome.status is Status.OK, outcome.reason

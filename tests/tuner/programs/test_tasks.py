@@ -9,7 +9,7 @@ from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
 from tests.support.tasks import KERNELS
 from tuner.errors import InputError, TunerError
-from tuner.programs import choose_arguments, prepare_workloads
+from tuner.programs import choose_arguments, prepare_tasks
 from tuner.programs.tracing import trace
 
 EXPERTS = KERNELS / "expert_gather_matmul_dynamic.mlir"
@@ -86,7 +86,7 @@ func.func @main(%rows: tensor<4x8xf32>, %at: tensor<4x1xi32>, %table: tensor<16x
 def workloads_of(listing_of, target, executor):
     def workloads_of(*arguments):
         listing = listing_of(*arguments)
-        return prepare_workloads(listing, choose_arguments(listing), target, executor)
+        return prepare_tasks(listing, choose_arguments(listing), target, executor)
 
     return workloads_of
 
@@ -115,7 +115,7 @@ def test_isolated_dispatches_compute_what_they_did(workloads_of, executor, sourc
 def test_a_dispatch_is_given_the_real_weights_and_activations(listing_of, target, executor):
     listing = listing_of(LAYERS)
     arguments = choose_arguments(listing)
-    _, second = prepare_workloads(listing, arguments, target, executor)
+    _, second = prepare_tasks(listing, arguments, target, executor)
     activations, weights, accumulator = second.task.samples[0].arrays
     np.testing.assert_array_equal(weights, WEIGHTS)
     np.testing.assert_array_equal(accumulator, arguments.values[0])
@@ -183,7 +183,7 @@ def test_an_unreadable_dispatch_gets_safe_indices_and_no_task(listing_of, target
     listing = listing_of(SCATTER)
     arguments = choose_arguments(listing)
     assert 0 <= arguments.values[1].min() <= arguments.values[1].max() < 16
-    (scatter,) = prepare_workloads(listing, arguments, target, executor)
+    (scatter,) = prepare_tasks(listing, arguments, target, executor)
     assert scatter.task is None
     assert "scatter" in scatter.reason
 
@@ -196,7 +196,7 @@ def test_tracing_ends_at_its_timeout(listing_of):
 
 def test_constants_are_known_as_weights_and_timed_on_copies(listing_of, target, executor):
     listing = listing_of(LAYERS)
-    workloads = prepare_workloads(listing, choose_arguments(listing), target, executor)
+    workloads = prepare_tasks(listing, choose_arguments(listing), target, executor)
     for task in (each.task for each in workloads):
         sample = task.samples[0]
         (position,) = sample.weights.positions
@@ -208,7 +208,7 @@ def test_constants_are_known_as_weights_and_timed_on_copies(listing_of, target, 
 def test_a_task_that_is_known_is_not_made_again(listing_of, target, executor):
     listing = listing_of(LAYERS)
     arguments = choose_arguments(listing)
-    first, _ = prepare_workloads(listing, arguments, target, executor)
+    first, _ = prepare_tasks(listing, arguments, target, executor)
     known = {first.entry.dispatch.signature: first.task}
-    again, other = prepare_workloads(listing, arguments, target, executor, known=known)
+    again, other = prepare_tasks(listing, arguments, target, executor, known=known)
     assert again.task is first.task and other.task

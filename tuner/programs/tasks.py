@@ -37,7 +37,7 @@ class Isolated:
     reason: str = ""
 
 
-def prepare_workloads(
+def prepare_tasks(
     listing: Listing,
     arguments: Arguments,
     target: Target,
@@ -62,7 +62,7 @@ def prepare_workloads(
         if not entry.dispatch.unreadable and entry.dispatch.signature not in known
     }
     traces = _traces(listing, arguments, deadline)
-    workloads = []
+    isolated = []
     for entry in entries:
         calls, samples = traces[0].calls[entry.dispatch.signature], _samples(entry, traces)
         made: Task | str
@@ -76,8 +76,8 @@ def prepare_workloads(
             problem = Problem(entry.dispatch, samples[0].scalars, target, strict_fp)
             made = _task(builds[entry].result(), problem, listing.flags, samples)
         task, reason = (made, "") if isinstance(made, Task) else (None, made)
-        workloads.append(Isolated(entry, calls, task, reason))
-    return workloads
+        isolated.append(Isolated(entry, calls, task, reason))
+    return isolated
 
 
 def _isolate(entry: Entry, listing: Listing) -> bytes:

@@ -1,0 +1,96 @@
+"""Races the builds of a whole program, and names the winner."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from executors.comparison import Comparison, compare, wins
+from executors.interface import Timing
+from tuner.finish.entrant import Entrant
+from tuner.finish.qualifying import Built
+from tuner.parking import Fetched
+from tuner.session import Session
+from tuner.variants import Variant
+
+_WIDE_GAP = 1.1
+_CLOSING_SECONDS = 0.3
+_LONGER = 2.5
+
+
+@dataclass(frozen=True)
+class Final:
+    """How a job ended. The figures are missing if the user would not wait for a build.
+
+    Attributes:
+        stock: The timing of each stock build that ran, even if its result is wrong.
+        best_stock: That of the fastest one that is right.
+        noisy: Whether the race could not tell the winner from some other build.
+    """
+
+    winner: Entrant
+    spec: str
+    compile_seconds: float | None = None
+    timing: Timing | None = None
+    stock: Mapping[Variant, Timing] = field(default_factory=dict)
+    best_stock: Timing | None = None
+    noisy: bool = False
+
+
+def race_builds(
+    session: Session,
+    stock: Sequence[Built],
+    right: Sequence[Built],
+    admitted: Sequence[Built],
+    seconds: float,
+) -> Final:
+    """Races once, and again for longer if that was too noisy and there is time.
+
+    Args:
+        right: The builds, stock or tuned, whose results are right.
+        admitted: Those of them that may be exported, the plainest first.
+    """
+    final = _race(session, stock, right, admitted, seconds)
+    if final.noisy and not session.interrupted and session.budget.grace > _LONGER * seconds:
+        return _race(session, stock, right, admitted, _LONGER * seconds)
+    return final
+
+
+def _leads(new: Timing, old: Timing) -> bool:
+    return bool(new.cost and old.cost and _WIDE_GAP * new.cost < old.cost)
+
+
+def _race(
+    session: Session,
+    stock: Sequence[Built],
+    right: Sequence[Built],
+    admitted: Sequence[Built],
+    seconds: float,
+) -> Final:
+    """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
+    entered = list(dict.fromkeys((*stock, *admitted)))
+    modules = Fetched([each.build.module for each in entered])
+    seconds = max(min(seconds, session.budget.grace - _CLOSING_SECONDS), seconds / 2)
+    function, values = session.program.function, session.arguments.values
+    timings = dict(
+        zip(entered, session.executor.race(modules, function, values, seconds), strict=True)
+    )
+    winner = admitted[0]
+    for challenger in admitted[1:]:
+        new, old = timings[challenger], timings[winner]
+        # Between stock builds nothing is claimed, so the likelier one is taken even in noise.
+        likelier = (
+            challenger in stock and compare(new, old) is Comparison.NOISY and _leads(new, old)
+        )
+        if wins(new, old) or likelier:
+            winner = challenger
+    stock_costs = [timings[each] for each in stock if each in right and timings[each].cost]
+    best_stock = min(stock_costs, key=lambda each: each.cost or 0.0, default=None)
+    rivals = [each for each in admitted if (each in stock) != (winner in stock)]
+    return Final(
+        winner.entrant,
+        winner.spec,
+        winner.build.seconds,
+        timings[winner],
+        {each.entrant.lineup.variant: timings[each] for each in stock},
+        best_stock,
+        any(compare(timings[winner], timings[each]) is Comparison.NOISY for each in rivals),
+    )
