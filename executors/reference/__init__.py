@@ -1,6 +1,6 @@
 """A NumPy interpreter of dispatches that tells which outputs a correct schedule may give.
 
-It shares nothing with IREE's code generation or with ours. ``docs/checking.md`` derives its bounds.
+It shares nothing with IREE's code generation or with ours. ``docs/architecture.md`` has its bounds.
 """
 
 from executors.reference.errors import NoReferenceError, OutOfRangeError

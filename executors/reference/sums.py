@@ -15,7 +15,7 @@ from executors.reference.rounding import rounded, widened
 from executors.sample import Array
 from search_spaces.elements import bits
 
-# The multiples of sqrt(n) * unit that n roundings may add up to; docs/checking.md derives them.
+# The multiples of sqrt(n) * unit that n roundings may add up to; see docs/architecture.md.
 _WIDE_MARGIN = 8
 _NARROW_MARGIN = 2
 
