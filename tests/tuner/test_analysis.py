@@ -43,3 +43,12 @@ def test_a_bad_source_merges_nothing(subject, tmp_path):
 def test_the_report_takes_scripts_from_the_export(subject, tmp_path):
     write_export(tmp_path / "tuned", WORKLOAD, verdict(subject), f'a_script "{subject.signature}"')
     assert "a_script" in (tmp_path / run("report")["report"]).read_text()
+
+
+def test_the_store_is_never_overwritten_by_what_is_made_of_it(subject):
+    with pytest.raises(tuner.InputError, match="is the store"):
+        tuner.report("./tuning.db")
+    assert tuner.merge("tuning.db", db="all.csv") == 3
+    with pytest.raises(tuner.InputError, match="is the store"):
+        tuner.trials("all.csv", db="all.csv")
+    assert len(tuner.trials()) == len(tuner.trials(db="all.csv")) == 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING
 from results.export import read_exports
 from results.records import Choice
 from results.store import Store
+from results.store.location import Location
+from tuner.errors import InputError
 from tuner.options import DEFAULT_OUT, DEFAULT_REPORT, PathLike
 from tuner.refusals import refusing
 
@@ -31,10 +34,11 @@ def report(
     """
     from results.report import write_report
 
+    _require_apart(Path(out), db)
     if not exports and any(Path(DEFAULT_OUT).glob("*/configs.json")):
         exports = [DEFAULT_OUT]
     with refusing(), Store(db) as store:
-        found = [each for folder in exports for each in read_exports(Path(folder))]
+        found = [each for folder in _several(exports) for each in read_exports(Path(folder))]
 
         def script_of(choice: Choice) -> str | None:
             return next(filter(None, (each.script_of(choice) for each in found)), None)
@@ -50,7 +54,7 @@ def merge(sources: Sequence[PathLike], *, db: PathLike | None = None) -> int:
         InputError: If a store cannot be used. All are opened before anything is copied.
     """
     with refusing(), ExitStack() as stack:
-        others = [stack.enter_context(Store(each)) for each in sources]
+        others = [stack.enter_context(Store(each)) for each in _several(sources)]
         store = stack.enter_context(Store(db, create=True))
         return sum(store.merge(other) for other in others)
 
@@ -72,5 +76,18 @@ def trials(out: PathLike | None = None, *, db: PathLike | None = None) -> pd.Dat
     with refusing(), Store(db) as store:
         frame = trials_frame(store)
         if out is not None:
+            _require_apart(Path(out), db)
             write_frame(frame, Path(out))
     return frame
+
+
+def _several(paths: Sequence[PathLike]) -> Sequence[PathLike]:
+    """Takes a lone path as one value, not as its letters."""
+    return [paths] if isinstance(paths, str | os.PathLike) else paths
+
+
+def _require_apart(out: Path, db: PathLike | None) -> None:
+    with refusing():
+        store = Location.parse(db).place
+    if isinstance(store, Path) and os.path.realpath(store) == os.path.realpath(out):
+        raise InputError(f"{out} is the store, and would be overwritten: name another file")
