@@ -20,14 +20,15 @@ REQUIRED = " is required"
 
 def call_facts(name, function):
     parameters = inspect.signature(function).parameters.values()
-    for position, each in enumerate(each for each in parameters if each.name != "self"):
+    named = (each for each in parameters if each.name != "self" and each.kind != each.VAR_KEYWORD)
+    for position, each in enumerate(named):
         subject = f"{name}: {each.name}"
         yield subject
         if each.kind is not each.KEYWORD_ONLY:
             yield f"{subject} is argument {position}"
         if each.default is not each.empty:
             yield f"{subject} defaults to {each.default!r}"
-        elif each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+        elif each.kind != each.VAR_POSITIONAL:
             yield subject + REQUIRED
 
 

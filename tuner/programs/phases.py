@@ -7,8 +7,8 @@ from executors.interface import Build, Executor
 from search_spaces.outcome import Status
 from tuner.errors import TunerError
 
-TIMEOUT = 120.0
-"""The seconds that one step may take unless its caller says otherwise."""
+TIMEOUT = 1800.0
+"""The seconds that one step may take in a command that has no ``--budget``."""
 
 
 def advance(

@@ -24,11 +24,10 @@ class Borrowing:
     def __init__(self, store: Store, lineups: Sequence[Lineup]) -> None:
         searches = dict.fromkeys(search for each in lineups for _, search in each.searches())
         self._has_results = any(search.history.trials for search in searches)
-        self._loans = {
-            search: _loans(store, search)
-            for search in searches
-            if not was_searched(search.history.trials.values())
-        }
+        new = [each for each in searches if not was_searched(each.history.trials.values())]
+        plain = {search for _, search in lineups[0].searches() if not search.obstacle}
+        was_tuned = plain and plain.isdisjoint(new)  # That job has judged the other variants.
+        self._loans = {} if was_tuned else {each: _loans(store, each) for each in new}
 
     @property
     def has_nothing(self) -> bool:
@@ -40,6 +39,7 @@ class Borrowing:
         for search in sorted(self._loans, key=lambda each: len(each.history.trials) // 2):
             if config := search.propose_urgent() or search.propose_like(self._loans[search]):
                 return search, config
+            self._loans[search] = []  # Fitting them again for each trial would add up.
         return None
 
 

@@ -13,6 +13,7 @@ from tuner.search.baselines import Baselines
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.lineup import ranked
 from tuner.search.preparation import Preparation
+from tuner.search.rationing import Rationed
 from tuner.session import Session
 
 _TICK_SECONDS = 0.2
@@ -37,7 +38,8 @@ class SearchLoop:
     ) -> None:
         self._choose = choose
         self._session, self._job = session, job
-        self._preparation, self._baselines, self._reserve = preparation, baselines, reserve
+        self._preparation, self._baselines = preparation, baselines
+        self._reserve, self._standing = Rationed(reserve), Rationed(self._best_and_default)
         self._random = Random(session.source.seed)
         self._running: dict[Future[Outcome], tuple[DispatchSearch, Config, float]] = {}
         self._start = session.budget.spent
@@ -108,8 +110,8 @@ class SearchLoop:
                 search.tell(trial)
 
     def _announce(self) -> None:
+        self._session.announce("borrowing" if self._choose else "searching", *self._standing())
+
+    def _best_and_default(self) -> tuple[float | None, float | None]:
         lineups = self._preparation.lineups
-        best = next((each.prospect for each in ranked(lineups)), None)
-        self._session.announce(
-            "borrowing" if self._choose else "searching", best, lineups[0].default_cost
-        )
+        return next((each.prospect for each in ranked(lineups)), None), lineups[0].default_cost
