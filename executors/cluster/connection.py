@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from executors.cluster.errors import ClusterError
+from executors.cluster.errors import AddressError, ClusterError
 from executors.cluster.head import private_head, private_settings
 
 LOCAL = "local"
@@ -46,7 +46,7 @@ def _knock(address: str) -> None:
             raise ValueError(address)
         socket.create_connection((parts.hostname, parts.port), _KNOCK_SECONDS).close()
     except ValueError:
-        raise ClusterError(
+        raise AddressError(
             f"--ray {address!r} is not an address: write HOST:PORT, {_AUTO} or {LOCAL}"
         ) from None
     except OSError as error:

@@ -145,7 +145,7 @@ def _code(error: DBAPIError) -> int:
 
 
 def _missing(location: Location | Path) -> NoStoreError:
-    return NoStoreError(f"there is no store at {location}: run `tuner tune` first, or {_ANOTHER}")
+    return NoStoreError(f"there is no store at {location}: check its name, or run `tuner tune`")
 
 
 def _check_path(path: Path, create: bool) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tuner
+from executors.processes.cores import usable_cores
 from tests.support.commands import NO_DATA_TILING, normal, run_exported
 
 SCALED = """// Mise à l'échelle.
@@ -40,6 +41,24 @@ def test_odd_names_operands_and_line_ends_are_tuned(tune, tmp_path):
     host, out = tune(program)
     assert host.trials["ok"] + host.trials["duplicate"] == 2 and host.speedup
     assert "program.mlirbc" in host.command and tuner.verify(program, out).ok
+
+
+def test_a_program_that_iree_cannot_compile_is_bad_input(tune, tmp_path):
+    (program := tmp_path / "index.mlir").write_text(
+        DYNAMIC.replace("?xf32", "8xindex").replace("mulf", "muli")
+    )
+    with pytest.raises(tuner.InputError, match=r"even with no spec.*index types"):
+        tune(program)
+    assert not (tmp_path / "où").exists()
+
+
+def test_settings_that_spoil_a_job_are_named(tmp_path):
+    (program := tmp_path / "dynamic.mlir").write_text(DYNAMIC)
+    options = {"inputs": ["64xf32"], "db": tmp_path / "tuning.db", "out": tmp_path / "tuned"}
+    threads = len(usable_cores()) + 1
+    result = tuner.tune(program, threads=threads, trials=2, compile_timeout="1ms", **options)
+    said = "\n".join(result.targets["host"].warnings)
+    assert f"--threads {threads} is timed on only" in said and "raise --compile-timeout" in said
 
 
 def test_a_program_that_is_called_with_nothing_has_nothing_to_tune(tune, tmp_path):

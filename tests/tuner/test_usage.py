@@ -32,6 +32,7 @@ MATMUL = KERNELS / "matmul_f32_384x512x384.mlir"
         ({"compile_flags": ["--compile-to=flow"]}, "set by the tuner"),
         ({"compile_flags": ["--no-such-flag"]}, "no-such-flag"),
         ({"inputs": ["2x2xf32"]}, "--input"),
+        ({"ray": "nowhere"}, "not an address"),
     ],
 )
 def test_bad_usage_is_refused_with_nothing_written(arguments, cause, tmp_path, monkeypatch):

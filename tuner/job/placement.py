@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from executors.cluster.connection import connect
-from executors.cluster.errors import ClusterError
+from executors.cluster.errors import AddressError, ClusterError
 from executors.cluster.terms import Terms
 from executors.interface import Executor
 from executors.local import LocalExecutor
@@ -28,6 +28,11 @@ def open_executor(
         if obstacle := obstacle_here(target):
             raise InputError(f"this machine cannot run target {target.name}: {obstacle}")
         with terms.make_executor() as executor:
+            if target.threads > executor.slots and not target.is_board:
+                warn(
+                    f"--threads {target.threads} is timed on only {executor.slots} cores, so the "
+                    "export may not suit a machine that has more: tune on that one"
+                )
             yield executor
         return
     try:
@@ -36,6 +41,8 @@ def open_executor(
 
             with RayExecutor(terms, warn, min(_PATIENCE_SECONDS, budget.left)) as executor:
                 yield executor
+    except AddressError as error:
+        raise InputError(str(error)) from None
     except ClusterError as error:
         raise TunerError(str(error)) from None
 

@@ -44,7 +44,7 @@ def summarize_job(
         default_compile_seconds=verdict.default_compile_seconds,
         default_wrong=bool(wrong),
         noisy=final.noisy,
-        warnings=(*wrong, *session.warnings, *_remarks(final)),
+        warnings=(*wrong, *session.warnings, *_remarks(session, final)),
         folder=str(export.folder),
         command=export.command(program),
         slowest_to_compile=CompileModel(final.winner.lineup).dominant(final.winner),
@@ -65,12 +65,15 @@ def _wrong_defaults(preparation: Preparation) -> list[str]:
     ]
 
 
-def _remarks(final: Final) -> list[str]:
+def _remarks(session: Session, final: Final) -> list[str]:
     remarks = []
     if not any(search.obstacle == "" for _, search in final.winner.lineup.searches()):
         remarks.append("there is nothing to tune in this build, so its spec is empty")
     elif not final.winner.changed:
         remarks.append("no config beat IREE's own choices, so the spec is empty")
+    late, trials = session.counts[Status.COMPILE_TIMEOUT], session.counts.total()
+    if 2 * late > trials:
+        remarks.append(f"{late} of {trials} trials compiled too slowly: raise --compile-timeout")
     if final.noisy:
         remarks.append(
             "the machine was too noisy to decide the final race: run again when it is idle"

@@ -15,10 +15,11 @@ from strategies.reading import Reading, read_function, site_of
 from strategies.site import Site
 from strategies.spec import applied_signature
 from strategies.view import dispatch_functions, spec_view
+from tuner.errors import InputError
 from tuner.options import Source
 from tuner.programs.constants import read_constants, split_constants
 from tuner.programs.modules import bytecode_of, called_ops, parse, symbol_name
-from tuner.programs.phases import TIMEOUT, advance, output_of
+from tuner.programs.phases import TIMEOUT, advance, is_rejection, output_of
 from tuner.programs.program import Program, load_program
 
 
@@ -89,6 +90,9 @@ def _form_dispatches(
     """Gives a ``Listing``'s module, its constants and its front end's seconds."""
     phases = ("input", "executable-sources")
     build = advance(program.module.read(), phases, flags, executor, timeout)
+    if is_rejection(build.result()):
+        reason = build.result().reason
+        raise InputError(f"IREE cannot compile {program.path}, even with no spec: {reason}")
     seconds = program.reading_seconds + build.result().seconds
     module = parse(output_of(build.result(), f"compile {program.path}"))
     del build

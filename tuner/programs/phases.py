@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 
+from executors.compiler import OUT_OF_MEMORY
 from executors.interface import Build, Executor
-from search_spaces.outcome import Status
+from search_spaces.outcome import KILLED, Status
 from tuner.errors import TunerError
 
 TIMEOUT = 1800.0
@@ -22,6 +23,12 @@ def advance(
     """Starts compiling from the end of the first phase to the end of the second."""
     bounds = [f"--compile-from={phases[0]}", f"--compile-to={phases[1]}"]
     return executor.compile(module, [*flags, *bounds], spec, timeout)
+
+
+def is_rejection(build: Build) -> bool:
+    """Tells whether the compiler failed through the fault of its input, and not of the machine."""
+    is_shortage = KILLED in build.reason or OUT_OF_MEMORY in build.reason
+    return build.status is Status.COMPILE_ERROR and not is_shortage
 
 
 def output_of(build: Build, purpose: str) -> bytes:

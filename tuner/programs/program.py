@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from executors.interface import Build, Executor
-from search_spaces.outcome import KILLED, Status
 from tuner.errors import InputError
 from tuner.parking import Parked
 from tuner.programs import limits
@@ -16,7 +15,7 @@ from tuner.programs.importers import format_of, import_program
 from tuner.programs.importers.archives import missing_weights
 from tuner.programs.inputs import Input, bind_inputs
 from tuner.programs.modules import parse
-from tuner.programs.phases import TIMEOUT, advance, output_of
+from tuner.programs.phases import TIMEOUT, advance, is_rejection, output_of
 
 _HEAD_BYTES = 4096
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -74,7 +73,7 @@ def load_program(
     build = advance(source, ("start", "input"), flags, executor, timeout).result()
     kept = Parked(source)
     del source
-    if build.status is Status.COMPILE_ERROR and KILLED not in build.reason:
+    if is_rejection(build):
         raise InputError(_explain(build, path))
     bytecode = output_of(build, f"read {path}")
     module = parse(bytecode)
