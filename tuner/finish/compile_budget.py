@@ -16,7 +16,7 @@ from tuner.variants import lean_flags
 _AIMS = (0.9, 0.88, 0.75, 0.0)
 """The share of the limit that each attempt aims at, since no two compiles take the same time."""
 _SAFE = 0.95
-_WELL_USED = 0.8
+_WORTH_A_BUILD = 1.05
 _LEAN_SHARE = 0.82
 """Of a compile's time, what is left under ``lean_flags``."""
 _NOTABLE_LOSS = 1.01
@@ -48,28 +48,31 @@ class CompileBudget:
                 model.calibrate(each.entrant, each.build.seconds)
 
     def builds(self, qualifying: Qualifying) -> list[Built]:
-        """Builds ever tighter fits until one is within the limit. Any variant may give it."""
+        """Builds fits, of any variant, until one is within the limit and no faster one may be."""
         built: list[Built] = []
         for aim in _AIMS if self._wishes else ():
-            had_one = any(map(self._is_safe, built))
             entrant = self._best_fit(aim * self._limit)
-            if not any(_is_same(entrant, each.entrant) for each in built):
-                if (found := qualifying.qualify(entrant)) is None:
-                    break
-                built.append(found)
-                self._models[entrant.lineup].calibrate(found.entrant, found.build.seconds)
-            if had_one or self._session.interrupted or self._is_good_enough(built[-1]):
+            if not self._is_worth_building(entrant, built):
+                continue
+            if (found := qualifying.qualify(entrant)) is None:
+                break
+            built.append(found)
+            self._models[entrant.lineup].calibrate(found.entrant, found.build.seconds)
+            if self._session.interrupted:
                 break
         return built
 
     def _is_safe(self, built: Built) -> bool:
         return built.build.seconds <= _SAFE * self._limit
 
-    def _is_good_enough(self, built: Built) -> bool:
-        """A build that leaves much of the limit unused is tried once more, if there is time."""
-        seconds = built.build.seconds
-        is_final = seconds >= _WELL_USED * self._limit or self._session.budget.grace < 2 * seconds
-        return self._is_safe(built) and is_final
+    def _is_worth_building(self, entrant: Entrant, built: Sequence[Built]) -> bool:
+        """The last seconds of a tight limit can buy much speed, so a build that fits may not do."""
+        if any(_is_same(entrant, each.entrant) for each in built):
+            return False
+        if not (costs := [self._cost(each.entrant) for each in filter(self._is_safe, built)]):
+            return True
+        has_time = self._session.budget.grace > 2 * built[-1].build.seconds
+        return has_time and _WORTH_A_BUILD * self._cost(entrant) < min(costs)
 
     def admit(self, builds: Sequence[Built]) -> list[Built]:
         """Keeps the builds that are within the limit.
