@@ -14,8 +14,8 @@ from benchmarks.peers.sides import blas_side
 from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import Tuning, build_export, tune
 from executors.processes.cores import usable_cores
+from results.units import format_seconds
 from search_spaces.summary import Family, Summary
-from tuner.durations import format_seconds
 from tuner.errors import InputError
 from tuner.programs.plain_ops import plain_program
 

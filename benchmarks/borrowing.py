@@ -18,10 +18,11 @@ from executors.local import LocalExecutor
 from results.errors import ResultsError
 from results.query import parse_request
 from results.store import Store
+from results.units import format_seconds
 from search_spaces.outcome import Status
 from search_spaces.sketch import OPERANDS, operand_shape
 from search_spaces.summary import Summary
-from tuner.durations import format_seconds, parse_duration
+from tuner.durations import parse_duration
 from tuner.errors import InputError, TunerError
 from tuner.programs.plain_ops import plain_program
 

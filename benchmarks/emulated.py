@@ -19,8 +19,8 @@ from benchmarks.zoo import MODELS, add_model_options, capping, imported, require
 from executors.interface import Build, Executor, Value
 from executors.local import LocalExecutor
 from executors.sample import Array
+from results.units import format_seconds
 from search_spaces.outcome import Status
-from tuner.durations import format_seconds
 from tuner.errors import TunerError
 from tuner.targets import resolve_target, target_flags
 

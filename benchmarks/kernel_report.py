@@ -7,7 +7,7 @@ from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.roofline import Roof
 from benchmarks.stock import DATA_TILED, DEFAULT
 from benchmarks.tuning import Tuning
-from tuner.durations import format_seconds
+from results.units import format_seconds
 
 TUNED = "tuned"
 _SHORTEST_COUNTED = 50e-6

@@ -22,8 +22,8 @@ from benchmarks.zoo import MODELS, add_model_options, capping, imported, require
 from executors.interface import Build
 from executors.local import LocalExecutor
 from executors.sample import Array
+from results.units import format_seconds
 from search_spaces.outcome import Status
-from tuner.durations import format_seconds
 from tuner.errors import TunerError
 
 _TUNED, _PEER = "tuned", "peer"

@@ -17,8 +17,8 @@ from benchmarks.filling import drawn_ops, fill
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for, progress
 from results.records import installed_iree
+from results.units import format_seconds
 from search_spaces.summary import Summary
-from tuner.durations import format_seconds
 from tuner.errors import InputError, TunerError
 
 _HEAVY = ("iree.compiler", "iree.runtime", "numpy", "optuna", "pandas", "ray")

@@ -14,11 +14,11 @@ from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import COMPILE_TIMEOUT
 from benchmarks.zoo import MODELS, add_folder_option, require_known
 from executors.local import LocalExecutor
+from results.units import format_seconds
 from search_spaces.registry import spaces_for
 from search_spaces.space import Problem
 from strategies.site import Assignment
 from strategies.spec import build_spec
-from tuner.durations import format_seconds
 from tuner.errors import TunerError
 from tuner.options import Source
 from tuner.programs import Listing, list_source, reached

@@ -13,7 +13,7 @@ from benchmarks.peers.sides import tvm_side
 from benchmarks.peers.tvm_search import Search, search
 from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import Tuning, build_export, tune
-from tuner.durations import format_seconds
+from results.units import format_seconds
 from tuner.errors import InputError
 
 _NAMES = (

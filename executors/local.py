@@ -9,8 +9,6 @@ from concurrent.futures import CancelledError, Future, InvalidStateError
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
-import psutil
-
 from executors.candidate import build_candidate
 from executors.interface import CANCELLED, Build, Limits, Run, Timing, Value
 from executors.processes.cores import timing_group, usable_cores
@@ -55,7 +53,7 @@ class LocalExecutor:
         self._threads = threads
         self._target = target
         self._cores = usable_cores()
-        self._program_memory = psutil.virtual_memory().total * 3 // 4
+        self._program_memory = Allowance.of_machine().memory
         share = max(self._program_memory // self.slots, _LEAST_TRIAL_MEMORY)
         self._trial_memory = min(share, self._program_memory)
         self._caches: weakref.WeakKeyDictionary[Task, TaskCache] = weakref.WeakKeyDictionary()

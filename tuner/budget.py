@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from tuner.durations import format_seconds
+from results.units import format_seconds
 from tuner.errors import InputError
 
 _OVERRUN = 0.06

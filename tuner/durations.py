@@ -1,8 +1,7 @@
-"""Lengths of time as people write and read them."""
+"""Lengths of time as people write them."""
 
 import math
 
-from search_spaces.target import INSTRUCTIONS
 from tuner.errors import InputError
 
 Duration = float | str
@@ -29,22 +28,3 @@ def parse_duration(duration: Duration, option: str) -> float:
 def compile_limit(budget: Duration | None) -> float | None:
     """Reads ``--compile-budget``, which may be left out."""
     return None if budget is None else parse_duration(budget, "--compile-budget")
-
-
-def format_cost(cost: float | None, measure: str) -> str:
-    """Writes a time, or a count with the name of what it counts."""
-    if cost is None or measure != INSTRUCTIONS:
-        return format_seconds(cost)
-    return f"{cost:,.0f} {measure}"
-
-
-def format_seconds(seconds: float | None) -> str:
-    """Writes a time with three digits, in the unit that suits it."""
-    if seconds is None:
-        return "-"
-    if seconds >= 999.5:
-        return f"{seconds:.0f} s"
-    for unit, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
-        if seconds >= 0.9995 * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds * 1e9:.3g} ns"

@@ -1,6 +1,5 @@
 """Reads a job file, and refuses what is wrong with it by the name of the key."""
 
-import difflib
 import os
 import re
 from collections import Counter
@@ -13,7 +12,7 @@ from pydantic_core import ErrorDetails
 from tuner.durations import parse_duration
 from tuner.errors import InputError
 from tuner.options import DEFAULT_BUDGET, DEFAULT_COMPILE_TIMEOUT, DEFAULT_OUT, DEFAULT_TARGET
-from tuner.toml_files import read_toml
+from tuner.toml_files import complaint, read_toml
 
 _DATA_FILE = re.compile(r"(?P<head>(?:[^@=]*=)?@)(?P<path>.+)")
 
@@ -116,16 +115,7 @@ def read_job_file(path: Path) -> JobFile:
 
 
 def _complaint(error: ErrorDetails) -> str:
-    """Names the key, counting the entries of a list from 1."""
     place = error["loc"]
-    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
-    if key == "version":
+    if place == ("version",):
         return "`version` must be 1, which is the format that this release reads"
-    if error["type"] == "missing":
-        return f"`{key}` is missing"
-    if error["type"] == "extra_forbidden":
-        table = JobFile if len(place) == 1 else Job if place[0] == "jobs" else Settings
-        near = difflib.get_close_matches(str(place[-1]), table.model_fields, n=1)
-        hint = f"did you mean `{near[0]}`?" if near else f"use {', '.join(table.model_fields)}"
-        return f"`{key}` is not a key: {hint}"
-    return f"`{key}`: {error['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}"
+    return complaint(error, JobFile if len(place) == 1 else Job if place[0] == "jobs" else Settings)

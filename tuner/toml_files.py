@@ -1,8 +1,12 @@
-"""Reads the TOML of a job file or a targets file."""
+"""Reads the TOML of a job file or a targets file, and words what is wrong with a key."""
 
+import difflib
 import tomllib
 from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
 
 from tuner.errors import InputError
 
@@ -25,3 +29,16 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
         raise InputError(f"{path} nests its values deeper than any {kind} does") from None
+
+
+def complaint(error: ErrorDetails, table: type[BaseModel]) -> str:
+    """Names the key, counting the entries of a list from 1. ``table`` is the one that it is in."""
+    place = error["loc"]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place)[1:]
+    if error["type"] == "missing":
+        return f"`{key}` is missing"
+    if error["type"] == "extra_forbidden":
+        near = difflib.get_close_matches(str(place[-1]), table.model_fields, n=1)
+        hint = f"did you mean `{near[0]}`?" if near else f"use {', '.join(table.model_fields)}"
+        return f"`{key}` is not a key: {hint}"
+    return f"`{key}`: {error['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}"

@@ -11,9 +11,11 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from executors.processes.cores import Cores
+import psutil
+
+from executors.processes.cores import Cores, usable_cores
 from search_spaces.outcome import KILLED
 
 _TICK = 0.02
@@ -41,6 +43,11 @@ class Allowance:
     cores: Cores
     memory: int
     given_up: Callable[[], bool]
+
+    @classmethod
+    def of_machine(cls, share: float = 0.75) -> Self:
+        """Gives all cores, and a share of the memory, to work that is never given up."""
+        return cls(usable_cores(), int(share * psutil.virtual_memory().total), lambda: False)
 
     def check(self) -> None:
         """Raises ``CancelledError`` if the work was given up."""

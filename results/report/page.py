@@ -11,10 +11,8 @@ from results.records import Choice, installed_iree, speedup
 from results.report import figures
 from results.report.contents import gather
 from results.store import Store
+from results.units import format_cost, format_seconds
 from search_spaces.target import Target
-
-_MISSING = "\N{EN DASH}"
-_UNITS = (("s", 1.0), ("ms", 1e-3), ("\N{MICRO SIGN}s", 1e-6), ("ns", 1e-9))
 
 
 def write_report(
@@ -32,7 +30,7 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"seconds": _seconds, "cost": _cost, "over": _ratio}
+    environment.filters |= {"seconds": format_seconds, "cost": _cost, "over": _ratio}
     page = environment.get_template("page.html").render(
         store=str(store),
         sections=gather(store),
@@ -44,21 +42,10 @@ def write_report(
     replace_file(path, page.encode(errors="replace"))
 
 
-def _seconds(value: float | None) -> str:
-    if value is None:
-        return _MISSING
-    unit, size = next((each for each in _UNITS if value >= each[1]), _UNITS[-1])
-    return f"{float(f'{value / size:.3g}'):g} {unit}"
-
-
 def _cost(value: float | None, target: Target) -> str:
-    return (
-        _seconds(value)
-        if value is None or not target.is_counted
-        else f"{value:,.0f} {target.measure}"
-    )
+    return format_cost(value, target.measure)
 
 
 def _ratio(baseline: float | None, cost: float | None) -> str:
     ratio = speedup(baseline, cost)
-    return _MISSING if ratio is None else f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
+    return "-" if ratio is None else f"{ratio:.2f}\N{MULTIPLICATION SIGN}"

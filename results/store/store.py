@@ -59,7 +59,7 @@ class Store:
         """Stores a trial, and tells whether it was news.
 
         A subject has one trial of each config. The first stays, except that any outcome replaces
-        a timeout, and a wrong result replaces any outcome.
+        a kill or a timeout, and a wrong result replaces any outcome.
         """
         key = rows.subject_id(subject)
         with self.database.writing() as connection:

@@ -61,8 +61,8 @@ def test_a_file_from_windows_adds_a_target(tmp_path, monkeypatch):
     ("old", "new", "message"),
     [
         ("version = 1", "version = 2", "version is 2"),
-        ("version = 1", "", "version: Field required"),
-        ("l2_bytes", "l3_bytes", "targets.wide.l3_bytes"),
+        ("version = 1", "", "`version` is missing"),
+        ("l2_bytes", "l3_bytes", "targets.wide.l3_bytes` is not a key: did you mean"),
         ("65536", "'big'", "targets.wide.l2_bytes"),
         ('"instructions"', '"cycles"', "targets.wide.measure"),
         ("+m,", "m,", "targets.wide.features"),

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tuner
+from results.units import format_seconds
 from tests.support.commands import run_tuner
 from tests.support.tasks import KERNELS
-from tuner.durations import format_seconds, parse_duration
+from tuner.durations import parse_duration
 
 MATMUL = KERNELS / "matmul_f32_384x512x384.mlir"
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from results.units import format_cost, format_seconds
 from search_spaces.target import INSTRUCTIONS
-from tuner.durations import format_cost, format_seconds
 
 if TYPE_CHECKING:
     from results.query import Answer

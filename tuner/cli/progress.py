@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from tuner.durations import format_cost
+from results.units import format_cost
 from tuner.reports import Progress, Watcher
 
 _LINE_INTERVAL_SECONDS = 5.0

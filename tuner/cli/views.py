@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from results.units import format_cost, format_seconds
 from search_spaces.target import INSTRUCTIONS, NATIVE, Target
-from tuner.durations import format_cost, format_seconds
 from tuner.reports import DispatchInfo, DispatchResult, TargetResult, TuneResult, Verification
 
 if TYPE_CHECKING:

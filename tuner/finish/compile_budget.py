@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.durations import format_seconds
+from results.units import format_seconds
 from tuner.errors import TunerError
 from tuner.finish.compile_time import CompileModel
 from tuner.finish.entrant import Entrant

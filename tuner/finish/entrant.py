@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from results.units import format_cost
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
 from strategies.site import Assignment
-from tuner.durations import format_cost
 from tuner.finish.winners import Pick
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.lineup import Lineup

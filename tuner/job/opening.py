@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 
 from results.store import Store
+from results.units import format_seconds
 from search_spaces.target import Target
 from tuner.budget import Budget
-from tuner.durations import format_seconds
 from tuner.errors import InputError, TunerError
 from tuner.job.placement import open_executor
 from tuner.options import PathLike, Scope, Source

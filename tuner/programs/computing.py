@@ -4,9 +4,6 @@ import math
 import time
 from contextlib import closing
 
-import psutil
-
-from executors.processes.cores import usable_cores
 from executors.processes.host import Host
 from executors.processes.supervisor import Allowance, ChildError, ChildTimeoutError
 from executors.reference import NoReferenceError
@@ -28,8 +25,7 @@ def compute(dispatch: Dispatch, sample: Sample, deadline: float) -> list[Array] 
     """
     if _is_small(dispatch, sample):
         return typical_outputs(dispatch, sample)
-    memory = int(psutil.virtual_memory().total * MEMORY_SHARE)
-    allowance = Allowance(usable_cores(), memory, lambda: False)
+    allowance = Allowance.of_machine(MEMORY_SHARE)
     with closing(Host(preload=[])) as host, host.worker(allowance) as worker:
         try:
             timeout = deadline - time.monotonic()

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 
 from tuner.errors import InputError
 from tuner.targets.catalog import BUILT_IN, Definition
-from tuner.toml_files import read_toml
+from tuner.toml_files import complaint, read_toml
 
 FORMAT_VERSION = 1
 
@@ -52,7 +52,7 @@ def read_targets(path: Path) -> dict[str, Definition]:
     try:
         targets = _File.model_validate(document).targets
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        faults = (complaint(e, _Target if e["loc"][1:] else _File) for e in error.errors())
         raise InputError(f"{path}: {'; '.join(faults)}") from None
     for name in targets:
         if name in BUILT_IN:

@@ -7,9 +7,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-import psutil
-
-from executors.processes.cores import usable_cores
 from executors.processes.host import Host
 from executors.processes.supervisor import Allowance, describe_exit
 from tuner.errors import InputError, TunerError
@@ -31,7 +28,7 @@ def import_program(
     """
     if model := format_of(path):
         model.require_installed()
-    allowance = Allowance(usable_cores(), psutil.virtual_memory().total * 3 // 4, lambda: False)
+    allowance = Allowance.of_machine()
     with closing(Host(preload=[])) as host, host.folder() as folder:
         output = folder / "output"
         request = json.dumps([str(path), inputs, archives, str(output)]).encode()
