@@ -50,10 +50,13 @@ class CompileBudget:
     def builds(self, qualifying: Qualifying) -> list[Built]:
         """Builds fits, of any variant, until one is within the limit and no faster one may be."""
         built: list[Built] = []
+        tried: list[Entrant] = []
         for aim in _AIMS if self._wishes else ():
             entrant = self._best_fit(aim * self._limit)
-            if not self._is_worth_building(entrant, built):
+            is_new = not any(_is_same(entrant, each) for each in tried)
+            if not is_new or not self._is_worth_building(entrant, built):
                 continue
+            tried.append(entrant)
             if (found := qualifying.qualify(entrant)) is None:
                 break
             built.append(found)
@@ -67,8 +70,6 @@ class CompileBudget:
 
     def _is_worth_building(self, entrant: Entrant, built: Sequence[Built]) -> bool:
         """The last seconds of a tight limit can buy much speed, so a build that fits may not do."""
-        if any(_is_same(entrant, each.entrant) for each in built):
-            return False
         if not (costs := [self._cost(each.entrant) for each in filter(self._is_safe, built)]):
             return True
         has_time = self._session.budget.grace > 2 * built[-1].build.seconds
