@@ -6,7 +6,7 @@ by identity, so a value with two users is one object.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -266,6 +266,11 @@ class Dispatch:
         for store in self.stores:
             visit(store.tensor)
         return [node for node in seen if isinstance(node, Tensor)]
+
+
+def loops_of(subscripts: Sequence[Subscript]) -> list[int]:
+    """Lists the loops that an indexing map uses, from its outermost axis inward."""
+    return [loop for each in subscripts for loop, weight in enumerate(each.weights) if weight]
 
 
 def operands_of(node: Tensor | Scalar) -> Iterator[Tensor | Scalar]:

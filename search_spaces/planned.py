@@ -12,7 +12,7 @@ from search_spaces.nests.quantizing import quantized_quickly
 from search_spaces.nests.rescaling import rescaled_quickly
 from search_spaces.nests.rewrites import coalesced, widened
 from search_spaces.nests.sizes import is_stream
-from search_spaces.space import Config, Knob, Knobs, Problem, RefusedError, SearchSpace
+from search_spaces.space import Config, Knob, Knobs, Problem, RefusedError, SearchSpace, distinct
 
 P = TypeVar("P")
 
@@ -52,7 +52,7 @@ class PlannedSpace(ABC, Generic[P]):
 
     def seeds(self) -> list[Config]:
         """Settles the guesses."""
-        return list({config.key: config for config in map(self.settle, self.guesses())}.values())
+        return distinct(map(self.settle, self.guesses()))
 
     def pick_prefetch(self, choices: Choices) -> int:
         """Chooses how many bytes ahead large operands are fetched, if there are any."""

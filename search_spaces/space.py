@@ -1,6 +1,6 @@
 """What is searched: a problem, the configs that solve it, and the space that they come from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -69,6 +69,11 @@ class SearchSpace(Protocol):
 
     def seeds(self) -> Sequence[Config]:
         """Gives a few analytic guesses, the most promising first."""
+
+
+def distinct(configs: Iterable[Config]) -> list[Config]:
+    """Drops the repeats."""
+    return list({config.key: config for config in configs}.values())
 
 
 class RefusedError(Exception):

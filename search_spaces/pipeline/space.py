@@ -10,7 +10,7 @@ from search_spaces.knobs import Choices, ceil_div
 from search_spaces.pipeline.domain import Domain, Pipeline, domain_of
 from search_spaces.pipeline.plan import fused_ops, has_inner_loops, loop_tiles
 from search_spaces.pipeline.vectors import INNER_SIZES, VectorTiles
-from search_spaces.space import Config, Knob, Knobs, Problem
+from search_spaces.space import Config, Knob, Knobs, Problem, distinct
 
 _COUNTS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)
 _PEELING = (Pipeline.TILING, Pipeline.CONVOLUTION)
@@ -76,7 +76,7 @@ class PipelineSpace:
         ]
         if Pipeline.MMT4D in self._domain.pipelines:
             wishes = [{"workgroup_rows": n, "workgroup_columns": n} for n in (4, 1, 16)]
-        return _distinct([self.settle(wish) for wish in wishes])
+        return distinct(map(self.settle, wishes))
 
     def _seed_tiles(self) -> list[tuple[int, int, int]]:
         """Gives columns, rows and depth."""
@@ -173,8 +173,4 @@ def cheap_configs(problem: Problem) -> list[Config]:
         {"vector_columns": 1, "vector_depth": 8} if "vector_depth" in space.knobs else {},
         {"vector_columns": 1, "pipeline": Pipeline.SCALAR.value},
     ]
-    return _distinct([space.settle(wish) for wish in wishes])
-
-
-def _distinct(configs: Sequence[Config]) -> list[Config]:
-    return list({config.key: config for config in configs}.values())
+    return distinct(map(space.settle, wishes))

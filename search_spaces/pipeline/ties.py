@@ -11,6 +11,7 @@ from search_spaces.dispatch import (
     Subscript,
     Tensor,
     Unpack,
+    loops_of,
 )
 
 Node = tuple[Structured | Attention | Tensor, int]
@@ -25,9 +26,8 @@ def sole_loop(subscript: Subscript) -> int | None:
 
 
 def loops_in(*subscripts: Subscript) -> list[int]:
-    """Lists the loops that subscripts depend on, axis by axis."""
-    loops = (loop for each in subscripts for loop, weight in enumerate(each.weights) if weight)
-    return list(dict.fromkeys(loops))
+    """Lists the loops that subscripts depend on, each once."""
+    return list(dict.fromkeys(loops_of(subscripts)))
 
 
 def root_loops(dispatch: Dispatch, loops: int) -> dict[Node, int]:

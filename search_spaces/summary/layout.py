@@ -2,9 +2,9 @@
 
 from itertools import groupby
 
-from search_spaces.dispatch import Access, Subscript
+from search_spaces.dispatch import Access, Subscript, loops_of
 from search_spaces.summary.facts import Family
-from search_spaces.summary.roles import Roles, loops_of
+from search_spaces.summary.roles import Roles
 
 
 def layout_of(roles: Roles, output: tuple[Subscript, ...]) -> str:

@@ -20,12 +20,13 @@ from search_spaces.dispatch import (
     Tensor,
     Unpack,
     Window,
+    loops_of,
 )
 from search_spaces.elements import bits
 from search_spaces.space import Problem
 from search_spaces.summary.facts import SIZE_NAMES, Family, Summary, fold
 from search_spaces.summary.layout import layout_of
-from search_spaces.summary.roles import Roles, body_of, largest, loops_of, roles_of, volume
+from search_spaces.summary.roles import Roles, body_of, largest, roles_of, volume
 from search_spaces.summary.work import bytes_moved, operations
 
 Op = Structured | Attention | Pack | Unpack | Pad

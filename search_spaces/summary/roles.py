@@ -12,8 +12,8 @@ from search_spaces.dispatch import (
     Scalar,
     Shape,
     Structured,
-    Subscript,
     Tensor,
+    loops_of,
     operands_of,
 )
 from search_spaces.space import Problem
@@ -57,11 +57,6 @@ def body_of(roots: Sequence[Scalar]) -> list[Scalar]:
                 seen.add(operand)
                 found.append(operand)
     return found
-
-
-def loops_of(subscripts: Sequence[Subscript]) -> list[int]:
-    """Lists the loops that an indexing map uses, from its outermost axis inward."""
-    return [loop for each in subscripts for loop, weight in enumerate(each.weights) if weight]
 
 
 def largest(accesses: Sequence[Access], problem: Problem) -> tuple[Access, ...]:

@@ -175,6 +175,13 @@ def test_an_export_borrows_until_the_dispatch_is_searched(folder):
         assert was_searched(store.trials(subject))
 
 
+def test_an_export_of_a_tuned_program_tries_no_other_variant(folder):
+    tuner.tune("new.mlir", threads=1, trials=2, compile_flags=[NO_DATA_TILING])
+    host = tuner.export("new.mlir", threads=1).targets["host"]
+    assert "data tiling" in [each.name for each in host.variants] and host.data_tiled_seconds
+    assert not any(host.trials.values())
+
+
 def test_an_export_borrows_nothing_from_another_target(folder):
     with pytest.raises(tuner.TunerError, match="no result") as refusal:
         tuner.export("new.mlir", threads=2, compile_flags=[NO_DATA_TILING])
