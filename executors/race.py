@@ -1,7 +1,7 @@
 """Times several modules in turns."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from executors.board.work import race_on_board
@@ -17,6 +17,7 @@ from search_spaces.target import Target
 _ROUNDS = 30
 _LEAST_ROUNDS = 8
 _ROUNDS_IN_PLACE = 4
+_FAR_BEHIND = 3.5
 _OVERRUN_SECONDS = 0.3
 """A race may take this much longer to reach the least number of rounds."""
 
@@ -94,9 +95,20 @@ def _heat(
                 for entrant in _rotated(order, number):
                     samples[entrant].append(track.call(Track.turn, entrant, turn, timeout=timeout))
                 number, round_seconds = number + 1, time.monotonic() - start
+                if number == 1:
+                    lowest = {each: min(cold[each], *samples[each]) for each in order}
+                    order = _contenders(lowest, end - time.monotonic())
+                    round_seconds *= sum(lowest[each] for each in order) / sum(lowest.values())
     except ChildError as error:
         raise _EntrantError(entrant, str(error)) from None
-    return {each: summarize(samples[each] or [cold[each]]) for each in order}
+    return {each: summarize(samples[each] or [cold[each]]) for each in cold}
+
+
+def _contenders(costs: Mapping[int, float], seconds: float) -> list[int]:
+    """If time is short, entrants that are far behind leave their turns to the rest."""
+    is_short = seconds + _OVERRUN_SECONDS < _LEAST_ROUNDS * sum(costs.values())
+    reach = _FAR_BEHIND * min(costs.values())
+    return [each for each, cost in costs.items() if not is_short or cost < reach]
 
 
 def _has_time(rounds_done: int, round_seconds: float, end: float) -> bool:

@@ -75,6 +75,14 @@ def test_finalists_are_rebuilt_and_failures_are_dropped(local):
     assert compare(slow, plain) is Comparison.SLOWER
 
 
+def test_a_short_race_spends_its_turns_on_the_entrants_that_are_close(local):
+    task, slow = task_of(), square(spin=40_000_000)
+    seconds = 5 * local.try_config(task, slow, Limits(60)).result().cost
+    behind, *close = local.race_configs(task, [slow, square(), DEFAULT], seconds, Limits(60))
+    assert len(behind.samples) == 1 < len(close[0].samples) == len(close[1].samples)
+    assert compare(behind, close[0]) is Comparison.SLOWER
+
+
 def test_a_finalist_that_was_tried_needs_no_compiler(local):
     task = task_of()
     local.try_config(task, DEFAULT, Limits(60)).result()

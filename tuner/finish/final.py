@@ -56,7 +56,7 @@ def run_final(session: Session, lineups: Sequence[Lineup], baselines: Baselines)
 
     session.announce("racing the builds")
     admitted = capped.admit(right) if capped else right
-    final = race_builds(session, stock, right, admitted, schedule.program_race())
+    final = race_builds(session, stock, right, admitted, schedule.final_race())
     if capped:
         capped.report(final.winner)
     return final

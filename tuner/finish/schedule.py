@@ -19,6 +19,7 @@ _RACE_SHARE = 0.07
 _RACE_OVERHEAD_SECONDS = 0.1
 _LONGEST_RACE = 8
 _PROGRAM_ROUNDS = 80
+_FEW_ROUNDS = 8
 _SHORTEST_RACE_SECONDS = 1.0
 _HURRIED_RACE_SECONDS = 0.6
 _BUILD_MARGIN = 1.3
@@ -81,6 +82,11 @@ class Schedule:
         """Gives the seconds in which the final race gets enough rounds."""
         return min(self._race_limit(), _SHORTEST_RACE_SECONDS + _PROGRAM_ROUNDS * self._one_round())
 
+    def final_race(self) -> float:
+        """A slow program's race also gets what is left of the budget, up to a few rounds."""
+        wanted = min(_FEW_ROUNDS * self._one_round(), self._session.budget.left)
+        return max(self.program_race(), 0.0 if self._session.interrupted else wanted)
+
     def reserve(self) -> float:
         """Gives the seconds that the search must leave."""
         contenders = self.contenders() or self._lineups[:1]
@@ -91,7 +97,7 @@ class Schedule:
         builds += [each.stock_build_seconds for each in self._baselines.missing(self._lineups)]
         building = max(*builds, sum(builds) / self._session.executor.slots)
         races = [each + _RACE_OVERHEAD_SECONDS for each in self.dispatch_races().values() if each]
-        racing = sum(races) + self.program_race() + 2 * self._one_round()
+        racing = sum(races) + self.program_race() + 3 * self._one_round()
         if self._session.target.is_counted:  # Each build runs twice, well inside that estimate.
             racing = self._one_round()
         return racing + self._session.pace.slowdown * (_FIXED_SECONDS + _BUILD_MARGIN * building)
