@@ -76,8 +76,8 @@ def test_finalists_are_rebuilt_and_failures_are_dropped(local):
 
 
 def test_a_short_race_spends_its_turns_on_the_entrants_that_are_close(local):
-    task, slow = task_of(), square(spin=40_000_000)
-    seconds = 5 * local.try_config(task, slow, Limits(60)).result().cost
+    task, slow = task_of(), square(spin=100_000_000)
+    seconds = 4 * local.try_config(task, slow, Limits(60)).result().cost
     behind, *close = local.race_configs(task, [slow, square(), DEFAULT], seconds, Limits(60))
     assert len(behind.samples) == 1 < len(close[0].samples) == len(close[1].samples)
     assert compare(behind, close[0]) is Comparison.SLOWER
