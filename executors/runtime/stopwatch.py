@@ -1,8 +1,10 @@
 """Times calls of a loaded function."""
 
+import contextlib
 import functools
 import gc
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +20,8 @@ class Stopwatch:
 
     def __init__(self, function: Function, arguments: Iterator[Any]) -> None:
         gc.disable()
+        if function.device.name == "local-task":
+            _wait_without_preempting()
         self._function = function
         self._arguments = arguments
         self._clock = clock_for(function)
@@ -36,6 +40,15 @@ class Stopwatch:
             estimate = self.batch(math.ceil(_BATCH_SECONDS / estimate))
             samples.append(estimate)
         return samples
+
+
+def _wait_without_preempting() -> None:
+    """Keeps this thread, when it wakes, from taking the core of the worker that woke it.
+
+    IREE's caller spins until that worker has set a flag, so it would lose a tick of the scheduler.
+    """
+    with contextlib.suppress(OSError):  # Some sandboxes have only one policy.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def clock_for(function: Function) -> Callable[[], float]:

@@ -1,5 +1,8 @@
 """Races, and the test that decides them."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -97,3 +100,24 @@ def test_only_the_fastest_binaries_are_kept(tmp_path):
         cache.code_lock(config, str(cost))
         cache.keep(str(cost), b"code", cost)
     assert [cache.binary(config) for config in configs] == [b"code"] * KEPT_BINARIES + [None]
+
+
+TIMED = """
+import os, sys
+import numpy as np
+from executors.runtime.track import Track
+from executors.sample import NO_WEIGHTS
+track = Track("main", [np.ones(4096, "f")], NO_WEIGHTS, int(sys.argv[1]))
+track.enter(0, sys.stdin.buffer.read())
+threads = map(int, os.listdir("/proc/self/task"))
+print([each == os.getpid() for each in threads if os.sched_getscheduler(each) == os.SCHED_BATCH])
+sys.stdout.flush()
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize(("threads", "yielding"), [(1, "[]"), (2, "[True]")])
+def test_only_the_caller_of_a_pool_gives_way_when_it_wakes(threads, yielding):
+    command = [sys.executable, "-c", TIMED, str(threads)]
+    ended = subprocess.run(command, input=build(SQUARE), capture_output=True, check=True)
+    assert ended.stdout.decode().strip() == yielding
