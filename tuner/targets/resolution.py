@@ -1,6 +1,7 @@
 """Completes a named target from the compiler, this machine and the user's flags."""
 
 import difflib
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -111,6 +112,7 @@ def _missing_features(target: Target) -> str:
     return ", ".join(feature for feature in wanted if not host.has(feature))
 
 
+@functools.cache
 def _cache_bytes(level: int) -> int | None:
     for cache in sorted(_CPUS.glob(f"cpu{usable_cores()[0]}/cache/index*")):
         try:
