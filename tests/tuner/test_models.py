@@ -1,6 +1,7 @@
 import itertools
 import os
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -118,3 +119,18 @@ def test_a_tight_compile_budget_gives_up_debug_symbols_first(tuned, monkeypatch)
     assert seen and all("--iree-llvmcpu-debug-symbols=false" in flags for flags in seen)
     assert result.compile_seconds <= 60
     assert lean_flags(["--verify=true"]) == ("--iree-llvmcpu-debug-symbols=false",)
+
+
+def test_a_build_that_fits_is_followed_by_a_faster_one_that_may_fit(tuned, monkeypatch):
+    folder, _ = tuned
+    cautious, seen, qualify = ("--verify=false",), [], Qualifying.qualify
+
+    def fitted(self, entrant, seconds):
+        return replace(entrant, extra_flags=() if seen else cautious)
+
+    monkeypatch.setattr(CompileModel, "fitted", fitted)
+    monkeypatch.setattr(CompileModel, "cost", lambda self, entrant: 1 + len(entrant.extra_flags))
+    monkeypatch.setattr(Qualifying, "qualify", lambda q, e: seen.append(e) or qualify(q, e))
+    options = {"inputs": [INPUT], "threads": 1, "db": folder / "tuning.db", "out": folder / "twice"}
+    tuner.export(folder / "model.onnx", compile_budget=60, **options)
+    assert [each.extra_flags for each in seen] == [cautious, ()]
