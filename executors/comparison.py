@@ -12,6 +12,9 @@ SIGNIFICANCE = 0.02
 MARGIN = 0.02
 """Two loads of the same code differ by up to this share, from where they land in memory."""
 
+LEAST_ROUNDS = 8
+"""A race with fewer rounds seldom reaches a verdict."""
+
 TIE_WIDTH = 0.10
 """A tie is declared only if a gap of this share would have shown."""
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from executors.board.work import race_on_board
-from executors.comparison import summarize
+from executors.comparison import LEAST_ROUNDS, summarize
 from executors.interface import Timing, Value
 from executors.processes.supervisor import ChildError
 from executors.runtime.program import count_program
@@ -15,7 +15,6 @@ from executors.slot import Slot
 from search_spaces.target import Target
 
 _ROUNDS = 30
-_LEAST_ROUNDS = 8
 _ROUNDS_IN_PLACE = 4
 _FAR_BEHIND = 3.5
 _OVERRUN_SECONDS = 0.3
@@ -106,13 +105,13 @@ def _heat(
 
 def _contenders(costs: Mapping[int, float], seconds: float) -> list[int]:
     """If time is short, entrants that are far behind leave their turns to the rest."""
-    is_short = seconds + _OVERRUN_SECONDS < _LEAST_ROUNDS * sum(costs.values())
+    is_short = seconds + _OVERRUN_SECONDS < LEAST_ROUNDS * sum(costs.values())
     reach = _FAR_BEHIND * min(costs.values())
     return [each for each, cost in costs.items() if not is_short or cost < reach]
 
 
 def _has_time(rounds_done: int, round_seconds: float, end: float) -> bool:
-    overrun = _OVERRUN_SECONDS if rounds_done < _LEAST_ROUNDS else 0
+    overrun = _OVERRUN_SECONDS if rounds_done < LEAST_ROUNDS else 0
     return time.monotonic() + round_seconds < end + overrun
 
 

@@ -14,6 +14,7 @@ from executors.emulation.detours import divert
 from executors.emulation.image import Image
 from executors.emulation.tools import BASE, IMAGE_START, EmulatorError, Tools
 from executors.processes.supervisor import describe_exit
+from search_spaces.knobs import round_up
 
 _PAGE = 1 << 16
 _COUNT = slice(8)
@@ -36,7 +37,7 @@ class Guest:
         detours = divert(library, image.riscv_code, IMAGE_START - _COUNT.stop)
         self._append(library)
         self._memory[IMAGE_START - len(detours) : IMAGE_START] = detours
-        self._operands_start = _round_up(self._end, _PAGE)
+        self._operands_start = round_up(self._end, _PAGE)
         plugin = str(tools.plugin).replace(",", ",,")
         self._process = subprocess.Popen(
             [*tools.emulator, "-plugin", f"{plugin},fd={self._file}", tools.runner],
@@ -83,10 +84,10 @@ class Guest:
 
     def _append(self, data: bytes | bytearray, misalignment: int = 0) -> int:
         """Copies bytes to the shared memory, and gives their address in the guest."""
-        start = _round_up(self._end, _ALIGNMENT) + misalignment
+        start = round_up(self._end, _ALIGNMENT) + misalignment
         self._end = start + len(data)
         if self._end + _ALIGNMENT > len(self._memory):
-            self._memory.resize(_round_up(self._end + _ALIGNMENT, _PAGE))
+            self._memory.resize(round_up(self._end + _ALIGNMENT, _PAGE))
         self._memory[start : self._end] = data
         return BASE + start
 
@@ -119,10 +120,6 @@ def _spans(starts: Sequence[int], lengths: Sequence[int]) -> list[tuple[int, int
 
 def _words(numbers: Sequence[int]) -> bytes:
     return struct.pack(f"<{len(numbers)}Q", *numbers)
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
 
 
 def _close(process: "subprocess.Popen[bytes]", file: int) -> None:

@@ -11,7 +11,7 @@ from tuner.finish.compile_budget import CompileBudget
 from tuner.finish.entrant import Entrant
 from tuner.finish.field import tuned_entrants
 from tuner.finish.qualifying import Qualifying
-from tuner.finish.race import Final, race_builds
+from tuner.finish.race import Builds, Final, race_builds
 from tuner.finish.schedule import Schedule
 from tuner.finish.stock import right_ones, stock_builds
 from tuner.search.baselines import Baselines
@@ -56,7 +56,7 @@ def run_final(session: Session, lineups: Sequence[Lineup], baselines: Baselines)
 
     session.announce("racing the builds")
     admitted = capped.admit(right) if capped else right
-    final = race_builds(session, stock, right, admitted, schedule.final_race())
+    final = race_builds(session, Builds(stock, right, admitted), schedule.final_race())
     if capped:
         capped.report(final.winner)
     return final

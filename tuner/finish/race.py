@@ -35,22 +35,25 @@ class Final:
     noisy: bool = False
 
 
-def race_builds(
-    session: Session,
-    stock: Sequence[Built],
-    right: Sequence[Built],
-    admitted: Sequence[Built],
-    seconds: float,
-) -> Final:
-    """Races once, and again for longer if that was too noisy and there is time.
+@dataclass(frozen=True)
+class Builds:
+    """The starters of the final race.
 
-    Args:
+    Attributes:
         right: The builds, stock or tuned, whose results are right.
         admitted: Those of them that may be exported, the plainest first.
     """
-    final = _race(session, stock, right, admitted, seconds)
+
+    stock: Sequence[Built]
+    right: Sequence[Built]
+    admitted: Sequence[Built]
+
+
+def race_builds(session: Session, builds: Builds, seconds: float) -> Final:
+    """Races once, and again for longer if that was too noisy and there is time."""
+    final = _race(session, builds, seconds)
     if final.noisy and not session.interrupted and session.budget.grace > _LONGER * seconds:
-        return _race(session, stock, right, admitted, _LONGER * seconds)
+        return _race(session, builds, _LONGER * seconds)
     return final
 
 
@@ -58,14 +61,9 @@ def _leads(new: Timing, old: Timing) -> bool:
     return bool(new.cost and old.cost and _WIDE_GAP * new.cost < old.cost)
 
 
-def _race(
-    session: Session,
-    stock: Sequence[Built],
-    right: Sequence[Built],
-    admitted: Sequence[Built],
-    seconds: float,
-) -> Final:
+def _race(session: Session, builds: Builds, seconds: float) -> Final:
     """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
+    stock, right, admitted = builds.stock, builds.right, builds.admitted
     entered = list(dict.fromkeys((*stock, *admitted)))
     modules = Fetched([each.build.module for each in entered])
     seconds = max(min(seconds, session.budget.grace - _CLOSING_SECONDS), seconds / 2)

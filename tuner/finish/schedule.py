@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from executors.comparison import LEAST_ROUNDS
 from search_spaces.outcome import Status
 from tuner.finish.winners import finalists, race_seconds
 from tuner.search.baselines import Baselines
@@ -19,7 +20,6 @@ _RACE_SHARE = 0.07
 _RACE_OVERHEAD_SECONDS = 0.1
 _LONGEST_RACE = 8
 _PROGRAM_ROUNDS = 80
-_FEW_ROUNDS = 8
 _SHORTEST_RACE_SECONDS = 1.0
 _HURRIED_RACE_SECONDS = 0.6
 _BUILD_MARGIN = 1.3
@@ -84,7 +84,7 @@ class Schedule:
 
     def final_race(self) -> float:
         """A slow program's race also gets what is left of the budget, up to a few rounds."""
-        wanted = min(_FEW_ROUNDS * self._one_round(), self._session.budget.left)
+        wanted = min(LEAST_ROUNDS * self._one_round(), self._session.budget.left)
         return max(self.program_race(), 0.0 if self._session.interrupted else wanted)
 
     def reserve(self) -> float:
