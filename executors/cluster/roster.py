@@ -19,7 +19,9 @@ _RESTARTS = 2
 _CENSUS_SECONDS = 1.0
 _REHIRE_SECONDS = 15.0
 _CLOSING_SECONDS = 5.0
-_UNANSWERED = Offer(0, "it has not answered: another job may hold its CPUs", lasting=False)
+_UNANSWERED = Offer(
+    0, "it has not answered: another job may hold its CPUs, or it is overloaded", lasting=False
+)
 # Ray would kill the station's janitor, which has to outlive it to end its children.
 _SPARE_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
 
