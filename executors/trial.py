@@ -1,5 +1,6 @@
 """One trial: compile, look for a twin, check, time."""
 
+import time
 from dataclasses import replace
 
 from executors.board.work import evaluate_on_board
@@ -23,9 +24,17 @@ def run_trial(
     slot: Slot, cache: TaskCache, task: Task, config: Config, limits: Limits, built: Build | None
 ) -> Outcome:
     """Gives what became of a config. Raises only if it is cancelled or the disk is full."""
+    start = time.monotonic()
     build = built or build_candidate(slot, task, config, limits.compile_timeout)
+    outcome = _judge(slot, cache, task, config, build, limits.best_cost)
+    return replace(outcome, compile_seconds=build.seconds, wall_seconds=time.monotonic() - start)
+
+
+def _judge(
+    slot: Slot, cache: TaskCache, task: Task, config: Config, build: Build, best_cost: float | None
+) -> Outcome:
     if build.status is not Status.OK:
-        return Outcome(build.status, build.reason, compile_seconds=build.seconds)
+        return Outcome(build.status, build.reason)
     module, digest = build.output, code_digest(build.output)
     with slot.allowance.holding(cache.code_lock(config, digest)):
         if digest in cache.costs:
@@ -33,15 +42,13 @@ def run_trial(
             twin = "a config that failed" if cost is None else "an earlier config"
             outcome = Outcome(Status.DUPLICATE, f"the same code as {twin}", cost)
         else:
-            outcome = _evaluate(slot, cache, task, module, limits.best_cost)
+            outcome = _evaluate(slot, cache, task, module, best_cost)
             if outcome.was_killed:  # Its twins deserve a run of their own.
-                return replace(outcome, compile_seconds=build.seconds)
+                return outcome
             cache.costs[digest] = outcome.cost
     if outcome.cost is not None:
         cache.keep(digest, module, outcome.cost)
-    return replace(
-        outcome, compile_seconds=build.seconds, code_bytes=code_bytes(module), code_digest=digest
-    )
+    return replace(outcome, code_bytes=code_bytes(module), code_digest=digest)
 
 
 def _evaluate(

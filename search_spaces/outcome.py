@@ -1,6 +1,6 @@
 """What became of one config."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 KILLED = "was killed, most likely for lack of memory"
@@ -30,6 +30,7 @@ class Outcome:
         compile_seconds: The compiler's CPU time, also when it failed or was stopped.
         code_bytes: The size of the machine code.
         code_digest: Equal for identical binaries.
+        wall_seconds: How long the trial held its slot. The store does not keep it.
     """
 
     status: Status
@@ -39,6 +40,7 @@ class Outcome:
     compile_seconds: float | None = None
     code_bytes: int | None = None
     code_digest: str | None = None
+    wall_seconds: float | None = field(default=None, compare=False, repr=False)
 
     @property
     def was_killed(self) -> bool:

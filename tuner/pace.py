@@ -6,8 +6,6 @@ from collections import deque
 from search_spaces.outcome import Outcome
 
 _MEMORY = 9
-_QUEUEING = 1.5
-"""A trial that is submitted ahead waits for part of another."""
 _FIXED_SECONDS = 0.2
 _CALLS = 10
 
@@ -23,6 +21,8 @@ class Pace:
         """The factor for estimates that are made from CPU times: 1 on an idle machine."""
         return max(1.0, statistics.median(self._ratios))
 
-    def observe(self, outcome: Outcome, wall_seconds: float) -> None:
+    def observe(self, outcome: Outcome) -> None:
+        """Counts no time in the queue, where a trial may wait behind the job's own long builds."""
         idle = (outcome.compile_seconds or 0.0) + _FIXED_SECONDS + _CALLS * (outcome.cost or 0.0)
-        self._ratios.append(wall_seconds / (_QUEUEING * idle))
+        if outcome.wall_seconds:
+            self._ratios.append(outcome.wall_seconds / idle)

@@ -161,7 +161,7 @@ def _config_row(config: Config) -> dict[str, Any]:
 
 
 def _outcome_row(outcome: Outcome) -> dict[str, Any]:
-    return {**vars(outcome), "status": outcome.status.value}
+    return {**_values(outcome, "wall_seconds"), "status": outcome.status.value}
 
 
 def _read_config(row: Row) -> Config:

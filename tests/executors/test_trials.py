@@ -1,5 +1,6 @@
 """Every way in which a trial can end."""
 
+import time
 from concurrent.futures import wait
 from dataclasses import replace
 
@@ -145,3 +146,10 @@ def test_cancelling_reports_no_failure_and_leaves_the_executor_usable(local):
     assert all(future.cancelled() for future in futures)
     assert not wait(futures, timeout=30).not_done
     assert outcome_of(local, DEFAULT, task).status is Status.OK
+
+
+def test_a_wait_in_the_queue_is_no_part_of_the_wall_time_of_a_trial(local):
+    task, start = task_of(), time.monotonic()
+    futures = [local.try_config(task, DEFAULT, Limits(60)) for _ in range(4 * local.slots)]
+    held = sum(each.result().wall_seconds for each in futures)
+    assert 0 < held <= local.slots * (time.monotonic() - start)

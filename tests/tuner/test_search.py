@@ -15,6 +15,7 @@ from search_spaces.pipeline import cheap_configs
 from search_spaces.space import DEFAULT, Config
 from tests.support.tasks import KERNELS, tasks_of
 from tuner.finish.outputs import disagreement
+from tuner.pace import Pace
 from tuner.search.arm import Arm
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import History, cost_of
@@ -129,3 +130,10 @@ def test_whole_outputs_may_differ_by_rounding_only():
     assert disagreement([values], [values * 1.0001], 0.01) is None
     assert disagreement([values], [np.where(np.arange(1000) < 950, values, np.nan)], 0.01)
     assert disagreement([np.arange(1000)], [np.arange(1000).clip(1)], 0.0)
+
+
+def test_the_pace_follows_the_time_that_trials_hold_their_slots():
+    pace = Pace()
+    for _ in range(5):
+        pace.observe(Outcome(Status.OK, compile_seconds=0.8, wall_seconds=3.0))
+    assert pace.slowdown == pytest.approx(3)

@@ -41,7 +41,7 @@ class SearchLoop:
         self._preparation, self._baselines = preparation, baselines
         self._reserve, self._standing = Rationed(reserve), Rationed(self._best_and_default)
         self._random = Random(session.source.seed)
-        self._running: dict[Future[Outcome], tuple[DispatchSearch, Config, float]] = {}
+        self._running: dict[Future[Outcome], tuple[DispatchSearch, Config]] = {}
         self._start = session.budget.spent
 
     def run(self) -> None:
@@ -82,7 +82,7 @@ class SearchLoop:
             search, config = found
             limits = search.limits(config, session.pace.slowdown)
             future = session.executor.try_config(search.task, config, limits)
-            self._running[future] = search, config, session.budget.spent
+            self._running[future] = search, config
 
     def _room(self) -> int:
         """Counts the trials to start. A spare one is queued, unless it would delay a variant."""
@@ -101,12 +101,12 @@ class SearchLoop:
     def _record(self) -> None:
         session = self._session
         for future in [each for each in self._running if each.done()]:
-            search, config, submitted = self._running.pop(future)
+            search, config = self._running.pop(future)
             if not future.cancelled():
                 trial = Trial(config, future.result(), self._job.id)
                 session.store.add_trial(search.subject, trial)
                 session.counts[trial.outcome.status] += 1
-                session.pace.observe(trial.outcome, session.budget.spent - submitted)
+                session.pace.observe(trial.outcome)
                 search.tell(trial)
 
     def _announce(self) -> None:
