@@ -74,9 +74,14 @@ def test_the_first_guess_is_a_right_kernel(kernel, flags, executor):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
 @pytest.mark.parametrize(("cpu", "instruction"), [("znver4", "vpdpbusd"), ("znver2", "vpmaddwd")])
-def test_int8_reaches_the_widening_multiply_add(cpu, instruction, tmp_path):
+def test_int8_reaches_the_widening_multiply_add(cpu, instruction, tmp_path, monkeypatch):
+    targets = tmp_path / "targets.toml"  # Unlike "host", its CPU need not be this machine's.
+    targets.write_text(
+        f'version = 1\n[targets.other]\ntriple = "x86_64"\ncpu = "{cpu}"\nmeasure = "native"\n'
+    )
+    monkeypatch.setenv("TUNER_TARGETS", str(targets))
     kernel = KERNELS / "bert_matmul_i8_384x128x128.mlir"
-    [task] = tasks_of(kernel, flags=[f"--iree-llvmcpu-target-cpu={cpu}"])
+    [task] = tasks_of(kernel, target_name="other")
     (tmp_path / "spec.mlir").write_text(spec_of(task, settled(task, "contraction")))
     options = ["--iree-codegen-tuning-spec-path=spec.mlir", "-o=out.vmfb"]
     dump = "--iree-hal-dump-executable-intermediates-to=."
