@@ -18,13 +18,16 @@ def contraction_guesses(
         is_tiled: Whether the operands come in tiles of one vector, as those of ``mmt4d`` do.
         has_long_epilogue: Whether so many ops follow the sum that a large tile compiles slowly.
     """
-    wide, narrow = ((4, 6), (2, 12)) if target.registers >= 32 else ((2, 6), (3, 4))
+    is_roomy = target.registers >= 32
+    wide, narrow = (4, 6), (2, 12)
+    if not is_roomy:  # An integer product needs a register of its own.
+        wide, narrow = ((2, 6), (3, 4)) if is_integer else ((3, 4), (2, 6))
     shares = 1 if target.threads == 1 else 2 * target.threads
     panels: Knobs = {
         "outer": "vectors",
         "inner_block": _WHOLE,
         "outer_shares": shares,
-        "next_panel": True,
+        "next_panel": is_roomy,  # A small tile's step is too short to hide a prefetch.
     }
     unpacked: Knobs = {**panels, "pack_vectors": "no", "pack_rows": "no"}
     if is_integer and not target.vector_bytes:  # Sums share their registers with addresses.
@@ -45,5 +48,7 @@ def contraction_guesses(
         yield {**tile, **panels}
         yield tile
         yield {**tile, **unpacked}
+    if not is_roomy:
+        yield {**panels, "vectors": wide[0], "rows": wide[1], "next_panel": True}
     yield {"pack_rows": "cast", "depth_block": 256, "inner_block": 512}
     yield {"vectors": wide[0] - 1, "rows": wide[1] + 2, "pack_rows": "cast"}

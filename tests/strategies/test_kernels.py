@@ -72,16 +72,30 @@ def test_the_first_guess_is_a_right_kernel(kernel, flags, executor):
         assert outcome.status is Status.OK, outcome.reason
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
-@pytest.mark.parametrize(("cpu", "instruction"), [("znver4", "vpdpbusd"), ("znver2", "vpmaddwd")])
-def test_int8_reaches_the_widening_multiply_add(cpu, instruction, tmp_path, monkeypatch):
+def task_on(cpu, kernel, tmp_path, monkeypatch):
     targets = tmp_path / "targets.toml"  # Unlike "host", its CPU need not be this machine's.
     targets.write_text(
         f'version = 1\n[targets.other]\ntriple = "x86_64"\ncpu = "{cpu}"\nmeasure = "native"\n'
     )
     monkeypatch.setenv("TUNER_TARGETS", str(targets))
-    kernel = KERNELS / "bert_matmul_i8_384x128x128.mlir"
     [task] = tasks_of(kernel, target_name="other")
+    return task
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+@pytest.mark.parametrize(("cpu", "at_first"), [("znver4", True), ("znver2", False)])
+def test_only_large_tiles_prefetch_the_next_panel_at_first(cpu, at_first, tmp_path, monkeypatch):
+    task = task_on(cpu, KERNELS / "matmul_f32_1024.mlir", tmp_path, monkeypatch)
+    fetches = [seed.knobs.get("next_panel") for seed in spaces_for(task.problem)[0].seeds()]
+    assert fetches[0] is at_first
+    assert True in fetches
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+@pytest.mark.parametrize(("cpu", "instruction"), [("znver4", "vpdpbusd"), ("znver2", "vpmaddwd")])
+def test_int8_reaches_the_widening_multiply_add(cpu, instruction, tmp_path, monkeypatch):
+    kernel = KERNELS / "bert_matmul_i8_384x128x128.mlir"
+    task = task_on(cpu, kernel, tmp_path, monkeypatch)
     (tmp_path / "spec.mlir").write_text(spec_of(task, settled(task, "contraction")))
     options = ["--iree-codegen-tuning-spec-path=spec.mlir", "-o=out.vmfb"]
     dump = "--iree-hal-dump-executable-intermediates-to=."
