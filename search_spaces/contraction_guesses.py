@@ -27,7 +27,7 @@ def contraction_guesses(
         "outer": "vectors",
         "inner_block": _WHOLE,
         "outer_shares": shares,
-        "next_panel": is_roomy,  # A small tile's step is too short to hide a prefetch.
+        "next_panel": is_roomy,  # With 16 registers it slows a matmul whose weights are cached.
     }
     unpacked: Knobs = {**panels, "pack_vectors": "no", "pack_rows": "no"}
     if is_integer and not target.vector_bytes:  # Sums share their registers with addresses.
