@@ -86,7 +86,9 @@ class Trial:
 
     Attributes:
         job: The ``id`` of the job that ran it.
+        race: The latest race of this very code.
         time: When it ended, in seconds since the epoch.
+        generator: A digest of the code generator that made it. Empty if that is not known.
     """
 
     config: Config
@@ -94,6 +96,7 @@ class Trial:
     job: str | None = None
     race: Race | None = None
     time: float = field(default_factory=time.time)
+    generator: str = ""
 
 
 def was_searched(trials: Iterable[Trial]) -> bool:
@@ -143,6 +146,7 @@ class Choice:
     Attributes:
         calls: How often one run of the program calls the dispatch. Costs are for one call.
         borrowed: Whether the config was found for another dispatch and adapted.
+        guessed: Whether the config is a search space's first guess, taken without a search.
     """
 
     name: str
@@ -154,6 +158,12 @@ class Choice:
     compile_seconds: float | None = None
     default_compile_seconds: float | None = None
     borrowed: bool = False
+    guessed: bool = False
+
+    @property
+    def origin(self) -> str:
+        """Where the config comes from: ``measured``, ``borrowed`` or ``guessed``."""
+        return "guessed" if self.guessed else "borrowed" if self.borrowed else "measured"
 
 
 @dataclass(frozen=True)
@@ -191,3 +201,20 @@ class Job:
     def of_export(cls, workload: Workload) -> Job:
         """Makes a job that only borrows. Its ``id`` says so, and with it each of its trials."""
         return cls(workload, id=_EXPORT_JOB + uuid.uuid4().hex[len(_EXPORT_JOB) :])
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One go at a job of a job file, on one target. It is stored again and again as it runs.
+
+    Attributes:
+        request: A digest of all that the job asks for: its files, its settings and its target.
+        seconds: How much of the job's budget it has spent.
+        exported: The digest of the program that it exported, if it ran to its end.
+    """
+
+    request: str
+    seconds: float = 0.0
+    exported: str | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    time: float = field(default_factory=time.time)

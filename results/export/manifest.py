@@ -32,7 +32,7 @@ class _Dispatch(_Costs):
     calls: int
     strategy: str
     knobs: dict[str, Knob]
-    origin: Literal["measured", "borrowed"]
+    origin: Literal["measured", "borrowed", "guessed"]
 
     @model_validator(mode="after")
     def _has_its_sizes(self) -> "_Dispatch":
@@ -120,7 +120,7 @@ def _entry(choice: Choice) -> dict[str, Any]:
         "summary": asdict(choice.subject.summary),
         "strategy": choice.config.strategy,
         "knobs": dict(choice.config.knobs),
-        "origin": "borrowed" if choice.borrowed else "measured",
+        "origin": choice.origin,
         **_take(choice, _Dispatch),
     }
 
@@ -133,8 +133,8 @@ def _choice(entry: _Dispatch, workload: Workload) -> Choice:
         **_give(entry, Subject),
     )
     config = Config(entry.strategy, entry.knobs)
-    borrowed = entry.origin == "borrowed"
-    return Choice(subject=subject, config=config, borrowed=borrowed, **_give(entry, Choice))
+    origin = {name: entry.origin == name for name in ("borrowed", "guessed")}
+    return Choice(subject=subject, config=config, **origin, **_give(entry, Choice))
 
 
 def _take(record: object, model: type[BaseModel]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from sqlalchemy import Executable, bindparam, case, exists, func, select
 
 from results.query.distance import OTHER_TYPE
 from results.store.schema import SCALES, dispatches, jobs, races, subjects, trials
-from results.store.selects import SUBJECTS, TRIALS
+from results.store.selects import RACE_OF_TRIAL, SUBJECTS, TRIALS
 from search_spaces.outcome import Status
 
 SHORTLIST = 64
@@ -27,6 +27,7 @@ FASTEST = CHECKED.where(_NOT_BEATEN).order_by(trials.c.cost).limit(1)
 CONFIRMED = CHECKED.where(
     trials.c.config_id
     == select(races.c.config_id)
+    .join(trials, RACE_OF_TRIAL)
     .where(races.c.subject_id == bindparam("subject"), races.c.confirmed)
     .order_by(races.c.time.desc())
     .limit(1)

@@ -76,12 +76,18 @@ def subject_row(subject: Subject) -> Row:
 
 def trial_row(subject: int, trial: Trial) -> Row:
     key = {"subject_id": subject, "config_id": config_id(trial.config)}
-    origin = {"job_id": trial.job, "time": trial.time}
+    origin = {"job_id": trial.job, "time": trial.time, "generator": trial.generator}
     return key | origin | _config_row(trial.config) | _outcome_row(trial.outcome)
 
 
-def race_row(subject: int, config: Config, race: Race) -> Row:
-    return {"subject_id": subject, "config_id": config_id(config), **asdict(race)}
+def race_row(subject: int, config: Config, race: Race, code: str) -> Row:
+    return {"subject_id": subject, "config_id": config_id(config), "code": code, **asdict(race)}
+
+
+def code_of(trial: Trial) -> str:
+    """Names a trial's code as ``selects.CODE`` does."""
+    digest = trial.outcome.code_digest
+    return trial.generator if digest is None else digest
 
 
 def job_row(job: Job) -> Row:
@@ -124,7 +130,8 @@ def read_trial(row: Row) -> Trial:
     race = None
     if row["race_time"] is not None:
         race = Race(**{each.name: row[f"race_{each.name}"] for each in fields(Race)})
-    return Trial(_read_config(row), _read_outcome(row), row["job_id"], race, row["time"])
+    config, outcome = _read_config(row), _read_outcome(row)
+    return Trial(config, outcome, row["job_id"], race, row["time"], row["generator"])
 
 
 def read_job(row: Row, target: Target, choices: tuple[Choice, ...]) -> Job:

@@ -23,7 +23,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISIONS = ("1",)
+REVISIONS = ("1", "2")
 """Every schema that this release can open, the current one last."""
 
 VERSION_TABLE = "tuner_version"
@@ -120,7 +120,7 @@ trials = Table(
     metadata,
     _key("subject_id", ForeignKey("subjects.id")),
     _key("config_id"),
-    *_required(strategy=Words, knobs=Data, time=Double),
+    *_required(strategy=Words, knobs=Data, time=Double, generator=Words),
     *_outcome(),
     Column("job_id", String(32), ForeignKey("jobs.id")),
     Index("trials_by_cost", "subject_id", "status", "cost"),
@@ -132,9 +132,10 @@ races = Table(
     metadata,
     _key("subject_id", ForeignKey("subjects.id")),
     _key("config_id"),
-    *_required(confirmed=Boolean, time=Double),
+    *_required(confirmed=Boolean, time=Double, code=Words),
     *_optional(cost=Double, default_cost=Double),
 )
+"""``code`` says what was raced. A race counts only while its trial has that code."""
 
 builds = Table(
     "builds",
@@ -152,6 +153,16 @@ choices = Table(
     _key("position"),
     Column("subject_id", BigInteger, ForeignKey("subjects.id"), nullable=False),
     *_required(name=Words, strategy=Words, knobs=Data, calls=BigInteger, borrowed=Boolean),
+    *_required(guessed=Boolean),
     *_optional(cost=Double, default_cost=Double),
     *_optional(compile_seconds=Double, default_compile_seconds=Double),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    *_required(request=Words, seconds=Double, time=Double),
+    *_optional(exported=Words),
+    Index("attempts_by_request", "request"),
 )

@@ -5,15 +5,25 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from sqlalchemy import Connection, Table, select
 
-from results.records import BuildRecord, Choice, Job, Race, Subject, Trial, Verdict, Workload
+from results.records import (
+    Attempt,
+    BuildRecord,
+    Choice,
+    Job,
+    Race,
+    Subject,
+    Trial,
+    Verdict,
+    Workload,
+)
 from results.store import rows, schema
 from results.store.database import Database
 from results.store.location import Location
-from results.store.selects import SUBJECTS, TRIALS, read_targets
+from results.store.selects import CODE, SUBJECTS, TRIALS, read_targets
 from results.store.writing import put
 from search_spaces.space import Config
 from search_spaces.target import Target
@@ -59,23 +69,30 @@ class Store:
         """Stores a trial, and tells whether it was news.
 
         A subject has one trial of each config. The first stays, except that any outcome replaces
-        a kill or a timeout, and a wrong result replaces any outcome.
+        a kill or a timeout, and a wrong result replaces any outcome. A later trial from another
+        generator replaces any, and inherits its race only if their code is the same.
         """
         key = rows.subject_id(subject)
         with self.database.writing() as connection:
             if key not in self._known_subjects:
                 _put_subjects(connection, [subject])
             if trial.race:
-                put(connection, schema.races, [rows.race_row(key, trial.config, trial.race)])
+                race = rows.race_row(key, trial.config, trial.race, rows.code_of(trial))
+                put(connection, schema.races, [race])
             is_news = bool(put(connection, schema.trials, [rows.trial_row(key, trial)]))
         self._known_subjects.add(key)
         return is_news
 
     def add_race(self, subject: Subject, config: Config, race: Race) -> None:
         """Notes how a stored trial fared in a final race. The latest race counts."""
+        key, trial = rows.subject_id(subject), schema.trials.c
+        raced = select(CODE).where(
+            trial.subject_id == key, trial.config_id == rows.config_id(config)
+        )
         with self.database.writing() as connection:
             _put_subjects(connection, [subject])
-            put(connection, schema.races, [rows.race_row(rows.subject_id(subject), config, race)])
+            code = connection.scalar(raced) or ""
+            put(connection, schema.races, [rows.race_row(key, config, race, code)])
 
     def trials(self, subject: Subject) -> list[Trial]:
         """Lists a subject's trials, the oldest first."""
@@ -143,6 +160,18 @@ class Store:
         with self.database.reading() as connection:
             found = connection.execute(wanted.order_by(table.c.time)).mappings()
             return [rows.read_build(row) for row in found]
+
+    def add_attempt(self, attempt: Attempt) -> None:
+        """Stores an attempt, in place of an earlier state of it that had spent less."""
+        with self.database.writing() as connection:
+            put(connection, schema.attempts, [asdict(attempt)])
+
+    def attempts(self, request: str) -> list[Attempt]:
+        """Lists the attempts at one job of a job file, the oldest first."""
+        table = schema.attempts
+        wanted = select(table).where(table.c.request == request).order_by(table.c.time)
+        with self.database.reading() as connection:
+            return [Attempt(**row) for row in connection.execute(wanted).mappings()]
 
     def merge(self, other: Store) -> int:
         """Copies in all that another store holds, and counts the trials that were news.

@@ -53,7 +53,10 @@ def _replaces(
     """Says when a new row takes the place of a stored one. None is never."""
     old = table.c
     if table is schema.trials:
-        return _weight(old) < _weight(new)
+        is_same = old.generator == new.generator
+        return (is_same & (_weight(old) < _weight(new))) | (~is_same & (old.time < new.time))
+    if table is schema.attempts:
+        return old.seconds < new.seconds
     if table is schema.races or table is schema.builds:
         return old.time < new.time
     if table is schema.jobs:

@@ -10,7 +10,8 @@ from alembic.migration import MigrationContext
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from results.records import BuildRecord, Race, Trial
+from results.query import best
+from results.records import Attempt, BuildRecord, Race, Trial
 from results.store import Store, schema
 from search_spaces.outcome import KILLED, Outcome, Status
 from search_spaces.space import Config
@@ -85,6 +86,60 @@ def test_any_outcome_replaces_a_kill_and_a_kill_replaces_none(store):
     outcomes = [killed, Outcome(Status.COMPILE_TIMEOUT), killed]
     added = [store.add_trial(subject, Trial(tiled(1), each)) for each in outcomes]
     assert added == [True, True, False]
+
+
+def made_by(generator, status, digest, time):
+    outcome = Outcome(Status(status), cost=1.0, code_digest=digest)
+    return Trial(tiled(1), outcome, time=time, generator=generator)
+
+
+def test_a_later_trial_of_another_generator_replaces_any(store):
+    subject = matmul(8, 8, 8)
+    trials = [
+        made_by("", "wrong_result", "a", 1),
+        made_by("new", "ok", "b", 3),
+        made_by("", "wrong_result", "a", 2),
+        made_by("newer", "compile_timeout", None, 4),
+    ]
+    assert [store.add_trial(subject, each) for each in trials] == [True, True, False, True]
+    assert store.trials(subject) == trials[-1:]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"), [("a", "a", True), ("a", "b", False), (None, None, False)]
+)
+def test_a_race_counts_only_for_the_code_that_ran_it(store, tmp_path, old, new, counts):
+    subject, race = matmul(8, 8, 8), Race(True, 0.5, 2.0)
+    store.add_trial(subject, made_by("old", "ok", old, 1))
+    store.add_race(subject, tiled(1), race)
+    with Store(tmp_path / "other.db", create=True) as other:
+        other.add_trial(subject, made_by("new", "ok", new, 2))
+        assert [other.merge(store), store.merge(other)] == [0, 1]
+        for each in (store, other):
+            assert [trial.race for trial in each.trials(subject)] == [race if counts else None]
+            assert best(each, subject).confirmed == counts
+
+
+def test_a_store_of_version_1_is_migrated_with_its_races(store, db):
+    subject, race = run_job(store), Race(True, 0.5, 2.0)
+    store.add_trial(subject, made_by("", "ok", "a", 1))
+    store.add_race(subject, tiled(1), race)
+    before = store.trials(subject), store.jobs()
+    with store.database.writing() as connection:
+        connection.exec_driver_sql("DROP TABLE attempts")
+        for table, column in (("trials", "generator"), ("races", "code"), ("choices", "guessed")):
+            connection.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN {column}")
+        connection.exec_driver_sql("UPDATE tuner_version SET version_num = '1'")
+    with Store(db) as migrated:
+        assert (migrated.trials(subject), migrated.jobs()) == before
+
+
+def test_an_attempt_keeps_its_latest_state(store):
+    attempt = Attempt("request")
+    ended = replace(attempt, seconds=9.0, exported="digest")
+    for each in (attempt, ended, replace(attempt, seconds=4.0), Attempt("another")):
+        store.add_attempt(each)
+    assert store.attempts("request") == [ended]
 
 
 def test_trials_are_shared_only_between_equal_subjects(store):
