@@ -14,22 +14,32 @@ _CURRENT_FOLDER = -100
 _EXCHANGE = 2
 
 
-def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Swaps in a whole new folder, which keeps any other files of the old one."""
+Contents = bytes | Path | None
+"""What a file is to hold: these bytes, a copy of that file, or nothing, so that it goes."""
+
+
+@contextmanager
+def staged(
+    folder: Path, files: Mapping[str, Contents], shared: Path, source: Path | None
+) -> Iterator[None]:
+    """Writes a whole new folder, and swaps it in if the block ends well. Other files are kept.
+
+    With a ``source``, the file ``shared`` beside the folder changes in the same step. It travels
+    inside the folder, and its own name is a link to there until the swap is over.
+    """
     folder = folder.resolve()
     new, old = (folder.with_name(f".{folder.name}.{age}") for age in ("new", "old"))
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(folder.parent):
+    shared.parent.mkdir(parents=True, exist_ok=True)
+    with _locked(shared.parent):
         try:
-            _tidy(folder, new, old)
-            _stage(folder, new, files)
-            if not folder.exists():
-                new.rename(folder)
-            elif not _exchange(new, folder):
-                folder.rename(old)
-                new.rename(folder)
+            _tidy(folder, new, old, shared)
+            _stage(folder, new, {**files, _carried(shared): source})
+            yield
+            if source and shared.exists():
+                _point_into(folder, shared)
+            _swap(folder, new, old)
         finally:
-            _tidy(folder, new, old)
+            _tidy(folder, new, old, shared)
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -53,17 +63,22 @@ def _replace_file(path: Path, data: bytes) -> None:
             new.unlink(missing_ok=True)
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write(path: Path, data: bytes | Path) -> None:
     with path.open("wb") as file:
-        file.write(data)
+        if isinstance(data, bytes):
+            file.write(data)
+        else:
+            with data.open("rb") as source:
+                shutil.copyfileobj(source, file)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _stage(folder: Path, new: Path, files: Mapping[str, bytes]) -> None:
+def _stage(folder: Path, new: Path, files: Mapping[str, Contents]) -> None:
     new.mkdir()
     for name, data in files.items():
-        _write(new / name, data)
+        if data is not None:
+            _write(new / name, data)
     if folder.exists():
         shutil.copytree(
             folder,
@@ -74,10 +89,36 @@ def _stage(folder: Path, new: Path, files: Mapping[str, bytes]) -> None:
         )
 
 
-def _tidy(folder: Path, new: Path, old: Path) -> None:
+def _carried(shared: Path) -> str:
+    return f".{shared.name}.carried"
+
+
+def _point_into(folder: Path, shared: Path) -> None:
+    """Turns a file into a link to the same contents inside a folder."""
+    carried, link = folder / _carried(shared), shared.with_name(f".{shared.name}.new")
+    folder.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    with suppress(OSError):  # Without links, the file follows the folder by one rename.
+        carried.hardlink_to(shared)
+        link.symlink_to(os.path.relpath(carried, shared.parent.resolve()))
+        link.replace(shared)
+
+
+def _swap(folder: Path, new: Path, old: Path) -> None:
+    if not folder.exists():
+        new.rename(folder)
+    elif not _exchange(new, folder):
+        folder.rename(old)
+        new.rename(folder)
+
+
+def _tidy(folder: Path, new: Path, old: Path, shared: Path) -> None:
     """Clears up after this replacement, or after one that was killed."""
     if old.exists() and not folder.exists():
         old.rename(folder)
+    for carried in shared.parent.glob(f"[!.]*/{_carried(shared)}"):
+        shutil.move(carried, shared)
+        carried.unlink(missing_ok=True)  # A rename between two names of one file keeps both.
     for each in (new, old):
         shutil.rmtree(each, ignore_errors=True)
 

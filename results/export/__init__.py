@@ -1,5 +1,25 @@
 """The files that an unmodified ``iree-compile`` reads."""
 
-from results.export.folder import Export, check_writable, read_export, read_exports, write_export
+from results.export.folder import (
+    MODULE,
+    PROGRAM,
+    STALE,
+    Export,
+    check_writable,
+    read_export,
+    read_exports,
+    stale_folders,
+    write_export,
+)
 
-__all__ = ["Export", "check_writable", "read_export", "read_exports", "write_export"]
+__all__ = [
+    "MODULE",
+    "PROGRAM",
+    "STALE",
+    "Export",
+    "check_writable",
+    "read_export",
+    "read_exports",
+    "stale_folders",
+    "write_export",
+]

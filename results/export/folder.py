@@ -1,17 +1,20 @@
 """Writes and reads ``DIR/<target>/``: all that a user needs to compile a tuned program."""
 
+import filecmp
 import os
 import re
 import shlex
+import shutil
 import tempfile
 import textwrap
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from executors.compiler import spec_flag
-from results.atomic import replace_files
+from results.atomic import Contents, staged
 from results.errors import ResultsError
 from results.export import manifest
 from results.records import Choice, Verdict, Workload
@@ -19,18 +22,27 @@ from results.records import Choice, Verdict, Workload
 SPEC = "spec.mlir"
 FLAGS = "flags.txt"
 CONFIGS = "configs.json"
+MODULE = "module.vmfb"
+PROGRAM = "program.mlirbc"
+STALE = "stale-export"
+"""Where in a target's folder its export is set aside, once the program has changed."""
 
 _MAX_FILE_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
 class Export:
-    """One target's folder, with what its ``configs.json`` says and the text of its spec."""
+    """One target's folder, with what its ``configs.json`` says and the text of its spec.
+
+    Attributes:
+        stale: The folders of other targets whose exports were set aside when it was written.
+    """
 
     folder: Path
     workload: Workload
     verdict: Verdict
     spec: str
+    stale: tuple[Path, ...] = field(default=(), compare=False)
 
     @property
     def arguments(self) -> tuple[str, str]:
@@ -48,6 +60,25 @@ class Export:
         """Gives the line to paste into a shell."""
         source = f"./{program}" if str(program).startswith(("-", "@")) else str(program)
         return shlex.join(["iree-compile", source, *self.arguments, "-o", output])
+
+    def run_command(self, inputs: Sequence[str] = (), flags: Sequence[str] = ()) -> str:
+        """Gives the line that runs the exported module as it was timed.
+
+        Args:
+            inputs: The ``--input`` values. By default, zeros of the shapes that were tuned for.
+            flags: Further flags that the runtime needs.
+        """
+        threads = self.workload.target.threads
+        pool = ["--device=local-task", f"--task_topology_group_count={threads}"]
+        inputs = inputs or [f"{each.partition('=')[0]}=0" for each in self.workload.inputs]
+        arguments = [
+            f"--module={self.folder / MODULE}",
+            *(pool if threads > 1 else ["--device=local-sync"]),
+            *flags,
+            f"--function={self.workload.function}",
+            *(f"--input={each}" for each in inputs),
+        ]
+        return shlex.join(["iree-run-module", *arguments])
 
     def script_of(self, choice: Choice) -> str | None:
         """Cuts out the spec's sequence for a choice, if this export made the same one."""
@@ -78,23 +109,49 @@ def check_writable(out: Path, target_names: Iterable[str] = ()) -> None:
         raise _unwritable(out, error) from None
 
 
-def write_export(out: Path, workload: Workload, verdict: Verdict, spec: str) -> Export:
-    """Writes the folder of the workload's target, replacing an earlier export in one step."""
+def write_export(
+    out: Path,
+    workload: Workload,
+    verdict: Verdict,
+    spec: str,
+    *,
+    module: Path | None = None,
+    program: Path | None = None,
+) -> Export:
+    """Replaces all of the export of the workload's target in one step, or none of it.
+
+    The exports of other targets are set aside if they are for an earlier state of the program.
+
+    Args:
+        module: The binary that won the race, which is copied to the target's folder.
+        program: What the user's file was converted to, which is copied to ``out``.
+    """
     folder = _folder(out, workload.target.name)
-    files = {
+    files: dict[str, Contents] = {
         SPEC: spec.encode(),
         FLAGS: os.fsencode("".join(f"{_quote(flag)}\n" for flag in verdict.flags)),
         CONFIGS: manifest.dump(workload, verdict).encode(),
+        MODULE: module,
+        STALE: None,
     }
     try:
-        replace_files(folder, files)
+        with ExitStack() as undo:
+            with staged(folder, files, out / PROGRAM, program):
+                stale = tuple(_outdated(out, workload, program))
+                for each in stale:
+                    _set_aside(each, out / PROGRAM, undo)
+            undo.pop_all()
     except OSError as error:
         raise _unwritable(out, error) from None
-    return Export(folder, workload, verdict, spec)
+    return Export(folder, workload, verdict, spec, stale)
 
 
 def read_export(folder: Path) -> Export:
     """Reads one target's folder, and refuses one that is incomplete, damaged or too new."""
+    if is_stale(folder):
+        raise ResultsError(
+            f"{folder} is for an earlier program: write it again with `tuner export`"
+        )
     workload, verdict = manifest.load(_read(folder / CONFIGS), folder / CONFIGS)
     _read(folder / FLAGS)
     return Export(folder, workload, verdict, _read(folder / SPEC))
@@ -102,12 +159,51 @@ def read_export(folder: Path) -> Export:
 
 def read_exports(out: Path) -> list[Export]:
     """Reads every target under an ``--out`` folder. One target's own folder is accepted too."""
-    if os.path.exists(out / CONFIGS):  # noqa: PTH110 (never raises)
+    if is_stale(out) or os.path.exists(out / CONFIGS):  # noqa: PTH110 (never raises)
         return [read_export(out)]
     found = {each.parent for name in (SPEC, CONFIGS) for each in out.glob(f"[!.]*/{name}")}
+    found.difference_update(stale_folders(out))
     if not found:
         raise ResultsError(f"{out} holds no export: give the folder that was passed to --out")
     return [read_export(folder) for folder in sorted(found)]
+
+
+def is_stale(folder: Path) -> bool:
+    """Tells whether a target's export was set aside, since the program changed after it."""
+    return os.path.isdir(folder / STALE) and not os.path.exists(folder / FLAGS)  # noqa: PTH110, PTH112 (never raise)
+
+
+def stale_folders(out: Path) -> list[Path]:
+    """Lists the targets under an ``--out`` folder that wait for a new export."""
+    return sorted(each.parent for each in out.glob(f"[!.]*/{STALE}") if is_stale(each.parent))
+
+
+def _outdated(out: Path, workload: Workload, program: Path | None) -> Iterator[Path]:
+    """Finds the other targets that were exported for an earlier state of the program."""
+    old = out / PROGRAM
+    is_replaced = program and old.exists() and not filecmp.cmp(program, old, shallow=False)
+    for path in sorted(out.glob(f"[!.]*/{CONFIGS}")):
+        with suppress(ResultsError):
+            theirs, _ = manifest.load(_read(path), path)
+            is_edited = theirs.name == workload.name and theirs.digest != workload.digest
+            if path.parent.name != workload.target.name and (is_replaced or is_edited):
+                yield path.parent
+
+
+def _set_aside(folder: Path, program: Path, undo: ExitStack) -> None:
+    """Moves an export out of reach of its compile line, and keeps its program with it."""
+    aside = folder / STALE
+    aside.mkdir(exist_ok=True)
+    undo.callback(aside.rmdir)
+    if program.exists() and not (aside / PROGRAM).exists():
+        undo.callback((aside / PROGRAM).unlink, missing_ok=True)
+        try:
+            (aside / PROGRAM).hardlink_to(program)
+        except OSError:
+            shutil.copyfile(program, aside / PROGRAM)
+    for name in (FLAGS, SPEC, MODULE, CONFIGS):
+        if (folder / name).exists():
+            undo.callback((folder / name).rename(aside / name).rename, folder / name)
 
 
 def _folder(out: Path, target_name: str) -> Path:

@@ -12,10 +12,18 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from iree.compiler import compile_str
 from iree.compiler.tools.binaries import find_tool
 
 from results.errors import ResultsError
-from results.export import check_writable, manifest, read_export, read_exports, write_export
+from results.export import (
+    check_writable,
+    manifest,
+    read_export,
+    read_exports,
+    stale_folders,
+    write_export,
+)
 from tests.support.records import TARGET, WORKLOAD, matmul, tiled, verdict
 
 VERDICT = verdict(replace(matmul(4, 5, 6), scalars=(4, 0.5)), 'a "name"', "--one", "--two=é")
@@ -97,6 +105,97 @@ def test_running_out_of_space_leaves_the_old_export(tmp_path, pytestconfig):
     run = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert "cannot write an export" in run.stderr
     assert (read_exports(tmp_path), names(tmp_path)) == ([old], ["host"])
+
+
+def export_model(out, version, target="host"):
+    """Exports a program, a spec and a module that each say which version they are of."""
+    (file := out.with_name("source")).write_text(version)
+    workload = replace(WORKLOAD, target=replace(TARGET, name=target))
+    return write_export(out, workload, VERDICT, version, module=file, program=file)
+
+
+def contents(folder):
+    files = (each for each in folder.rglob("*") if each.is_file())
+    return {str(each.relative_to(folder)): each.read_text() for each in files}
+
+
+def versions(out):
+    files = ("program.mlirbc", "host/spec.mlir", "host/module.vmfb")
+    return {(out / name).read_text() for name in files}
+
+
+def test_the_program_and_the_folder_agree_at_every_step(tmp_path):
+    out, seen = tmp_path / "out", []
+    export_model(out, "old")
+    sys.setprofile(lambda _, event, __: event == "c_return" and seen.append(versions(out)))
+    try:
+        export_model(out, "new")
+    finally:
+        sys.setprofile(None)
+    assert (seen[0], seen[-1]) == ({"old"}, {"new"}) and all(len(each) == 1 for each in seen)
+    assert names(out) == ["host", "program.mlirbc"] and not (out / "program.mlirbc").is_symlink()
+    assert names(out / "host") == sorted([*FILES, "module.vmfb"])
+
+
+@pytest.mark.parametrize("missing", ["module", "program"])
+def test_a_failed_export_changes_nothing(tmp_path, missing):
+    out = tmp_path / "out"
+    for target in ("host", "board"):
+        export_model(out, "old", target)
+    before = contents(out)
+    files = {"module": tmp_path / "source", "program": tmp_path / "source", missing: out / "absent"}
+    with pytest.raises(ResultsError, match="cannot write an export"):
+        write_export(out, WORKLOAD, VERDICT, "new", **files)
+    assert contents(out) == before
+
+
+def test_a_changed_program_sets_other_targets_aside_until_they_are_exported(tmp_path):
+    out, board = tmp_path / "out", tmp_path / "out" / "board"
+    assert [export_model(out, "old", target).stale for target in ("board", "host")] == [(), ()]
+    before = contents(board)
+    (board / "mine").write_text("mine")
+    assert list(export_model(out, "new").stale) == stale_folders(out) == [board]
+    assert names(board) == ["mine", "stale-export"]
+    assert contents(board / "stale-export") == {**before, "program.mlirbc": "old"}
+    assert [each.folder.name for each in read_exports(out)] == ["host"]
+    with pytest.raises(ResultsError, match="earlier program"):
+        read_exports(board)
+    assert export_model(out, "new", "board").stale == ()
+    assert names(board) == sorted([*FILES, "mine", "module.vmfb"])
+
+
+def test_an_edited_file_sets_other_targets_aside_and_another_file_does_not(tmp_path):
+    board = write_export(tmp_path, replace(WORKLOAD, target=replace(TARGET, name="b")), VERDICT, "")
+    for name, stale in (("other.mlir", ()), (WORKLOAD.name, (board.folder,))):
+        workload = replace(WORKLOAD, name=name, digest="new")
+        assert write_export(tmp_path, workload, VERDICT, "").stale == stale
+
+
+def test_an_export_without_a_module_leaves_no_earlier_one(tmp_path):
+    export_model(tmp_path / "out", "old")
+    assert names(write_export(tmp_path / "out", WORKLOAD, VERDICT, "new").folder) == FILES
+
+
+def test_a_guess_says_so(tmp_path):
+    guessed = replace(VERDICT, choices=(replace(VERDICT.choices[0], guessed=True),))
+    folder = write_export(tmp_path, WORKLOAD, guessed, "").folder
+    assert json.loads((folder / "configs.json").read_text())["dispatches"][0]["origin"] == "guessed"
+    assert read_export(folder).verdict == guessed
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_printed_command_runs_the_module(tmp_path, threads):
+    source = (
+        "func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> { return %x: tensor<2x3xf32> }"
+    )
+    module = tmp_path / "built"
+    module.write_bytes(compile_str(source, target_backends=["vmvx"]))
+    workload = replace(WORKLOAD, target=replace(TARGET, threads=threads))
+    export = write_export(tmp_path / "it's here", workload, VERDICT, "", module=module)
+    tool = shlex.quote(str(Path(sys.executable).with_name("iree-run-module")))
+    for inputs, row in (((), "[0 0 0]"), (["2x3xf32=1 2 3 4 5 6"], "[4 5 6]")):
+        command = export.run_command(inputs).replace("iree-run-module", tool, 1)
+        assert row in subprocess.check_output(command, shell=True, text=True)
 
 
 def test_checking_a_folder_leaves_nothing(tmp_path):
