@@ -175,6 +175,7 @@ class Verdict:
         variant: Those of the flags that the search chose.
         stock_cost: The cost of the fastest build without a spec.
         noise: The spread of the race's samples, as a share of ``cost``.
+        repairs: The ops of an imported model that were replaced, since IREE got them wrong.
     """
 
     flags: tuple[str, ...]
@@ -186,6 +187,7 @@ class Verdict:
     noise: float | None = None
     compile_seconds: float | None = None
     default_compile_seconds: float | None = None
+    repairs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

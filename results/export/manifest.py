@@ -58,6 +58,7 @@ class _Manifest(_Costs):
     variant: tuple[str, ...]
     stock_cost: float | None
     noise: float | None
+    repairs: tuple[str, ...] = ()
     dispatches: tuple[_Dispatch, ...]
 
 

@@ -127,6 +127,7 @@ def test_a_store_of_version_1_is_migrated_with_its_races(store, db):
     before = store.trials(subject), store.jobs()
     with store.database.writing() as connection:
         connection.exec_driver_sql("DROP TABLE attempts")
+        connection.exec_driver_sql("ALTER TABLE targets DROP COLUMN worker_memory_bytes")
         for table, column in (("trials", "generator"), ("races", "code"), ("choices", "guessed")):
             connection.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN {column}")
         connection.exec_driver_sql("UPDATE tuner_version SET version_num = '1'")

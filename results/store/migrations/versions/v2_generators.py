@@ -1,7 +1,7 @@
-"""Adds the generator of a trial, the code of a race, guessed choices and attempts at jobs."""
+"""Adds a trial's generator, a race's code, guessed choices, worker memory and attempts at jobs."""
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, String, Text, false
+from sqlalchemy import BigInteger, Boolean, Column, Double, String, Text, false
 
 revision = "2"
 down_revision = "1"
@@ -15,6 +15,8 @@ def upgrade() -> None:
         "trials.subject_id = races.subject_id AND trials.config_id = races.config_id), '')"
     )
     op.add_column("choices", Column("guessed", Boolean, nullable=False, server_default=false()))
+    memory = Column("worker_memory_bytes", BigInteger, nullable=False, server_default="0")
+    op.add_column("targets", memory)
     op.create_table(
         "attempts",
         Column("id", String(32), primary_key=True),
