@@ -1,10 +1,13 @@
 import platform
+import re
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
+from executors.toolchain import compiler_path
+from tests.support.tasks import KERNELS
 from tuner.errors import InputError
 from tuner.targets import resolve_target, target_flags
 
@@ -64,3 +67,43 @@ def test_resolving_does_not_load_the_compiler():
         "assert not {'iree.compiler.ir', 'iree.runtime'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def compiled(kernel, *flags):
+    command = [compiler_path(), KERNELS / f"{kernel}.mlir", *flags, "--mlir-disable-threading"]
+    return subprocess.run(command, capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize("kernel", ["matmul_f32_127x251x509", "bert_row_sum_f32"])
+def test_a_level_that_is_added_to_the_flags_changes_no_byte(kernel):
+    flags = target_flags(resolve_target("host", 1))
+    plain = compiled(kernel, *flags)
+    assert compiled(kernel, "--iree-opt-level=O2", *flags) == plain
+    assert compiled(kernel, *flags, "--iree-opt-level=O3") == plain
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        ["--iree-opt-level=O3"],
+        ["-iree-opt-level", "O2", "--iree-dispatch-creation-opt-level=O0"],
+        ["--iree-global-optimization-opt-level=O3", "--iree-dispatch-creation-opt-level=O3"],
+    ],
+)
+def test_the_levels_of_a_user_or_a_variant_hold(own):
+    target, stop = resolve_target("host", 1), "--compile-to=executable-sources"
+    pinned = target_flags(target)
+    bare = [flag for flag in pinned if "opt-level" not in flag]
+    wanted = compiled("layernorm_768", *bare, *own, stop)
+    assert (
+        compiled("layernorm_768", *target_flags(target, own), "--iree-opt-level=O1", stop) == wanted
+    )
+    if own[0].startswith("--iree-global"):
+        assert compiled("layernorm_768", *pinned, *own, stop) == wanted
+
+
+def test_every_stage_of_the_compiler_has_its_level_pinned():
+    listed = subprocess.run([compiler_path(), "--help-hidden"], capture_output=True, text=True)
+    stages = set(re.findall(r"(--[\w-]+)=<optimization level>", listed.stdout))
+    pinned = {flag.partition("=")[0] for flag in target_flags(resolve_target("host", 1))}
+    assert stages - pinned == {"--iree-opt-level"}
