@@ -20,11 +20,11 @@ def new_library() -> ir.Module:
 
 
 @contextmanager
-def entry_point(module: ir.Module, name: str) -> Iterator[ir.Value]:
+def entry_point(module: ir.Module, name: str, *, consumes: bool = True) -> Iterator[ir.Value]:
     """Builds the sequence that IREE calls, which takes a dispatch function and must yield it."""
-    consumed = [{"transform.consumed": ir.UnitAttr.get()}]
+    effect = [{"transform.consumed" if consumes else "transform.readonly": ir.UnitAttr.get()}]
     with ir.InsertionPoint.at_block_begin(module.body):
-        entry = transform.NamedSequenceOp(name, [op_handle()], [op_handle()], arg_attrs=consumed)
+        entry = transform.NamedSequenceOp(name, [op_handle()], [op_handle()], arg_attrs=effect)
     entry.attributes["iree_codegen.tuning_spec_entrypoint"] = ir.UnitAttr.get()
     with ir.InsertionPoint(entry.body):
         yield entry.bodyTarget

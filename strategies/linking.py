@@ -72,7 +72,7 @@ def _add_entry_point(
     module: ir.Module, name: str, matchers: dict[str, str], is_materialized: bool
 ) -> None:
     """All matchers run before any script, since a script may invalidate the function's handles."""
-    with entry_point(module, name) as given:
+    with entry_point(module, name, consumes=not is_materialized) as given:
         function = given if is_materialized else materialized(given)
         hits = {
             script: transform.IncludeOp([op_handle()], matcher, SUPPRESS, [function]).result

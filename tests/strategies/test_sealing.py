@@ -1,13 +1,18 @@
 """A spec of many dispatches hides its scripts from IREE until one is needed."""
 
-import numpy as np
+import subprocess
 
+import numpy as np
+import pytest
+
+from executors.toolchain import compiler_path
 from search_spaces.registry import spaces_for
 from strategies.registry import register_strategy
 from strategies.sealing import unsealed
 from strategies.site import Assignment
 from strategies.spec import build_spec
 from tests.support.lowering import assignments, build, kernel, marks, run, scale
+from tuner.targets import resolve_target, target_flags
 
 register_strategy("mark", lambda script, problem, knobs: None)
 
@@ -58,3 +63,12 @@ def test_a_sealed_spec_names_its_configs_and_can_be_read():
     assert spec.count("// mark\n") == len(chosen)
     assert all(f'"{each}"' in unsealed(spec) for each in signatures(chosen))
     assert unsealed(spec[: len(spec) // 2]) == spec[: len(spec) // 2]
+
+
+@pytest.mark.parametrize("count", [1, len(SCALES)])
+def test_the_compiler_has_no_warning_about_a_spec(count, tmp_path):
+    (tmp_path / "spec.mlir").write_text(build_spec(marking(*SCALES[:count])))
+    flags = [*target_flags(resolve_target("host", 1)), "--iree-codegen-tuning-spec-path=spec.mlir"]
+    command = [compiler_path(), "-", *flags, "--mlir-disable-threading", "-o=out.vmfb"]
+    done = subprocess.run(command, input=SCALES[0], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
