@@ -20,14 +20,16 @@ _FACTORIES: list[SpaceFactory] = [
     if_it_fits(LoopsSpace),
     pipeline_space,
 ]
+_REGISTERED: list[SpaceFactory] = []
 
 
 def register_space(factory: SpaceFactory) -> None:
-    """Adds a kind of space, ahead of all that are known."""
-    _FACTORIES.insert(0, factory)
+    """Adds a kind of space, ahead of all that are known, for every target."""
+    _REGISTERED.insert(0, factory)
 
 
 def spaces_for(problem: Problem) -> list[SearchSpace]:
     """Gives every space that covers a problem, the most promising first."""
-    factories = [distribution_space] if problem.target.is_vmvx else _FACTORIES
+    built_in = [distribution_space] if problem.target.is_vmvx else _FACTORIES
+    factories = [*_REGISTERED, *built_in]
     return [space for factory in factories if (space := factory(problem)) is not None]
