@@ -8,12 +8,11 @@ from executors.interface import Build
 from executors.processes.host import Exit, Host
 from executors.processes.supervisor import Allowance, describe_exit
 from executors.toolchain import VMVX_BACKEND, compiler_path
-from search_spaces.outcome import Status
+from search_spaces.outcome import Failure, Status
 
 _ERROR = re.compile(r"^(?:<stdin>:(?P<line>\d+):\d+: |.*?)error: (?P<message>.+)", re.I | re.M)
 _NO_MEMORY = re.compile("out of memory|bad_alloc|Cannot allocate memory|failed to map segment")
 
-OUT_OF_MEMORY = "the compiler ran out of memory"
 ONE_THREAD = "--mlir-disable-threading"
 """Goes with every spec. IREE holds a lock while it verifies one, and a thread that picks up another
 dispatch meanwhile waits for its own lock for ever."""
@@ -56,7 +55,7 @@ def spec_flag(flags: Sequence[str], spec: Path) -> str:
 def _reason(ended: Exit, code: int, allowance: Allowance) -> str:
     """Picks the line of the diagnostics that says most."""
     if _NO_MEMORY.search(ended.stderr):
-        return f"{OUT_OF_MEMORY} (the limit is {allowance.memory >> 20} MiB)"
+        return f"{Failure.OUT_OF_MEMORY} (the limit is {allowance.memory >> 20} MiB)"
     if error := _ERROR.search(ended.stderr):
         place = f"line {error['line']}: " if error["line"] else ""
         return f"{place}{error['message']}"[:400]

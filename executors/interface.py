@@ -7,7 +7,7 @@ from typing import Protocol, Self
 
 from executors.sample import Array
 from executors.task import Task
-from search_spaces.outcome import Outcome, Status
+from search_spaces.outcome import Failure, Outcome, Status
 from search_spaces.space import Config
 
 Value = Array | int | float
@@ -45,6 +45,10 @@ class Build:
     output: bytes = field(default=b"", repr=False)
     diagnostics: str = field(default="", repr=False)
     seconds: float = 0.0
+
+    @property
+    def failure(self) -> Failure | None:
+        return Failure.of(self.reason)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from executors.processes.supervisor import ChildError
 from executors.runtime.bench import write_cases
 from executors.slot import Slot
 from executors.task import Task
+from search_spaces.outcome import Failure
 from search_spaces.space import Config
 
 KEPT_BINARIES = 16
@@ -40,7 +41,7 @@ class TaskCache:
             if self._reference is None:
                 self._reference = self._compute_reference(slot, task)
         if isinstance(self._reference, str):
-            raise ChildError(f"no reference to check against: {self._reference}")
+            raise ChildError(f"{Failure.NO_REFERENCE}: {self._reference}")
         return self._reference
 
     def code_lock(self, config: Config, digest: str) -> threading.Lock:

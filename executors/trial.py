@@ -12,7 +12,7 @@ from executors.runtime.bench import Bench, is_clear_loser
 from executors.slot import Slot
 from executors.task import Task
 from executors.task_cache import TaskCache
-from search_spaces.outcome import Outcome, Status
+from search_spaces.outcome import Failure, Outcome, Status
 from search_spaces.space import Config
 
 _HOPELESS_FACTOR = 10
@@ -43,7 +43,7 @@ def _judge(
             outcome = Outcome(Status.DUPLICATE, f"the same code as {twin}", cost)
         else:
             outcome = _evaluate(slot, cache, task, module, best_cost)
-            if outcome.was_killed:  # Its twins deserve a run of their own.
+            if outcome.failure is Failure.KILLED:  # Its twins deserve a run of their own.
                 return outcome
             cache.costs[digest] = outcome.cost
     if outcome.cost is not None:

@@ -10,7 +10,7 @@ from executors.processes.supervisor import ChildError, ChildTimeoutError
 from executors.race import Call
 from executors.runtime.program import run_program
 from executors.slot import Slot
-from search_spaces.outcome import KILLED, Status
+from search_spaces.outcome import Failure, Status
 from search_spaces.target import Target
 
 
@@ -20,7 +20,7 @@ def build_whole(
     """Tries again after a kill, which says nothing of the program and could cost its export."""
     attempt = partial(compile_source, slot.host, slot.allowance, source, flags, spec, timeout)
     build = attempt()
-    return attempt() if KILLED in build.reason else build
+    return attempt() if build.failure is Failure.KILLED else build
 
 
 def run_whole(slot: Slot, module: bytes, call: Call, timeout: float, target: Target | None) -> Run:

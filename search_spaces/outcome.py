@@ -4,7 +4,19 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 KILLED = "was killed, most likely for lack of memory"
-"""In the reason of work that was ended from outside. Stores hold these words, so they must stay."""
+
+
+class Failure(StrEnum):
+    """A failure that says nothing of the config. Stored reasons hold the values, so they stay."""
+
+    KILLED = KILLED
+    OUT_OF_MEMORY = "the compiler ran out of memory"
+    NO_REFERENCE = "no reference to check against"
+
+    @classmethod
+    def of(cls, reason: str) -> "Failure | None":
+        """Finds the kind that a reason was made from."""
+        return next((kind for kind in cls if kind in reason), None)
 
 
 class Status(StrEnum):
@@ -43,6 +55,5 @@ class Outcome:
     wall_seconds: float | None = field(default=None, compare=False, repr=False)
 
     @property
-    def was_killed(self) -> bool:
-        """Whether it failed through the machine's fault, and so says nothing of the config."""
-        return KILLED in self.reason
+    def failure(self) -> Failure | None:
+        return Failure.of(self.reason)

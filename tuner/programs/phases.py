@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 
-from executors.compiler import OUT_OF_MEMORY
 from executors.interface import Build, Executor
-from search_spaces.outcome import KILLED, Status
+from search_spaces.outcome import Status
 from tuner.errors import TunerError
 
 TIMEOUT = 1800.0
@@ -27,8 +26,7 @@ def advance(
 
 def is_rejection(build: Build) -> bool:
     """Tells whether the compiler failed through the fault of its input, and not of the machine."""
-    is_shortage = KILLED in build.reason or OUT_OF_MEMORY in build.reason
-    return build.status is Status.COMPILE_ERROR and not is_shortage
+    return build.status is Status.COMPILE_ERROR and build.failure is None
 
 
 def output_of(build: Build, purpose: str) -> bytes:

@@ -8,14 +8,13 @@ from random import Random
 from executors.interface import Limits
 from executors.task import Task
 from results.records import Subject, Trial
-from search_spaces.outcome import Status
+from search_spaces.outcome import Failure, Status
 from search_spaces.pipeline import cheap_configs
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config, Knobs
 from tuner.search.arm import Arm
 from tuner.search.history import History, cost_of
 
-_NO_REFERENCE = "no reference"
 _FARTHEST_BEHIND = 4.0
 """How many times slower than the best a space counts as if none of its configs works."""
 _SEED_BONUS = 3.0
@@ -67,7 +66,7 @@ class DispatchSearch:
     def obstacle(self) -> str:
         """Why the dispatch cannot be tuned, if it cannot."""
         default = self.history.default
-        if default and default.reason.startswith(_NO_REFERENCE):
+        if default and default.failure is Failure.NO_REFERENCE:
             return default.reason
         return "" if self._arms else "no search space covers it"
 
@@ -79,7 +78,9 @@ class DispatchSearch:
     def needs_config(self) -> bool:
         """Whether IREE's own choice is known to be wrong, or not to compile or run."""
         default = self.history.default
-        return bool(default and default.cost is None and _NO_REFERENCE not in default.reason)
+        return bool(
+            default and default.cost is None and default.failure is not Failure.NO_REFERENCE
+        )
 
     @property
     def cost(self) -> float | None:
@@ -188,4 +189,4 @@ class DispatchSearch:
 def _counts(trial: Trial, compile_timeout: float) -> bool:
     allowed = max(trial.outcome.compile_seconds or 0.0, 1.0)
     was_rushed = trial.outcome.status is Status.COMPILE_TIMEOUT and 5 * allowed < compile_timeout
-    return not was_rushed and not trial.outcome.was_killed
+    return not was_rushed and trial.outcome.failure is not Failure.KILLED
