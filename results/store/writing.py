@@ -24,7 +24,7 @@ def put(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
     """Stores rows, and counts those that were new or replaced an older one."""
     if not rows:
         return 0
-    return len(connection.execute(_upsert(table, connection.dialect.name), rows).all())
+    return connection.execute(_upsert(table, connection.dialect.name), rows).rowcount
 
 
 @cache
@@ -34,7 +34,7 @@ def _upsert(table: Table, dialect: str) -> Executable:
         from sqlalchemy.dialects.sqlite import insert
     else:
         from sqlalchemy.dialects.postgresql import insert
-    statement = insert(table).returning(*table.primary_key)
+    statement = insert(table).execution_options(preserve_rowcount=True)
     condition = _replaces(table, statement.excluded)
     if condition is not None:
         values = {each.name: statement.excluded[each.name] for each in table.c}

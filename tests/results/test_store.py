@@ -9,6 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from sqlalchemy import Engine, event
 
 from results.query import best
 from results.records import Attempt, BuildRecord, Race, Trial
@@ -183,6 +184,21 @@ def test_merging_copies_everything_and_is_idempotent(store, tmp_path):
         assert [store.merge(other), store.merge(other), other.merge(store)] == [3, 0, 1]
         assert store.trials(subject) == other.trials(subject)
         assert store.jobs() == other.jobs()
+
+
+def test_no_statement_needs_returning_which_sqlite_3_34_lacks(tmp_path):
+    statements = []
+
+    def note(connection, cursor, statement, *_):
+        statements.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        with Store(tmp_path / "tuning.db", create=True) as store:
+            run_job(store)
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+    assert statements and not any("RETURNING" in each for each in statements)
 
 
 def test_jobs_that_start_together_share_a_new_store(db, pytestconfig):
