@@ -70,6 +70,8 @@ class Database:
     def _prepare(self, create: bool) -> None:
         with self.reading() as connection:
             revision = self._revision(connection)
+            if isinstance(self.location.place, Path):
+                self._check_length(connection, self.location.place)
             if create and self._is_file:
                 self._check_pages(connection)
         if revision is None and not create:
@@ -95,6 +97,12 @@ class Database:
                 f"(schema {revision}; this one reads up to {REVISIONS[-1]}): upgrade, or {_ANOTHER}"
             )
         return str(revision)
+
+    def _check_length(self, connection: Connection, path: Path) -> None:
+        """SQLite reads the missing end of a page as zeros. Only its log can have the rest."""
+        page = connection.exec_driver_sql("PRAGMA page_size").scalar_one()
+        if not _size(_beside(path, "wal")) and _size(path) % page:
+            raise self._damaged("its end is cut off")
 
     def _check_pages(self, connection: Connection) -> None:
         if connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() != "ok":
@@ -146,6 +154,18 @@ def _code(error: DBAPIError) -> int:
 
 def _missing(location: Location | Path) -> NoStoreError:
     return NoStoreError(f"there is no store at {location}: check its name, or run `tuner tune`")
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    """Names one of the files that SQLite keeps beside a database."""
+    return Path(f"{path.resolve()}-{suffix}")
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 def _check_path(path: Path, create: bool) -> None:

@@ -4,6 +4,7 @@ import resource
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -40,11 +41,19 @@ def overwrite_last_pages(path):
     path.write_bytes(path.read_bytes()[:-16384] + b"\xff" * 16384)
 
 
+def cut_off(count, path):
+    path.write_bytes(path.read_bytes()[:-count])
+
+
 SPOILERS = {
     "text": (lambda path: path.write_text("not a database\n" * 20), "not a lowering-tuner store"),
     "one byte": (lambda path: path.write_text("\n"), "not a lowering-tuner store"),
     "foreign": (make_foreign, "not a lowering-tuner store"),
     "truncated": (lambda path: path.write_bytes(path.read_bytes()[:20000]), "damaged"),
+    **{
+        f"{count} bytes short": (partial(cut_off, count), "damaged")
+        for count in (1, 100, 512, 4096)
+    },
     "overwritten": (overwrite_last_pages, "damaged"),
     "incomplete": (lambda path: run_sql(path, "DROP TABLE races"), "damaged"),
     "newer": (lambda path: run_sql(path, "UPDATE tuner_version SET version_num = 99"), "newer"),
