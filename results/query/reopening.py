@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from results.store import Store
+from results.store.files import has_log
 from results.store.location import Location
 
 
@@ -17,7 +18,9 @@ def reopen(db: str | os.PathLike[str] | None) -> Store:
     if isinstance(place := Location.parse(db).place, Path):
         with contextlib.suppress(OSError):
             state = place.stat()
-            return _kept(place.absolute(), state.st_ino, state.st_size, state.st_mtime_ns)
+            return _kept(
+                place.absolute(), state.st_ino, state.st_size, state.st_mtime_ns, has_log(place)
+            )
     return Store(db)
 
 

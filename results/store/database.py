@@ -1,7 +1,10 @@
 """Opens a database, makes sure that this release can read it, and runs transactions."""
 
+import shutil
 import sqlite3
+import tempfile
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +13,7 @@ from sqlalchemy import Connection, Engine, column, create_engine, inspect, selec
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, OperationalError
 
 from results.errors import NoStoreError, ResultsError
+from results.store import files
 from results.store.location import Location
 from results.store.schema import REVISIONS, VERSION_TABLE, metadata
 
@@ -68,6 +72,13 @@ class Database:
             raise self._explain(error) from None
 
     def _prepare(self, create: bool) -> None:
+        place = self.location.place
+        fixed = (
+            place if isinstance(place, Path) and not create and files.is_read_only(place) else None
+        )
+        if fixed and files.needs_recovery(fixed):
+            self._use_copy(fixed)
+            fixed = None
         with self.reading() as connection:
             revision = self._revision(connection)
             if isinstance(self.location.place, Path):
@@ -79,7 +90,22 @@ class Database:
         if create and self._is_file:
             self._use_write_ahead_log()
         if revision != REVISIONS[-1]:
+            if fixed:
+                self._use_copy(fixed)
             self._migrate()
+
+    def _use_copy(self, path: Path) -> None:
+        """Turns to a temporary copy of a read-only store that must be changed to be read."""
+        try:
+            folder = tempfile.mkdtemp(prefix="tuner-store-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            copy = files.copy_into(Path(folder), path)
+        except OSError as error:
+            raise ResultsError(
+                f"cannot copy the read-only store {path} to a temporary folder: {error.strerror}"
+            ) from error
+        self.close()
+        self._engine = _engine(Location(copy), create=False)
 
     def _revision(self, connection: Connection) -> str | None:
         """Gives the schema's revision, or None for an empty database. Refuses any other."""
@@ -101,7 +127,7 @@ class Database:
     def _check_length(self, connection: Connection, path: Path) -> None:
         """SQLite reads the missing end of a page as zeros. Only its log can have the rest."""
         page = connection.exec_driver_sql("PRAGMA page_size").scalar_one()
-        if not _size(_beside(path, "wal")) and _size(path) % page:
+        if not files.has_log(path) and path.stat().st_size % page:
             raise self._damaged("its end is cut off")
 
     def _check_pages(self, connection: Connection) -> None:
@@ -156,23 +182,13 @@ def _missing(location: Location | Path) -> NoStoreError:
     return NoStoreError(f"there is no store at {location}: check its name, or run `tuner tune`")
 
 
-def _beside(path: Path, suffix: str) -> Path:
-    """Names one of the files that SQLite keeps beside a database."""
-    return Path(f"{path.resolve()}-{suffix}")
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return 0
-
-
 def _check_path(path: Path, create: bool) -> None:
     try:
         if path.exists():
             if not path.is_file() or path.stat().st_size == 1:  # SQLite takes one byte for none
                 raise ResultsError(f"{path} is not a lowering-tuner store: {_ANOTHER}")
+            if create and files.is_read_only(path):
+                raise ResultsError(f"the store {path} is read-only: copy it, or {_ANOTHER}")
         elif create:
             path.parent.mkdir(parents=True, exist_ok=True)
         else:
@@ -182,10 +198,10 @@ def _check_path(path: Path, create: bool) -> None:
 
 
 def _engine(location: Location, create: bool) -> Engine:
-    url = location.url(create)
-    if isinstance(location.place, Path):
+    url = location.place
+    if isinstance(url, Path):
         options = {"timeout": _PATIENCE_SECONDS, "isolation_level": None}
-        return create_engine(url, connect_args=options)
+        return create_engine(files.url_of(url, create), connect_args=options)
     try:
         patience = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
         return create_engine(url, connect_args=patience, pool_pre_ping=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -45,14 +44,6 @@ class Location:
         if "@" in f"{url.host}{url.database}":
             raise ResultsError("the store's URL has a second '@': write one in a password as %40")
         return cls(url if "+" in url.drivername else url.set(drivername="postgresql+psycopg"))
-
-    def url(self, create: bool) -> URL:
-        """Gives what SQLAlchemy connects to. Without ``create``, SQLite makes no file."""
-        if isinstance(self.place, URL):
-            return self.place
-        file = f"file:{quote(os.fsencode(self.place.absolute()))}"
-        options = {"uri": "true", "mode": "rwc" if create else "rw"}
-        return URL.create("sqlite", database=file, query=options)
 
     def redact(self, message: str) -> str:
         """Takes the passwords out of a message from the database's driver."""

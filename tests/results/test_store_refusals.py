@@ -1,9 +1,12 @@
 """A database that this release cannot use is refused, and left as it was."""
 
+import os
 import resource
 import shutil
 import sqlite3
+import tempfile
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from results.errors import NoStoreError, ResultsError
+from results.query import best
+from results.query.reopening import reopen
 from results.store import Store, schema
 from results.store.location import Location
 from tests.support.records import matmul, run_job, tiled, timed
@@ -97,6 +102,45 @@ def test_a_full_disk_leaves_every_stored_trial(tmp_path):
         assert store.add_trial(subject, timed(tiled(-1), 1.0))
     with Store(tmp_path / "tuning.db", create=True) as store:
         assert stored and len(store.trials(subject)) == stored + 1
+
+
+@contextmanager
+def read_only_copy(*files):
+    """Gives a folder that this process cannot write to, even if it is root's."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, is_root = Path(name), os.geteuid() == 0
+        for each in files:
+            Path(shutil.copy(each, folder)).chmod(0o444)
+        folder.chmod(0o555)
+        if is_root:
+            os.setresuid(65534, 65534, 0)
+        try:
+            yield folder
+        finally:
+            if is_root:
+                os.setresuid(0, 0, 0)
+
+
+@pytest.mark.parametrize("suffixes", [[""], ["", "-wal"], ["", "-wal", "-shm"]])
+def test_a_store_in_a_read_only_folder_answers_and_takes_no_job(file_store, tmp_path, suffixes):
+    subject = run_job(file_store)
+    if suffixes == [""]:
+        file_store.close()
+    with read_only_copy(*(tmp_path / f"tuning.db{each}" for each in suffixes)) as folder:
+        for _ in range(2):
+            with reopen(folder / "tuning.db") as store:
+                assert best(store, subject).config == tiled(8)
+        with pytest.raises(ResultsError, match="is read-only"):
+            Store(folder / "tuning.db", create=True)
+
+
+def test_a_read_only_store_of_version_1_answers(file_store):
+    with read_only_copy(Path(__file__).parent / "fixtures/store_v1.sqlite") as folder:
+        before = (folder / "store_v1.sqlite").read_bytes()
+        with Store(folder / "store_v1.sqlite") as store:
+            assert best(store, replace(matmul(64, 32, 16), iree_version="3.14.0")).confirmed
+            assert str(store) == str(folder / "store_v1.sqlite")
+        assert (folder / "store_v1.sqlite").read_bytes() == before
 
 
 def test_a_folder_is_refused(tmp_path):
