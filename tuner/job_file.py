@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
+from results.store.location import is_path
 from tuner.durations import parse_duration
 from tuner.errors import InputError
 from tuner.options import DEFAULT_BUDGET, DEFAULT_COMPILE_TIMEOUT, DEFAULT_OUT, DEFAULT_TARGET
@@ -30,7 +31,7 @@ def _input(value: str, info: ValidationInfo) -> str:
 
 
 def _store(db: str, info: ValidationInfo) -> str:
-    return db if "://" in db else _beside_file(db, info)
+    return _beside_file(db, info) if is_path(db) else db
 
 
 def _duration(value: Any) -> float | None:

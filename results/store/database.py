@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, Engine, column, create_engine, inspect, select, table
-from sqlalchemy.exc import DBAPIError, NoSuchModuleError, OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from results.errors import NoStoreError, ResultsError
 from results.store import files
@@ -198,14 +198,8 @@ def _check_path(path: Path, create: bool) -> None:
 
 
 def _engine(location: Location, create: bool) -> Engine:
-    url = location.place
-    if isinstance(url, Path):
+    if isinstance(location.place, Path):
         options = {"timeout": _PATIENCE_SECONDS, "isolation_level": None}
-        return create_engine(files.url_of(url, create), connect_args=options)
-    try:
-        patience = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
-        return create_engine(url, connect_args=patience, pool_pre_ping=True)
-    except (ImportError, NoSuchModuleError):
-        raise ResultsError(
-            f"the store {location} needs a PostgreSQL driver: pip install 'psycopg[binary]'"
-        ) from None
+        return create_engine(files.url_of(location.place, create), connect_args=options)
+    settings = {"connect_timeout": "10", **location.place}
+    return create_engine("postgresql+psycopg://", connect_args=settings, pool_pre_ping=True)

@@ -1,24 +1,40 @@
-"""Where a store is: a file or a URL, and how to speak of it without its password."""
+"""Where a store is: a file or a server, and how to speak of it without its password."""
 
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import URL, make_url
+from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
 from results.errors import ResultsError
 
-_EXPECTED = "give a file's path, or a URL such as postgresql://user:password@host/database"
+_EXPECTED = (
+    "give a file's path, a URL such as postgresql://user:password@host/database, "
+    "or settings such as 'host=db dbname=tuning'"
+)
+_SCHEME = re.compile(r"\s*postgres(ql)?(\+\w+)?://", re.I)
+_SETTINGS = re.compile(
+    r"\s*(\w+\s*=.*[\s;])?(host|hostaddr|port|dbname|user|password|passfile|service|sslmode)\s*=",
+    re.I | re.S,
+)
+
+
+def is_path(text: str) -> bool:
+    """Tells a file's path from a URL, and from libpq's ``key=value`` settings."""
+    is_url = "://" in text or text.startswith(("postgres:/", "postgresql:/"))
+    return not is_url and not _SETTINGS.match(text)
 
 
 @dataclass(frozen=True)
 class Location:
-    """An SQLite file or a PostgreSQL database. Its text form is safe to print."""
+    """An SQLite file, or libpq's settings for a PostgreSQL database. It is safe to print."""
 
-    place: Path | URL = field(repr=False)
+    place: Path | Mapping[str, str] = field(repr=False)
 
     @classmethod
     def parse(cls, text: str | os.PathLike[str] | None) -> Location:
@@ -26,35 +42,66 @@ class Location:
         text = os.fspath(text or os.environ.get("TUNER_DB") or "tuning.db")
         if "\0" in text:
             raise ResultsError(f"the store's location has a NUL character: {_EXPECTED}")
-        if "://" not in text and not text.startswith(("postgres:/", "postgresql:/")):
+        if is_path(text):
             return cls(Path(os.path.expanduser(text)))  # noqa: PTH111 (leaves an unknown ~user)
-        try:
-            url = make_url(text)
-        except (ArgumentError, ValueError):
-            raise ResultsError(f"the store's URL is malformed: {_EXPECTED}") from None
-        return cls._of_url(url)
-
-    @classmethod
-    def _of_url(cls, url: URL) -> Location:
-        backend = url.get_backend_name()
-        if backend == "sqlite" and url.database:
-            return cls(Path(url.database))
-        if backend not in ("postgresql", "postgres"):
-            raise ResultsError(f"a store is an SQLite file or in PostgreSQL: {_EXPECTED}")
-        if "@" in f"{url.host}{url.database}":
-            raise ResultsError("the store's URL has a second '@': write one in a password as %40")
-        return cls(url if "+" in url.drivername else url.set(drivername="postgresql+psycopg"))
+        if scheme := _SCHEME.match(text):
+            return cls(_settings(f"postgresql://{text[scheme.end() :]}"))
+        return cls(_settings(text) if _SETTINGS.match(text) else _sqlite_file(text))
 
     def redact(self, message: str) -> str:
         """Takes the passwords out of a message from the database's driver."""
-        if isinstance(self.place, URL):
-            options = self.place.normalized_query
-            secrets = [each for name in options if "password" in name for each in options[name]]
-            for secret in filter(None, [self.place.password, *secrets]):
-                message = message.replace(secret, "***")
+        if not isinstance(self.place, Path):
+            for name, value in self.place.items():
+                if value and ("password" in name or "secret" in name):
+                    message = message.replace(value, "***")
         return message
 
     def __str__(self) -> str:
-        if isinstance(self.place, URL):
-            return self.place.set(drivername="postgresql", query={}).render_as_string()
-        return str(self.place)
+        if isinstance(self.place, Path):
+            return str(self.place)
+        names = ("service", "host", "hostaddr", "port", "dbname", "user")
+        shown = (f"{name}={self.place[name]}" for name in names if self.place.get(name))
+        return f"PostgreSQL ({' '.join(shown) or 'default settings'})"
+
+
+def _sqlite_file(text: str) -> Path:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise ResultsError(f"the store's URL is malformed: {_EXPECTED}") from None
+    if url.get_backend_name() != "sqlite" or not url.database:
+        raise ResultsError(f"a store is an SQLite file or in PostgreSQL: {_EXPECTED}")
+    return Path(url.database)
+
+
+def _settings(text: str) -> dict[str, str]:
+    """Lets libpq read either of its forms. Its complaints quote the text, so none is shown."""
+    try:
+        from psycopg import ProgrammingError
+        from psycopg.conninfo import conninfo_to_dict
+    except ImportError:
+        raise ResultsError(
+            "a store in PostgreSQL needs a driver: pip install 'psycopg[binary]'"
+        ) from None
+    malformed = ResultsError(
+        f"the store's address is malformed: {_EXPECTED}; "
+        "in a URL's password, write @ as %40, / as %2F and % as %25"
+    )
+    try:
+        settings = {name: str(value) for name, value in conninfo_to_dict(text).items()}
+    except (ProgrammingError, UnicodeError):
+        raise malformed from None
+    if _has_stray_password(settings):
+        raise malformed
+    return settings
+
+
+def _has_stray_password(settings: Mapping[str, str]) -> bool:
+    """Tells whether a password that lacks its escapes may have run over into what is shown."""
+    host, port, name, user = (settings.get(each, "") for each in ("host", "port", "dbname", "user"))
+    return bool(
+        re.search(r"[^,]@", host)
+        or re.search(r"[^\d,]", port)
+        or "@" in name
+        or "password=" in f"{host}{name}{user}".lower()
+    )

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
@@ -162,6 +163,30 @@ def test_the_location_defaults_to_the_environment(monkeypatch):
     assert Location.parse(None).place == Path("/data/shared.db")
 
 
+def test_every_form_of_libpq_reaches_the_same_store(postgres_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = Location.parse(postgres_url).place
+    socket, name = settings["host"], settings["dbname"]
+    hosts = ",".join(f"{quote(each, safe='')}:5432" for each in (str(tmp_path), socket))
+    with Store(postgres_url, create=True) as store:
+        subject = run_job(store)
+    for text in (
+        f"host={socket} dbname={name} user=tuner password='hunter2 x'",
+        f" application_name = mine host={socket} dbname={name} user=tuner password=hunter2",
+        f"postgres://tuner:hunter2@{quote(socket, safe='')}/{name}",
+        f"postgresql://tuner:hunter2@{hosts}/{name}",
+        postgres_url.replace("postgresql:", "postgresql+psycopg:"),
+    ):
+        with Store(text, create=True) as store:
+            assert len(store.trials(subject)) == 3 and "hunter2" not in str(store)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("text", ["lr=0.1.db", "./host=a.db", "runs/user=me/tuning.db"])
+def test_a_path_may_have_an_equals_sign(text):
+    assert Location.parse(text).place == Path(text)
+
+
 def test_a_password_is_in_no_message(postgres_url):
     with Store(postgres_url, create=True) as store:
         assert "hunter2" not in f"{store} {store.database.location!r}"
@@ -177,6 +202,12 @@ def test_a_password_is_in_no_message(postgres_url):
         "postgresql://me:hunter2@db:port/x",
         "postgresql://me:a@hunter2@db/x",
         "postgresql:/me:hunter2@db/x",
+        "postgresql://me:1/hunter2@db/x",
+        "postgresql://me:%hunter2@db/x",
+        "postgresql://db?password=hunter2@x",
+        "host=db password=a hunter2",
+        "host=db;password=hunter2",
+        "Server=db;Password=hunter2",
         "mysql://me:hunter2@db/x",
     ],
 )
@@ -187,7 +218,10 @@ def test_a_malformed_url_is_refused_without_its_password(url):
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
-@given(st.sampled_from(["", "sqlite://", "postgresql://"]), st.text("ab:/@?=&%[]~\0é ", min_size=1))
+@given(
+    st.sampled_from(["", "sqlite://", "postgresql://", "host="]),
+    st.text("ab:/@?=&%[]~\0é ", min_size=1),
+)
 def test_any_location_is_read_or_refused(scheme, rest):
     with suppress(ResultsError):
         assert isinstance(str(Location.parse(scheme + rest)), str)
