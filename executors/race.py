@@ -51,7 +51,7 @@ def run_race(
     timings: dict[int, Timing] = {}
     while entrants:
         try:
-            timings |= _heat(slot, modules, entrants, call, seconds)
+            timings |= _heat(slot, modules, entrants, call, seconds, target)
             break
         except _EntrantError as failure:
             timings[failure.entrant] = Timing(None, reason=failure.reason)
@@ -71,7 +71,12 @@ def _count(slot: Slot, module: bytes, call: Call, target: Target) -> Timing:
 
 
 def _heat(
-    slot: Slot, modules: Sequence[bytes], order: list[int], call: Call, seconds: float
+    slot: Slot,
+    modules: Sequence[bytes],
+    order: list[int],
+    call: Call,
+    seconds: float,
+    target: Target | None,
 ) -> dict[int, Timing]:
     entrant, timeout = order[0], slot.run_timeout
     cold: dict[int, float] = {}
@@ -79,7 +84,13 @@ def _heat(
     try:
         with slot.runner() as worker, slot.host.supervisor.quiet(worker.child, slot.all_cores):
             track = worker.keep(
-                Track, call.function, call.inputs, call.weights, slot.threads, timeout=timeout
+                Track,
+                call.function,
+                call.inputs,
+                call.weights,
+                slot.threads,
+                target,
+                timeout=timeout,
             )
             for entrant in order:
                 cold[entrant] = track.call(Track.enter, entrant, modules[entrant], timeout=timeout)

@@ -45,7 +45,7 @@ class AttentionPlan:
 
     @property
     def scratch_bytes(self) -> int:
-        """The local memory that the kernel needs."""
+        """The scratch space that the kernel needs."""
         widths = self.pitch(self.head) + self.pitch(self.values)
         per_query = widths + self.key_block + 3
         return 4 * (self.queries.tile * per_query + self.pack * self.key_block * widths)
@@ -82,7 +82,7 @@ class AttentionSpace(PlannedSpace[AttentionPlan]):
             "unroll": _UNROLLS,
         }
         if self.plan({"vectors": 1, "key_block": 1}).scratch_bytes > scratch_limit(problem.target):
-            raise RefusedError("the heads do not fit in local memory")
+            raise RefusedError("the heads do not fit in the scratch space")
 
     def guesses(self) -> Iterator[Knobs]:
         """Tiles that fill the registers."""

@@ -91,7 +91,7 @@ class ContractionPlan:
 
     @property
     def scratch_bytes(self) -> int:
-        """The local memory that the kernel needs."""
+        """The scratch space that the kernel needs."""
         rows, vectors = (s.block if self.is_inner(s) else s.tile for s in (self.rows, self.vectors))
         total = 4 * vectors if self.product.shift else 0
         if self.rows.packed is not None:

@@ -23,6 +23,8 @@ class Target:
             ``ssh://HOST`` is seconds on that board, and ``instructions`` is a count
             under an emulator.
         vector_bytes: The width of a vector register, or 0 without a vector unit.
+        worker_memory_bytes: The local memory that the user has promised each worker of the
+            runtime. Code for this target may need that much, and by default needs none.
     """
 
     name: str
@@ -34,12 +36,20 @@ class Target:
     measure: str = NATIVE
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+    worker_memory_bytes: int = 0
 
     @property
     def identity(self) -> str:
         """What must agree for two costs to be comparable."""
         features = ",".join(sorted(self.features))
-        return f"{self.triple}|{self.cpu}|{features}|{self.threads}|{self.measure}"
+        memory = f"|{self.worker_memory_bytes}" if self.worker_memory_bytes else ""
+        return f"{self.triple}|{self.cpu}|{features}|{self.threads}|{self.measure}{memory}"
+
+    @property
+    def runtime_flags(self) -> tuple[str, ...]:
+        """What IREE's tools need to run this target's modules on ``local-task``."""
+        size = self.worker_memory_bytes
+        return (f"--task_worker_local_memory={size}",) if size else ()
 
     @property
     def architecture(self) -> str:
@@ -60,6 +70,12 @@ class Target:
     def has_masks(self) -> bool:
         """Whether a vector load can leave out some lanes."""
         return self.has("avx2") or self.has("sve") or self.has("v")
+
+    @property
+    def can_pool(self) -> bool:
+        """Whether threads can share a static pool of memory: with wide addresses, and atomics."""
+        is_atomic = not self.architecture.startswith("riscv") or self.has("a") or self.has("zaamo")
+        return "64" in self.architecture and is_atomic
 
     @property
     def is_counted(self) -> bool:

@@ -15,7 +15,7 @@ from strategies.injection import KERNEL_PASSES, Kernel, inject
 from strategies.locator import Locator
 from strategies.reading import Reading, read_function
 from strategies.section import Section
-from strategies.transforms import annotate, op_handle
+from strategies.transforms import annotate, import_symbol, op_handle
 
 
 class Script:
@@ -68,6 +68,11 @@ class Script:
         """Names the passes that take the function down to vectors and memrefs."""
         pipeline = iree_codegen.PassPipelineAttr.get(passes)
         annotate(self.function, "translation_info", iree_codegen.TranslationInfoAttr.get(pipeline))
+
+    def add_zeroed_data(self, symbol: str, size: int) -> None:
+        """Gives the executable an LLVM global of so many bytes, unless it has one of that name."""
+        self._section.declare_zeroed(symbol, size)
+        import_symbol(symbol, transform.GetParentOp(op_handle(), self.function).result)
 
     @contextmanager
     def kernel(self) -> Iterator[Kernel]:

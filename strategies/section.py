@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from iree.compiler import ir
 from iree.compiler.dialects import transform, util
 
+from search_spaces.nests.sizes import CACHE_LINE
 from strategies.transforms import op_handle
 
 
@@ -19,6 +20,20 @@ class Section:
     def name(self, role: str) -> str:
         """Gives the symbol of the op with some role."""
         return f"{self._stem}.{role}" if role else self._stem
+
+    def declare_zeroed(self, symbol: str, size: int) -> None:
+        """Adds an array of zero bytes that starts on a cache line. All sections share it."""
+        if symbol in ir.SymbolTable(self._module.operation):
+            return
+        attributes = {
+            "sym_name": ir.StringAttr.get(symbol),
+            "global_type": ir.TypeAttr.get(ir.Type.parse(f"!llvm.array<{size} x i8>")),
+            "linkage": ir.Attribute.parse("#llvm.linkage<internal>"),
+            "value": ir.Attribute.parse("#llvm.zero"),
+            "alignment": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), CACHE_LINE),
+        }
+        with ir.InsertionPoint(self._module.body):
+            ir.Operation.create("llvm.mlir.global", attributes=attributes, regions=1)
 
     @contextmanager
     def sequence(self, role: str, *, results: int = 0) -> Iterator[ir.Value]:

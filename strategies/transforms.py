@@ -112,3 +112,9 @@ def inline(
     if inputs:
         with ir.InsertionPoint(call.regions[0].blocks.append()):
             ir.Operation.create("transform.type_conversion.tensor.cast_shape_dynamic_dims")
+
+
+def import_symbol(name: str, module: ir.Value) -> None:
+    """Copies one of the spec's symbols into a module that does not have it yet."""
+    attributes = {"symbol": ir.FlatSymbolRefAttr.get(name), "if_undefined": ir.UnitAttr.get()}
+    ir.Operation.create("transform.util.import_symbol", [op_handle()], [module], attributes)

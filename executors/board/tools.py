@@ -15,6 +15,7 @@ from executors.checking import mismatch
 from executors.comparison import summarize
 from executors.interface import Timing, Value
 from executors.runtime.bench import ENTRY, Case
+from executors.runtime.device import worker_memory_flag
 from executors.sample import Array
 from search_spaces.target import Target
 
@@ -38,7 +39,7 @@ def call(
     """Gives the results of one call, by default on the device that code is timed on."""
     files, arguments = _arguments(name, inputs)
     paths = [f"out/result{position}.npy" for position in range(_result_count(module, name))]
-    command = [_RUN, "--module=0.vmfb", *(device or _device(target.threads)), *arguments]
+    command = [_RUN, "--module=0.vmfb", *(device or _device(target)), *arguments]
     command += [f"--output=@{path}" for path in paths]
     harvest = run_commands(target.measure, {**files, "0.vmfb": module}, [command])
     harvest.stdout(0)
@@ -48,7 +49,7 @@ def call(
 def check(target: Target, module: bytes, cases: Path) -> str | None:
     """Says how a candidate is wrong on ``local-sync``, or on ``local-task`` for the first case."""
     loaded: list[Case] = pickle.loads(cases.read_bytes())
-    calls = [*((case, _POISONED) for case in loaded), (loaded[0], _pool(target.threads))]
+    calls = [*((case, _POISONED) for case in loaded), (loaded[0], _pool(target))]
     faults = (
         mismatch(case.expected, call(target, module, ENTRY, case.inputs, device))
         for case, device in calls
@@ -68,7 +69,7 @@ def time_in_turns(
     files, arguments = _arguments(name, inputs)
     files |= {f"{position}.vmfb": module for position, module in enumerate(modules)}
     turn = max(_SHORTEST_TURN, seconds / max(1, rounds * len(modules)))
-    arguments += [*_device(target.threads), "--benchmark_format=json"]
+    arguments += [*_device(target), "--benchmark_format=json"]
     arguments.append(f"--benchmark_min_time={turn:.3f}s")
     commands = [[_BENCHMARK, f"--module={n}.vmfb", *arguments] for n in range(len(modules))]
     harvest = run_commands(target.measure, files, commands * rounds)
@@ -84,12 +85,13 @@ def _timing(harvest: Harvest, turns: Sequence[int]) -> Timing:
     return summarize([each["real_time"] * _SECONDS[each["time_unit"]] for each in reports])
 
 
-def _device(threads: int) -> tuple[str, ...]:
-    return _pool(threads) if threads > 1 else ("--device=local-sync",)
+def _device(target: Target) -> tuple[str, ...]:
+    return _pool(target) if target.threads > 1 else ("--device=local-sync",)
 
 
-def _pool(threads: int) -> tuple[str, ...]:
-    return "--device=local-task", f"--task_topology_group_count={threads}"
+def _pool(target: Target) -> tuple[str, ...]:
+    workers = f"--task_topology_group_count={target.threads}"
+    return "--device=local-task", workers, worker_memory_flag(target)
 
 
 def _arguments(name: str, inputs: Sequence[Value]) -> tuple[dict[str, bytes], list[str]]:

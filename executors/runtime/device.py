@@ -27,12 +27,17 @@ class ModuleError(Exception):
     """A module did not load, or a call failed."""
 
 
+def worker_memory_flag(target: Target) -> str:
+    """Gives workers only the local memory that a target states. Zero would mean their L2's size."""
+    return f"--task_worker_local_memory={target.worker_memory_bytes or 1}"
+
+
 class Device:
     """A device on the cores of this process. A process can have only one size of pool.
 
     Args:
         workers: The size of ``local-task``'s pool, or ``None`` for ``local-sync``.
-        target: What its modules are built for, which matters if that is emulated.
+        target: What its modules are built for. Workers have only the local memory that it states.
         poisoned: Whether new buffers hold ``0xCD`` bytes and not zeros, so that an element that
             is never written cannot be right by luck. Only ``local-sync`` does this for outputs.
     """
@@ -46,6 +51,8 @@ class Device:
             parse_flags(f"--task_topology_cpu_ids={','.join(map(str, cores[:workers]))}")
         elif workers:
             parse_flags(f"--task_topology_group_count={workers}")
+        if workers and target:
+            parse_flags(worker_memory_flag(target))
         self.name = "local-task" if workers else "local-sync"
         self.instance = rt.VmInstance()
         self.hal = rt.get_driver(self.name).create_default_device(["debug"] if poisoned else None)

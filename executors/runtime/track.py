@@ -11,6 +11,7 @@ from executors.interface import Value
 from executors.runtime.device import Device, Function
 from executors.runtime.stopwatch import Stopwatch
 from executors.sample import Weights
+from search_spaces.target import Target
 
 _COPIES_BYTES = 64 << 20
 
@@ -18,8 +19,15 @@ _COPIES_BYTES = 64 << 20
 class Track:
     """Entrants share one device and one copy of the inputs, so that no one gets luckier memory."""
 
-    def __init__(self, name: str, inputs: Sequence[Value], weights: Weights, threads: int) -> None:
-        self._device = Device.for_threads(threads)
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Value],
+        weights: Weights,
+        threads: int,
+        target: Target | None = None,
+    ) -> None:
+        self._device = Device.for_threads(threads, target)
         self._name = name
         self._inputs, self._weights = inputs, weights
         self._copies: list[Iterator[Any]] = []

@@ -68,7 +68,7 @@ class Buffer:
 
     @property
     def scratch(self) -> bool:
-        """Whether it lives in the workgroup's local memory."""
+        """Whether it is scratch space, which only one workgroup sees."""
         return self.binding is None and self.table is None
 
 

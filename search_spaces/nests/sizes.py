@@ -9,9 +9,12 @@ from search_spaces.nests.index import Index
 from search_spaces.nests.memory import Buffer, Memory
 from search_spaces.nests.nest import Loop, symbol
 from search_spaces.space import Problem
-from search_spaces.target import Target
+from search_spaces.target import KIB, Target
 
 CACHE_LINE = 64
+STACK_BYTES = 16 * KIB
+"""The scratch space that a kernel may have on the stack, as IREE's runtime advises."""
+_WORKER_MEMORY_PAGE = 4 * KIB
 FAR = 1 << 20
 """Stands for a stride that is not known."""
 
@@ -63,6 +66,19 @@ def even_block(total: int, most: int, multiple: int = 1) -> int:
     return ceil_div(total, ceil_div(ceil_div(total, max(most, 1)), multiple) * multiple)
 
 
+def uses_worker_memory(target: Target) -> bool:
+    """Tells whether the user has promised workers more local memory than the stack has room."""
+    return target.worker_memory_bytes > STACK_BYTES
+
+
+def scratch_capacity(target: Target) -> int:
+    """Gives the bytes that a kernel's scratch space has room for."""
+    if target.worker_memory_bytes or not target.can_pool:
+        pages = target.worker_memory_bytes // _WORKER_MEMORY_PAGE
+        return max(pages * _WORKER_MEMORY_PAGE, STACK_BYTES)
+    return target.l2_bytes
+
+
 def scratch_limit(target: Target) -> int:
-    """Gives the bytes that a kernel may use. The runtime gives each worker the size of its L2."""
-    return target.l2_bytes * 7 // 8
+    """Gives the bytes that a kernel plans with, which leave room for alignment and for operands."""
+    return min(target.l2_bytes, scratch_capacity(target)) * 7 // 8

@@ -8,15 +8,18 @@ from iree.compiler.dialects import arith, memref
 from search_spaces.elements import byte_size
 from search_spaces.knobs import round_up
 from search_spaces.nests.memory import Buffer
-from search_spaces.nests.sizes import CACHE_LINE
+from search_spaces.nests.sizes import CACHE_LINE, uses_worker_memory
+from search_spaces.target import Target
 from strategies.kernels.builder import Builder, Code
+from strategies.kernels.scratch import Scratch
 
 
 class Buffers:
     """Makes each buffer when it is first used."""
 
-    def __init__(self, builder: Builder, bindings: Sequence[ir.Value]) -> None:
-        self._b, self._bindings = builder, bindings
+    def __init__(self, builder: Builder, bindings: Sequence[ir.Value], target: Target) -> None:
+        self.scratch = Scratch(target)
+        self._b, self._bindings, self._target = builder, bindings, target
         self._made: dict[Buffer, tuple[Code, Code | None]] = {}
 
     def __getitem__(self, buffer: Buffer) -> tuple[Code, Code | None]:
@@ -32,7 +35,10 @@ class Buffers:
             return self._bindings[buffer.binding], None
         if buffer.table is not None:
             return self._table(buffer.element, buffer.table), None
-        return self._scratch(buffer.element, buffer.size or 0)
+        if uses_worker_memory(self._target):
+            return self._in_worker_memory(buffer.element, buffer.size or 0)
+        kind = ir.MemRefType.get([buffer.size or 0], self._b.type(buffer.element))
+        return self.scratch.reserve(kind, buffer.element), None
 
     def _table(self, element: str, values: Sequence[float]) -> ir.Value:
         shape, scalar = [len(values)], self._b.type(element)
@@ -45,7 +51,7 @@ class Buffers:
             {"read_only": ir.UnitAttr.get()},
         ).result
 
-    def _scratch(self, element: str, size: int) -> tuple[ir.Value, Code]:
+    def _in_worker_memory(self, element: str, size: int) -> tuple[ir.Value, Code]:
         """Starts on a cache line: the runtime aligns local memory to 16 bytes only."""
         b, line = self._b, CACHE_LINE // byte_size(element)
         local = ir.Attribute.parse("#iree_codegen.workgroup_local")

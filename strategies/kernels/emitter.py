@@ -52,7 +52,7 @@ class Emitter:
         self.problem = problem
         self.lookahead = 0
         self.builder = Builder()
-        self.buffers = Buffers(self.builder, bindings)
+        self.buffers = Buffers(self.builder, bindings, problem.target)
         self._serials = itertools.count()
         self._known: dict[tuple[Expr, tuple[Lane, ...]], Code] = {}
         for position, element in enumerate(problem.dispatch.scalars):

@@ -19,6 +19,10 @@ def injected(
     def strategy(script: Script, problem: Problem, knobs: Knobs) -> None:
         plan = space(problem).plan(knobs)
         with script.kernel() as kernel:
-            schedule(Emitter(problem, kernel.buffers, kernel.scalars), plan)
+            emitter = Emitter(problem, kernel.buffers, kernel.scalars)
+            schedule(emitter, plan)
+            pool = emitter.buffers.scratch.place()
+        if pool:
+            script.add_zeroed_data(pool.symbol, pool.size)
 
     return strategy

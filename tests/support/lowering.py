@@ -68,11 +68,15 @@ def marks(program: str, chosen: Sequence[Assignment], *flags: str) -> list[str |
 
 
 def run(
-    binary: bytes, *inputs: np.ndarray, results: int = 1, driver: str = "local-sync"
+    binary: bytes,
+    *inputs: np.ndarray,
+    results: int = 1,
+    driver: str = "local-sync",
+    flags: Sequence[str] = (),
 ) -> list[np.ndarray]:
     """Calls ``@main`` in a child process."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [_RUNNER, "--module=-", "--function=main", f"--device={driver}"]
+        command = [_RUNNER, "--module=-", "--function=main", f"--device={driver}", *flags]
         for position, array in enumerate(inputs):
             np.save(f"{folder}/in{position}.npy", array)
             command.append(f"--input=@{folder}/in{position}.npy")

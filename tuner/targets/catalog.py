@@ -21,6 +21,7 @@ class Definition:
     threads: int | None = None
     l1_bytes: int | None = None
     l2_bytes: int | None = None
+    worker_memory_bytes: int = 0
 
 
 _RV64GC = "+m,+a,+f,+d,+c"

@@ -33,6 +33,7 @@ class _Target(BaseModel):
     threads: _Count | None = None
     l1_bytes: _Count | None = None
     l2_bytes: _Count | None = None
+    worker_memory_bytes: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
 
 class _File(BaseModel):

@@ -59,6 +59,7 @@ def resolve_target(
         threads=1 if target.is_counted else threads,
         l1_bytes=(_cache_bytes(1) if is_host else definition.l1_bytes) or target.l1_bytes,
         l2_bytes=(_cache_bytes(2) if is_host else definition.l2_bytes) or target.l2_bytes,
+        worker_memory_bytes=definition.worker_memory_bytes,
     )
 
 
