@@ -116,7 +116,7 @@ def build_export(tuning: Tuning, folder: Path) -> Build:
         first_line = run.stderr.strip().partition("\n")[0]
         raise TunerError(f"the export does not compile: {first_line}")
     module = (folder / command[command.index("-o") + 1]).read_bytes()
-    return Build(Status.OK, output=module, seconds=_cpu_seconds_of_children() - before)
+    return Build(Status.OK, data=module, seconds=_cpu_seconds_of_children() - before)
 
 
 def _cpu_seconds_of_children() -> float:

@@ -56,7 +56,7 @@ MODELS = {
 
 def imported(kernel: Kernel) -> bytes:
     """Gives a model as ``iree-compile`` takes it."""
-    return import_program(kernel.path, kernel.inputs, (), COMPILE_TIMEOUT)
+    return import_program(kernel.path, kernel.inputs, (), COMPILE_TIMEOUT).read()
 
 
 def add_folder_option(parser: argparse.ArgumentParser) -> None:

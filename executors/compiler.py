@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from executors.interface import Build
+from executors.parking import Data, contents_of
 from executors.processes.host import Exit, Host
 from executors.processes.supervisor import Allowance, describe_exit
 from executors.toolchain import VMVX_BACKEND, compiler_path
@@ -21,7 +22,7 @@ dispatch meanwhile waits for its own lock for ever."""
 def compile_source(
     host: Host,
     allowance: Allowance,
-    source: bytes,
+    source: Data,
     flags: Sequence[str],
     spec: str | None,
     timeout: float,
@@ -37,7 +38,7 @@ def compile_source(
             command += [ONE_THREAD, spec_flag(flags, folder / "spec.mlir")]
         ended = host.command(command, source, allowance, timeout)
         if ended.code == 0 and output.exists():
-            return Build(Status.OK, "", output.read_bytes(), ended.stderr, ended.cpu_seconds)
+            return Build(Status.OK, "", contents_of(output), ended.stderr, ended.cpu_seconds)
     if ended.code is None:
         status, reason = Status.COMPILE_TIMEOUT, f"the compiler was stopped after {timeout:.3g} s"
     else:

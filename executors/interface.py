@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+from executors.parking import Data, bytes_of
 from executors.sample import Array
 from executors.task import Task
 from search_spaces.outcome import Failure, Outcome, Status
@@ -35,16 +36,20 @@ class Build:
     Attributes:
         status: ``ok``, ``compile_error`` or ``compile_timeout``.
         reason: One line on why it is not ``ok``.
-        output: A ``.vmfb``, or MLIR bytecode under ``--compile-to``.
+        data: A ``.vmfb``, or MLIR bytecode under ``--compile-to``.
         diagnostics: What the compiler wrote to stderr.
         seconds: The CPU time of the compiler and its linker, also when they failed or were stopped.
     """
 
     status: Status
     reason: str = ""
-    output: bytes = field(default=b"", repr=False)
+    data: Data = field(default=b"", repr=False)
     diagnostics: str = field(default="", repr=False)
     seconds: float = 0.0
+
+    @property
+    def output(self) -> bytes:
+        return bytes_of(self.data)
 
     @property
     def failure(self) -> Failure | None:
@@ -113,7 +118,7 @@ class Executor(Protocol):
         """Takes the costs of earlier trials by ``code_digest``, so that twins are duplicates."""
 
     def compile(
-        self, source: bytes, flags: Sequence[str], spec: str | None, timeout: float
+        self, source: Data, flags: Sequence[str], spec: str | None, timeout: float
     ) -> Future[Build]:
         """Compiles MLIR text or bytecode, under a tuning spec if one is given.
 
@@ -122,12 +127,12 @@ class Executor(Protocol):
         """
 
     def run(
-        self, module: bytes, function: str, inputs: Sequence[Value], timeout: float
+        self, module: Data, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
         """Calls a function of a ``.vmfb`` once."""
 
     def race(
-        self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Data], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
         """Times several ``.vmfb`` in turns for about ``seconds``, while all other work is paused.
 

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from executors.candidate import build_candidate
 from executors.interface import CANCELLED, Build, Limits, Run, Timing, Value
+from executors.parking import Data
 from executors.processes.cores import timing_group, usable_cores
 from executors.processes.host import Host
 from executors.processes.supervisor import Allowance
@@ -104,18 +105,18 @@ class LocalExecutor:
         self._cache(task).costs.update(costs)
 
     def compile(
-        self, source: bytes, flags: Sequence[str], spec: str | None, timeout: float
+        self, source: Data, flags: Sequence[str], spec: str | None, timeout: float
     ) -> Future[Build]:
         return self._submit(lambda slot: build_whole(slot, source, flags, spec, timeout), True)
 
     def run(
-        self, module: bytes, function: str, inputs: Sequence[Value], timeout: float
+        self, module: Data, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
         call = Call(function, inputs)
         return self._submit(lambda slot: run_whole(slot, module, call, timeout, self._target), True)
 
     def race(
-        self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Data], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
         return self._race(modules, Call(function, inputs), seconds, self._target)
 
@@ -147,12 +148,12 @@ class LocalExecutor:
     def _binary(self, task: Task, config: Config, limits: Limits) -> Future[Build]:
         if module := self._cache(task).binary(config):
             kept: Future[Build] = Future()
-            kept.set_result(Build(Status.OK, output=module))
+            kept.set_result(Build(Status.OK, data=module))
             return kept
         return self.build_config(task, config, limits)
 
     def _race(
-        self, modules: Sequence[bytes], call: Call, seconds: float, target: Target | None
+        self, modules: Sequence[Data], call: Call, seconds: float, target: Target | None
     ) -> list[Timing]:
         """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
         job = self._job(lambda slot: run_race(slot, modules, call, seconds, target), True)

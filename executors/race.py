@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from executors.board.work import race_on_board
 from executors.comparison import LEAST_ROUNDS, summarize
 from executors.interface import Timing, Value
+from executors.parking import Data
 from executors.processes.supervisor import ChildError
 from executors.runtime.program import count_program
 from executors.runtime.track import Track
@@ -40,7 +41,7 @@ class _EntrantError(Exception):
 
 
 def run_race(
-    slot: Slot, modules: Sequence[bytes], call: Call, seconds: float, target: Target | None
+    slot: Slot, modules: Sequence[Data], call: Call, seconds: float, target: Target | None
 ) -> list[Timing]:
     """Races modules. One that fails is dropped, and the others start over in a fresh worker."""
     if target and target.is_board:
@@ -60,7 +61,7 @@ def run_race(
     return [timings[entrant] for entrant in range(len(modules))]
 
 
-def _count(slot: Slot, module: bytes, call: Call, target: Target) -> Timing:
+def _count(slot: Slot, module: Data, call: Call, target: Target) -> Timing:
     try:
         with slot.runner() as worker:
             return worker.call(
@@ -72,7 +73,7 @@ def _count(slot: Slot, module: bytes, call: Call, target: Target) -> Timing:
 
 def _heat(
     slot: Slot,
-    modules: Sequence[bytes],
+    modules: Sequence[Data],
     order: list[int],
     call: Call,
     seconds: float,

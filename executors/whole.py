@@ -6,6 +6,7 @@ from functools import partial
 from executors.board.work import run_on_board
 from executors.compiler import compile_source
 from executors.interface import Build, Run
+from executors.parking import Data
 from executors.processes.supervisor import ChildError, ChildTimeoutError
 from executors.race import Call
 from executors.runtime.program import run_program
@@ -15,7 +16,7 @@ from search_spaces.target import Target
 
 
 def build_whole(
-    slot: Slot, source: bytes, flags: Sequence[str], spec: str | None, timeout: float
+    slot: Slot, source: Data, flags: Sequence[str], spec: str | None, timeout: float
 ) -> Build:
     """Tries again after a kill, which says nothing of the program and could cost its export."""
     attempt = partial(compile_source, slot.host, slot.allowance, source, flags, spec, timeout)
@@ -23,7 +24,7 @@ def build_whole(
     return attempt() if build.failure is Failure.KILLED else build
 
 
-def run_whole(slot: Slot, module: bytes, call: Call, timeout: float, target: Target | None) -> Run:
+def run_whole(slot: Slot, module: Data, call: Call, timeout: float, target: Target | None) -> Run:
     """Calls a function once, here or on the target's board."""
     name, inputs = call.function, call.inputs
     try:

@@ -53,7 +53,7 @@ class Session:
     def build(self, flags: Sequence[str], spec: str | None, timeout: float) -> Future[Build]:
         """Starts compiling the whole program as a user would, with these further flags."""
         return self.executor.compile(
-            self.program.source.read(), [*self.plain.flags, *flags], spec, timeout
+            self.program.source, [*self.plain.flags, *flags], spec, timeout
         )
 
     def announce(self, stage: str, best: float | None = None, default: float | None = None) -> None:

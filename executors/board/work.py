@@ -6,6 +6,7 @@ from typing import TypeVar, TypeVarTuple
 
 from executors.board import tools
 from executors.interface import Run, Timing, Value
+from executors.parking import Data, bytes_of
 from executors.processes.supervisor import ChildError, ChildTimeoutError
 from executors.runtime.bench import ENTRY, inputs_of
 from executors.slot import Slot
@@ -39,16 +40,18 @@ def evaluate_on_board(slot: Slot, cache: TaskCache, task: Task, module: bytes) -
 
 
 def run_on_board(
-    slot: Slot, target: Target, module: bytes, name: str, inputs: Sequence[Value], timeout: float
+    slot: Slot, target: Target, module: Data, name: str, inputs: Sequence[Value], timeout: float
 ) -> Run:
     """Calls a function once. Raises as ``Worker.call`` does."""
-    return Run(Status.OK, outputs=_ask(slot, timeout, tools.call, target, module, name, inputs))
+    return Run(
+        Status.OK, outputs=_ask(slot, timeout, tools.call, target, bytes_of(module), name, inputs)
+    )
 
 
 def race_on_board(
     slot: Slot,
     target: Target,
-    modules: Sequence[bytes],
+    modules: Sequence[Data],
     name: str,
     inputs: Sequence[Value],
     seconds: float,
@@ -56,7 +59,7 @@ def race_on_board(
     """Times modules in turns."""
     timeout = seconds + slot.run_timeout * len(modules)
     try:
-        call = modules, name, inputs, _RACE_ROUNDS, seconds
+        call = list(map(bytes_of, modules)), name, inputs, _RACE_ROUNDS, seconds
         return _ask(slot, timeout, tools.time_in_turns, target, *call)
     except ChildError as error:
         return [Timing(None, reason=str(error))] * len(modules)

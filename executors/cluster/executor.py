@@ -10,6 +10,7 @@ from executors.cluster.scheduler import Scheduler, Work
 from executors.cluster.shipment import Shipment
 from executors.cluster.terms import Terms
 from executors.interface import CANCELLED, Build, Limits, Run, Timing, Value
+from executors.parking import Data
 from executors.task import Task
 from search_spaces.outcome import Outcome
 from search_spaces.space import Config
@@ -60,17 +61,17 @@ class RayExecutor:
         self._shipment(task).remember(costs)
 
     def compile(
-        self, source: bytes, flags: Sequence[str], spec: str | None, timeout: float
+        self, source: Data, flags: Sequence[str], spec: str | None, timeout: float
     ) -> Future[Build]:
         return self._scheduler.submit(Work("compile", lambda _: (source, flags, spec, timeout)))
 
     def run(
-        self, module: bytes, function: str, inputs: Sequence[Value], timeout: float
+        self, module: Data, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
         return self._scheduler.submit(Work("run", lambda _: (module, function, inputs, timeout)))
 
     def race(
-        self, modules: Sequence[bytes], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Data], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
         work = Work("race", lambda _: (modules, function, inputs, seconds))
         return self._race(work, len(modules))

@@ -12,6 +12,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import IO
 
+from executors.parking import Data, parked
 from executors.processes.disk import require_space
 from executors.processes.forkserver import ForkServer
 from executors.processes.janitor import Scratch
@@ -66,7 +67,7 @@ class Host:
             yield Path(name)
 
     def command(
-        self, arguments: Sequence[str], stdin: bytes, allowance: Allowance, timeout: float
+        self, arguments: Sequence[str], stdin: Data, allowance: Allowance, timeout: float
     ) -> Exit:
         """Runs a program to its end.
 
@@ -74,22 +75,24 @@ class Host:
             CancelledError: If the work is given up.
             OSError: If the disk is full.
         """
-        with self.folder() as folder, tempfile.TemporaryFile(dir=folder) as source:
-            source.write(stdin)
-            source.seek(0)
-            with subprocess.Popen(
+        kept = parked(stdin)
+        with (
+            self.folder() as folder,
+            kept.path.open("rb") as source,
+            subprocess.Popen(
                 arguments,
                 stdin=source,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 env={**self.scratch.environment, "TMPDIR": str(folder)},
                 start_new_session=True,
-            ) as process:
-                assert process.stderr
-                with self.supervisor.watch(process.pid, allowance) as child:
-                    stderr, ended = _drain(child, process.stderr, timeout)
-                _, status, usage = os.wait4(process.pid, 0)
-                process.returncode = os.waitstatus_to_exitcode(status)
+            ) as process,
+        ):
+            assert process.stderr
+            with self.supervisor.watch(process.pid, allowance) as child:
+                stderr, ended = _drain(child, process.stderr, timeout)
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             require_space(stderr)
         return Exit(process.returncode if ended else None, stderr, usage.ru_utime + usage.ru_stime)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from executors.interface import Value
+from executors.parking import Data, bytes_of
 from executors.runtime.device import Device, Function
 from executors.runtime.stopwatch import Stopwatch
 from executors.sample import Weights
@@ -34,9 +35,9 @@ class Track:
         self._functions: dict[int, Function] = {}
         self._latest: dict[int, float] = {}
 
-    def enter(self, entrant: int, module: bytes) -> float:
+    def enter(self, entrant: int, module: Data) -> float:
         """Loads a module, and gives the seconds of its first call."""
-        self._functions[entrant] = self._device.load(module, self._name)
+        self._functions[entrant] = self._device.load(bytes_of(module), self._name)
         if not self._copies:
             self.move_inputs()
         self._latest[entrant] = self._watch(entrant).batch()

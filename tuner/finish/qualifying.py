@@ -12,7 +12,6 @@ from tuner.errors import TunerError
 from tuner.finish.entrant import Entrant
 from tuner.finish.outputs import disagreement, tolerance_of
 from tuner.finish.proof import offenders
-from tuner.parking import ParkedBuild
 from tuner.programs import reached
 from tuner.search.dispatch import DispatchSearch
 from tuner.session import Session
@@ -34,7 +33,7 @@ class Built:
 
     entrant: Entrant
     spec: str
-    build: ParkedBuild
+    build: Build
 
 
 class Qualifying:
@@ -81,13 +80,13 @@ class Qualifying:
             reason = f"the configs of {', '.join(names)} do not reach exactly their own dispatches"
             raise UnfitError(reason, [tuned[each] for each in astray])
 
-    def check(self, build: ParkedBuild) -> None:
+    def check(self, build: Build) -> None:
         """Raises ``UnfitError`` unless a build runs and agrees with the witness."""
         if build.status is not Status.OK:
             raise UnfitError(build.reason)
         session = self._session
         function, values = session.program.function, session.arguments.values
-        run = session.executor.run(build.module.read(), function, values, _RUN_TIMEOUT).result()
+        run = session.executor.run(build.data, function, values, _RUN_TIMEOUT).result()
         if run.status is not Status.OK:
             raise UnfitError(run.reason)
         if self._witness is None:
@@ -103,10 +102,9 @@ class Qualifying:
         spec, building = self._started.pop(entrant)
         try:
             self.prove(entrant, spec)
-            build = ParkedBuild.of(building.result())
+            build = building.result()
         finally:
             building.cancel()
-        del building
         self.check(build)
         return Built(entrant, spec, build)
 

@@ -7,7 +7,6 @@ from executors.comparison import Comparison, compare, wins
 from executors.interface import Timing
 from tuner.finish.entrant import Entrant
 from tuner.finish.qualifying import Built
-from tuner.parking import Fetched
 from tuner.session import Session
 from tuner.variants import Variant
 
@@ -65,7 +64,7 @@ def _race(session: Session, builds: Builds, seconds: float) -> Final:
     """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
     stock, right, admitted = builds.stock, builds.right, builds.admitted
     entered = list(dict.fromkeys((*stock, *admitted)))
-    modules = Fetched([each.build.module for each in entered])
+    modules = [each.build.data for each in entered]
     seconds = max(min(seconds, session.budget.grace - _CLOSING_SECONDS), seconds / 2)
     function, values = session.program.function, session.arguments.values
     timings = dict(

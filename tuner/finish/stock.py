@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 
+from executors.interface import Build
 from search_spaces.outcome import Status
 from strategies.spec import build_spec
 from tuner.finish.entrant import Entrant
 from tuner.finish.qualifying import Built, Qualifying, UnfitError
-from tuner.parking import ParkedBuild
 from tuner.search.lineup import Lineup
 from tuner.session import Session
 from tuner.variants import Variant
 
 
 def stock_builds(
-    session: Session, lineups: Sequence[Lineup], builds: Mapping[Variant, ParkedBuild]
+    session: Session, lineups: Sequence[Lineup], builds: Mapping[Variant, Build]
 ) -> list[Built]:
     """Keeps those that compiled, and warns of the others."""
     built = []

@@ -4,7 +4,6 @@ IREE packs them into attributes that the bindings cannot look into. Its compiler
 out, though: a module file is also a ZIP archive of the constants that have a MIME type.
 """
 
-import io
 import shutil
 import tempfile
 import zipfile
@@ -16,19 +15,21 @@ from iree.compiler import ir
 from iree.compiler.dialects import util
 
 from executors.interface import Executor
+from executors.parking import Data, Parked, bytes_of, parked
 from executors.sample import Array
-from tuner.programs.modules import bytecode_of, descendants
-from tuner.programs.phases import output_of
+from tuner.programs.modules import bytecode_of, descendants, parse
+from tuner.programs.phases import data_of
 
 _LEAST_MAPPED_BYTES = 1 << 20
 
 
-def split_constants(module: ir.Module) -> tuple[list[str], bytes]:
+def split_constants(bytecode: Data) -> tuple[bytes, list[str], Parked]:
     """Replaces the value of each ``util.buffer.constant`` in the host code by a name.
 
     Returns:
-        The names, and a module that holds their values.
+        The module that is left, the names, and a module that holds their values.
     """
+    module = parse(bytes_of(bytecode))
     hosts = (op for op in module.body if op.operation.name != "hal.executable")
     ops = [
         op for host in hosts for op in descendants(host) if isinstance(op, util.BufferConstantOp)
@@ -38,18 +39,19 @@ def split_constants(module: ir.Module) -> tuple[list[str], bytes]:
     holder = _returning(names, module.context) if names else b""
     for op in ops:
         op.attributes["value"] = ir.StringAttr.get(names[op.value], module.context)
-    return list(names.values()), holder
+    return bytecode_of(module), list(names.values()), Parked(holder)
 
 
 def read_constants(
-    names: Sequence[str], holder: bytes, executor: Executor, timeout: float
+    names: Sequence[str], holder: Data, executor: Executor, timeout: float
 ) -> dict[str, Array]:
     """Gives the bytes for each name. They are mapped from disk, since a trace reads few of them."""
     if not names:
         return {}
     flags = ["--compile-from=hal", "--iree-vm-emit-polyglot-zip=true"]
     build = executor.compile(holder, flags, None, timeout)
-    with zipfile.ZipFile(io.BytesIO(output_of(build.result(), "read the weights"))) as archive:
+    weights = parked(data_of(build.result(), "read the weights"))
+    with zipfile.ZipFile(weights.path) as archive:
         files = {PurePosixPath(file).stem: file for file in archive.namelist()}
         return {name: _mapped(archive, files[name]) for name in names}
 

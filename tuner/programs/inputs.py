@@ -28,12 +28,13 @@ class Parameter:
     shape: tuple[int | None, ...]
     element: str
     is_tensor: bool
+    is_unused: bool = False
 
     def __str__(self) -> str:
         return _spell(self.shape, self.element)
 
 
-UNUSED = Parameter((), "i8", is_tensor=True)
+UNUSED = Parameter((), "i8", is_tensor=True, is_unused=True)
 """A tensor that a PyTorch function ignores. Its type is lost on import, and anything fits."""
 
 
@@ -79,7 +80,7 @@ def element_of(dtype: np.dtype[Any]) -> str:
 
 
 def _parse(spelling: str, parameter: Parameter) -> Input:
-    if parameter is UNUSED:
+    if parameter.is_unused:
         return Input(parameter, ())
     if spelling.startswith("@"):
         return _load_npy(Path(spelling[1:]), parameter)

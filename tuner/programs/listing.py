@@ -1,6 +1,5 @@
 """The distinct dispatches of a program under one set of flags."""
 
-import gc
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from iree.compiler import ir
 
 from executors.interface import Executor
+from executors.parking import Data
 from executors.sample import Array
 from search_spaces.dispatch import Dispatch
 from strategies.reading import Reading, read_function, site_of
@@ -18,8 +18,9 @@ from strategies.view import dispatch_functions, spec_view
 from tuner.errors import InputError
 from tuner.options import Source
 from tuner.programs.constants import read_constants, split_constants
-from tuner.programs.modules import bytecode_of, called_ops, parse, symbol_name
-from tuner.programs.phases import TIMEOUT, advance, is_rejection, output_of
+from tuner.programs.modules import called_ops, parse, symbol_name
+from tuner.programs.offloading import offloaded
+from tuner.programs.phases import TIMEOUT, advance, data_of, is_rejection, output_of
 from tuner.programs.program import Program, load_program
 
 
@@ -49,6 +50,7 @@ class Listing:
         functions: Every dispatch function of ``view`` and its reading, by name.
         constants: The weights, by those names.
         front_end_seconds: The CPU time that a compile takes before any codegen.
+        sources: ``module`` with its weights, from which a build can go on.
     """
 
     program: Program
@@ -59,17 +61,27 @@ class Listing:
     functions: Mapping[str, tuple[ir.OpView, Reading]] = field(repr=False)
     constants: Mapping[str, Array] = field(repr=False)
     front_end_seconds: float
+    sources: Data = field(repr=False)
 
 
 def list_dispatches(
     program: Program, flags: Sequence[str], executor: Executor, timeout: float = TIMEOUT
 ) -> Listing:
     """Forms a program's dispatches under ``flags``, which include the target's, and reads them."""
-    bytecode, constants, seconds = _form_dispatches(program, flags, executor, timeout)
+    phases = ("input", "executable-sources")
+    build = advance(program.module, phases, flags, executor, timeout).result()
+    if is_rejection(build):
+        raise InputError(f"IREE cannot compile {program.path}, even with no spec: {build.reason}")
+    sources = data_of(build, f"compile {program.path}")
+    bytecode, names, holder = offloaded(split_constants, sources, timeout=timeout)
+    constants = read_constants(names, holder, executor, timeout)
     view = parse(bytecode)
     functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
     entries = _distinct(functions, called_ops(view, program.function))
-    return Listing(program, tuple(flags), bytecode, entries, view, functions, constants, seconds)
+    seconds = program.reading_seconds + build.seconds
+    return Listing(
+        program, tuple(flags), bytecode, entries, view, functions, constants, seconds, sources
+    )
 
 
 def list_source(
@@ -82,25 +94,6 @@ def list_source(
         path, function, inputs, source.seed, flags, executor, timeout, source.parameters
     )
     return list_dispatches(program, flags, executor, deadline - time.monotonic())
-
-
-def _form_dispatches(
-    program: Program, flags: Sequence[str], executor: Executor, timeout: float
-) -> tuple[bytes, dict[str, Array], float]:
-    """Gives a ``Listing``'s module, its constants and its front end's seconds."""
-    phases = ("input", "executable-sources")
-    build = advance(program.module.read(), phases, flags, executor, timeout)
-    if is_rejection(build.result()):
-        reason = build.result().reason
-        raise InputError(f"IREE cannot compile {program.path}, even with no spec: {reason}")
-    seconds = program.reading_seconds + build.result().seconds
-    module = parse(output_of(build.result(), f"compile {program.path}"))
-    del build
-    names, holder = split_constants(module)
-    bytecode = bytecode_of(module)
-    del module
-    gc.collect()  # A context keeps all weights that it has seen, and the bindings have cycles.
-    return bytecode, read_constants(names, holder, executor, timeout), seconds
 
 
 def reached(

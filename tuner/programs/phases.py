@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from executors.interface import Build, Executor
+from executors.parking import Data, bytes_of
 from search_spaces.outcome import Status
 from tuner.errors import TunerError
 
@@ -12,7 +13,7 @@ TIMEOUT = 1800.0
 
 
 def advance(
-    module: bytes,
+    module: Data,
     phases: tuple[str, str],
     flags: Sequence[str],
     executor: Executor,
@@ -30,7 +31,12 @@ def is_rejection(build: Build) -> bool:
 
 
 def output_of(build: Build, purpose: str) -> bytes:
+    """Reads what ``data_of`` gives."""
+    return bytes_of(data_of(build, purpose))
+
+
+def data_of(build: Build, purpose: str) -> Data:
     """Gives what a build made, or raises a ``TunerError`` that reads "cannot <purpose>"."""
     if build.status is not Status.OK:
         raise TunerError(f"cannot {purpose}: {build.reason}")
-    return build.output
+    return build.data

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from executors.interface import Build, Executor
+from executors.parking import Data, Parked, bytes_of, parked
 from tuner.errors import InputError
-from tuner.parking import Parked
 from tuner.programs import limits
 from tuner.programs.entry_point import choose_function, parameters_of
 from tuner.programs.importers import format_of, import_program
 from tuner.programs.importers.archives import missing_weights
-from tuner.programs.inputs import Input, bind_inputs
+from tuner.programs.inputs import Input, Parameter, bind_inputs
 from tuner.programs.modules import parse
-from tuner.programs.phases import TIMEOUT, advance, is_rejection, output_of
+from tuner.programs.offloading import offloaded
+from tuner.programs.phases import TIMEOUT, advance, data_of, is_rejection
 
 _HEAD_BYTES = 4096
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -69,25 +70,33 @@ def load_program(
     """
     head = _first_bytes(path)
     is_imported = bool(format_of(path) or archives)
-    source = import_program(path, inputs, archives, timeout) if is_imported else _read(path, head)
+    source = parked(
+        import_program(path, inputs, archives, timeout) if is_imported else _read(path, head)
+    )
     build = advance(source, ("start", "input"), flags, executor, timeout).result()
-    kept = Parked(source)
-    del source
     if is_rejection(build):
         raise InputError(_explain(build, path))
-    bytecode = output_of(build, f"read {path}")
-    module = parse(bytecode)
+    module, is_run = parked(data_of(build, f"read {path}")), inputs is not None
+    function, parameters = offloaded(_entry_point, module, path, function, is_run, timeout=timeout)
+    bound = () if inputs is None else bind_inputs(parameters, inputs, function)
+    is_converted = is_imported or head.startswith(codecs.BOM_UTF8)
+    return Program(path, function, module, bound, seed, source, is_converted, build.seconds)
+
+
+def _entry_point(
+    bytecode: Data, path: Path, wanted: str | None, is_run: bool
+) -> tuple[str, list[Parameter]]:
+    """Gives a function's name and, if it is to be run, its parameters."""
+    module = parse(bytes_of(bytecode))
     if limits.regions_are_too_deep(module):
         raise InputError(f"{path} nests regions deeper than the limit of {limits.MAX_REGIONS}")
-    function = choose_function(module, function, path)
-    bound = () if inputs is None else bind_inputs(parameters_of(module, function), inputs, function)
-    if inputs is not None and (missing := missing_weights(module)):
+    function = choose_function(module, wanted, path)
+    if is_run and (missing := missing_weights(module)):
         raise InputError(
             f"{path} takes weights such as @{missing[0]} from a parameter archive: "
             "pass it as --parameters FILE.irpa, or as SCOPE=FILE.irpa if they name a scope"
         )
-    is_converted = is_imported or head.startswith(codecs.BOM_UTF8)
-    return Program(path, function, Parked(bytecode), bound, seed, kept, is_converted, build.seconds)
+    return function, parameters_of(module, function) if is_run else []
 
 
 def _first_bytes(path: Path) -> bytes:

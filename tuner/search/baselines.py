@@ -6,7 +6,6 @@ from concurrent.futures import Future, wait
 from executors.interface import Build
 from results.records import BuildRecord
 from search_spaces.outcome import Outcome, Status
-from tuner.parking import ParkedBuild
 from tuner.search.lineup import Lineup
 from tuner.session import Session
 from tuner.variants import STOCK, Variant
@@ -32,7 +31,7 @@ class Baselines:
             if not each.spec_digest and each.outcome.status is Status.COMPILE_TIMEOUT
         }
         self.running: dict[Variant, Future[Build]] = {}
-        self.builds: dict[Variant, ParkedBuild] = {}
+        self.builds: dict[Variant, Build] = {}
 
     def missing(self, lineups: Sequence[Lineup]) -> list[Lineup]:
         """Lists the stock variants whose build has not ended."""
@@ -66,7 +65,7 @@ class Baselines:
         share = max(_BUDGET_SHARE * session.budget.seconds, expected)
         limit = max(_LEAST_SECONDS, min(share, session.budget.left))
         if hopeless := self._foresee_failure(lineup, limit):
-            self.builds[variant] = ParkedBuild.of(hopeless)
+            self.builds[variant] = hopeless
         else:
             self.running[variant] = session.build(variant.flags, None, limit)
 
@@ -82,7 +81,7 @@ class Baselines:
     def _collect(self) -> None:
         for variant, future in list(self.running.items()):
             if future.done() and not self.running.pop(variant).cancelled():
-                build = self.builds[variant] = ParkedBuild.of(future.result())
+                build = self.builds[variant] = future.result()
                 outcome = Outcome(build.status, build.reason, compile_seconds=build.seconds)
                 record = BuildRecord(variant.flags, outcome)
                 self._session.store.add_build(self._session.workload, record)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from executors.parking import Parked
 from executors.processes.host import Host
 from executors.processes.supervisor import Allowance, describe_exit
 from tuner.errors import InputError, TunerError
@@ -20,7 +21,7 @@ _DIAGNOSTIC = re.compile(r"error: (.+)")
 
 def import_program(
     path: Path, inputs: Sequence[str] | None, archives: Sequence[str], timeout: float
-) -> bytes:
+) -> Parked:
     """Gives bytecode that holds all weights, and in which a model has the sizes of ``inputs``.
 
     Raises:
@@ -34,7 +35,7 @@ def import_program(
         request = json.dumps([str(path), inputs, archives, str(output)]).encode()
         ended = host.command([sys.executable, "-P", "-m", __package__], request, allowance, timeout)
         if ended.code == 0:
-            return output.read_bytes()
+            return Parked(output)
         if ended.code is None:
             raise TunerError(f"importing {path} was stopped after {timeout:.3g} s")
         if ended.code == REFUSED and output.exists():
