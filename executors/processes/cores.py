@@ -1,8 +1,9 @@
 """Which cores work may be pinned to."""
 
-import math
 import os
 from pathlib import Path
+
+from executors.processes.cgroups import core_quota
 
 Cores = tuple[int, ...]
 
@@ -13,7 +14,7 @@ def usable_cores() -> Cores:
     for cpu in sorted(os.sched_getaffinity(0)):
         siblings = _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
         by_core.setdefault(siblings or str(cpu), cpu)
-    return tuple(by_core.values())[: _quota()]
+    return tuple(by_core.values())[: core_quota()]
 
 
 def timing_group(cores: Cores, position: int, threads: int) -> Cores:
@@ -21,15 +22,6 @@ def timing_group(cores: Cores, position: int, threads: int) -> Cores:
     last_group = max(0, len(cores) // threads - 1)
     start = min(position // threads, last_group) * threads
     return cores[start : start + threads]
-
-
-def _quota() -> int | None:
-    """Gives the number of cores that the container may keep busy, if it is limited."""
-    match _read("/sys/fs/cgroup/cpu.max").split():
-        case [allowed, period] if allowed.isdigit():
-            return math.ceil(int(allowed) / int(period))
-        case _:
-            return None
 
 
 def _read(path: str) -> str:

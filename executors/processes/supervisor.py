@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import psutil
 
+from executors.processes.cgroups import memory_limit
 from executors.processes.cores import Cores, usable_cores
 from search_spaces.outcome import KILLED
 
@@ -47,7 +48,8 @@ class Allowance:
     @classmethod
     def of_machine(cls, share: float = 0.75) -> Self:
         """Gives all cores, and a share of the memory, to work that is never given up."""
-        return cls(usable_cores(), int(share * psutil.virtual_memory().total), lambda: False)
+        memory = min(psutil.virtual_memory().total, memory_limit())
+        return cls(usable_cores(), int(share * memory), lambda: False)
 
     def check(self) -> None:
         """Raises ``CancelledError`` if the work was given up."""
