@@ -7,9 +7,10 @@ from dataclasses import replace
 from search_spaces.contraction_guesses import contraction_guesses
 from search_spaces.contraction_plan import ContractionPlan, Side
 from search_spaces.elements import bits, byte_size, is_float
+from search_spaces.isa import INSTRUCTIONS, Instruction
 from search_spaces.knobs import Choices, ceil_div
 from search_spaces.nests.algebra import factors
-from search_spaces.nests.dots import INSTRUCTIONS, Instruction, Product, grouped, instructions_for
+from search_spaces.nests.dots import Product, grouped, instructions_for
 from search_spaces.nests.expression import Expr, Op, walk
 from search_spaces.nests.levels import TAILS, Folding, Level
 from search_spaces.nests.memory import Read
@@ -53,7 +54,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         self._candidates = sorted(best, key=self._lane_cost)
         self.knobs = {
             "vector_loop": [loop.name for loop in self._candidates],
-            "dot": ["none", *dict.fromkeys(each.name for each in INSTRUCTIONS)],
+            "dot": ["none", *(each.name for each in INSTRUCTIONS)],
             "lanes": self._widths,
             "vectors": _VECTORS,
             "rows": _ROWS,

@@ -1,6 +1,8 @@
 """The machine that code is tuned for."""
 
+import re
 from dataclasses import dataclass
+from functools import cache
 
 KIB = 1024
 
@@ -10,6 +12,18 @@ VMVX = "vmvx"
 """Stands in the place of a triple for IREE's interpreter."""
 
 _EMULATED_SECONDS_PER_BYTE = 5e-9
+_IMPLIED = {
+    r"avx10\.\d.*": ("avx512vnni", "avx512vl", "avx512dq", "avx512bf16", "avx512fp16"),
+    "avx512(vbmi2?|bitalg|bf16|fp16)": ("avx512bw",),
+    "avx512.*": ("avx512f", "avx2", "fma", "f16c"),
+    "avx(vnni.*|ifma|neconvert)": ("avx2",),
+    "avx2|fma|f16c": ("avx",),
+    "x86_64|avx|s?sse[34].*": ("sse2",),
+    r"v8\.[6-9]a|v9\.\da": ("i8mm", "bf16"),
+    r"v8\.[4-9]a|v9(\.\d)?a": ("dotprod",),
+    "sve2.*": ("sve",),
+}
+"""What LLVM enables along with a feature, in an order that needs one pass. IREE lists none of it."""
 
 
 @dataclass(frozen=True)
@@ -99,5 +113,14 @@ class Target:
         return cost * _EMULATED_SECONDS_PER_BYTE * max(2, self.vector_bytes)
 
     def has(self, feature: str) -> bool:
-        """Tells whether a CPU feature is enabled."""
-        return feature in self.features
+        """Tells whether a CPU feature is enabled, by its own name or by one that implies it."""
+        return feature in _with_implied((self.architecture, *self.features))
+
+
+@cache
+def _with_implied(features: tuple[str, ...]) -> frozenset[str]:
+    found = set(features)
+    for pattern, implied in _IMPLIED.items():
+        if any(re.fullmatch(pattern, feature) for feature in found):
+            found.update(implied)
+    return frozenset(found)

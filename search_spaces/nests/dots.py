@@ -3,45 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from search_spaces.isa import INSTRUCTIONS, Instruction
 from search_spaces.nests.algebra import factors, value_range
-from search_spaces.nests.expression import Change, Expr, Lane, Literal, Var, arith, cast, lane, zero
+from search_spaces.nests.expression import Change, Expr, Literal, Var, arith, cast, zero
 from search_spaces.nests.index import index, quotient
 from search_spaces.nests.memory import Within, where
 from search_spaces.nests.nest import Binder, Loop, Nest, Reduction, accumulator, fold
 from search_spaces.target import Target
-
-
-@dataclass(frozen=True)
-class Instruction:
-    """Adds ``group`` products of narrow integers into each ``i32`` lane.
-
-    Attributes:
-        unsigned: Whether the first factor is unsigned. The second is always signed.
-    """
-
-    name: str
-    feature: str
-    element: str
-    group: int
-    unsigned: bool = False
-
-    @property
-    def lane(self) -> Lane:
-        """The position in a group."""
-        return lane(self.group, inner=True)
-
-    @property
-    def limit(self) -> int:
-        """A signed factor lies in ``[-limit, limit)``."""
-        return 1 << (32 // self.group - 1)
-
-
-INSTRUCTIONS = (
-    Instruction("vpdpbusd", "avx512vnni", "i8", 4, unsigned=True),
-    Instruction("vpdpbusd", "avxvnni", "i8", 4, unsigned=True),
-    Instruction("pmaddwd", "sse2", "i16", 2),
-    Instruction("sdot", "dotprod", "i8", 4),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +56,7 @@ def instructions_for(reduction: Reduction, left: Expr, target: Target) -> list[I
     return [
         each
         for each in INSTRUCTIONS
-        if target.has(each.feature)
+        if each.intrinsics_on(target)
         and high - low < 2 * each.limit
         and -each.limit <= least <= most < each.limit
     ]

@@ -121,7 +121,9 @@ class Emitter:
                 axes = (*expr.lanes, dot.instruction.lane)
                 factors = self.code(dot.left, axes), self.code(dot.right, axes)
                 total = self.code(so_far, expr.lanes)
-                return multiply_add(self.builder, dot.instruction, total, *factors)
+                return multiply_add(
+                    self.builder, dot.instruction, self.problem.target, total, *factors
+                )
             case Dot():
                 return self.code(arith("addi", zero("i32"), expr))
             case Op():

@@ -2,32 +2,34 @@
 
 from iree.compiler import ir
 
-from search_spaces.nests.dots import Instruction
+from search_spaces.isa import Instruction
+from search_spaces.target import Target
 from strategies.kernels.builder import Builder, Code
-from strategies.kernels.shuffles import broadcast, extract, shuffle
-
-_NARROWEST = 4
-_PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+from strategies.kernels.shuffles import broadcast, concatenate, extract, shuffle
 
 
 def multiply_add(
-    b: Builder, instruction: Instruction, so_far: Code, left: Code, right: Code
+    b: Builder, instruction: Instruction, target: Target, so_far: Code, left: Code, right: Code
 ) -> Code:
-    """Adds the products of each group to a vector of ``i32``."""
-    width = so_far.width
-    if width < _NARROWEST:
-        total = _repeated(b, so_far if width else broadcast(b, so_far, 1), _NARROWEST)
-        left, right = (_repeated(b, each, _NARROWEST * instruction.group) for each in (left, right))
-        total = multiply_add(b, instruction, total, left, right)
+    """Adds the products of each group to a vector of ``i32``, at the widths that the target has."""
+    width, intrinsics = so_far.width, instruction.intrinsics_on(target)
+    if width < (narrowest := min(intrinsics)):
+        total = _repeated(b, so_far if width else broadcast(b, so_far, 1), narrowest)
+        left, right = (_repeated(b, each, narrowest * instruction.group) for each in (left, right))
+        total = multiply_add(b, instruction, target, total, left, right)
         return shuffle(b, total, total, range(width)) if width else extract(b, total, 0)
-    if instruction.name == "pmaddwd":
-        products = _call(b, f"llvm.x86.{_PMADDWD[width]}", [left, right], width)
-        return b.op("arith.addi", [so_far, products], "i32", width)
-    if instruction.name == "vpdpbusd":
-        return _call(b, f"llvm.x86.avx512.vpdpbusd.{32 * width}", [so_far, left, right], width)
-    return _call(
-        b, f"llvm.aarch64.neon.sdot.v{width}i32.v{4 * width}i8", [so_far, left, right], width
-    )
+    if width not in intrinsics:
+        halves = zip(*(_halves(b, each) for each in (so_far, left, right)), strict=True)
+        return concatenate(b, [multiply_add(b, instruction, target, *half) for half in halves])
+    if instruction.accumulates:
+        return _call(b, intrinsics[width], [so_far, left, right], width)
+    products = _call(b, intrinsics[width], [left, right], width)
+    return b.op("arith.addi", [so_far, products], "i32", width)
+
+
+def _halves(b: Builder, vector: Code) -> list[Code]:
+    half = vector.width // 2
+    return [shuffle(b, vector, vector, range(start, start + half)) for start in (0, half)]
 
 
 def _repeated(b: Builder, vector: Code, width: int) -> Code:
