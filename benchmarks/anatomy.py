@@ -23,7 +23,7 @@ _KINDRED_FAMILIES = (
     {Family.CONV},
     {Family.DEPTHWISE, Family.POOLING},
     {Family.ATTENTION},
-    {Family.REDUCTION, Family.SOFTMAX},
+    {Family.REDUCTION, Family.SOFTMAX, Family.NORMALIZATION},
     {Family.ELEMENTWISE, Family.GATHER},
     {Family.TRANSPOSE, Family.COPY, Family.PACK, Family.UNPACK},
 )

@@ -4,14 +4,15 @@ import json
 from pathlib import Path
 
 import pandas as pd
-from sqlalchemy import Connection, Select, Text, type_coerce
+from sqlalchemy import Connection, Select, Text, select, type_coerce
 
 from results.atomic import replace_file
 from results.errors import ResultsError
 from results.records import Subject
 from results.store import Store, rows
-from results.store.schema import jobs, trials
+from results.store.schema import choices, jobs, trials
 from results.store.selects import SUBJECTS, TRIALS, read_targets
+from search_spaces.space import Config
 
 COLUMNS = {
     **dict.fromkeys(("program", "job", "target", "cpu"), "string"),
@@ -31,6 +32,7 @@ COLUMNS = {
     "race_confirmed": "boolean",
     **dict.fromkeys(("race_cost", "race_default_cost"), "float64"),
     "time": "datetime64[us, UTC]",
+    "exported": "bool",
 }
 """The name and type of each column, in order."""
 
@@ -41,7 +43,9 @@ def trials_frame(store: Store) -> pd.DataFrame:
     """Gives one row for each trial, the oldest first, with ``COLUMNS``."""
     with store.database.reading() as connection:
         frame = pd.read_sql(_trials(), connection)
-        facts = _subject_facts(connection)
+        facts, exported = _subject_facts(connection), _exported(connection)
+    keys = zip(frame["subject_id"], frame["config_id"], strict=True)
+    frame["exported"] = [key in exported for key in keys]
     frame = frame.astype({"subject_id": "int64"}).join(facts, on="subject_id")
     frame["time"] = pd.to_datetime(
         (frame["time"].astype("float64") * 1e6).round(), unit="us", utc=True
@@ -69,6 +73,17 @@ def _trials() -> Select[*tuple[object, ...]]:
         .outerjoin(jobs, jobs.c.id == trials.c.job_id)
         .order_by(trials.c.time)
     )
+
+
+def _exported(connection: Connection) -> set[tuple[int, int]]:
+    """Gives the keys of the trials that the latest export of some program holds."""
+    finished = select(jobs.c.workload_id, jobs.c.id).where(jobs.c.verdict.is_not(None))
+    latest = set(dict(connection.execute(finished.order_by(jobs.c.time)).tuples().all()).values())
+    return {
+        (row.subject_id, rows.config_id(Config(row.strategy, row.knobs)))
+        for row in connection.execute(select(choices))
+        if row.job_id in latest
+    }
 
 
 def _subject_facts(connection: Connection) -> pd.DataFrame:

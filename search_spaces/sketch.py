@@ -10,7 +10,7 @@ from search_spaces.summary import Family, Summary
 
 OPERANDS = {
     **dict.fromkeys((Family.ELEMENTWISE, Family.COPY), ("M N", "M N")),
-    **dict.fromkeys((Family.REDUCTION, Family.SOFTMAX), ("M K", "M")),
+    **dict.fromkeys((Family.REDUCTION, Family.SOFTMAX, Family.NORMALIZATION), ("M K", "M")),
     Family.MATMUL: ("M K", "K N", "M N"),
     Family.BATCH_MATMUL: ("B M K", "B K N", "B M N"),
     Family.CONV: ("N H+KH W+KW C", "KH KW C F", "N H W F"),
@@ -78,7 +78,7 @@ class _Builder:
         if self._family is Family.ATTENTION:
             return self._attention(operands, loads)
         result = self._structured(operands, loads, self._body)
-        if self._family is Family.SOFTMAX:
+        if self._family in (Family.SOFTMAX, Family.NORMALIZATION):
             return self._structured((*operands, operands[0]), [*loads, result], self._subtract)
         return result
 

@@ -16,11 +16,12 @@ class Answer:
     Attributes:
         match: With ``nearest``, the config was not measured on what was asked: the figures are
             those of ``subject`` and ``trial``. A result of another IREE version is never ``exact``.
-        default_cost: What IREE's default cost in the search, if it ran.
+        default_cost: What IREE's default cost in the trial's race, or else in the search.
         program: The name of the program whose job ran the trial.
         others: The less plain subjects that fit exactly too.
         adapted: The trial's config, made legal for what was asked.
         dispatch: What ``config`` is for, if that is known in full.
+        distance: How unlike the question ``subject`` is. Doubling one size adds about 1.
     """
 
     match: Literal["exact", "nearest"]
@@ -31,6 +32,7 @@ class Answer:
     others: tuple[Subject, ...] = ()
     adapted: Config | None = None
     dispatch: Dispatch | None = field(default=None, repr=False, compare=False)
+    distance: float = 0.0
 
     @property
     def config(self) -> Config:
@@ -38,8 +40,8 @@ class Answer:
 
     @property
     def confirmed(self) -> bool:
-        """Whether a final race kept this config."""
-        return self.trial.race is not None and self.trial.race.confirmed
+        """Whether a final race kept this config, on the dispatch that was asked about."""
+        return self.match == "exact" and self.trial.race is not None and self.trial.race.confirmed
 
     @property
     def cost(self) -> float | None:
@@ -48,10 +50,8 @@ class Answer:
 
     @property
     def speedup(self) -> float | None:
-        """The gain over IREE's default, with both costs from the race or both from the search."""
-        race = self.trial.race
-        raced = race and speedup(race.default_cost, race.cost)
-        return raced or speedup(self.default_cost, self.trial.outcome.cost)
+        """The gain over IREE's default, from the same two costs as an export's spec and report."""
+        return speedup(self.default_cost, self.cost)
 
     def as_json(self) -> dict[str, Any]:
         """Gives the object that ``tuner query --json`` prints."""
@@ -62,6 +62,7 @@ class Answer:
             "stored_config": asdict(self.trial.config),
             "measured": self.match == "exact",
             "confirmed": self.confirmed,
+            "distance": self.distance,
             "cost": self.cost,
             "measure": self.subject.target.measure,
             "speedup": self.speedup,

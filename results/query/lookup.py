@@ -19,7 +19,7 @@ from search_spaces.target import Target
 
 _OTHER_IREE = 1.0
 _REACHES = (256, 2048, 2**31 - 1)
-_KIN = ((Family.MATMUL, Family.BATCH_MATMUL),)
+_KIN = ((Family.MATMUL, Family.BATCH_MATMUL), (Family.SOFTMAX, Family.NORMALIZATION))
 
 
 def query(
@@ -44,7 +44,8 @@ def query(
         elements = request.elements
         wanted = [Summary(family, sizes, elements) for family, sizes in request.forms]
         near = (each for each in _near(connection, wanted, target) if each.strict_fp >= strict_fp)
-        return next(_answers(connection, near, compile_budget), None)
+        nearest = next(_answers(connection, near, compile_budget), None)
+    return nearest and _at_distance(nearest, wanted)
 
 
 def neighbours(
@@ -55,7 +56,8 @@ def neighbours(
     with store.database.reading() as connection:
         near = _near(connection, [subject.summary], subject.target)
         others = (each for each in near if rows.subject_id(each) != key)
-        return list(islice(_answers(connection, others, compile_budget), count))
+        nearest = islice(_answers(connection, others, compile_budget), count)
+        return [_at_distance(answer, [subject.summary]) for answer in nearest]
 
 
 def best(store: Store, subject: Subject, compile_budget: float | None = None) -> Answer | None:
@@ -65,6 +67,11 @@ def best(store: Store, subject: Subject, compile_budget: float | None = None) ->
     return answer and replace(answer, match="exact" if subject.current else "nearest")
 
 
+def _at_distance(answer: Answer, wanted: list[Summary]) -> Answer:
+    found = answer.subject
+    return replace(answer, distance=min(distance(w, found.summary, found.target) for w in wanted))
+
+
 def _exact(connection: Connection, request: Request, target: Target) -> list[Subject]:
     found = []
     for family, sizes in dict.fromkeys(request.forms):
@@ -72,7 +79,7 @@ def _exact(connection: Connection, request: Request, target: Target) -> list[Sub
         same_shape = connection.execute(statements.SAME_SHAPE, values).mappings()
         found += [rows.read_subject(row, target) for row in same_shape]
     fits = (each for each in found if each.current and request.has_types_of(each.summary))
-    return sorted(fits, key=_intricacy)
+    return sorted((each for each in fits if request.is_whole_in(each.summary)), key=_intricacy)
 
 
 def _intricacy(subject: Subject) -> tuple[object, ...]:
@@ -111,7 +118,8 @@ def _answers(
     for subject in subjects:
         key = {"subject": rows.subject_id(subject), "default": rows.config_id(DEFAULT)}
         if trial := _pick(connection, key, compile_budget):
-            default_cost = connection.scalar(statements.DEFAULT_COST, key)
+            raced = trial.race.default_cost if trial.race else None
+            default_cost = raced or connection.scalar(statements.DEFAULT_COST, key)
             program = connection.scalar(statements.PROGRAM, {"job": trial.job})
             yield Answer("nearest", subject, trial, default_cost, program)
 

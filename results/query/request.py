@@ -11,13 +11,14 @@ from search_spaces.summary import SIZE_NAMES, Family, Summary, fold
 Form = tuple[Family, tuple[int, ...]]
 
 _MATVEC = "matvec"
+_LAYER_NORM = ("layernorm", "layer_norm")
 _OPS = {
     **{family.value: family for family in Family},
     **dict.fromkeys(("gemm", "mmt4d", _MATVEC), Family.MATMUL),
     **dict.fromkeys(("conv2d", "conv_2d", "convolution"), Family.CONV),
     **dict.fromkeys(("pool", "maxpool", "avgpool"), Family.POOLING),
     **dict.fromkeys(("reduce", "argmax"), Family.REDUCTION),
-    **dict.fromkeys(("layernorm", "layer_norm"), Family.SOFTMAX),
+    **dict.fromkeys(_LAYER_NORM, Family.NORMALIZATION),
     "bmm": Family.BATCH_MATMUL,
     "depthwise_conv": Family.DEPTHWISE,
 }
@@ -38,10 +39,12 @@ class Request:
     Attributes:
         forms: Each family and sizes under which IREE may present the op, the literal one first.
         elements: One type, that of the narrowest input; or the inputs' and perhaps the result's.
+        reduces_twice: Whether the op has two reductions, which IREE may put in two dispatches.
     """
 
     forms: tuple[Form, ...]
     elements: tuple[str, ...]
+    reduces_twice: bool = False
 
     @property
     def op(self) -> Summary:
@@ -54,6 +57,10 @@ class Request:
         if self.op.family is Family.MATMUL:  # Its other form is the transposed op.
             return self.op
         return Summary(*self.forms[-1], self.elements)
+
+    def is_whole_in(self, summary: Summary) -> bool:
+        """Tells whether a dispatch of the op's family computes all of it."""
+        return not self.reduces_twice or Family.REDUCTION in summary.fused
 
     def has_types_of(self, summary: Summary) -> bool:
         if len(self.elements) == 1:
@@ -78,7 +85,8 @@ def parse_request(op: str, shape: str, element: str) -> Request:
         forms: list[Form] = [(Family.MATMUL, (rows, 1, depth))]
     else:
         forms = [(_OPS[word], parse_shape(shape, SIZE_NAMES[_OPS[word]], folds=True))]
-    return Request((*forms, *_other_forms(*forms[0])), parse_types(element))
+    reduces_twice = word in (Family.SOFTMAX, *_LAYER_NORM)
+    return Request((*forms, *_other_forms(*forms[0])), parse_types(element), reduces_twice)
 
 
 def parse_shape(text: str, names: tuple[str, ...], folds: bool = False) -> tuple[int, ...]:

@@ -83,12 +83,11 @@ def _total_cost(choice: Choice) -> float:
 def _as_choice(answer: Answer | None) -> Choice | None:
     if answer is None:
         return None
-    outcome = answer.trial.outcome
     return Choice(
         name="",
         subject=answer.subject,
         config=answer.config,
-        cost=outcome.cost,
+        cost=answer.cost,
         default_cost=answer.default_cost,
-        compile_seconds=outcome.compile_seconds,
+        compile_seconds=answer.trial.outcome.compile_seconds,
     )

@@ -18,6 +18,7 @@ from sqlalchemy import (
 from results.store import schema
 from results.store.rows import Row
 from search_spaces.outcome import KILLED, Status
+from search_spaces.summary import Family
 
 
 def put(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
@@ -55,6 +56,8 @@ def _replaces(
     if table is schema.trials:
         is_same = old.generator == new.generator
         return (is_same & (_weight(old) < _weight(new))) | (~is_same & (old.time < new.time))
+    if table is schema.dispatches:  # The first release filed normalizations under softmax.
+        return (old.family == Family.SOFTMAX.value) & (new.family == Family.NORMALIZATION.value)
     if table is schema.attempts:
         return old.seconds < new.seconds
     if table is schema.races or table is schema.builds:

@@ -18,6 +18,7 @@ class Family(StrEnum):
     POOLING = "pooling"
     REDUCTION = "reduction"
     SOFTMAX = "softmax"
+    NORMALIZATION = "normalization"
     ELEMENTWISE = "elementwise"
     TRANSPOSE = "transpose"
     COPY = "copy"
@@ -37,6 +38,7 @@ SIZE_NAMES: Mapping[Family, tuple[str, ...]] = {
     Family.POOLING: ("N", "H", "W", "C", "KH", "KW"),
     Family.REDUCTION: ("M", "K"),
     Family.SOFTMAX: ("M", "K"),
+    Family.NORMALIZATION: ("M", "K"),
     Family.ATTENTION: ("B", "M", "N", "K1", "K2"),
 }
 """Each family's sizes, in order. Loops that play the same role are multiplied into one size."""

@@ -59,7 +59,8 @@ def summarize(problem: Problem) -> Summary:
     )
     summary = parts[main] if main else _without_ops(problem)
     if summary.family is Family.REDUCTION and _spreads_a_reduction(ops, problem):
-        summary = replace(summary, family=Family.SOFTMAX)
+        family = Family.SOFTMAX if any(map(_takes_exponentials, ops)) else Family.NORMALIZATION
+        summary = replace(summary, family=family)
     if summary.family in (Family.MATMUL, Family.BATCH_MATMUL):
         summary = _without_padding(summary, ops, problem)
     return replace(
@@ -175,6 +176,12 @@ def _without_padding(matmul: Summary, ops: Sequence[Op], problem: Problem) -> Su
         if isinstance(op, Unpack) and len(op.shape) == len(outer):
             return replace(matmul, sizes=(*map(problem.size, op.shape), depth))
     return matmul
+
+
+def _takes_exponentials(op: Op) -> bool:
+    """Looks for them in a sum: a normalization may have them in an activation that follows it."""
+    body = body_of(op.yields) if isinstance(op, Structured) and op.reductions else ()
+    return any(isinstance(node, Apply) and node.name.startswith("math.exp") for node in body)
 
 
 def _spreads_a_reduction(ops: Sequence[Op], problem: Problem) -> bool:

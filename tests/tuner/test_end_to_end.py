@@ -67,6 +67,12 @@ def test_a_moved_export_gives_numpys_result(job, forced, tmp_path):
         np.testing.assert_allclose(result, a @ b, atol=1e-3)
 
 
+def test_the_dataset_marks_what_was_exported(forced):
+    (entry,) = json.loads((forced / "tuned/host/configs.json").read_text())["dispatches"]
+    marked = tuner.trials(db=forced / "tuning.db").query("exported")
+    assert entry["knobs"] in [json.loads(knobs) for knobs in marked.knobs] and len(marked) <= 4
+
+
 def test_query_finds_the_tuned_shape(job):
     answer = tuner_json(job[0], "query", "matmul", "96x96x160", "f32", "--threads", 1)
     assert answer["match"] == "exact" and "strategy" in answer["config"]

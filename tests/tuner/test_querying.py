@@ -10,7 +10,7 @@ import pytest
 
 import tuner
 from executors.toolchain import compiler_path
-from results.records import Subject, Trial, Workload, was_searched
+from results.records import Race, Subject, Trial, Workload, was_searched
 from results.store import Store
 from search_spaces.outcome import Outcome, Status
 from search_spaces.registry import spaces_for
@@ -127,6 +127,24 @@ def test_the_spec_of_a_shape_reaches_that_op(folder):
 def test_bad_usage_is_refused(folder, arguments, cause):
     run = run_tuner(folder, "query", *arguments)
     assert run.returncode == 2 and cause in run.stderr
+
+
+def test_half_of_a_layer_norm_is_no_exact_answer(folder):
+    with Store("tuning.db", create=True) as store:
+        for task in tasks_of(KERNELS / "layernorm_768.mlir"):
+            store.add_trial(Subject.of(task.problem), timed(DEFAULT, 1e-4))
+    answers = [tuner.query(op, "128x768", "f32", threads=1) for op in ("layernorm", "softmax")]
+    assert [each.match for each in answers] == ["nearest", "nearest"]
+    assert answers[0].subject.summary.description.startswith("normalization 128x768")
+
+
+def test_an_answer_claims_only_what_was_measured(folder):
+    found = tuner.query(*TUNED, threads=1)
+    with Store("tuning.db", create=True) as store:
+        store.add_race(found.subject, found.config, Race(True, 0.5e-5, None))
+    exact, near = tuner.query(*TUNED, threads=1), tuner.query(*NEW, threads=1)
+    assert (exact.confirmed, exact.distance, exact.speedup) == (True, 0, pytest.approx(6))
+    assert not near.confirmed and near.distance > 1
 
 
 def test_a_query_sees_a_store_that_has_changed_or_gone(folder):

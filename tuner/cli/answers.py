@@ -17,8 +17,10 @@ def answer_table(answer: Answer) -> str:
     """Gives a line for each fact. The figures of a nearest answer are marked as its neighbour's."""
     exact, measure = answer.match == "exact", answer.subject.target.measure
     theirs = "" if exact else " (the neighbour's)"
+    unconfirmed = "it was only checked and timed" if exact else "it never ran on what was asked"
     rows = [
         ("match", "exact" if exact else "nearest: not measured on what was asked"),
+        *([] if exact else [("distance", f"{answer.distance:.1f} (doubling a size adds about 1)")]),
         ("dispatch", answer.subject.summary.description),
         ("config", answer.config.key),
         *([("adapted from", answer.trial.config.key)] * (answer.config != answer.trial.config)),
@@ -30,7 +32,7 @@ def answer_table(answer: Answer) -> str:
         ("compile time", format_seconds(answer.trial.outcome.compile_seconds)),
         (
             "confirmed",
-            "by a final race" if answer.confirmed else "no, it was only checked and timed",
+            "by a final race" if answer.confirmed else f"no, {unconfirmed}",
         ),
         ("from", answer.program or "-"),
         *(("also fits", each.summary.description) for each in answer.others),
