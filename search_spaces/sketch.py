@@ -78,6 +78,8 @@ class _Builder:
         if self._family is Family.ATTENTION:
             return self._attention(operands, loads)
         result = self._structured(operands, loads, self._body)
+        if self._family is Family.SOFTMAX:
+            result = self._structured((*operands, operands[1]), [*loads, result], self._weigh)
         if self._family in (Family.SOFTMAX, Family.NORMALIZATION):
             return self._structured((*operands, operands[0]), [*loads, result], self._subtract)
         return result
@@ -89,6 +91,10 @@ class _Builder:
         if self._family is Family.ELEMENTWISE:
             return self._arith("mul", values[0], values[0])
         return self._arith("add", total, self._arith("mul", *values) if values[1:] else values[0])
+
+    def _weigh(self, value: graph.Scalar, peak: graph.Scalar, total: graph.Scalar) -> graph.Scalar:
+        weight = graph.Apply(self._element, "math.exp", (self._arith("sub", value, peak),))
+        return self._arith("add", total, weight)
 
     def _subtract(self, value: graph.Scalar, total: graph.Scalar, _: graph.Scalar) -> graph.Scalar:
         return self._arith("sub", value, total)

@@ -23,7 +23,7 @@ _IMPLIED = {
     r"v8\.[4-9]a|v9(\.\d)?a": ("dotprod",),
     "sve2.*": ("sve",),
 }
-"""What LLVM enables along with a feature, in an order that needs one pass. IREE lists none of it."""
+"""What LLVM enables along with a feature, and IREE does not list. The order needs one pass."""
 
 
 @dataclass(frozen=True)

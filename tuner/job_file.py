@@ -30,6 +30,11 @@ def _input(value: str, info: ValidationInfo) -> str:
     return found["head"] + _beside_file(found["path"], info) if found else value
 
 
+def _archive(value: str, info: ValidationInfo) -> str:
+    scope, equals, path = value.rpartition("=")
+    return scope + equals + _beside_file(path, info)
+
+
 def _store(db: str, info: ValidationInfo) -> str:
     return _beside_file(db, info) if is_path(db) else db
 
@@ -60,6 +65,7 @@ class Settings(_Table):
     """The keys of ``[defaults]``, which are also arguments of ``tune``."""
 
     inputs: list[Annotated[str, AfterValidator(_input)]] = []
+    parameters: list[Annotated[str, AfterValidator(_archive)]] = []
     function: str | None = None
     targets: Annotated[list[str], Field(min_length=1)] = [DEFAULT_TARGET]
     targets_file: _Path | None = None

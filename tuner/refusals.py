@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from executors.processes.disk import FULL
-from results.errors import NoStoreError, ResultsError
+from results.errors import FullDiskError, NoStoreError, ResultsError
 from tuner.errors import InputError, TunerError
 
 
@@ -12,11 +12,11 @@ from tuner.errors import InputError, TunerError
 def refusing(kind: type[TunerError] = InputError) -> Iterator[None]:
     """Raises ``kind`` for a store, an export or a query that cannot be used.
 
-    A store that does not exist is never the user's fault: it has just nothing to find.
+    A store that does not exist is not the user's fault, and neither is a full disk.
     """
     try:
         yield
-    except NoStoreError as error:
+    except (NoStoreError, FullDiskError) as error:
         raise TunerError(str(error)) from None
     except ResultsError as error:
         raise kind(str(error)) from None

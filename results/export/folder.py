@@ -14,8 +14,9 @@ from functools import cached_property
 from pathlib import Path
 
 from executors.compiler import spec_flag
+from executors.processes.disk import FULL
 from results.atomic import Contents, staged
-from results.errors import ResultsError
+from results.errors import FullDiskError, ResultsError
 from results.export import manifest
 from results.records import Choice, Verdict, Workload
 
@@ -221,6 +222,8 @@ def _probe(folder: Path) -> None:
 
 def _unwritable(out: Path, error: OSError) -> ResultsError:
     cause = error.strerror or error
+    if error.errno in FULL:
+        return FullDiskError(f"cannot write an export to {out}: {cause}; free some space")
     return ResultsError(f"cannot write an export to {out}: {cause}; choose another --out")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from sqlalchemy import Connection, Engine, column, create_engine, inspect, select, table
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from results.errors import NoStoreError, ResultsError
+from results.errors import FullDiskError, NoStoreError, ResultsError
 from results.store import files
 from results.store.location import Location
 from results.store.schema import REVISIONS, VERSION_TABLE, metadata
@@ -162,7 +162,9 @@ class Database:
             return self._foreign()
         if _code(error) == sqlite3.SQLITE_CORRUPT:
             return self._damaged(cause)
-        return ResultsError(f"cannot use the store {self.location}: {cause}")
+        is_full = _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+        kind = FullDiskError if is_full else ResultsError
+        return kind(f"cannot use the store {self.location}: {cause}")
 
     def _foreign(self) -> ResultsError:
         return ResultsError(f"{self.location} is not a lowering-tuner store: {_ANOTHER}")

@@ -25,6 +25,7 @@ db = "é.db"
 [defaults]
 budget = "2h"
 trials = 5
+parameters = ["model=w.irpa"]
 inputs = ["@x.npy", "2xf32=@raw.bin", "2xf32=1", "@/data/y.npy"]
 [[jobs]]
 program = "models/a.mlir"
@@ -39,6 +40,7 @@ budget = 90
     assert (job.title, settings["budget"], settings["trials"]) == ("a", 90, 5)
     inputs = [f"@{tmp_path}/x.npy", f"2xf32=@{tmp_path}/raw.bin", "2xf32=1", "@/data/y.npy"]
     assert settings["inputs"] == inputs
+    assert settings["parameters"] == [f"model={tmp_path}/w.irpa"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The command line's refusals, and what it costs to start."""
 
+import shlex
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import tuner
 from results.units import format_seconds
-from tests.support.commands import run_tuner
+from tests.support.commands import TUNER, run_tuner
 from tests.support.tasks import KERNELS
 from tuner.durations import parse_duration
 
@@ -20,6 +21,7 @@ MATMUL = KERNELS / "matmul_f32_384x512x384.mlir"
     ("arguments", "cause"),
     [
         ({"budget": "soon"}, "not a duration"),
+        ({"budget": "1h30"}, "not a duration"),
         ({"budget": 0}, "more than zero"),
         ({"budget": "1ms"}, "too small"),
         ({"compile_timeout": "-1s"}, "--compile-timeout"),
@@ -52,12 +54,20 @@ def test_bad_usage_is_refused_with_nothing_written(arguments, cause, tmp_path, m
         (["tune", MATMUL, "--no-such-flag"], 2),
         (["query", "matmul", "8x8x8", "f32", "--db", "absent.db"], 1),
         (["targets"], 0),
+        (["--version"], 0),
+        (["dispatches", MATMUL, "--threads", "2"], 0),
     ],
 )
 def test_exit_status(arguments, status, tmp_path):
     run = run_tuner(tmp_path, *arguments)
     assert run.returncode == status and "Traceback" not in run.stderr
     assert bool(run.stderr) == bool(status)
+
+
+def test_a_disk_that_is_full_at_the_start_is_not_the_users_fault(tmp_path):
+    command = shlex.join([*TUNER, "tune", str(MATMUL)])
+    run = subprocess.run(f"ulimit -f 0; {command}", shell=True, cwd=tmp_path, capture_output=True)
+    assert run.returncode == 1 and b"free some space" in run.stderr
 
 
 def test_the_command_line_and_queries_load_nothing_heavy():
@@ -70,7 +80,10 @@ def test_every_public_name_resolves():
     assert all(getattr(tuner, name) for name in tuner.__all__)
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("90s", 90), ("1.5m", 90), ("2h", 7200)])
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 90), ("90sec", 90), ("1.5m", 90), ("5 min", 300), ("1h30m", 5400), ("2H 1s", 7201)],
+)
 def test_durations(text, seconds):
     assert parse_duration(text, "--budget") == seconds
 

@@ -26,25 +26,37 @@ def dispatches(
     program: PathLike,
     *,
     inputs: Iterable[str] = (),
+    parameters: Iterable[str] = (),
     function: str | None = None,
     target: str = DEFAULT_TARGET,
     targets_file: PathLike | None = None,
+    threads: int | None = None,
     compile_flags: Iterable[str] = (),
 ) -> list[DispatchInfo]:
     """Lists a program's distinct dispatches, in the order of their first call.
 
     A dynamic program needs no ``inputs``, but then its sizes, calls and strategies are unknown.
     """
-    source = Source(Path(program), function, as_tuple(inputs), as_tuple(compile_flags))
-    machine = resolve_target(target, 1, source.flags, targets_file)
+    source = Source(
+        Path(program),
+        function,
+        as_tuple(inputs),
+        as_tuple(compile_flags),
+        parameters=as_tuple(parameters),
+    )
+    machine = resolve_target(target, threads, source.flags, targets_file)
     flags = target_flags(machine, source.flags)
     with reporting_shortages(), LocalExecutor() as executor:
         try:
-            loaded = load_program(source.path, function, source.inputs, 0, flags, executor)
+            loaded = load_program(
+                source.path, function, source.inputs, 0, flags, executor, archives=source.parameters
+            )
         except InputError:
             if source.inputs:
                 raise
-            loaded = load_program(source.path, function, None, 0, flags, executor)
+            loaded = load_program(
+                source.path, function, None, 0, flags, executor, archives=source.parameters
+            )
             entries = list_dispatches(loaded, flags, executor).entries
             return [_unsized(each, None, each.dispatch.unreadable or "") for each in entries]
         listing = list_dispatches(loaded, flags, executor)

@@ -35,6 +35,11 @@ app = typer.Typer(
 )
 
 
+@app.callback()
+def _options(version: flags.Version = False) -> None:
+    """Takes the options that come before a command."""
+
+
 @app.command()
 def tune(
     program: flags.Program,
@@ -159,9 +164,11 @@ app.command()(query)
 def dispatches(
     program: flags.Program,
     inputs: flags.Inputs = None,
+    parameters: flags.Parameters = None,
     function: flags.Function = None,
     target: flags.Target = DEFAULT_TARGET,
     targets_file: flags.TargetsFile = None,
+    threads: flags.Threads = None,
     compile_flags: flags.CompileFlags = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -169,8 +176,10 @@ def dispatches(
     found = tuner.dispatches(
         program,
         inputs=inputs or (),
+        parameters=parameters or (),
         function=function,
         target=target,
+        threads=threads,
         targets_file=targets_file,
         compile_flags=compile_flags or (),
     )

@@ -4,7 +4,15 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
+
+
+def _print_versions(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"lowering-tuner {version('lowering-tuner')}, IREE {version('iree-base-compiler')}")
+        raise Exit
 
 
 class Form(StrEnum):
@@ -65,7 +73,8 @@ Threads = Annotated[
     Option("--threads", metavar="N", help="Threads to run on.", show_default="physical cores"),
 ]
 Budget = Annotated[
-    str, Option("--budget", metavar="TIME", help="Wall clock for the whole command: 90s, 1.5m, 2h.")
+    str,
+    Option("--budget", metavar="TIME", help="Wall clock for the whole command: 90s, 5m, 1h30m."),
 ]
 Trials = Annotated[
     int | None,
@@ -122,4 +131,7 @@ Exports = Annotated[
     ),
 ]
 Format = Annotated[Form, Option("--format", help="What to print. --json is --format json.")]
+Version = Annotated[
+    bool, Option("--version", callback=_print_versions, help="Print the versions, and exit.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

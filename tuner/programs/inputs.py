@@ -17,7 +17,7 @@ from tuner.programs.limits import MAX_BUFFER_BYTES, tensor_bytes, tensor_excess
 from tuner.programs.storage import dtype_of, from_bytes, storage_bytes
 
 _TYPED = re.compile(
-    r"(?P<shape>(\d{1,18}x)*)(?P<element>[su]?i\d+|b?f\d\w*|index)(=(?P<data>.*))?", re.S
+    r"(?P<shape>(\d{1,18}x)*)(?P<element>[su]?i\d+|b?f\d\w*|index)(=(?P<data>.*))?", re.S | re.I
 )
 
 
@@ -90,8 +90,11 @@ def _parse(spelling: str, parameter: Parameter) -> Input:
     if typed is None:
         shape = str(parameter).replace("?", "64")
         raise ValueError(f"write it as {shape}, {shape}=1, {shape}=@raw.bin or @array.npy")
-    sizes = tuple(int(size) for size in typed["shape"].split("x")[:-1])
-    _require_fit(sizes, typed["element"].lstrip("su"), parameter)
+    sizes = tuple(int(size) for size in typed["shape"].lower().split("x")[:-1])
+    element = typed["element"].lower().lstrip("su")
+    _require_fit(
+        sizes, parameter.element if element == parameter.element.lower() else element, parameter
+    )
     if typed["data"] is None:
         return Input(parameter, sizes)
     if typed["data"].startswith("@"):
@@ -110,12 +113,16 @@ def _require_fit(shape: tuple[int, ...], element: str, parameter: Parameter) -> 
 
 
 def _load_npy(path: Path, parameter: Parameter) -> Input:
-    if path.suffix != ".npy":
+    if path.suffix.lower() == ".npz":
+        raise ValueError("it is an archive of arrays: unzip it, and give each .npy as an --input")
+    if path.suffix.lower() != ".npy":
         raise ValueError(f"only a .npy file has a shape: write raw data as {parameter}=@{path}")
     try:
         array = np.lib.format.open_memmap(path, mode="r")
-    except (SyntaxError, TokenError, TypeError):
-        raise ValueError("the file's header is damaged") from None
+    except (SyntaxError, TokenError, TypeError, ValueError, EOFError):
+        raise ValueError(
+            "the file is cut short, damaged or holds no plain numbers: save it again with numpy.save"
+        ) from None
     _require_fit(array.shape, element_of(array.dtype), parameter)
     return Input(parameter, array.shape, np.array(array, dtype_of(parameter.element), order="C"))
 

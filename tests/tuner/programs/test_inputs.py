@@ -24,6 +24,7 @@ def bind(parameter, spelling):
     [
         (MATRIX, "2x2xf32=1.5", [[1.5, 1.5], [1.5, 1.5]]),
         (MATRIX, "2x2xf32=[1 2][3 -4e0]", [[1, 2], [3, -4]]),
+        (MATRIX, "1X2XF32=3", [[3, 3]]),
         (BYTES, "2xui8=255,1", [-1, 1]),
         (COUNT, "7", 7),
         (COUNT, "index=7", 7),
@@ -80,7 +81,8 @@ def test_a_pickle_is_not_loaded(tmp_path):
         (MATRIX, ["2x2xf32=1 2 3"], "one number or 4"),
         (MATRIX, ["999999999999x2xf32"], "limit of 2 GiB"),
         (Parameter((1,) * 65, "f32", is_tensor=True), [], "more axes than the limit of 64"),
-        (MATRIX, ["@missing.npy"], "No such file"),
+        (MATRIX, ["@missing.NPY"], "No such file"),
+        (MATRIX, ["@all.npz"], "unzip it"),
         (BYTES, ["2xi8=256"], "256 is not an i8"),
     ],
 )
@@ -109,3 +111,10 @@ def test_tensors_survive_storage(element, shape):
     data = to_bytes(array, element)
     assert data.size == storage_bytes(shape, element)
     np.testing.assert_array_equal(from_bytes(data, shape, element), array)
+
+
+def test_a_truncated_npy_file_is_called_so(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.ones((30, 2), np.float32))
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(InputError, match="cut short"):
+        bind(MATRIX, f"@{path}")
