@@ -8,7 +8,8 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, func, linalg, tensor
 
 from benchmarks.catalog import FUNCTION
-from search_spaces.nests.dots import Instruction
+from search_spaces.nests.isa import Instruction
+from search_spaces.target import Target
 from strategies.kernels.builder import Builder, Code
 from strategies.kernels.intrinsics import multiply_add
 from strategies.kernels.shuffles import broadcast
@@ -54,7 +55,7 @@ def fma_probe(lanes: int) -> str:
     return _probe("f32", lanes, step)
 
 
-def dot_probe(lanes: int, instruction: Instruction) -> str:
+def dot_probe(lanes: int, instruction: Instruction, target: Target) -> str:
     """Gives a program of ``PROBE_INSTRUCTIONS`` widening dot products that takes one ``i32``."""
 
     def step(b: Builder, so_far: Code, given: Code) -> Code:
@@ -63,7 +64,7 @@ def dot_probe(lanes: int, instruction: Instruction) -> str:
             b.op("vector.bitcast", [each], instruction.element, lanes * instruction.group)
             for each in (so_far, given)
         )
-        return multiply_add(b, instruction, so_far, left, right)
+        return multiply_add(b, instruction, target, so_far, left, right)
 
     return _probe("i32", lanes, step)
 

@@ -16,7 +16,7 @@ from executors.interface import Executor
 from executors.processes.cores import usable_cores
 from executors.sample import Array
 from search_spaces.elements import bits, is_float
-from search_spaces.nests.dots import INSTRUCTIONS
+from search_spaces.nests.isa import INSTRUCTIONS
 from search_spaces.summary import Family, Summary
 from search_spaces.target import Target
 from tuner.errors import TunerError
@@ -63,10 +63,10 @@ def measure_peaks(target: Target, executor: Executor) -> Peaks:
     """Times loops that touch no memory. Without a dot instruction, the f32 rate stands in."""
     lanes = target.vector_bytes // 4
     f32 = 2 * lanes * _instruction_rate(fma_probe(lanes), np.ones(1, np.float32), executor)
-    dot = next((each for each in INSTRUCTIONS if target.has(each.feature)), None)
+    dot = next((each for each in INSTRUCTIONS if each.intrinsics_on(target)), None)
     if dot is None:
         return Peaks(f32, f32)
-    rate = _instruction_rate(dot_probe(lanes, dot), np.ones(1, np.int32), executor)
+    rate = _instruction_rate(dot_probe(lanes, dot, target), np.ones(1, np.int32), executor)
     return Peaks(f32, 2 * lanes * dot.group * rate)
 
 

@@ -11,7 +11,7 @@ from benchmarks.catalog import Kernel
 from benchmarks.tuning import COMPILE_TIMEOUT
 from executors.sample import Array
 from tuner.errors import InputError
-from tuner.programs.importers import import_program
+from tuner.programs import importers
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,9 @@ MODELS = {
 
 def imported(kernel: Kernel) -> bytes:
     """Gives a model as ``iree-compile`` takes it."""
-    return import_program(kernel.path, kernel.inputs, (), COMPILE_TIMEOUT).read()
+    return importers.import_program(
+        importers.Model(kernel.path, tuple(kernel.inputs)), (), COMPILE_TIMEOUT
+    ).read()
 
 
 def add_folder_option(parser: argparse.ArgumentParser) -> None:

@@ -77,8 +77,12 @@ def _trials() -> Select[*tuple[object, ...]]:
 
 def _exported(connection: Connection) -> set[tuple[int, int]]:
     """Gives the keys of the trials that the latest export of some program holds."""
-    finished = select(jobs.c.workload_id, jobs.c.id).where(jobs.c.verdict.is_not(None))
-    latest = set(dict(connection.execute(finished.order_by(jobs.c.time)).tuples().all()).values())
+    finished = (
+        select(jobs.c.workload_id, jobs.c.id)
+        .where(jobs.c.verdict.is_not(None))
+        .order_by(jobs.c.time)
+    )
+    latest = set({row.workload_id: row.id for row in connection.execute(finished)}.values())
     return {
         (row.subject_id, rows.config_id(Config(row.strategy, row.knobs)))
         for row in connection.execute(select(choices))

@@ -7,11 +7,11 @@ from dataclasses import replace
 from search_spaces.contraction_guesses import contraction_guesses
 from search_spaces.contraction_plan import ContractionPlan, Side
 from search_spaces.elements import bits, byte_size, is_float
-from search_spaces.isa import INSTRUCTIONS, Instruction
 from search_spaces.knobs import Choices, ceil_div
 from search_spaces.nests.algebra import factors
 from search_spaces.nests.dots import Product, grouped, instructions_for
 from search_spaces.nests.expression import Expr, Op, walk
+from search_spaces.nests.isa import INSTRUCTIONS, Instruction
 from search_spaces.nests.levels import TAILS, Folding, Level
 from search_spaces.nests.memory import Read
 from search_spaces.nests.nest import Loop

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from search_spaces.elements import byte_size
-from search_spaces.isa import Instruction
 from search_spaces.knobs import round_up
 from search_spaces.nests.dots import Product
 from search_spaces.nests.expression import Expr
+from search_spaces.nests.isa import Instruction
 from search_spaces.nests.levels import Folding, Level
 from search_spaces.nests.memory import Read
 from search_spaces.nests.nest import Nest, Reduction

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from tuner.api.querying import query as query
     from tuner.api.running import JobResult as JobResult
     from tuner.api.running import RunResult as RunResult
+    from tuner.api.running import Step as Step
+    from tuner.api.running import plan as plan
     from tuner.api.running import run as run
     from tuner.api.tuning import export as export
     from tuner.api.tuning import tune as tune
@@ -58,7 +60,7 @@ _NAMES = {
     "tuner.api.listing": ("dispatches",),
     "tuner.api.program_query": ("DispatchAnswer", "ProgramAnswer", "query_program", "query_spec"),
     "tuner.api.querying": ("query",),
-    "tuner.api.running": ("JobResult", "RunResult", "run"),
+    "tuner.api.running": ("JobResult", "RunResult", "Step", "plan", "run"),
     "tuner.api.tuning": ("export", "tune"),
     "tuner.api.verifying": ("verify",),
     "tuner.errors": ("InputError", "TunerError"),

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -101,6 +102,15 @@ class JobFile(_Table):
     out: _Path = DEFAULT_OUT
     defaults: Settings = Settings.model_construct()
     jobs: Annotated[list[Job], Field(min_length=1)]
+
+    def only(self, names: Sequence[str]) -> "JobFile":
+        """Keeps the jobs of some names, or all if none is given."""
+        titles = [job.title for job in self.jobs]
+        if unknown := [name for name in names if name not in titles]:
+            raise InputError(f"no job is named {unknown[0]!r}: choose from {', '.join(titles)}")
+        return self.model_copy(
+            update={"jobs": [j for j in self.jobs if j.title in (names or titles)]}
+        )
 
     def settings_of(self, job: Job) -> dict[str, Any]:
         """Gives a job's own settings, over those of ``[defaults]``."""

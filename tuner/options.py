@@ -33,6 +33,7 @@ class Source:
     Attributes:
         flags: The user's own ``iree-compile`` flags.
         parameters: The archives that hold its weights, as ``FILE`` or ``SCOPE=FILE``.
+        repairs: The ops of a model that IREE was found to import wrongly.
     """
 
     path: Path
@@ -42,6 +43,7 @@ class Source:
     strict_fp: bool = False
     seed: int = 0
     parameters: tuple[str, ...] = field(default=(), kw_only=True)
+    repairs: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         for flag in self.flags:

@@ -5,7 +5,8 @@ from collections import deque
 
 from search_spaces.outcome import Outcome
 
-_MEMORY = 9
+_MEMORY = 61
+"""So many trials that a spike of load does not decide their median."""
 _FIXED_SECONDS = 0.2
 _CALLS = 10
 

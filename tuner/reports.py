@@ -18,6 +18,7 @@ class DispatchResult:
     Attributes:
         default_status: How IREE's own choice fared, such as ``wrong_result``, if it was tried.
         note: Why it keeps IREE's choice, or what is wrong with that choice.
+        origin: Where the config comes from: ``measured`` by a search, ``borrowed`` or ``guessed``.
     """
 
     name: str
@@ -31,6 +32,7 @@ class DispatchResult:
     note: str = ""
     instructions: int | None = None
     default_instructions: int | None = None
+    origin: str = "measured"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class TargetResult:
         noisy: Whether the machine was too noisy to tell the export from its closest rival.
         command: The ``iree-compile`` line that uses the export.
         slowest_to_compile: The dispatches with the largest estimated shares of the compile time.
+        run_command: The ``iree-run-module`` line that runs the exported module as it was timed.
+        searched_share: Of the program's time, the share in dispatches that got more than guesses.
     """
 
     speedup: float | None
@@ -88,6 +92,8 @@ class TargetResult:
     default_instructions: int | None = None
     data_tiled_instructions: int | None = None
     best_stock_instructions: int | None = None
+    run_command: str = ""
+    searched_share: float | None = None
 
 
 @dataclass(frozen=True)

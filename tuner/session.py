@@ -4,18 +4,31 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from executors.interface import Build, Executor
-from results.records import Workload
+from results.records import Subject, Trial, Workload
 from results.store import Store
-from search_spaces.outcome import Status
+from search_spaces.outcome import Outcome, Status
 from search_spaces.target import Target
 from tuner.budget import Budget
 from tuner.options import Scope, Source
 from tuner.pace import Pace
 from tuner.programs import Arguments, Listing, Program
 from tuner.reports import Progress, Watcher
+
+
+@dataclass(frozen=True)
+class PendingBuild:
+    """A build under way, and the CPU time of the part of it that was done before."""
+
+    future: Future[Build]
+    earlier_seconds: float = 0.0
+
+    def result(self) -> Build:
+        build = self.future.result()
+        return replace(build, seconds=build.seconds + self.earlier_seconds)
 
 
 @dataclass(eq=False)
@@ -50,11 +63,26 @@ class Session:
     def program(self) -> Program:
         return self.plain.program
 
-    def build(self, flags: Sequence[str], spec: str | None, timeout: float) -> Future[Build]:
-        """Starts compiling the whole program as a user would, with these further flags."""
-        return self.executor.compile(
-            self.program.source, [*self.plain.flags, *flags], spec, timeout
-        )
+    def build(
+        self, listing: Listing, extra_flags: Sequence[str], spec: str | None, timeout: float
+    ) -> "PendingBuild":
+        """Starts compiling the whole program to what a user would get.
+
+        It goes on from the listing, unless flags may change that or the whole compile is timed.
+        """
+        flags = [*listing.flags, *extra_flags]
+        if extra_flags or self.scope.compile_budget or not listing.sources:
+            return PendingBuild(self.executor.compile(listing.program.source, flags, spec, timeout))
+        flags.append("--compile-from=executable-sources")
+        future = self.executor.compile(listing.sources, flags, spec, timeout)
+        return PendingBuild(future, listing.front_end_seconds)
+
+    def record(self, subject: Subject, trial: Trial, outcome: Outcome) -> None:
+        """Stores a trial, and counts it unless it only showed that stored code is unchanged."""
+        self.store.add_trial(subject, trial)
+        if trial.outcome is outcome:
+            self.counts[outcome.status] += 1
+            self.pace.observe(outcome)
 
     def announce(self, stage: str, best: float | None = None, default: float | None = None) -> None:
         """Tells the watcher where the job stands."""
@@ -69,10 +97,14 @@ class Session:
             self.warnings.append(message)
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def workload_of(source: Source, program: Program, target: Target) -> Workload:
     """Describes a job as the store knows it."""
-    with source.path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = file_digest(source.path)
     inputs = []
     for each in program.inputs:
         data = (

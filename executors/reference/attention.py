@@ -15,7 +15,7 @@ from search_spaces.elements import is_float
 
 
 def run_attention(op: Attention, result: Result, values: Values) -> Interval:
-    """Gives the op's result. A row whose keys are all masked may hold anything."""
+    """Gives the op's result. A row whose keys are all masked is zero."""
     extents, shape = values.sizes(op.extents), values.sizes(result.shape)
     for access in (op.query, op.key, op.value, op.mask, Access(result, op.output)):
         if access:
@@ -71,4 +71,6 @@ def _average(
     total = float_sum((weights, one), _zero(frame), keys, working, working)
     mixed = float_sum((weights, frame.read(op.value)), _zero(frame), keys, element, element)
     mean = float_op("arith.divf", [mixed, total], element)
-    return mean.forget(np.isinf(peak) | mixed.is_unknown(), element)
+    is_masked = peak == -np.inf
+    mean = mean.forget((np.isinf(peak) | mixed.is_unknown()) & ~is_masked, element)
+    return mean.map(lambda end: np.where(is_masked, 0.0, end))

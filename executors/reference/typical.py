@@ -9,12 +9,26 @@ from executors.sample import Array, Sample
 from search_spaces.dispatch import Dispatch
 
 
-def typical_outputs(dispatch: Dispatch, sample: Sample) -> list[Array] | NoReferenceError:
-    """Gives an array for each binding that is not read-only, or the reason why it cannot."""
+def typical_outputs(
+    dispatch: Dispatch, sample: Sample, seed: tuple[int, int] | None = None
+) -> list[Array] | NoReferenceError:
+    """Gives an array for each binding that is not read-only, or the reason why it cannot.
+
+    Args:
+        seed: Takes an end of each element's range in place of its middle. If its first number is
+            0 or 1, that is always the low or the high end.
+    """
     try:
-        return [_typical(each) for each in expect(dispatch, sample)]
+        expected = expect(dispatch, sample)
     except NoReferenceError as error:
         return error
+    return [_extreme(each, seed) if seed else _typical(each) for each in expected]
+
+
+def _extreme(expected: Expected, seed: tuple[int, int]) -> Array:
+    shape = expected.low.shape
+    is_high = np.random.default_rng(seed).integers(0, 2, shape, bool) if seed[0] > 1 else seed[0]
+    return np.where(is_high, expected.high, expected.low)
 
 
 def _typical(expected: Expected) -> Array:

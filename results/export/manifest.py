@@ -134,7 +134,7 @@ def _choice(entry: _Dispatch, workload: Workload) -> Choice:
         **_give(entry, Subject),
     )
     config = Config(entry.strategy, entry.knobs)
-    origin = {name: entry.origin == name for name in ("borrowed", "guessed")}
+    origin: dict[str, Any] = {name: entry.origin == name for name in ("borrowed", "guessed")}
     return Choice(subject=subject, config=config, **origin, **_give(entry, Choice))
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from search_spaces.isa import INSTRUCTIONS, Instruction
 from search_spaces.nests.algebra import factors, value_range
 from search_spaces.nests.expression import Change, Expr, Literal, Var, arith, cast, zero
 from search_spaces.nests.index import index, quotient
+from search_spaces.nests.isa import INSTRUCTIONS, Instruction
 from search_spaces.nests.memory import Within, where
 from search_spaces.nests.nest import Binder, Loop, Nest, Reduction, accumulator, fold
 from search_spaces.target import Target

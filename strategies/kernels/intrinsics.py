@@ -2,7 +2,7 @@
 
 from iree.compiler import ir
 
-from search_spaces.isa import Instruction
+from search_spaces.nests.isa import Instruction
 from search_spaces.target import Target
 from strategies.kernels.builder import Builder, Code
 from strategies.kernels.shuffles import broadcast, concatenate, extract, shuffle

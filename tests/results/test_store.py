@@ -198,7 +198,10 @@ def test_no_statement_needs_returning_which_sqlite_3_34_lacks(tmp_path):
             run_job(store)
     finally:
         event.remove(Engine, "before_cursor_execute", note)
-    assert statements and not any("RETURNING" in each for each in statements)
+    ours = [
+        each for each in statements if "tuner_version" not in each
+    ]  # Alembic asks SQLite first.
+    assert ours and not any("RETURNING" in each for each in ours)
 
 
 def test_jobs_that_start_together_share_a_new_store(db, pytestconfig):

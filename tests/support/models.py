@@ -37,7 +37,9 @@ def onnx_result(ids: np.ndarray) -> np.ndarray:
     return np.maximum(TABLE[ids] @ WEIGHTS, 0)
 
 
-def write_tflite(path: Path, op: int = tflite.BuiltinOperator.TANH) -> Path:
+def write_tflite(
+    path: Path, op: int = tflite.BuiltinOperator.TANH, signature=(-1, WIDTH), shape=(1, WIDTH)
+) -> Path:
     """Saves one op on a float tensor with a dynamic batch."""
     builder = flatbuffers.Builder()
 
@@ -57,7 +59,7 @@ def write_tflite(path: Path, op: int = tflite.BuiltinOperator.TANH) -> Path:
         return builder.EndVector()
 
     def tensor(name):
-        shapes = {"Shape": ints(1, WIDTH), "ShapeSignature": ints(-1, WIDTH)}
+        shapes = {"Shape": ints(*shape), "ShapeSignature": ints(*signature)}
         return table("Tensor", Name=builder.CreateString(name), **shapes)
 
     graph = table(

@@ -1,8 +1,12 @@
 """Whole jobs, judged by what stock IREE makes of their exports."""
 
 import json
+import shlex
 import shutil
+import subprocess
+from pathlib import Path
 
+import iree._runtime_libs
 import numpy as np
 import pytest
 
@@ -94,6 +98,7 @@ def test_verify_fails_for_a_changed_program_or_spec(forced, tmp_path):
     (tmp_path / "other.mlir").write_text(PLAIN_MATMUL.replace("160", "128"))
     run = run_tuner(tmp_path, "verify", "other.mlir", forced / "tuned")
     assert run.returncode == 1 and "MISSING" in run.stdout
+    assert run.stdout.count("main_dispatch_0") <= 2 and "tuner export" in run.stdout
 
     shutil.copytree(forced / "tuned", tmp_path / "tuned")
     (tmp_path / "tuned/host/spec.mlir").write_text("not a spec")
@@ -109,10 +114,22 @@ def test_verify_runs_no_program_that_an_export_names(forced, tmp_path):
     assert not trace.exists()
 
 
-def test_export_refuses_a_program_without_results(job, tmp_path):
-    with pytest.raises(tuner.TunerError, match="no result") as refusal:
-        tuner.export(KERNELS / "softmax_rows.mlir", db=job[0] / "tuning.db", out=tmp_path / "out")
-    assert refusal.value.exit_status == 1 and not (tmp_path / "out").exists()
+def test_an_export_needs_no_store_and_holds_a_module_that_runs(tmp_path):
+    program = KERNELS / "matmul_f32_127x251x509.mlir"
+    host = tuner_json(tmp_path, "export", program, "--threads=1")["targets"]["host"]
+    (entry,) = json.loads((tmp_path / "tuned/host/configs.json").read_text())["dispatches"]
+    assert entry["origin"] == "guessed"
+    runner = [Path(iree._runtime_libs.__file__).with_name("iree-run-module")]
+    subprocess.run([*runner, *shlex.split(host["run_command"])[1:]], cwd=tmp_path, check=True)
+    with Store(tmp_path / "tuning.db") as store:
+        assert any(each.spec_digest for each in store.builds(store.jobs()[0].workload))
+    for level in ("O2", "O3"):
+        flags = [f"--iree-opt-level={level}"]
+        check = tuner.verify(program, tmp_path / "tuned", compile_flags=flags).targets["host"]
+        assert [each.status for each in check.dispatches] == ["applies"]
+    assert not tuner.verify(
+        program, tmp_path / "tuned", compile_flags=["--iree-opt-data-tiling"]
+    ).ok
 
 
 def test_a_wrong_default_is_reported_and_replaced(tmp_path):

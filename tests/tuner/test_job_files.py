@@ -100,3 +100,23 @@ def test_two_jobs_write_to_postgresql_at_once_and_show_no_password(tmp_path, pos
     assert 2 <= len(stored) <= 4
     written = [each.read_bytes() for each in tmp_path.glob("*/**/*") if each.is_file()]
     assert len(written) >= 8 and not any(b"hunter2" in each for each in (*printed, *written))
+
+
+def test_a_second_run_goes_on_where_the_first_stopped(tmp_path):
+    (tmp_path / "a.mlir").write_text(PLAIN_MATMUL)
+    (file := tmp_path / "job.toml").write_text(f'db = "db"\n{QUICK}{JOB}{JOB}name = "b"')
+    first = tuner.run(file, jobs="a").jobs
+    assert list(first) == ["a"] and [step.skipped for step in tuner.plan(file)] == [True, False]
+    printed = run_tuner(tmp_path, "run", "job.toml").stdout
+    assert "a on host: skipped" in printed and "b on host: 2 trials" in printed
+    skipped = tuner.run(file).jobs["a"]
+    assert skipped.skipped == ["host"]
+    assert skipped.targets["host"].speedup == first["a"].targets["host"].speedup
+    assert not any(step.skipped for step in tuner.plan(file, again=True))
+    assert run_tuner(tmp_path, "verify", "job.toml").returncode == 0
+
+    (tmp_path / "a.mlir").write_text(PLAIN_MATMUL.replace("160", "128"))
+    assert not any(step.skipped for step in tuner.plan(file))
+    assert "set it in the file" in run_tuner(tmp_path, "export", "job.toml", "--threads=2").stderr
+    assert run_tuner(tmp_path, "export", "job.toml", "--out", "new").returncode == 0
+    assert run_tuner(tmp_path, "verify", "job.toml", "new").returncode == 0

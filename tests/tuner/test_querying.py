@@ -182,7 +182,12 @@ def test_an_export_borrows_until_the_dispatch_is_searched(folder):
         (entry,) = json.loads((folder / "tuned/host/configs.json").read_text())["dispatches"]
         return entry["origin"], sum(result.targets["host"].trials.values())
 
-    assert [export(), export()] == [("borrowed", 1), ("borrowed", 0)]
+    (origin, count), again = export(), export()
+    assert origin in ("borrowed", "guessed") and count > 1 and again[1] == 0
+    lent = tuner.query(*TUNED, threads=1).config.knobs
+    with Store("tuning.db") as store:
+        first = store.trials(subject)[1:3]
+    assert spaces_for(task.problem)[0].settle(lent) in [trial.config for trial in first]
     a, b = normal((5, 61), (61, 75))
     result = run_exported(folder / "new.mlir", folder / "tuned/host", [a, b])
     np.testing.assert_allclose(result, a @ b, atol=1e-3)
@@ -201,6 +206,5 @@ def test_an_export_of_a_tuned_program_tries_no_other_variant(folder):
 
 
 def test_an_export_borrows_nothing_from_another_target(folder):
-    with pytest.raises(tuner.TunerError, match="no result") as refusal:
-        tuner.export("new.mlir", threads=2, compile_flags=[NO_DATA_TILING])
-    assert refusal.value.exit_status == 1 and not (folder / "tuned").exists()
+    host = tuner.export("new.mlir", threads=2, compile_flags=[NO_DATA_TILING]).targets["host"]
+    assert host.dispatches[0].origin != "borrowed"

@@ -2,10 +2,9 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
-import numpy as np
 import pytest
 
 from results.records import Subject, Trial
@@ -13,8 +12,8 @@ from search_spaces.knobs import Choices
 from search_spaces.outcome import KILLED, Outcome, Status
 from search_spaces.pipeline import cheap_configs
 from search_spaces.space import DEFAULT, Config
+from strategies.generator import generator_digest
 from tests.support.tasks import KERNELS, tasks_of
-from tuner.finish.outputs import disagreement
 from tuner.pace import Pace
 from tuner.search.arm import Arm
 from tuner.search.dispatch import DispatchSearch
@@ -125,11 +124,18 @@ def test_a_users_flag_takes_its_choice_out_of_the_search(task):
     assert [each.name for each in variants_for(traits, ["--iree-opt-data-tiling=0"])] == ["fusion"]
 
 
-def test_whole_outputs_may_differ_by_rounding_only():
-    values = np.random.default_rng(0).standard_normal(1000).astype(np.float32)
-    assert disagreement([values], [values * 1.0001], 0.01) is None
-    assert disagreement([values], [np.where(np.arange(1000) < 950, values, np.nan)], 0.01)
-    assert disagreement([np.arange(1000)], [np.arange(1000).clip(1)], 0.0)
+def test_only_a_failure_of_this_generator_is_remembered(task):
+    seed = search_of(task).propose_seed()
+    failure = Trial(seed, Outcome(Status.COMPILE_ERROR))
+    assert search_of(task, [failure]).propose_seed() == seed
+    assert search_of(task, [replace(failure, generator=generator_digest())]).propose_seed() != seed
+
+
+def test_a_spike_of_load_does_not_change_the_pace():
+    pace = Pace()
+    for seconds in [1.0] * 20 + [9.0] * 10:
+        pace.observe(Outcome(Status.OK, compile_seconds=0.8, wall_seconds=seconds))
+    assert pace.slowdown == 1
 
 
 def test_the_pace_follows_the_time_that_trials_hold_their_slots():

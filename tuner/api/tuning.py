@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from search_spaces.target import Target
 from tuner.budget import Budget
 from tuner.durations import Duration, compile_limit, parse_duration
 from tuner.errors import InputError, TunerError
+from tuner.finish.conformance import RepairNeededError
 from tuner.job.opening import open_session
 from tuner.job.stages import export_target, tune_target
 from tuner.options import (
@@ -105,14 +107,13 @@ def export(
     out: PathLike = DEFAULT_OUT,
     progress: Watcher | None = None,
 ) -> TuneResult:
-    """Exports a program from stored trials: the end of ``tune``, without its search.
+    """Exports a program without a search, from stored trials where there are any.
 
-    A dispatch that was never tuned tries the winners of the most similar ones that were.
+    Any other dispatch gets checked first guesses, and the winners of the most similar tuned ones.
 
     Raises:
         InputError: If the program or an argument is at fault.
-        TunerError: If the store has no result for any of the program's dispatches, or for one
-            like them.
+        TunerError: If no build works.
     """
     source = Source(
         Path(program),
@@ -126,8 +127,6 @@ def export(
         parse_duration(compile_timeout, "--compile-timeout"),
         compile_budget=compile_limit(compile_budget),
     )
-    with refusing():
-        Store(db).close()
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
     return _run(export_target, source, scope, targets, resolve, budget, db, Path(out), progress)
 
@@ -162,11 +161,15 @@ def _run(
     results = {}
     for position, target in enumerate(targets):
         share, watcher = budget.part(len(targets) - position), progress or (lambda _: None)
-        with (
-            refusing(TunerError),
-            open_session(source, scope, target, share, db, watcher) as session,
-        ):
-            results[target.name] = stages(session, out)
+        while target.name not in results:
+            try:
+                with (
+                    refusing(TunerError),
+                    open_session(source, scope, target, share, db, watcher) as session,
+                ):
+                    results[target.name] = stages(session, out)
+            except RepairNeededError as need:
+                source = replace(source, repairs=(*source.repairs, need.op))
         if session.interrupted:
             raise Interrupted(TuneResult(results, budget.spent, interrupted=True))
     return TuneResult(results, budget.spent)

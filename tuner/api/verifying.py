@@ -1,17 +1,19 @@
 """``verify``."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from executors.interface import Executor
 from executors.local import LocalExecutor
-from results.export import Export, read_exports
+from results.export import Export, read_exports, stale_folders
 from results.records import installed_iree
 from search_spaces.space import DEFAULT
 from tuner.errors import InputError, TunerError
 from tuner.finish.proof import check_reach
-from tuner.options import PathLike
+from tuner.options import PathLike, Source, as_tuple
 from tuner.programs import Listing, list_dispatches, load_program, reached
 from tuner.programs.importers import format_of
 from tuner.refusals import refusing, reporting_shortages
@@ -21,38 +23,51 @@ _RUNS_CODE = re.compile(r"^@|^-+load\b|load-plugin|linker-path|preprocess-execut
 """Flags by which the compiler would load a library, start a program, or read further flags."""
 
 
-def verify(program: PathLike, folder: PathLike, *, function: str | None = None) -> Verification:
+def verify(
+    program: PathLike,
+    folder: PathLike,
+    *,
+    function: str | None = None,
+    compile_flags: Iterable[str] = (),
+) -> Verification:
     """Tells for each dispatch whether an export still applies to a program and the installed IREE.
 
     It reads the export's own ``flags.txt`` and ``spec.mlir``, and runs nothing.
 
+    Args:
+        compile_flags: Those that the user's compile line adds to the export's own.
+
     Raises:
         InputError: If the program or the export cannot be read.
     """
+    source = Source(Path(program), function, flags=as_tuple(compile_flags))
     with refusing():
         exports = read_exports(Path(folder))
     with reporting_shortages(), refusing(), LocalExecutor() as executor:
-        targets = {e.folder.name: _check(Path(program), function, e, executor) for e in exports}
+        targets = {export.folder.name: _check(source, export, executor) for export in exports}
+    stale = TargetCheck(False, (), ("its export was for an earlier program, and is set aside",))
+    targets |= {each.name: stale for each in stale_folders(Path(folder))}
     return Verification(all(each.ok for each in targets.values()), targets)
 
 
-def _list(
-    path: Path, function: str | None, export: Export, flags: list[str], executor: Executor
-) -> Listing:
-    sizes = [each.partition("=")[0] for each in export.workload.inputs] if format_of(path) else None
+def _list(source: Source, export: Export, flags: list[str], executor: Executor) -> Listing:
+    path, workload = source.path, export.workload
+    sizes = [each.partition("=")[0] for each in workload.inputs] if format_of(path) else None
+    load = partial(
+        load_program, seed=0, flags=flags, executor=executor, repairs=export.verdict.repairs
+    )
     try:
-        program = load_program(
-            path, function or export.workload.function, sizes, 0, flags, executor
-        )
+        program = load(path, source.function or workload.function, sizes)
     except InputError:  # The function may have been renamed, or a model's inputs changed.
-        program = load_program(path, function, None, 0, flags, executor)
+        program = load(path, source.function, None)
     return list_dispatches(program, flags, executor)
 
 
-def _check(path: Path, function: str | None, export: Export, executor: Executor) -> TargetCheck:
+def _check(source: Source, export: Export, executor: Executor) -> TargetCheck:
     flags = export.read_flags()
     left_out = [each for each in flags if _RUNS_CODE.search(each)]
-    listing = _list(path, function, export, [e for e in flags if e not in left_out], executor)
+    flags = [*(each for each in flags if each not in left_out), *source.flags]
+    listing = _list(source, export, flags, executor)
     choices = {each.subject.signature: each for each in export.verdict.choices}
     tuned = {signature for signature, each in choices.items() if each.config != DEFAULT}
     warnings = [f"{each} was left out, since it may run a program" for each in left_out]
@@ -69,7 +84,7 @@ def _check(path: Path, function: str | None, export: Export, executor: Executor)
         replace(each, status="new") if each.ok and signature not in choices else each
         for signature, each in present.items()
     ]
-    checks += [
-        DispatchCheck(choices[each].name, "missing") for each in choices if each not in present
-    ]
+    missing = [choice.name for signature, choice in choices.items() if signature not in present]
+    checks = [each for each in checks if each.status != "new" or each.name not in missing]
+    checks += [DispatchCheck(name, "missing") for name in missing]
     return TargetCheck(usable and all(each.ok for each in checks), tuple(checks), tuple(warnings))

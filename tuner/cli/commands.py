@@ -1,12 +1,15 @@
 """The commands. Each calls its namesake in the Python API, and shows the result."""
 
+import contextlib
 import json
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any, NoReturn
 
 import typer
 
@@ -15,6 +18,7 @@ from tuner.budget import Budget
 from tuner.cli import flags, views
 from tuner.cli.querying import query
 from tuner.durations import parse_duration
+from tuner.errors import InputError
 from tuner.options import (
     DEFAULT_BUDGET,
     DEFAULT_COMPILE_TIMEOUT,
@@ -91,22 +95,29 @@ def tune(
 @app.command()
 def run(
     job_file: flags.JobFile,
+    jobs: flags.Jobs = None,
+    again: flags.Again = False,
+    dry_run: flags.DryRun = False,
     ray: flags.Ray = None,
     db: flags.Db = None,
     out: flags.JobsOut = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Tune the programs of a job file. Exits with 1 if any of them fails."""
-    with _progress() as watcher:
-        result = tuner.run(job_file, ray=ray, db=db, out=out, progress=watcher)
-    _show(as_json, result.as_json(), partial(views.show_run, result))
-    views.show_run_problems(result)
-    raise typer.Exit(_INTERRUPTED if result.interrupted else 0 if result.ok else 1)
+    """Tune the programs of a job file, from where the last run stopped."""
+    if not dry_run:
+        _run_file(
+            partial(tuner.run, job_file, jobs=jobs or (), again=again, ray=ray, db=db, out=out),
+            as_json,
+        )
+    steps = tuner.plan(job_file, jobs=jobs or (), again=again, db=db, out=out)
+    _show(as_json, {"steps": list(map(asdict, steps))}, partial(views.show_steps, steps))
+    raise typer.Exit(int(any(step.error for step in steps)))
 
 
 @app.command()
 def export(
-    program: flags.Program,
+    context: typer.Context,
+    program: flags.ProgramOrJobs,
     inputs: flags.Inputs = None,
     parameters: flags.Parameters = None,
     function: flags.Function = None,
@@ -122,7 +133,10 @@ def export(
     out: flags.Out = Path(DEFAULT_OUT),
     as_json: flags.Json = False,
 ) -> None:
-    """Export a program from stored trials, with no search."""
+    """Export a program, or those of a job file, from stored trials and first guesses."""
+    if _is_job_file(program):
+        given = _given_beside_job_file(context, "db", "out")
+        _run_file(partial(tuner.run, program, search=False, **given), as_json)
     clock = _from_process_start(budget)
     job = partial(
         tuner.export,
@@ -146,13 +160,23 @@ def export(
 
 @app.command()
 def verify(
-    program: flags.Program,
-    folder: flags.Folder,
+    context: typer.Context,
+    program: flags.ProgramOrJobs,
+    folder: flags.Folder = None,
     function: flags.Function = None,
+    compile_flags: flags.OwnCompileFlags = None,
     as_json: flags.Json = False,
 ) -> None:
     """Tell for each dispatch whether an export still applies. Exits with 1 if it does not."""
-    verification = tuner.verify(program, folder, function=function)
+    if _is_job_file(program):
+        from tuner.api.running import verify_jobs
+
+        _given_beside_job_file(context, "folder", "compile_flags")
+        verification = verify_jobs(program, folder, compile_flags or ())
+    else:
+        verification = tuner.verify(
+            program, folder or DEFAULT_OUT, function=function, compile_flags=compile_flags or ()
+        )
     _show(as_json, verification.as_json(), partial(views.show_verification, verification))
     raise typer.Exit(0 if verification.ok else 1)
 
@@ -232,6 +256,38 @@ def _progress() -> AbstractContextManager[Watcher]:
     from tuner.cli.progress import show_progress  # It loads Rich, which a query does without.
 
     return show_progress()
+
+
+def _is_job_file(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+def _given_beside_job_file(context: typer.Context, *allowed: str) -> dict[str, Any]:
+    """Gives the options that were typed, and refuses those that the file decides."""
+    given = {}
+    for option in context.command.params:
+        name = option.name or ""
+        source = context.get_parameter_source(name)
+        if source and source.name == "COMMANDLINE" and name not in ("program", "as_json"):
+            if name not in allowed:
+                raise InputError(
+                    f"{option.opts[0]} does not go with a job file: set it in the file"
+                )
+            given[name] = context.params[name]
+    return given
+
+
+def _run_file(run: Callable[..., "tuner.RunResult"], as_json: bool) -> NoReturn:
+    stdout = sys.stdout
+
+    def show(step: "tuner.Step") -> None:
+        with contextlib.redirect_stdout(sys.stderr if as_json else stdout):
+            views.show_steps([step])
+
+    with _progress() as watcher:
+        result = run(progress=watcher, on_step=show)
+    _show(as_json, result.as_json(), lambda: None)
+    raise typer.Exit(_INTERRUPTED if result.interrupted else 0 if result.ok else 1)
 
 
 def _run_job(job: Callable[..., TuneResult], as_json: bool) -> None:

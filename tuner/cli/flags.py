@@ -27,7 +27,12 @@ class Form(StrEnum):
 Program = Annotated[
     Path, Argument(metavar="PROGRAM", help="MLIR text or bytecode, .onnx or .tflite.")
 ]
-Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that --out named.")]
+ProgramOrJobs = Annotated[
+    Path, Argument(metavar="PROGRAM", help="MLIR, .onnx or .tflite, or a job file (.toml).")
+]
+Folder = Annotated[
+    Path | None, Argument(metavar="DIR", help="The folder that --out named.", show_default="tuned")
+]
 Op = Annotated[
     str, Argument(metavar="OP|PROGRAM", help="An op family, such as matmul or conv, or a file.")
 ]
@@ -74,7 +79,7 @@ Threads = Annotated[
 ]
 Budget = Annotated[
     str,
-    Option("--budget", metavar="TIME", help="Wall clock for the whole command: 90s, 5m, 1h30m."),
+    Option("--budget", metavar="TIME", help="Wall clock for the command: 90s, 5m, 1h30m."),
 ]
 Trials = Annotated[
     int | None,
@@ -99,6 +104,13 @@ CompileFlags = Annotated[
     list[str] | None,
     Option("--compile-flag", metavar="FLAG", help="An iree-compile flag for every build."),
 ]
+OwnCompileFlags = Annotated[
+    list[str] | None,
+    Option("--compile-flag", metavar="FLAG", help="A flag that your compile line adds."),
+]
+Jobs = Annotated[list[str] | None, Option("--job", metavar="NAME", help="Run only this job.")]
+Again = Annotated[bool, Option("--again", help="Also search the jobs that are finished.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")]
 Only = Annotated[
     list[str] | None,
     Option("--only", metavar="PATTERN", help="Tune only dispatches with this in their name."),

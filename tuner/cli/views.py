@@ -16,7 +16,7 @@ from tuner.reports import DispatchInfo, DispatchResult, TargetResult, TuneResult
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from tuner.api.running import RunResult
+    from tuner.api.running import Step
 
 _PIPE_WIDTH = 400
 _MEASURES = {NATIVE: "time, natively", INSTRUCTIONS: "instructions, counted under qemu-user"}
@@ -24,7 +24,7 @@ _MEANINGS = {
     "applies": "its config applies",
     "default": "keeps IREE's choice, as exported",
     "new": "not in the export, so it keeps IREE's choice",
-    "missing": "MISSING: the program no longer has this dispatch",
+    "missing": "MISSING: the program no longer has this dispatch as it was tuned",
     "ignored": "IGNORED: its config does not reach it",
     "misapplied": "MISAPPLIED: it gets a config that is not its own",
 }
@@ -32,17 +32,21 @@ _MEANINGS = {
 
 def show_result(result: TuneResult) -> None:
     for name, target in result.targets.items():
-        headers = ("dispatch", "calls", "default", "tuned", "speedup", "strategy")
-        _table(headers, (_dispatch_row(each, target.measure) for each in target.dispatches))
+        headers = ("dispatch", "calls", "share", "default", "tuned", "speedup", "strategy")
+        hottest = sorted(target.dispatches, key=_total_cost, reverse=True)
+        total = sum(map(_total_cost, hottest))
+        _table(headers, (_dispatch_row(each, total, target.measure) for each in hottest))
         _say(f"{name}: {_figures(target)}")
         if counts := [f"{count} {status}" for status, count in target.trials.items() if count]:
             _say(f"trials: {', '.join(counts)}")
         if len(target.dispatches) > len(target.slowest_to_compile) > 1:
             shares = (f"{name} ({share:.0%})" for name, share in target.slowest_to_compile.items())
-            _say(f"slowest to compile: {', '.join(shares)}")
+            measured = f"{sum(map(bool, map(_total_cost, hottest)))} of {len(hottest)} measured"
+            _say(f"slowest to compile ({measured}): {', '.join(shares)}")
         if target.flags:
             _say(f"flags: {' '.join(target.flags)}")
         _say(f"\nCompile it with:\n  {target.command}")
+        _say(f"Or run the module that won the race:\n  {target.run_command}")
 
 
 def show_warnings(result: TuneResult) -> None:
@@ -51,19 +55,26 @@ def show_warnings(result: TuneResult) -> None:
             _warn(name, warning)
 
 
-def show_run(result: RunResult) -> None:
-    for title, job in result.jobs.items():
-        for name, target in job.targets.items():
-            _say(f"{title} on {name}: {_figures(target)}\n  {target.command}")
+def show_steps(steps: Sequence[Step]) -> None:
+    """Says what ``tuner run`` is to do with each target of a job, or what came of it."""
+    for step in steps:
+        _show_step(step)
 
 
-def show_run_problems(result: RunResult) -> None:
-    for title, job in result.jobs.items():
-        for name, target in job.targets.items():
-            for warning in target.warnings:
-                _warn(f"{title} on {name}", warning)
-        for name, error in job.errors.items():
-            _console(stderr=True).out(f"error ({title} on {name}): {error}")
+def _show_step(step: Step) -> None:
+    title, target = f"{step.job} on {step.target}", step.result
+    if step.error:
+        _console(stderr=True).out(f"error ({title}): {step.error}")
+    elif target is None:
+        resumed = f" ({step.spent_seconds:.0f} s are spent)" if step.spent_seconds else ""
+        _say(f"{title}: tune for {format_seconds(step.budget_seconds)}{resumed}")
+    else:
+        trials = (
+            "skipped, as it is done" if step.skipped else f"{sum(target.trials.values())} trials"
+        )
+        _say(f"{title}: {trials}, {_figures(target)}\n  {target.command}")
+        for warning in target.warnings:
+            _warn(title, warning)
 
 
 def show_verification(verification: Verification) -> None:
@@ -71,6 +82,8 @@ def show_verification(verification: Verification) -> None:
         rows = ((each.name, _MEANINGS[each.status]) for each in target.dispatches)
         _table(("dispatch", "status"), rows)
         _say(f"{name}: the export {'applies' if target.ok else 'NO LONGER APPLIES'}")
+        if not target.ok:
+            _say("Run `tuner export` with the same store: it keeps what is unchanged.")
         for warning in target.warnings:
             _warn(name, warning)
 
@@ -106,16 +119,22 @@ def show_targets(targets: Sequence[Target]) -> None:
     _table(("target", "triple", "cpu", "vector bits", "threads", "measured"), rows)
 
 
-def _dispatch_row(dispatch: DispatchResult, measure: str) -> tuple[str, ...]:
+def _total_cost(dispatch: DispatchResult) -> float:
+    return (dispatch.calls or 1) * (dispatch.instructions or dispatch.seconds or 0.0)
+
+
+def _dispatch_row(dispatch: DispatchResult, total: float, measure: str) -> tuple[str, ...]:
     before = dispatch.default_instructions or dispatch.default_seconds
     after = dispatch.instructions or dispatch.seconds
     return (
         "\n".join(filter(None, (dispatch.name, dispatch.description, dispatch.note))),
         _count(dispatch.calls),
+        f"{_total_cost(dispatch) / total:.1%}" if after else "-",
         format_cost(before, measure),
         format_cost(after, measure),
         _ratio(before / after if before and after else None),
-        dispatch.config.strategy,
+        dispatch.config.strategy
+        + ("" if dispatch.origin == "measured" else f" ({dispatch.origin})"),
     )
 
 

@@ -31,6 +31,12 @@ class Entrant:
         return (*self.lineup.variant.flags, *self.extra_flags)
 
     @property
+    def identity(self) -> object:
+        """What is equal for entrants that build the same module."""
+        configs = frozenset((search, self.picks[search].config.key) for search in self.changed)
+        return self.lineup.variant.name, self.extra_flags, configs
+
+    @property
     def changed(self) -> list[DispatchSearch]:
         """The dispatches that the spec lowers."""
         return [search for search, pick in self.picks.items() if pick.config != DEFAULT]

@@ -25,7 +25,7 @@ def tuned_entrants(session: Session, schedule: Schedule) -> list[Entrant]:
         Entrant(lineup, {search: picks[search] for _, search in lineup.searches()})
         for lineup in lineups
     ]
-    if entrants and schedule.affords_extra_build(lineups[0]):
+    if entrants and not schedule.is_brief and schedule.affords_extra_build(lineups[0]):
         entrants += _alternatives(session, entrants[0])
     return entrants
 

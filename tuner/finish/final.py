@@ -1,16 +1,17 @@
 """The last stage of a job: build the entrants, race them against stock IREE, and name a winner."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 
+from results.records import Job
 from search_spaces.outcome import Status
 from search_spaces.space import RefusedError
-from strategies.spec import build_spec
 from tuner.errors import TunerError
 from tuner.finish.compile_budget import CompileBudget
 from tuner.finish.entrant import Entrant
 from tuner.finish.field import tuned_entrants
-from tuner.finish.qualifying import Qualifying
+from tuner.finish.qualifying import Built, Qualifying
 from tuner.finish.race import Builds, Final, race_builds
 from tuner.finish.schedule import Schedule
 from tuner.finish.stock import right_ones, stock_builds
@@ -19,60 +20,90 @@ from tuner.search.lineup import Lineup
 from tuner.session import Session
 from tuner.variants import PLAIN, STOCK
 
-_HURRIED_BUILD_SECONDS = 8.0
+HURRIED_BUILD_SECONDS = 8.0
 _BUILD_PATIENCE = 3
 _LEAST_BUILD_SECONDS = 5.0
 
 
-def run_final(session: Session, lineups: Sequence[Lineup], baselines: Baselines) -> Final:
-    """Finds the fastest build that is right.
+class Finish:
+    """Ends each round of a job. The winner of one round is a starter in the race of the next."""
 
-    Raises:
-        TunerError: If there is none.
-    """
-    schedule = Schedule(session, lineups, baselines)
-    session.announce("racing the best configs")
-    tuned = [each for each in tuned_entrants(session, schedule) if not _is_stock(each)]
-    expected = max(map(schedule.build_seconds, schedule.contenders() or lineups[:1]))
-    patience = session.pace.slowdown * (_BUILD_PATIENCE * expected + _LEAST_BUILD_SECONDS)
-    qualifying = Qualifying(session, max(session.budget.grace, patience))
-    if session.interrupted and expected > _HURRIED_BUILD_SECONDS:
-        return _unraced(session, qualifying, tuned[0] if tuned else Entrant(lineups[0]))
+    def __init__(self, session: Session, lineups: Sequence[Lineup], baselines: Baselines) -> None:
+        self._session, self._lineups, self._baselines = session, lineups, baselines
+        self._qualifying = Qualifying(session)
+        self._incumbent: Built | None = None
+        self.schedule = Schedule(session, lineups, baselines)
 
-    session.announce("building the program")
-    limit = session.scope.compile_budget
-    for entrant in () if limit else tuned[: session.executor.slots]:  # Each holds the weights.
-        with contextlib.suppress(RefusedError):  # Qualifying meets it again, and says so.
-            qualifying.start(entrant)
-    baselines.start_missing(lineups)
-    baselines.wait(_HURRIED_BUILD_SECONDS if session.interrupted else None)
-    stock = stock_builds(session, lineups, baselines.builds)
-    right = right_ones(session, qualifying, stock, lineups)
-    capped = CompileBudget(session, limit, lineups, tuned, stock) if limit else None
-    tuned_builds = capped.builds(qualifying) if capped else map(qualifying.qualify, tuned)
-    right += filter(None, tuned_builds)
-    if not right:
-        raise _no_export(session, baselines)
+    @property
+    def expected_build_seconds(self) -> float:
+        return max(
+            map(self.schedule.build_seconds, self.schedule.contenders() or self._lineups[:1])
+        )
 
-    session.announce("racing the builds")
-    admitted = capped.admit(right) if capped else right
-    final = race_builds(session, Builds(stock, right, admitted), schedule.final_race())
-    if capped:
-        capped.report(final.winner)
-    return final
+    def run(self, job: Job) -> Final:
+        """Finds the fastest build that is right.
+
+        Raises:
+            TunerError: If there is none.
+        """
+        session, schedule, qualifying = self._session, self.schedule, self._qualifying
+        session.announce("racing the best configs")
+        tuned = [each for each in tuned_entrants(session, schedule) if not _is_stock(each)]
+        patience = _BUILD_PATIENCE * self.expected_build_seconds + _LEAST_BUILD_SECONDS
+        qualifying.timeout = max(session.budget.grace, session.pace.slowdown * patience)
+        qualifying.job = job.id
+
+        session.announce("building the program")
+        start, limit = time.monotonic(), session.scope.compile_budget
+        stock = self._stock_builds(() if limit else tuned)
+        right = right_ones(session, qualifying, stock, self._lineups)
+        capped = CompileBudget(session, limit, self._lineups, tuned, stock) if limit else None
+        builds = capped.builds(qualifying) if capped else map(qualifying.qualify, tuned)
+        right = [*right, *filter(None, builds)]
+        if self._incumbent and all(
+            self._incumbent.entrant.identity != each.entrant.identity for each in right
+        ):
+            right.append(self._incumbent)
+        right = [each for each in right if self._stands(each)]
+        if not right:
+            raise _no_export(session, self._baselines)
+        if tuned and not limit:
+            schedule.observe_build(tuned[0].lineup, time.monotonic() - start)
+
+        session.announce("racing the builds")
+        admitted = capped.admit(right) if capped else right
+        checked = {each.entrant: each for each in right}
+        starters = Builds([checked.get(each.entrant, each) for each in stock], right, admitted)
+        final = race_builds(session, starters, schedule.final_race())
+        if capped:
+            capped.report(final.winner)
+        self._incumbent = None if _is_stock(final.winner) else checked[final.winner]
+        return final
+
+    def _stock_builds(self, tuned: Sequence[Entrant]) -> list[Built]:
+        """Has the tuned builds run beside them."""
+        session, baselines = self._session, self._baselines
+        baselines.start_missing(self._lineups)
+        for entrant in tuned[: session.executor.slots]:  # Each holds the weights.
+            with contextlib.suppress(RefusedError):  # Qualifying meets it again, and says so.
+                self._qualifying.start(entrant)
+        if conformance := self._qualifying.outputs.conformance:
+            conformance.prefetch()
+        is_hurried = session.interrupted and tuned
+        baselines.wait(HURRIED_BUILD_SECONDS if is_hurried else None)
+        return stock_builds(session, self._lineups, baselines.builds)
+
+    def _stands(self, built: Built) -> bool:
+        """A tuned build that differs from a stock one may show that the stock one is wrong."""
+        if difference := self._qualifying.outputs.refutation(built.outputs):
+            name = built.entrant.lineup.variant.name
+            whose = f"IREE's {name}" if _is_stock(built.entrant) else f"a tuned ({name})"
+            self._session.warn(f"{whose} build computes a WRONG RESULT ({difference})")
+        return not difference
 
 
 def _is_stock(entrant: Entrant) -> bool:
     return entrant.lineup.variant in STOCK and not entrant.changed and not entrant.extra_flags
-
-
-def _unraced(session: Session, qualifying: Qualifying, entrant: Entrant) -> Final:
-    if not entrant.lineup.is_buildable:
-        raise TunerError("no working config had been found yet, so nothing was exported")
-    spec = build_spec(entrant.assignments())
-    qualifying.prove(entrant, spec)
-    session.warn("the whole program was neither built nor raced: `tuner export` does both")
-    return Final(entrant, spec)
 
 
 def _no_export(session: Session, baselines: Baselines) -> TunerError:

@@ -1,53 +1,79 @@
-"""Compares the outputs of two builds of a program.
+"""Checks every element that a build of the whole program computes.
 
-Every config has passed a tight check on its own dispatch. This one looks for gross damage. It has
-to be loose, since sums may be reordered, and a last-digit change can flip a rounding or an argmax.
+Most builds agree with IREE's own to within rounding. But sums may be reordered, and a changed last
+digit can flip a rounding or an argmax. Then other right runs show how far that may go: those of a
+model's own runtime, and those of the reference, which also tell whether IREE's build is right.
 """
 
+import time
 from collections.abc import Sequence
 
-import numpy as np
-
-from executors.interface import Value
+from executors.envelope import Envelope, tolerance_for
+from executors.interface import Executor, Value
 from search_spaces.elements import bits, is_float
+from tuner.finish.conformance import Conformance
 from tuner.programs import Listing
+from tuner.programs.phases import TIMEOUT
+from tuner.programs.tracing import extreme_outputs
 
-_WIDE_TOLERANCE = 0.01
-_NARROW_TOLERANCE = 0.25
-_OUTLIER_SHARE = 0.01
+_REFERENCE_RUNS = (3, 6, 12)
+_UNREFERENCED_FACTOR = 5
+"""Widens the tolerance for a program that the reference cannot compute."""
 
 
-def tolerance_of(listing: Listing) -> float:
-    """Gives the share of an output's size by which right builds may differ: 0 without floats."""
+def narrowest_float(listing: Listing) -> int | None:
+    """Gives the bits of the least exact type that a program computes in."""
     dispatches = [entry.dispatch for entry in listing.entries]
     elements = {each.element for dispatch in dispatches for each in dispatch.bindings}
     elements |= {each.element for dispatch in dispatches for each in dispatch.tensors()}
-    widths = {bits(each) for each in elements if is_float(each)}
-    if not widths:
-        return 0.0
-    return _WIDE_TOLERANCE if min(widths) >= 32 else _NARROW_TOLERANCE
+    return min((bits(element) for element in elements if is_float(element)), default=None)
 
 
-def disagreement(
-    expected: Sequence[Value], actual: Sequence[Value], tolerance: float
-) -> str | None:
-    """Says how two lists of outputs differ, if they do by more than the tolerance."""
-    for position, pair in enumerate(zip(expected, actual, strict=True), 1):
-        wanted, got = map(np.asarray, pair)
-        if wanted.shape != got.shape:
-            return f"output {position} has the shape {got.shape}, not {wanted.shape}"
-        if wanted.tobytes() == got.tobytes():
-            continue
-        outliers = _count_outliers(wanted, got, tolerance)
-        if not tolerance or outliers > _OUTLIER_SHARE * wanted.size:
-            return f"output {position} differs in {outliers} of {wanted.size} elements"
-    return None
+class OutputCheck:
+    """Judges the outputs of one program's builds, the stock ones first."""
 
+    def __init__(self, plain: Listing, values: Sequence[Value], executor: Executor) -> None:
+        self._plain, self._values, self._executor = plain, values, executor
+        self._tolerance = tolerance_for(narrowest_float(plain))
+        self._golden: Sequence[Value] | None = None
+        self._reference_runs: list[list[Value]] = []
+        self._has_reference = True
+        model, tolerance = plain.program.model, self._tolerance or tolerance_for(32)
+        self.conformance = model and Conformance(model, values, tolerance)
 
-def _count_outliers(wanted: Value, got: Value, tolerance: float) -> int:
-    rounding = 1.0 if tolerance and np.asarray(wanted).dtype.kind in "iu" else 0.0
-    expected, actual = (np.asarray(each).astype(np.float32).ravel() for each in (wanted, got))
-    finite = np.abs(expected[np.isfinite(expected)])
-    typical = float(finite.mean(dtype=np.float64)) if finite.size else 0.0
-    slack = max(rounding, tolerance * typical)
-    return int(np.count_nonzero(~np.isclose(actual, expected, tolerance, slack, equal_nan=True)))
+    def difference(self, outputs: Sequence[Value], *, is_stock: bool) -> str | None:
+        """Says how some outputs are wrong, if they are. Raises as ``Conformance.require`` does."""
+        if self._golden is None:
+            if self.conformance:
+                self.conformance.require(outputs, self._plain.flags, self._executor)
+            elif not is_stock and (found := self._against_reference(outputs)):
+                return found
+            self._golden = outputs
+        if not Envelope([self._golden], self._tolerance).difference(outputs):
+            return None
+        if (
+            self._tolerance
+            and self.conformance
+            and not self.conformance.envelope.difference(outputs)
+        ):
+            return None
+        if (found := self._against_reference(outputs)) or self._has_reference:
+            return found
+        return Envelope([self._golden], _UNREFERENCED_FACTOR * self._tolerance).difference(outputs)
+
+    def refutation(self, outputs: Sequence[Value]) -> str | None:
+        """Judges outputs again, if the reference has been asked since they passed."""
+        return self._against_reference(outputs) if self._reference_runs else None
+
+    def _against_reference(self, outputs: Sequence[Value]) -> str | None:
+        runs, found = self._reference_runs, None
+        for count in _REFERENCE_RUNS if self._tolerance else (1,):
+            while self._has_reference and len(runs) < count:
+                run = extreme_outputs(
+                    self._plain, self._values, len(runs), time.monotonic() + TIMEOUT
+                )
+                self._has_reference = run is not None
+                runs += [run] if run is not None else []
+            if not runs or not (found := Envelope(runs, self._tolerance).difference(outputs)):
+                return None
+        return found

@@ -1,14 +1,17 @@
 """Races the builds of a whole program, and names the winner."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from executors.comparison import Comparison, compare, wins
-from executors.interface import Timing
+from executors.interface import Build, Timing
+from results.records import BuildRecord
+from search_spaces.outcome import Outcome, Status
 from tuner.finish.entrant import Entrant
 from tuner.finish.qualifying import Built
 from tuner.session import Session
-from tuner.variants import Variant
+from tuner.variants import PLAIN, Variant
 
 _WIDE_GAP = 1.1
 _CLOSING_SECONDS = 0.3
@@ -17,21 +20,23 @@ _LONGER = 2.5
 
 @dataclass(frozen=True)
 class Final:
-    """How a job ended. The figures are missing if the user would not wait for a build.
+    """How a round of a job ended.
 
     Attributes:
         stock: The timing of each stock build that ran, even if its result is wrong.
         best_stock: That of the fastest one that is right.
         noisy: Whether the race could not tell the winner from some other build.
+        default_is_wrong: Whether IREE's default build ran, and is not right.
     """
 
     winner: Entrant
     spec: str
-    compile_seconds: float | None = None
-    timing: Timing | None = None
-    stock: Mapping[Variant, Timing] = field(default_factory=dict)
-    best_stock: Timing | None = None
-    noisy: bool = False
+    build: Build
+    timing: Timing
+    stock: Mapping[Variant, Timing]
+    best_stock: Timing | None
+    noisy: bool
+    default_is_wrong: bool
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,13 @@ def race_builds(session: Session, builds: Builds, seconds: float) -> Final:
     return final
 
 
+def _store(session: Session, built: Built, timing: Timing, *, is_stock: bool) -> None:
+    status = Status.OK if timing.cost else Status.RUN_ERROR
+    outcome = Outcome(status, timing.reason, timing.cost, timing.noise, built.build.seconds)
+    digest = "" if is_stock else hashlib.sha256(built.spec.encode()).hexdigest()[:32]
+    session.store.add_build(session.workload, BuildRecord(built.entrant.flags, outcome, digest))
+
+
 def _leads(new: Timing, old: Timing) -> bool:
     return bool(new.cost and old.cost and _WIDE_GAP * new.cost < old.cost)
 
@@ -70,6 +82,8 @@ def _race(session: Session, builds: Builds, seconds: float) -> Final:
     timings = dict(
         zip(entered, session.executor.race(modules, function, values, seconds), strict=True)
     )
+    for built, timing in timings.items():
+        _store(session, built, timing, is_stock=built in stock)
     winner = admitted[0]
     for challenger in admitted[1:]:
         new, old = timings[challenger], timings[winner]
@@ -85,9 +99,10 @@ def _race(session: Session, builds: Builds, seconds: float) -> Final:
     return Final(
         winner.entrant,
         winner.spec,
-        winner.build.seconds,
+        winner.build,
         timings[winner],
         {each.entrant.lineup.variant: timings[each] for each in stock},
         best_stock,
         any(compare(timings[winner], timings[each]) is Comparison.NOISY for each in rivals),
+        any(each.entrant.lineup.variant is PLAIN and each not in right for each in stock),
     )

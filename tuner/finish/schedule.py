@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from executors.comparison import LEAST_ROUNDS
-from search_spaces.outcome import Status
 from tuner.finish.winners import finalists, race_seconds
 from tuner.search.baselines import Baselines
 from tuner.search.dispatch import DispatchSearch
@@ -23,16 +22,27 @@ _PROGRAM_ROUNDS = 80
 _SHORTEST_RACE_SECONDS = 1.0
 _HURRIED_RACE_SECONDS = 0.6
 _BUILD_MARGIN = 1.3
+_BRIEF_BUILD_SECONDS = 1.5
 _FITS = 3
 _FIXED_SECONDS = 1.0
 _UNKNOWN_COMPILE_SECONDS = 0.5
 
 
 class Schedule:
-    """Plans the finish for lineups whose searches may still be going on."""
+    """Plans the finish for lineups whose searches may still be going on.
+
+    Attributes:
+        is_brief: Whether it follows first guesses, whose few figures are not worth long races.
+    """
 
     def __init__(self, session: Session, lineups: Sequence[Lineup], baselines: Baselines) -> None:
         self._session, self._lineups, self._baselines = session, lineups, baselines
+        self.is_brief = False
+        self._measured: dict[str, float] = {}
+
+    def observe_build(self, lineup: Lineup, seconds: float) -> None:
+        """Takes the wall time in which a variant was built and checked."""
+        self._measured[lineup.variant.name] = seconds
 
     def contenders(self) -> list[Lineup]:
         """Gives the variant with the best prospect, and a close second if a build is cheap."""
@@ -46,19 +56,17 @@ class Schedule:
 
     def affords_extra_build(self, lineup: Lineup) -> bool:
         allowed = _EXTRA_BUILD_SHARE * self._session.budget.seconds
+        allowed = min(allowed, _BRIEF_BUILD_SECONDS) if self.is_brief else allowed
         return not self._session.interrupted and self.build_seconds(lineup) <= allowed
 
     def build_seconds(self, lineup: Lineup) -> float:
-        """Estimates a tuned build from the stock one, or else from its dispatches alone."""
+        """Estimates a tuned build from its dispatches alone, and the front end if that is run."""
         best = (search.history.best for _, search in lineup.searches())
         alone = sum(
             (each and each.outcome.compile_seconds) or _UNKNOWN_COMPILE_SECONDS for each in best
         )
-        stock = self._baselines.builds.get(lineup.variant)
-        front_end = lineup.listing.front_end_seconds
-        if stock and stock.status is Status.OK:
-            return stock.seconds + max(0.0, alone - lineup.stock_build_seconds + front_end)
-        return alone + front_end
+        is_whole = self._session.scope.compile_budget
+        return alone + (lineup.listing.front_end_seconds if is_whole else 0.0)
 
     def dispatch_races(self) -> dict[DispatchSearch, float]:
         """Gives the seconds of each dispatch's race, the dispatch that takes longest first."""
@@ -91,16 +99,20 @@ class Schedule:
         """Gives the seconds that the search must leave."""
         contenders = self.contenders() or self._lineups[:1]
         builds = [self.build_seconds(each) for each in contenders]
-        builds += builds[:1] * self.affords_extra_build(contenders[0])
+        builds += builds[:1] * (not self.is_brief and self.affords_extra_build(contenders[0]))
         if limit := self._session.scope.compile_budget:  # Each fit waits for the one before.
             builds = [_FITS * min(builds[0], limit)]
-        builds += [each.stock_build_seconds for each in self._baselines.missing(self._lineups)]
+        missing = self._baselines.missing(self._lineups)
+        builds += [each.stock_build_seconds for each in missing if each.listing.sources]
         building = max(*builds, sum(builds) / self._session.executor.slots)
+        building = self._session.pace.slowdown * (_FIXED_SECONDS + _BUILD_MARGIN * building)
+        if len(builds) == 1:
+            building = min(building, self._measured.get(contenders[0].variant.name, building))
         races = [each + _RACE_OVERHEAD_SECONDS for each in self.dispatch_races().values() if each]
         racing = sum(races) + self.program_race() + 3 * self._one_round()
         if self._session.target.is_counted:  # Each build runs twice, well inside that estimate.
             racing = self._one_round()
-        return racing + self._session.pace.slowdown * (_FIXED_SECONDS + _BUILD_MARGIN * building)
+        return racing + building
 
     def _one_round(self) -> float:
         """Estimates one call of each build in the final race."""
@@ -111,4 +123,6 @@ class Schedule:
     def _race_limit(self) -> float:
         if self._session.interrupted:
             return _HURRIED_RACE_SECONDS
+        if self.is_brief:
+            return _SHORTEST_RACE_SECONDS
         return max(_SHORTEST_RACE_SECONDS, _RACE_SHARE * self._session.budget.seconds)

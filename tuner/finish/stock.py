@@ -35,8 +35,7 @@ def right_ones(
         lineup = each.entrant.lineup
         if not any(entry.dispatch.signature in wrong for entry in lineup.listing.entries):
             try:
-                qualifying.check(each.build)
-                right.append(each)
+                right.append(qualifying.check(each, is_stock=True))
             except UnfitError as error:
                 session.warn(f"IREE's {lineup.variant.name} build is no baseline: {error}")
     return right

@@ -1,93 +1,158 @@
-"""The stages of a job, in order."""
+"""The rounds of a job: first guesses and an export, then a search and a better export."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-from results.atomic import replace_file
+from executors.parking import parked
 from results.export import write_export
 from results.records import Job
-from tuner.errors import TunerError
-from tuner.finish.final import run_final
-from tuner.finish.schedule import Schedule
+from tuner.errors import InputError, TunerError
+from tuner.finish.final import HURRIED_BUILD_SECONDS, Finish
 from tuner.job.opening import within
-from tuner.job.summary import summarize_job
+from tuner.job.summary import summarize_job, this_runs
 from tuner.job.verdict import verdict_of
-from tuner.programs import Program
 from tuner.reports import TargetResult
 from tuner.search.baselines import Baselines
-from tuner.search.borrowing import Borrowing
+from tuner.search.first_guesses import FirstGuesses
 from tuner.search.loop import SearchLoop
 from tuner.search.preparation import Preparation
 from tuner.session import Session
 
-_CONVERTED = "program.mlirbc"
+_CLOSING_SHARE = 0.04
+"""Of the budget. Less than this is not worth starting trials for."""
 
 
 def tune_target(session: Session, out: Path) -> TargetResult:
-    """Searches, then exports the best build. Ctrl-C cuts both short, and a second one gives up."""
-    with within(session.budget, session.source):
-        preparation = Preparation(session)
-    baselines = Baselines(session)
-    job = session.store.start_job(session.workload)
-    schedule = Schedule(session, preparation.lineups, baselines)
-
-    def search() -> None:
-        with preparation:
-            SearchLoop(session, job, preparation, baselines, schedule.reserve).run()
-
-    return _then_finish(
-        session, search, partial(_finish, session, job, preparation, baselines, out)
-    )
+    """Exports what first guesses give, and then improves on it until the budget is spent."""
+    rounds = _Rounds(session, out)
+    return rounds.until_interrupted(rounds.tune)
 
 
 def export_target(session: Session, out: Path) -> TargetResult:
-    """Exports the best build that stored trials allow, those of similar dispatches included."""
-    with within(session.budget, session.source), Preparation(session) as preparation:
-        preparation.collect(timeout=None)
-    borrowing = Borrowing(session.store, preparation.lineups)
-    if borrowing.has_nothing:
-        target = session.target
-        raise TunerError(
-            f"{session.store} has no result for {session.source.path}, or for ops like its own, on "
-            f"{target.name} with --threads {target.threads}: run `tuner tune` first"
+    """Exports the best build that stored trials and first guesses allow."""
+    rounds = _Rounds(session, out)
+    return rounds.until_interrupted(rounds.export)
+
+
+class _Rounds:
+    """Each round is a job of the store, and ends with an export."""
+
+    def __init__(self, session: Session, out: Path) -> None:
+        self._session, self._out = session, out
+        with within(session.budget, session.source):
+            self._preparation = Preparation(session)
+        self._baselines = Baselines(session)
+        self._finish = Finish(session, self._preparation.lineups, self._baselines)
+        self._job: Job | None = None
+        self._result: TargetResult | None = None
+        self._ran_short = False
+
+    def until_interrupted(self, work: Callable[[], None]) -> TargetResult:
+        """After Ctrl-C it finishes in a hurry, or keeps the last export. A second one gives up."""
+        try:
+            work()
+        except KeyboardInterrupt:
+            self._session.interrupted = True
+            self._session.executor.cancel()
+            if not self._result or self._finish.expected_build_seconds <= HURRIED_BUILD_SECONDS:
+                self._export()
+        assert self._result
+        return this_runs(self._result, self._session, self._ran_short)
+
+    def export(self) -> None:
+        self._job = self._session.store.start_job(self._session.workload, searches=False)
+        self._guess()
+        self._export()
+
+    def tune(self) -> None:
+        session, plain = self._session, self._preparation.lineups[0]
+        has_export = (
+            session.store.verdict(session.workload) and (self._out / session.target.name).is_dir()
         )
-    baselines = Baselines(session)
-    job = session.store.start_job(session.workload, searches=False)
-    reserve = Schedule(session, preparation.lineups, baselines).reserve
-    loop = SearchLoop(session, job, preparation, baselines, reserve, borrowing.next_trial)
-    return _then_finish(
-        session, loop.run, partial(_finish, session, job, preparation, baselines, out)
-    )
+        is_soon_over = session.scope.trials and plain.is_small
+        if has_export or is_soon_over or session.scope.compile_budget:
+            self._job = session.store.start_job(session.workload)
+            self._guess()
+            self._search(self._finish.schedule.reserve)
+            self._export()
+        else:
+            self._export_guesses()
+            self._search_and_export()
+        while self._ran_short and self._has_time(self._finish.schedule.reserve()):
+            self._search_and_export()
+        if self._ran_short and self._has_time(_CLOSING_SHARE * session.budget.seconds):
+            self._search(lambda: _CLOSING_SHARE * session.budget.seconds)  # For the next run.
 
+    def _export_guesses(self) -> None:
+        try:
+            self.export()
+        except TunerError as error:  # The search may yet find configs that work.
+            if isinstance(error, InputError) or not self._has_time(0.0):
+                raise
+            self._session.warnings.clear()
 
-def _then_finish(
-    session: Session, trials: Callable[[], None], finish: Callable[[], TargetResult]
-) -> TargetResult:
-    """Runs the trials and the finish. After Ctrl-C in either, it finishes in a hurry."""
-    try:
-        trials()
-        return finish()
-    except KeyboardInterrupt:
-        session.interrupted = True
-        session.executor.cancel()
-        return finish()
+    def _search_and_export(self) -> None:
+        before = self._session.counts.total()
+        self._search(self._finish.schedule.reserve)
+        if not self._result or self._session.counts.total() > before:
+            self._export()
 
+    def _has_time(self, reserve: float) -> bool:
+        budget = self._session.budget
+        return budget.left - reserve > _CLOSING_SHARE * budget.seconds
 
-def _finish(
-    session: Session, job: Job, preparation: Preparation, baselines: Baselines, out: Path
-) -> TargetResult:
-    final = run_final(session, preparation.lineups, baselines)
-    verdict = verdict_of(session, final, baselines)
-    program = _program_to_compile(session.program, out)
-    export = write_export(out, session.workload, verdict, final.spec)
-    session.store.finish_job(job, verdict)
-    return summarize_job(session, preparation, final, export, program)
+    def _guess(self) -> None:
+        session, preparation, schedule = self._session, self._preparation, self._finish.schedule
+        schedule.is_brief = not any(s.was_searched for _, s in preparation.lineups[0].searches())
+        guesses = FirstGuesses(
+            session.store, preparation.lineups, bool(session.scope.compile_budget)
+        )
+        loop = SearchLoop(
+            session,
+            self._open_job(),
+            preparation,
+            self._baselines,
+            schedule.reserve,
+            guesses.next_trial,
+        )
+        with preparation.for_first_guesses():
+            self._ran_short = loop.run()
 
+    def _search(self, reserve: Callable[[], float]) -> None:
+        self._finish.schedule.is_brief = False
+        if self._result and self._session.budget.left <= reserve():
+            self._ran_short = True
+            return
+        loop = SearchLoop(
+            self._session, self._open_job(), self._preparation, self._baselines, reserve
+        )
+        with self._preparation.for_search():
+            self._ran_short = loop.run()
 
-def _program_to_compile(program: Program, out: Path) -> Path:
-    """Gives the user's file or, if ``iree-compile`` cannot take that, writes one that it can."""
-    if not program.is_converted:
-        return program.path
-    replace_file(out / _CONVERTED, program.source.read())
-    return out / _CONVERTED
+    def _open_job(self) -> Job:
+        self._job = self._job or self._session.store.start_job(self._session.workload)
+        return self._job
+
+    def _export(self) -> None:
+        session, job = self._session, self._open_job()
+        try:
+            final = self._finish.run(job)
+        except TunerError:
+            self._job = None
+            raise
+        verdict, program = (
+            verdict_of(session, final, self._baselines),
+            final.winner.lineup.listing.program,
+        )
+        module, source = (
+            parked(final.build.data),
+            program.source.path if program.is_converted else None,
+        )
+        export = write_export(
+            self._out, session.workload, verdict, final.spec, module=module.path, program=source
+        )
+        session.store.finish_job(job, verdict)
+        self._job = None
+        for folder in export.stale:
+            session.warn(f"{folder} was for an earlier program, and is set aside: export it again")
+        self._result = summarize_job(session, self._preparation, final, export)

@@ -1,8 +1,9 @@
 """Words the end of a job for its user."""
 
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from results.export import Export
+from results.export import PROGRAM, Export
 from results.records import speedup
 from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
@@ -12,47 +13,110 @@ from tuner.finish.entrant import Entrant
 from tuner.finish.race import Final
 from tuner.job.counts import as_counts
 from tuner.job.verdict import seconds_of
+from tuner.options import Source
 from tuner.reports import DispatchResult, TargetResult, VariantResult
 from tuner.search.dispatch import DispatchSearch
-from tuner.search.lineup import Member
+from tuner.search.lineup import Lineup, Member
 from tuner.search.preparation import Preparation
 from tuner.session import Session
 from tuner.variants import DATA_TILED
 
+_WELL_SEARCHED_TRIALS = 5
+_ENOUGH_SEARCHED = 0.9
 
-def summarize_job(
-    session: Session, preparation: Preparation, final: Final, export: Export, program: Path
-) -> TargetResult:
-    """Gathers all that the end of ``tune`` and ``export`` shows."""
-    verdict = export.verdict
-    wrong = _wrong_defaults(preparation)
-    data_tiled = preparation.twins.get(DATA_TILED, DATA_TILED)
-    prepared = (
-        VariantResult(each.variant.name, each.variant.flags, each.prospect)
-        for each in preparation.lineups
+
+def summarize_export(export: Export, source: Source, is_converted: bool) -> TargetResult:
+    """Gives what an export's own files say."""
+    verdict, target = export.verdict, export.workload.target
+    given = source.inputs if all("@" in text or "=" in text for text in source.inputs) else ()
+    dispatches = tuple(
+        DispatchResult(
+            choice.name,
+            choice.subject.signature,
+            choice.subject.summary.description,
+            choice.calls,
+            choice.config,
+            choice.cost,
+            choice.default_cost,
+            origin=choice.origin,
+        )
+        for choice in verdict.choices
     )
-    result = TargetResult(
+    return TargetResult(
         speedup=speedup(verdict.default_cost, verdict.cost),
-        trials={status.value: session.counts[status] for status in Status},
+        trials=dict.fromkeys(map(str, Status), 0),
         tuned_seconds=verdict.cost,
         default_seconds=verdict.default_cost,
-        data_tiled_seconds=seconds_of(final.stock.get(data_tiled)),
+        data_tiled_seconds=None,
         best_stock_seconds=verdict.stock_cost,
         speedup_over_best_stock=speedup(verdict.stock_cost, verdict.cost),
         flags=verdict.variant,
         compile_seconds=verdict.compile_seconds,
         default_compile_seconds=verdict.default_compile_seconds,
-        default_wrong=bool(wrong),
-        noisy=final.noisy,
-        warnings=(*wrong, *session.warnings, *_remarks(session, final)),
+        default_wrong=False,
+        noisy=False,
+        warnings=(),
         folder=str(export.folder),
-        command=export.command(program),
-        slowest_to_compile=CompileModel(final.winner.lineup).dominant(final.winner),
-        dispatches=tuple(_dispatch(each, final.winner) for each in final.winner.lineup.members),
-        variants=(*prepared, *preparation.passed_over),
-        measure=session.target.measure,
+        command=export.command(export.folder.parent / PROGRAM if is_converted else source.path),
+        slowest_to_compile={},
+        dispatches=dispatches,
+        variants=(),
+        measure=target.measure,
+        run_command=export.run_command(given, target.runtime_flags),
     )
+
+
+def summarize_job(
+    session: Session, preparation: Preparation, final: Final, export: Export
+) -> TargetResult:
+    """Adds what only the job that wrote an export knows."""
+    lineup, wrong = final.winner.lineup, _wrong_defaults(preparation)
+    result = summarize_export(export, session.source, lineup.listing.program.is_converted)
+    exported = {each.signature: each for each in result.dispatches}
+    prepared = (
+        VariantResult(each.variant.name, each.variant.flags, each.prospect)
+        for each in preparation.lineups
+    )
+    return replace(
+        result,
+        data_tiled_seconds=seconds_of(
+            final.stock.get(preparation.twins.get(DATA_TILED, DATA_TILED))
+        ),
+        default_wrong=bool(wrong) or final.default_is_wrong,
+        noisy=final.noisy,
+        warnings=(*wrong, *session.warnings, *_remarks(session, preparation.lineups, final)),
+        slowest_to_compile=CompileModel(lineup).dominant(final.winner),
+        dispatches=tuple(_dispatch(member, exported) for member in lineup.members),
+        variants=(*prepared, *preparation.passed_over),
+        searched_share=_searched_share(final.winner),
+    )
+
+
+def this_runs(result: TargetResult, session: Session, ran_short: bool) -> TargetResult:
+    """Brings the last export's summary up to the end of the run."""
+    warnings, share = result.warnings, result.searched_share
+    if ran_short and share is not None and share < _ENOUGH_SEARCHED:
+        remark = (
+            f"the budget ran out when dispatches with {share:.0%} of the program's time had been "
+            "searched: the same command goes on from there"
+        )
+        warnings = (*warnings, remark)
+    trials = {status.value: session.counts[status] for status in Status}
+    result = replace(result, trials=trials, warnings=warnings)
     return as_counts(result) if session.target.is_counted else result
+
+
+def _searched_share(winner: Entrant) -> float | None:
+    lineup = winner.lineup
+    shares = lineup.estimated_shares
+    if lineup.is_surveyed:
+        shares = {search: calls * (search.cost or 0.0) for calls, search in lineup.searches()}
+    searched = (
+        share
+        for search, share in shares.items()
+        if not search.is_open or search.configs_tried >= _WELL_SEARCHED_TRIALS
+    )
+    return sum(searched) / total if (total := sum(shares.values())) else None
 
 
 def _wrong_defaults(preparation: Preparation) -> list[str]:
@@ -65,12 +129,14 @@ def _wrong_defaults(preparation: Preparation) -> list[str]:
     ]
 
 
-def _remarks(session: Session, final: Final) -> list[str]:
-    remarks = []
-    if not any(search.obstacle == "" for _, search in final.winner.lineup.searches()):
+def _remarks(session: Session, lineups: Sequence[Lineup], final: Final) -> list[str]:
+    remarks, searches = [], [each for lineup in lineups for each in lineup.searches()]
+    if all(search.obstacle for _, search in searches):
         remarks.append("there is nothing to tune in this build, so its spec is empty")
     elif not final.winner.changed:
-        remarks.append("no config beat IREE's own choices, so the spec is empty")
+        was_tried = any(search.configs_tried for _, search in searches)
+        cause = "no config beat IREE's own choices" if was_tried else "no config was tried"
+        remarks.append(f"{cause}, so the spec is empty")
     late, trials = session.counts[Status.COMPILE_TIMEOUT], session.counts.total()
     if 2 * late > trials:
         remarks.append(f"{late} of {trials} trials compiled too slowly: raise --compile-timeout")
@@ -81,7 +147,7 @@ def _remarks(session: Session, final: Final) -> list[str]:
     return remarks
 
 
-def _dispatch(member: Member, winner: Entrant) -> DispatchResult:
+def _dispatch(member: Member, exported: Mapping[str, DispatchResult]) -> DispatchResult:
     entry, search = member.entry, member.search
     name, signature = entry.name, entry.dispatch.signature
     if search is None:
@@ -90,18 +156,8 @@ def _dispatch(member: Member, winner: Entrant) -> DispatchResult:
             f"keeps IREE's choice: {member.reason}",
         )
         return DispatchResult(name, signature, description, member.calls, DEFAULT, note=note)
-    pick, status = winner.pick(search), search.default_status
-    return DispatchResult(
-        name,
-        signature,
-        search.subject.summary.description,
-        member.calls,
-        pick.config,
-        pick.cost,
-        pick.default_cost,
-        status.value if status else None,
-        _note(search),
-    )
+    status = search.default_status
+    return replace(exported[signature], default_status=status and status.value, note=_note(search))
 
 
 def _note(search: DispatchSearch) -> str:

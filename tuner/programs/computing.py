@@ -17,19 +17,21 @@ SMALL_ITERATIONS = 1 << 33
 MEMORY_SHARE = 0.5
 
 
-def compute(dispatch: Dispatch, sample: Sample, deadline: float) -> list[Array] | NoReferenceError:
+def compute(
+    dispatch: Dispatch, sample: Sample, deadline: float, seed: tuple[int, int] | None
+) -> list[Array] | NoReferenceError:
     """Gives what ``typical_outputs`` does. A call that exceeds its memory has no reference.
 
     Raises:
         TimeoutError: If a large call has not ended by the ``time.monotonic()`` of ``deadline``.
     """
     if _is_small(dispatch, sample):
-        return typical_outputs(dispatch, sample)
+        return typical_outputs(dispatch, sample, seed)
     allowance = Allowance.of_machine(MEMORY_SHARE)
     with closing(Host(preload=[])) as host, host.worker(allowance) as worker:
         try:
             timeout = deadline - time.monotonic()
-            return worker.call(typical_outputs, dispatch, sample, timeout=timeout)
+            return worker.call(typical_outputs, dispatch, sample, seed, timeout=timeout)
         except ChildTimeoutError:
             raise TimeoutError from None
         except ChildError as error:

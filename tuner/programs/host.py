@@ -48,7 +48,12 @@ class BufferView:
     """A tensor at the boundary of the program."""
 
     shape: tuple[int, ...]
+    element: str
     data: Array
+
+    def array(self) -> Array:
+        size = storage_bytes(self.shape, self.element)
+        return from_bytes(self.data[:size], self.shape, self.element)
 
 
 class Device(Protocol):
@@ -189,8 +194,9 @@ class Host:
             case "tensor.import", [view, *_]:
                 return [view.data]
             case "tensor.export", [data, *sizes, _]:
-                dynamic, shape = iter(sizes), op.source_encoding.value.shape
-                return [BufferView(tuple(n if n >= 0 else next(dynamic) for n in shape), data)]
+                dynamic, kind = iter(sizes), op.source_encoding.value
+                shape = tuple(n if n >= 0 else next(dynamic) for n in kind.shape)
+                return [BufferView(shape, str(kind.element_type).lstrip("su"), data)]
             case "resource.alloc" | "resource.alloca", [size, *_]:
                 if not 0 <= size <= MAX_BUFFER_BYTES:
                     limit = f"the limit is {MAX_BUFFER_BYTES >> 30} GiB"

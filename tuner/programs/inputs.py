@@ -121,7 +121,7 @@ def _load_npy(path: Path, parameter: Parameter) -> Input:
         array = np.lib.format.open_memmap(path, mode="r")
     except (SyntaxError, TokenError, TypeError, ValueError, EOFError):
         raise ValueError(
-            "the file is cut short, damaged or holds no plain numbers: save it again with numpy.save"
+            "the file is cut short, damaged or not of numbers: write it again with numpy.save"
         ) from None
     _require_fit(array.shape, element_of(array.dtype), parameter)
     return Input(parameter, array.shape, np.array(array, dtype_of(parameter.element), order="C"))

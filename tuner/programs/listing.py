@@ -91,7 +91,15 @@ def list_source(
     deadline = time.monotonic() + timeout
     path, function, inputs = source.path, source.function, source.inputs
     program = load_program(
-        path, function, inputs, source.seed, flags, executor, timeout, source.parameters
+        path,
+        function,
+        inputs,
+        source.seed,
+        flags,
+        executor,
+        timeout,
+        source.parameters,
+        source.repairs,
     )
     return list_dispatches(program, flags, executor, deadline - time.monotonic())
 

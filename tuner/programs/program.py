@@ -1,6 +1,7 @@
 """Reading a user's file into a program."""
 
 import codecs
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from executors.parking import Data, Parked, bytes_of, parked
 from tuner.errors import InputError
 from tuner.programs import limits
 from tuner.programs.entry_point import choose_function, parameters_of
-from tuner.programs.importers import format_of, import_program
+from tuner.programs.importers import Model, format_of, import_program
 from tuner.programs.importers.archives import missing_weights
 from tuner.programs.inputs import Input, Parameter, bind_inputs
 from tuner.programs.modules import parse
@@ -34,6 +35,7 @@ class Program:
         source: What a user compiles.
         is_converted: Whether ``source`` differs from the file, which ``iree-compile`` cannot take.
         reading_seconds: The CPU time of compiling ``source`` to ``module``.
+        model: How the file was imported, if it is a model.
     """
 
     path: Path
@@ -44,6 +46,7 @@ class Program:
     source: Parked = field(repr=False)
     is_converted: bool
     reading_seconds: float
+    model: Model | None = None
 
 
 def load_program(
@@ -55,6 +58,7 @@ def load_program(
     executor: Executor,
     timeout: float = TIMEOUT,
     archives: Sequence[str] = (),
+    repairs: Sequence[str] = (),
 ) -> Program:
     """Reads an ONNX or TFLite model, or MLIR in any dialect that ``iree-compile`` accepts.
 
@@ -64,23 +68,40 @@ def load_program(
             ``None`` the program can be listed but not run, whatever its shapes.
         flags: The target's flags and the user's own.
         archives: The ``--parameters`` values, whose weights become part of the program.
+        repairs: The ops of a model to replace by their definitions. One that IREE refuses is added.
 
     Raises:
         InputError: If the file, the function or the inputs are at fault.
     """
     head = _first_bytes(path)
     is_imported = bool(format_of(path) or archives)
-    source = parked(
-        import_program(path, inputs, archives, timeout) if is_imported else _read(path, head)
-    )
+    model = Model(path, None if inputs is None else tuple(inputs), function, tuple(repairs))
+    source = parked(import_program(model, archives, timeout) if is_imported else _read(path, head))
     build = advance(source, ("start", "input"), flags, executor, timeout).result()
     if is_rejection(build):
+        refused = format_of(path) and _ILLEGAL_OP.search(build.diagnostics)
+        if refused and (op := refused["name"].removeprefix("onnx.")) not in repairs:
+            with contextlib.suppress(InputError):
+                more = (*repairs, op)
+                return load_program(
+                    path, function, inputs, seed, flags, executor, timeout, (), more
+                )
         raise InputError(_explain(build, path))
     module, is_run = parked(data_of(build, f"read {path}")), inputs is not None
     function, parameters = offloaded(_entry_point, module, path, function, is_run, timeout=timeout)
     bound = () if inputs is None else bind_inputs(parameters, inputs, function)
     is_converted = is_imported or head.startswith(codecs.BOM_UTF8)
-    return Program(path, function, module, bound, seed, source, is_converted, build.seconds)
+    return Program(
+        path,
+        function,
+        module,
+        bound,
+        seed,
+        source,
+        is_converted,
+        build.seconds,
+        model if format_of(path) else None,
+    )
 
 
 def _entry_point(

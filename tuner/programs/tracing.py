@@ -84,18 +84,45 @@ def trace(
         observe: Is shown each output of each distinct dispatch's first call.
         last_call: Stops after the dispatch that has this ``Fault.call``.
     """
+    device = _Device(listing, deadline, observe, last_call)
+    _call(listing, values, device, deadline)
+    return device.trace
+
+
+def extreme_outputs(
+    listing: Listing, values: Sequence[Value], seed: int, deadline: float
+) -> list[Value] | None:
+    """Computes a whole call, in which each dispatch errs by as much as a right one may.
+
+    Returns:
+        The function's results, or ``None`` if some dispatch has no reference.
+    """
+    device = _Device(listing, deadline, seed=seed)
+    results = _call(listing, values, device, deadline)
+    if device.trace.fault or device.has_guessed:
+        return None
+    return [each.array() if isinstance(each, BufferView) else each for each in results]
+
+
+def _call(
+    listing: Listing, values: Sequence[Value], device: "_Device", deadline: float
+) -> Sequence[Any]:
     program = listing.program
     arguments = [
-        BufferView(value.shape, to_bytes(value, each.parameter.element).copy())
+        BufferView(
+            value.shape, each.parameter.element, to_bytes(value, each.parameter.element).copy()
+        )
         if isinstance(value, np.ndarray)
         else value
         for each, value in zip(program.inputs, values, strict=True)
     ]
-    device = _Device(listing, deadline, observe, last_call)
     try:
         host = Host(listing.view, listing.constants, device, deadline)
         device.recording = True
-        host.call(program.function, arguments)
+        results = host.call(program.function, arguments)
+        if device.seed is not None:
+            device.flush()
+        return results
     except _StopError:
         pass
     except OutOfRangeError as error:
@@ -106,7 +133,7 @@ def trace(
         raise InputError(f"the tensors of {program.path} do not fit in memory") from None
     except UntraceableError as error:
         raise TunerError(f"cannot trace @{program.function} of {program.path}: {error}") from None
-    return device.trace
+    return ()
 
 
 class _StopError(Exception):
@@ -143,8 +170,15 @@ class _Device:
     """Puts commands off until their results are needed, which for most of a model is never."""
 
     def __init__(
-        self, listing: Listing, deadline: float, observe: Observer | None, last_call: int | None
+        self,
+        listing: Listing,
+        deadline: float,
+        observe: Observer | None = None,
+        last_call: int | None = None,
+        seed: int | None = None,
     ) -> None:
+        self.seed = seed
+        self.has_guessed = False
         self.trace = Trace()
         self.recording = False
         self._listing = listing
@@ -199,7 +233,7 @@ class _Device:
 
     def _compute(self, call: _Call, observe: Observer | None) -> None:
         written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
-        outputs = self._guard(call, partial(_outputs, call, written, self._deadline))
+        outputs = self._guard(call, partial(self._outputs, call, written))
         for position, output in zip(written, outputs, strict=True):
             element = call.dispatch.bindings[position].element
             with np.errstate(all="ignore"):
@@ -208,6 +242,21 @@ class _Device:
             if observe and not call.dispatch.unreadable:
                 self.trace.flagged += observe(stored)
 
+    def _outputs(self, call: _Call, written: Sequence[int]) -> list[Array]:
+        """Computes a call. Without a reference, tame random data stands in for its outputs."""
+        seed = None if self.seed is None else (self.seed, call.number)
+        outputs = compute(call.dispatch, call.sample(), self._deadline, seed)
+        if isinstance(outputs, OutOfRangeError):
+            raise outputs
+        if not isinstance(outputs, NoReferenceError):
+            return outputs
+        self.has_guessed = True
+        elements = [call.dispatch.bindings[position].element for position in written]
+        return [
+            temperaments(element)[-1].sample(call.shapes[position], element, (call.number,))
+            for position, element in zip(written, elements, strict=True)
+        ]
+
     def _guard(self, call: _Call, step: Callable[[], T]) -> T:
         try:
             return step()
@@ -215,20 +264,6 @@ class _Device:
             extents = gather_extents(call.dispatch, call.scalars)
             self.trace.fault = Fault(call.name, str(error), call.number, extents)
             raise _StopError from None
-
-
-def _outputs(call: _Call, written: Sequence[int], deadline: float) -> list[Array]:
-    """Computes a call. Without a reference, tame random data stands in for its outputs."""
-    outputs = compute(call.dispatch, call.sample(), deadline)
-    if isinstance(outputs, OutOfRangeError):
-        raise outputs
-    if not isinstance(outputs, NoReferenceError):
-        return outputs
-    elements = [call.dispatch.bindings[position].element for position in written]
-    return [
-        temperaments(element)[-1].sample(call.shapes[position], element, (call.number,))
-        for position, element in zip(written, elements, strict=True)
-    ]
 
 
 def _bind(

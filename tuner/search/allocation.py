@@ -10,6 +10,7 @@ from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import cost_of
 from tuner.search.lending import loans
 from tuner.search.lineup import Lineup, ranked
+from tuner.variants import PLAIN
 
 _OPENING_ENDS = 0.5
 _NARROWING_STARTS = 0.35
@@ -24,14 +25,14 @@ _PATIENCE_TRIALS = 20
 def next_trial(
     lineups: Sequence[Lineup], progress: float, random: Random, *, frugal: bool = False
 ) -> tuple[DispatchSearch, Config] | None:
-    """Opens each dispatch with its default and its best seed, then draws one by its weight.
+    """Opens each dispatch with its best seed, then draws one by its weight.
 
     Args:
         progress: The share of the search that is over.
         frugal: Whether compile time is limited, so that quick configs are worth their trials.
     """
     for lineup in lineups if progress < _OPENING_ENDS else lineups[:1]:
-        if found := _opening(lineup):
+        if found := _opening(lineup, frugal):
             return found
     weights = _dispatch_weights(lineups, progress)
     if frugal and random.random() < _QUICK_SHARE and (found := _quick(lineups)):
@@ -46,13 +47,12 @@ def next_trial(
     return _quick(lineups) if frugal else None
 
 
-def _opening(lineup: Lineup) -> tuple[DispatchSearch, Config] | None:
-    by_cost = sorted(lineup.searches(), key=lambda each: -each[0] * (each[1].cost or math.inf))
-    steps = [DispatchSearch.propose_urgent] if lineup.opens_with_defaults else []
-    for _, search in by_cost:  # In pairs, so that a search that is cut short has gained.
-        for propose in (*steps, DispatchSearch.propose_first):
-            if config := propose(search):
-                return search, config
+def _opening(lineup: Lineup, frugal: bool) -> tuple[DispatchSearch, Config] | None:
+    """In a large program, IREE's choice waits until its dispatch is drawn."""
+    needs_defaults = lineup.is_small or (frugal and lineup.variant is PLAIN)
+    for search in lineup.estimated_shares:
+        if config := search.propose_first() or (needs_defaults and search.propose_urgent()):
+            return search, config
     return None
 
 

@@ -5,13 +5,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from random import Random
+from typing import TYPE_CHECKING
 
 from results.records import Trial
 from search_spaces.space import Config, Knobs, SearchSpace
 from tuner.search.forecast import CompileForecast
 from tuner.search.history import History
-from tuner.search.model import Model
 from tuner.search.mutation import PARENTS, draw, mutations
+
+if TYPE_CHECKING:
+    from tuner.search.model import Model
 
 _MODEL_SHARE = 0.2
 _MODEL_MEMORY = 200
@@ -67,15 +70,20 @@ class Arm:
     def settle(self, wish: Knobs) -> Config:
         return self._space.settle(wish)
 
+    def propose_seed(self) -> Config | None:
+        while self._seeds:
+            if self._is_new(seed := self._seeds.popleft()):
+                return seed
+        return None
+
     def propose(self, patience: float = math.inf) -> Config | None:
         """Gives a config that is new, or ``None`` once the space is exhausted.
 
         Args:
             patience: A config that is forecast to compile for longer comes last.
         """
-        while self._seeds:
-            if self._is_new(seed := self._seeds.popleft()):
-                return seed
+        if seed := self.propose_seed():
+            return seed
         parents = list(islice(self._history.fastest(self.strategy), PARENTS))
         share = _MODEL_SHARE / max(1.0, self._history.counts[self.strategy] / _MODEL_HORIZON) ** 2
         if (not parents or self._random.random() < share) and (config := self._ask(patience)):
@@ -105,6 +113,8 @@ class Arm:
             yield draw(self._options, self._random)
 
     def _ask(self, patience: float) -> Config | None:
+        from tuner.search.model import Model  # Optuna is slow to import, and an export never asks.
+
         if self._model is None or self._model.size > 2 * _MODEL_MEMORY:
             self._model = Model(self._options, self._memories(), self._random.getrandbits(31))
         ticket, wish = self._model.ask()

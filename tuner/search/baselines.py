@@ -1,14 +1,14 @@
 """IREE's own builds of the whole program, made once and early."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 
 from executors.interface import Build
 from results.records import BuildRecord
 from search_spaces.outcome import Outcome, Status
 from tuner.search.lineup import Lineup
-from tuner.session import Session
-from tuner.variants import STOCK, Variant
+from tuner.session import PendingBuild, Session
+from tuner.variants import PLAIN, STOCK, Variant
 
 _BUDGET_SHARE = 0.2
 _LEAST_SECONDS = 5.0
@@ -30,7 +30,7 @@ class Baselines:
             for each in session.store.builds(session.workload)
             if not each.spec_digest and each.outcome.status is Status.COMPILE_TIMEOUT
         }
-        self.running: dict[Variant, Future[Build]] = {}
+        self.running: dict[Variant, PendingBuild] = {}
         self.builds: dict[Variant, Build] = {}
 
     def missing(self, lineups: Sequence[Lineup]) -> list[Lineup]:
@@ -43,8 +43,8 @@ class Baselines:
         """Starts the next build, once the trials of its defaults have shown what to expect."""
         self._collect()
         for lineup in self.missing(lineups):
-            is_known = not lineup.has_default(None) or not lineup.opens_with_defaults
-            if not self.running and is_known:
+            is_known = not lineup.has_default(None) or not lineup.is_small
+            if not self.running and is_known and lineup.listing.sources:
                 self._start(lineup)
 
     def start_missing(self, lineups: Sequence[Lineup]) -> None:
@@ -55,7 +55,7 @@ class Baselines:
 
     def wait(self, timeout: float | None) -> None:
         """Waits for the builds that are running, and gives up those that take longer."""
-        for late in wait(self.running.values(), timeout).not_done:
+        for late in wait([each.future for each in self.running.values()], timeout).not_done:
             late.cancel()
         self._collect()
 
@@ -63,11 +63,15 @@ class Baselines:
         session, variant = self._session, lineup.variant
         expected = 2 * session.pace.slowdown * lineup.stock_build_seconds
         share = max(_BUDGET_SHARE * session.budget.seconds, expected)
-        limit = max(_LEAST_SECONDS, min(share, session.budget.left))
+        left = session.budget.left
+        if variant is not PLAIN and not lineup.is_small and lineup.stock_build_seconds > left:
+            session.warn(f"the budget had no time to race IREE's {variant.name} build")
+            return
+        limit = max(_LEAST_SECONDS, min(share, left), 0.0 if lineup.is_small else expected)
         if hopeless := self._foresee_failure(lineup, limit):
             self.builds[variant] = hopeless
         else:
-            self.running[variant] = session.build(variant.flags, None, limit)
+            self.running[variant] = session.build(lineup.listing, (), None, limit)
 
     def _foresee_failure(self, lineup: Lineup, limit: float) -> Build | None:
         earlier = self._timeouts.get(lineup.variant.flags)
@@ -79,9 +83,9 @@ class Baselines:
         return None
 
     def _collect(self) -> None:
-        for variant, future in list(self.running.items()):
-            if future.done() and not self.running.pop(variant).cancelled():
-                build = self.builds[variant] = future.result()
+        for variant, pending in list(self.running.items()):
+            if pending.future.done() and not self.running.pop(variant).future.cancelled():
+                build = self.builds[variant] = pending.result()
                 outcome = Outcome(build.status, build.reason, compile_seconds=build.seconds)
                 record = BuildRecord(variant.flags, outcome)
                 self._session.store.add_build(self._session.workload, record)

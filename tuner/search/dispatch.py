@@ -1,23 +1,29 @@
 """The search for one distinct dispatch, which every variant that has it shares."""
 
 import math
+import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from random import Random
 
 from executors.interface import Limits
 from executors.task import Task
-from results.records import Subject, Trial
-from search_spaces.outcome import Failure, Status
+from results.records import Subject, Trial, was_searched
+from search_spaces.outcome import Failure, Outcome, Status
 from search_spaces.pipeline import cheap_configs
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config, Knobs
+from strategies.generator import generator_digest
 from tuner.search.arm import Arm
 from tuner.search.history import History, cost_of
 
 _FARTHEST_BEHIND = 4.0
 """How many times slower than the best a space counts as if none of its configs works."""
+_A_MOMENT = 1e-3
 _SEED_BONUS = 3.0
+_OUTDATED_WINNERS = 3
 _TRIAL_OVERHEAD_SECONDS = 0.5
 _LEAST_PATIENCE = 0.4
 _COMPILE_FACTOR = 4
@@ -35,10 +41,14 @@ class DispatchSearch:
 
     Args:
         stored: The subject's earlier trials. None is repeated, unless it was killed from outside
-            or cut off by a much shorter ``compile_timeout`` than this one.
+            or cut off by a much shorter ``compile_timeout`` than this one. Those of another
+            generator measured other code: the best are tried again first, and the rest forgotten.
         borrowed: The winners of similar dispatches.
         in_stock: Whether a stock build has this dispatch. If none does, IREE's choice is just
             another candidate, and is not waited for as long.
+
+    Attributes:
+        checked: The keys of the configs whose present code has been built in this run.
     """
 
     def __init__(
@@ -52,7 +62,10 @@ class DispatchSearch:
         in_stock: bool = True,
     ) -> None:
         self.task, self.subject = task, subject
-        self.history = History(each for each in stored if _counts(each, compile_timeout))
+        self._stored = History(each for each in stored if _counts(each, compile_timeout))
+        self.history = History(filter(_is_current, self._stored.trials.values()))
+        self.checked: set[str] = set()
+        self.borrowed: Sequence[Config] = ()
         self._compile_timeout, self._random = compile_timeout, random
         self._in_stock = in_stock
         self._running: dict[str, Config] = {}
@@ -63,11 +76,34 @@ class DispatchSearch:
         self._heed_default()
 
     @property
+    def code_costs(self) -> dict[str, float | None]:
+        """The cost of each binary that was checked in an earlier run, by its digest."""
+        return self._stored.code_costs
+
+    @property
+    def was_searched(self) -> bool:
+        return was_searched((*self._stored.trials.values(), *self.history.trials.values()))
+
+    @property
+    def configs_tried(self) -> int:
+        """Counts those under way too, but not IREE's choice."""
+        return len(self.history.trials) + len(self._running) - (not self._is_new(DEFAULT))
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def has_working_config(self) -> bool:
+        return any(trial.config != DEFAULT for trial in self.history.fastest())
+
+    @property
     def obstacle(self) -> str:
         """Why the dispatch cannot be tuned, if it cannot."""
-        default = self.history.default
-        if default and default.failure is Failure.NO_REFERENCE:
-            return default.reason
+        first = next(iter(self.history.trials.values()), None)
+        for outcome in filter(None, (self.history.default, first.outcome if first else None)):
+            if outcome.failure is Failure.NO_REFERENCE:
+                return outcome.reason
         return "" if self._arms else "no search space covers it"
 
     @property
@@ -102,8 +138,18 @@ class DispatchSearch:
 
     def propose_first(self) -> Config | None:
         """Gives the most promising seed, if no config but the default has been tried yet."""
-        tried = len(self.history.trials) + len(self._running) - (not self._is_new(DEFAULT))
-        return self._start(self._arms[0].propose()) if self.is_open and not tried else None
+        return None if self.configs_tried else self.propose_outdated() or self.propose_seed()
+
+    def propose_outdated(self, count: int = 1) -> Config | None:
+        """Gives one of the best few configs of an earlier generator, if any is still legal."""
+        ranked = filter(None, (self._stored.confirmed, *islice(self._stored.fastest(), count)))
+        outdated = [trial.config for trial in ranked if not _is_current(trial)]
+        return self.propose_like(outdated[:count])
+
+    def propose_seed(self) -> Config | None:
+        """Gives the next seed of the most promising space that has one."""
+        seeds = (arm.propose_seed() for arm in self._arms if not self.obstacle)
+        return self._start(next(filter(None, seeds), None))
 
     def propose_like(self, configs: Iterable[Config]) -> Config | None:
         """Gives the first config of other dispatches that is new here, once it is made to fit."""
@@ -125,6 +171,8 @@ class DispatchSearch:
 
     def propose(self) -> Config | None:
         """Gives a new config, or ``None`` if there is none."""
+        if outdated := self.propose_outdated(_OUTDATED_WINNERS):
+            return outdated
         while self.is_open:
             arms = [arm for arm in self._arms if not arm.exhausted]
             (arm,) = self._random.choices(arms, [self._promise(arm) for arm in arms])
@@ -146,8 +194,26 @@ class DispatchSearch:
         usual = _COMPILE_FACTOR * slowdown * ((best and best.outcome.compile_seconds) or timeout)
         return min(timeout, max(_LEAST_PATIENCE * timeout, usual))
 
+    def trial_of(self, config: Config, outcome: Outcome, job: str) -> Trial:
+        """Makes a record. A stored config that gives the same code again keeps its figures."""
+        stored = self._stored.trials.get(config.key)
+        if stored and outcome.code_digest and stored.outcome.code_digest == outcome.code_digest:
+            if _is_current(stored):
+                return stored
+            now = time.time()
+            race = stored.race and replace(stored.race, time=now + _A_MOMENT)
+            return replace(stored, generator=generator_digest(), time=now, race=race)
+        return Trial(config, outcome, job, generator=generator_digest())
+
+    def withdraw(self, config: Config) -> None:
+        """Lets a config whose trial was given up be proposed again."""
+        self._running.pop(config.key, None)
+
     def tell(self, trial: Trial) -> None:
         self._running.pop(trial.config.key, None)
+        self.checked.add(trial.config.key)
+        if self.history.trials.get(trial.config.key) == trial:
+            return
         self.history.add(trial)
         for arm in self._arms:
             if arm.strategy == trial.config.strategy:
@@ -184,6 +250,10 @@ class DispatchSearch:
         if config:
             self._running[config.key] = config
         return config
+
+
+def _is_current(trial: Trial) -> bool:
+    return trial.config == DEFAULT or trial.generator == generator_digest()
 
 
 def _counts(trial: Trial, compile_timeout: float) -> bool:

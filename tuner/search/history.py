@@ -34,6 +34,9 @@ class History:
     """
 
     def __init__(self, trials: Iterable[Trial] = ()) -> None:
+        self._start_from(trials)
+
+    def _start_from(self, trials: Iterable[Trial]) -> None:
         self.trials: dict[str, Trial] = {}
         self.stale = 0
         self.confirmed: Trial | None = None
@@ -49,6 +52,9 @@ class History:
         return config.key in self.trials
 
     def add(self, trial: Trial) -> None:
+        """Takes a trial, in place of any earlier one of its config."""
+        if trial.config in self:
+            self._start_from([t for t in self.trials.values() if t.config != trial.config])
         outcome, strategy = trial.outcome, trial.config.strategy
         self.stale = 0 if cost_of(trial) < _REAL_GAIN * cost_of(self.best) else self.stale + 1
         self.trials[trial.config.key] = trial

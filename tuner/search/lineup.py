@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from search_spaces.outcome import Status
 from tuner.programs import Entry, Listing
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.purse import FEW_DISPATCHES
-from tuner.variants import PLAIN, Variant
+from tuner.variants import Variant
 
-_USUAL_COMPILE_SECONDS = 0.4
+_USUAL_COMPILE_SECONDS = 0.3
+_OPERATIONS_A_BYTE = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +37,21 @@ class Lineup:
         return ((each.calls or 1, each.search) for each in self.members if each.search)
 
     @property
-    def opens_with_defaults(self) -> bool:
-        """Whether IREE's choices are tried at once. A large variant must first show promise."""
-        return self.variant is PLAIN or len(self.members) <= FEW_DISPATCHES
+    def is_small(self) -> bool:
+        """Whether it costs little to try IREE's choice on each dispatch."""
+        return len(self.listing.entries) <= FEW_DISPATCHES
+
+    @cached_property
+    def estimated_shares(self) -> dict[DispatchSearch, float]:
+        """Each dispatch's share of the time by its operations and bytes, the hottest first."""
+        work: dict[DispatchSearch, float] = {}
+        for calls, search in self.searches():
+            summary = search.subject.summary
+            work[search] = calls * (
+                1 + summary.operations + _OPERATIONS_A_BYTE * summary.bytes_moved
+            )
+        total = sum(work.values())
+        return {search: work[search] / total for search in sorted(work, key=lambda s: -work[s])}
 
     @property
     def prospect(self) -> float | None:
@@ -66,7 +80,8 @@ class Lineup:
     @property
     def stock_build_seconds(self) -> float:
         """Estimates the whole program's compile under IREE's choices, tried or not."""
-        untried = sum(not (each.search and each.search.default_status) for each in self.members)
+        tried = sum(bool(search.default_status) for _, search in self.searches())
+        untried = len(self.listing.entries) - tried
         guess = _USUAL_COMPILE_SECONDS * untried + self.listing.front_end_seconds
         return self.default_compile_seconds + guess
 

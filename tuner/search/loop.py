@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from random import Random
 from typing import Any
 
-from results.records import Job, Trial
+from results.records import Job
 from search_spaces.outcome import Outcome
 from search_spaces.space import Config
 from tuner.search.allocation import next_trial
@@ -44,10 +44,10 @@ class SearchLoop:
         self._running: dict[Future[Outcome], tuple[DispatchSearch, Config]] = {}
         self._start = session.budget.spent
 
-    def run(self) -> None:
-        """Searches. Trials that are still running at the end are given up, and not stored."""
+    def run(self) -> bool:
+        """Searches, and tells whether the time ran out first. Trials then running are given up."""
         try:
-            while (seconds := self._session.budget.left - self._reserve()) > 0:
+            while (seconds := self._seconds_left()) > 0:
                 self._preparation.collect()
                 self._baselines.advance(self._preparation.lineups)
                 self._submit(self._progress(seconds))
@@ -57,11 +57,18 @@ class SearchLoop:
                 elif self._preparation.is_busy:
                     self._preparation.collect(min(seconds, _TICK_SECONDS))
                 else:
-                    break
+                    return False
+            return True
         finally:
             for future in self._running:
                 future.cancel()
             self._record()
+
+    def _seconds_left(self) -> float:
+        """However short the time is, one config is needed for a finish to be worth anything."""
+        budget, lineups = self._session.budget, self._preparation.lineups
+        has_any = any(s.has_working_config for each in lineups for _, s in each.searches())
+        return budget.left - (self._reserve() if has_any else 0.0)
 
     def _progress(self, seconds_left: float) -> float:
         session = self._session
@@ -94,7 +101,10 @@ class SearchLoop:
         return room - len(self._running)
 
     def _wait(self, timeout: float) -> None:
-        futures: list[Future[Any]] = [*self._running, *self._baselines.running.values()]
+        futures: list[Future[Any]] = [
+            *self._running,
+            *(each.future for each in self._baselines.running.values()),
+        ]
         wait(futures, timeout, FIRST_COMPLETED)
         self._record()
 
@@ -102,16 +112,19 @@ class SearchLoop:
         session = self._session
         for future in [each for each in self._running if each.done()]:
             search, config = self._running.pop(future)
-            if not future.cancelled():
-                trial = Trial(config, future.result(), self._job.id)
-                session.store.add_trial(search.subject, trial)
-                session.counts[trial.outcome.status] += 1
-                session.pace.observe(trial.outcome)
+            if future.cancelled():
+                search.withdraw(config)
+            else:
+                trial = search.trial_of(config, future.result(), self._job.id)
+                session.record(search.subject, trial, future.result())
                 search.tell(trial)
 
     def _announce(self) -> None:
-        self._session.announce("borrowing" if self._choose else "searching", *self._standing())
+        self._session.announce(
+            "trying first guesses" if self._choose else "searching", *self._standing()
+        )
 
     def _best_and_default(self) -> tuple[float | None, float | None]:
         lineups = self._preparation.lineups
-        return next((each.prospect for each in ranked(lineups)), None), lineups[0].default_cost
+        complete = (each.prospect for each in ranked(lineups) if each.is_surveyed)
+        return next(complete, None), lineups[0].default_cost

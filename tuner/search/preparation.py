@@ -1,12 +1,12 @@
 """Turns variants into lineups, in the background while trials run."""
 
+import contextlib
 import queue
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from random import Random
-from typing import Self
 
 from executors.task import Task
 from results.query import neighbours
@@ -28,7 +28,7 @@ _Prepared = tuple[Variant, Listing, Sequence[Isolated]]
 
 
 class Preparation:
-    """Prepares the plain variant at once, and the others one by one inside its with statement.
+    """Prepares the plain variant at once, and the others one by one in the background.
 
     Attributes:
         lineups: Those that are ready, the plain one first.
@@ -48,40 +48,65 @@ class Preparation:
         self.twins: dict[Variant, Variant] = {}
         chosen = [each for each in session.plain.entries if session.scope.selects(each.names)]
         self.lineups = [self._lineup(PLAIN, session.plain, self._isolate(session.plain, chosen))]
+        self._purse = Purse(session)
+        self._waiting = self._purse.in_order(variants_for(self._traits(), session.source.flags))
+        if session.scope.only:  # Other variants give their dispatches other names.
+            self._waiting = [each for each in self._waiting if each is DATA_TILED]
 
     @property
     def is_busy(self) -> bool:
         """Whether more lineups may come."""
         return self._work is not None
 
-    def __enter__(self) -> Self:
-        variants = variants_for(self._traits(), self._session.source.flags)
-        if self._session.scope.only:  # Other variants give their dispatches other names.
-            variants = [each for each in variants if each is DATA_TILED]
+    @contextlib.contextmanager
+    def for_first_guesses(self) -> Iterator[None]:
+        """Of a large program's variants, prepares only the one that an earlier run exported."""
+        plain = self.lineups[0]
+        variants = [
+            each for each in self._waiting if plain.is_small or self._purse.won_before(each)
+        ]
+        if DATA_TILED in self._waiting and DATA_TILED not in variants:
+            flags = (*plain.listing.flags, *DATA_TILED.flags)
+            self.lineups.append(
+                Lineup(DATA_TILED, replace(plain.listing, flags=flags, sources=b""), ())
+            )
+        with self._preparing(variants):
+            yield
+
+    def for_search(self) -> contextlib.AbstractContextManager[None]:
+        """Prepares the variants that are left, as far as the budget goes."""
+        return self._preparing(list(self._waiting))
+
+    @contextlib.contextmanager
+    def _preparing(self, variants: Sequence[Variant]) -> Iterator[None]:
+        """At the end it gives up what is not ready, and with that all work of the executor."""
+        self._stopped.clear()
         pool = ThreadPoolExecutor(1)
-        self._work = pool.submit(self._prepare_all, variants, Purse(self._session))
+        self._work = pool.submit(self._prepare_all, variants, self._purse)
         pool.shutdown(wait=False)
-        return self
+        try:
+            yield
+        finally:
+            self._stopped.set()
+            while self._work and not wait([self._work], 0.02).done:
+                self._session.executor.cancel()
+            self._work = None
 
     def collect(self, timeout: float | None = 0.0) -> None:
         """Adds the lineups that are ready, after waiting so long for the last of them."""
         done = wait([self._work], timeout).done if self._work else ()
         while not self._ready.empty():
-            self.lineups.append(self._lineup(*self._ready.get()))
+            new = self._lineup(*self._ready.get())
+            self.lineups[:] = [
+                *(old for old in self.lineups if old.variant is not new.variant),
+                new,
+            ]
         for work in done:
             self._work = None
             work.result()
 
-    def __exit__(self, *exception: object) -> None:
-        """Gives up what is not ready. If there is any, all other work of the executor ends too."""
-        self._stopped.set()
-        while self._work and not self._work.done():
-            self._session.executor.cancel()
-            wait([self._work], 0.02)
-        self._work = None
-
     def _prepare_all(self, variants: Sequence[Variant], purse: Purse) -> None:
-        for variant in purse.in_order(variants):
+        for variant in variants:
             if self._stopped.is_set():
                 return
             if not purse.affords_listing(variant) and variant not in STOCK:
@@ -89,6 +114,7 @@ class Preparation:
             elif listing := self._list(variant):
                 self._prepare(variant, listing, purse)
                 del listing
+            self._waiting.remove(variant)
 
     def _prepare(self, variant: Variant, listing: Listing, purse: Purse) -> None:
         twin = self._known.setdefault(_identity(listing), variant)
@@ -166,7 +192,7 @@ class Preparation:
             random = Random(f"{session.source.seed} {key} {len(stored)}")
             timeout, in_stock = session.scope.compile_timeout, variant in STOCK
             search = DispatchSearch(task, subject, stored, borrowed, timeout, random, in_stock)
-            session.executor.remember(task, search.history.code_costs)
+            session.executor.remember(task, search.code_costs)
             self._searches[key] = search
         return self._searches[key]
 

@@ -30,7 +30,7 @@ class Purse:
 
     def in_order(self, variants: Sequence[Variant]) -> list[Variant]:
         """Puts first the variant that an earlier run exported."""
-        return sorted(variants, key=lambda each: not self._won_before(each))
+        return sorted(variants, key=lambda each: not self.won_before(each))
 
     def affords_listing(self, variant: Variant) -> bool:
         """Pays for finding a variant's dispatches, if there is enough."""
@@ -38,7 +38,7 @@ class Purse:
         in_time = budget.spent <= _LATEST_START * budget.seconds
         price = _LISTING_FACTOR * plain.front_end_seconds
         is_small = len(plain.entries) <= FEW_DISPATCHES
-        return self._won_before(variant) or (in_time and (is_small or self._pay(price)))
+        return self.won_before(variant) or (in_time and (is_small or self._pay(price)))
 
     def affords_trials(self, variant: Variant, listing: Listing) -> bool:
         """Pays for a first trial of each dispatch that no earlier variant has."""
@@ -46,13 +46,14 @@ class Purse:
         if limit and listing.front_end_seconds > limit:
             return False
         fresh = {entry.dispatch.signature for entry in listing.entries} - self._signatures
-        is_free = self._won_before(variant) or len(fresh) <= FEW_DISPATCHES
+        is_free = self.won_before(variant) or len(fresh) <= FEW_DISPATCHES
         if not is_free and not self._pay(_SECONDS_FOR_A_DISPATCH * len(fresh)):
             return False
         self._signatures |= fresh
         return True
 
-    def _won_before(self, variant: Variant) -> bool:
+    def won_before(self, variant: Variant) -> bool:
+        """Tells whether the latest export of this program used a variant."""
         return set(variant.flags) <= set(self._last_winner)
 
     def _pay(self, seconds: float) -> bool:

@@ -3,6 +3,7 @@ import importlib.util
 
 import iree.runtime
 import numpy as np
+import onnx
 import pytest
 import tflite
 
@@ -80,3 +81,30 @@ def test_weights_come_from_a_parameter_archive(load, tmp_path, target, executor)
 def test_only_a_file_that_iree_refuses_is_converted(load):
     assert load(codecs.BOM_UTF8 + PLAIN_MATMUL.encode()).is_converted
     assert not load(PLAIN_MATMUL).is_converted
+
+
+def test_external_weights_may_be_links_as_in_a_hugging_face_cache(load, tmp_path):
+    for name in ("blobs", "snapshot", "elsewhere"):
+        (tmp_path / name).mkdir()
+    write_onnx(tmp_path / "blobs/m.onnx", save_as_external_data=True, location="m.data")
+    for name in ("m.onnx", "m.data"):
+        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{name}")
+    assert load(tmp_path / "snapshot/m.onnx", ["1x4xi64"]).is_converted
+    (tmp_path / "blobs/m.data").rename(tmp_path / "elsewhere/m.data")
+    (tmp_path / "blobs/m.data").symlink_to("../elsewhere/m.data")
+    with pytest.raises(InputError, match="not a file in the model's folder"):
+        load(tmp_path / "snapshot/m.onnx", ["1x4xi64"])
+
+
+def test_local_functions_are_inlined(listing_of, tmp_path):
+    model = onnx.load(write_onnx(path := tmp_path / "m.onnx", "Twice", "acme"))
+    body = [onnx.helper.make_node("Add", ["a", "a"], ["b"])]
+    opsets = [onnx.helper.make_opsetid("", 11)]
+    model.functions.append(onnx.helper.make_function("acme", "Twice", ["a"], ["b"], body, opsets))
+    onnx.save(model, path)
+    assert listing_of(path, ["1x4xi64"]).entries
+
+
+def test_each_dynamic_tflite_size_follows_its_own_input(listing_of, tmp_path):
+    path = write_tflite(tmp_path / "m.tflite", signature=(-1, -1), shape=(1, 1))
+    assert listing_of(path, ["3x5xf32"]).program.inputs[0].parameter.shape == (3, 5)

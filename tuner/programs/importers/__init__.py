@@ -1,6 +1,6 @@
-"""Turns ONNX and TFLite models, and programs with parameter archives, into plain MLIR bytecode."""
+"""Turns models, and programs with parameter archives, into plain MLIR bytecode."""
 
-from tuner.programs.importers.formats import format_of
-from tuner.programs.importers.running import import_program
+from tuner.programs.importers.formats import Format, Model, SingleOp, format_of
+from tuner.programs.importers.running import ask, import_program
 
-__all__ = ["format_of", "import_program"]
+__all__ = ["Format", "Model", "SingleOp", "ask", "format_of", "import_program"]

@@ -1,38 +1,65 @@
 """Runs an importer in a child under limits, since a damaged model can crash or hang it."""
 
-import json
+import importlib
+import pickle
 import re
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from executors.parking import Parked
 from executors.processes.host import Host
 from executors.processes.supervisor import Allowance, describe_exit
 from tuner.errors import InputError, TunerError
-from tuner.programs.importers.formats import format_of
+from tuner.programs.importers.formats import Model, format_of
 
 REFUSED = 2
 """The exit status of a child whose output is not a program, but the reason why there is none."""
 
+IS_CONFINED = ContextVar("is_confined", default=False)
+"""Set by a caller that is itself a child under limits, and so need not start another."""
+
 _DIAGNOSTIC = re.compile(r"error: (.+)")
 
 
-def import_program(
-    path: Path, inputs: Sequence[str] | None, archives: Sequence[str], timeout: float
-) -> Parked:
-    """Gives bytecode that holds all weights, and in which a model has the sizes of ``inputs``.
+def import_program(model: Model, archives: Sequence[str], timeout: float) -> Parked:
+    """Gives bytecode that holds all weights, and in which a model has the sizes of its inputs.
 
     Raises:
         InputError: If the model, an input or an archive is at fault, or an extra is missing.
     """
-    if model := format_of(path):
-        model.require_installed()
+    if (kind := format_of(model.path)) is None:
+        return _call(model.path, ("archives", "embed", (model.path, archives)), timeout)
+    if archives:
+        raise InputError(f"{kind.name} models name their own weights: leave --parameters out")
+    kind.require_installed()
+    return _call(model.path, (kind.extra, "convert", (model,)), timeout)
+
+
+def ask(model: Model, function: str, *arguments: object, timeout: float) -> Any:
+    """Calls another of the functions that ``Format`` lists."""
+    kind = format_of(model.path)
+    assert kind
+    answer = _call(model.path, (kind.extra, function, (model, *arguments)), timeout)
+    return pickle.loads(answer.read())
+
+
+def perform(module: str, function: str, arguments: tuple[object, ...]) -> bytes:
+    """Calls an importer in this process."""
+    result = getattr(importlib.import_module(f"{__package__}.{module}"), function)(*arguments)
+    return result if isinstance(result, bytes) else pickle.dumps(result)
+
+
+def _call(path: Path, call: tuple[str, str, tuple[object, ...]], timeout: float) -> Parked:
+    if IS_CONFINED.get():
+        return Parked(perform(*call))
     allowance = Allowance.of_machine()
     with closing(Host(preload=[])) as host, host.folder() as folder:
         output = folder / "output"
-        request = json.dumps([str(path), inputs, archives, str(output)]).encode()
+        request = pickle.dumps((*call, str(output)))
         ended = host.command([sys.executable, "-P", "-m", __package__], request, allowance, timeout)
         if ended.code == 0:
             return Parked(output)
