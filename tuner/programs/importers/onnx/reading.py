@@ -90,7 +90,7 @@ def _load(path: Path) -> onnx.ModelProto:
 def _fix_sizes(graph: onnx.GraphProto, spellings: Sequence[str]) -> None:
     """Gives the inputs their sizes, and forgets all others that can be inferred again."""
     named: dict[str, int] = {}
-    inputs = bind_inputs([_parameter(each) for each in graph.input], spellings, "main")
+    inputs = bind_inputs([parameter_of(each) for each in graph.input], spellings, "main")
     for value, given in zip(graph.input, inputs, strict=True):
         for dim, size in zip(value.type.tensor_type.shape.dim, given.shape, strict=True):
             if dim.dim_param.isidentifier() and named.setdefault(dim.dim_param, size) != size:
@@ -111,7 +111,7 @@ def _fix_sizes(graph: onnx.GraphProto, spellings: Sequence[str]) -> None:
                 dim.Clear()
 
 
-def _parameter(value: onnx.ValueInfoProto) -> Parameter:
+def parameter_of(value: onnx.ValueInfoProto) -> Parameter:
     tensor = value.type.tensor_type
     if not tensor.HasField("shape"):
         raise InputError(f"the model's input '{value.name}' is not a tensor of known rank")

@@ -12,12 +12,15 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from executors.sample import Array
+from search_spaces.elements import is_float
 from tuner.errors import InputError
+from tuner.programs.draws import temperaments
 from tuner.programs.importers.formats import Model, SingleOp
 from tuner.programs.importers.noise import disturbed
-from tuner.programs.importers.onnx.reading import prepared, read, to_bytecode
+from tuner.programs.importers.onnx.reading import parameter_of, prepared, read, to_bytecode
 from tuner.programs.importers.onnx.repairs import has_body
 from tuner.programs.importers.onnx.weights import load_weights
+from tuner.programs.inputs import bind_inputs, element_of
 
 _Feed = Mapping[str, Array]
 _Runtime = Callable[[onnx.ModelProto, _Feed], Sequence[object]]
@@ -33,7 +36,7 @@ def outputs(model: Model, values: Sequence[Array], seeds: Sequence[int]) -> list
     proto = read(model)
     load_weights(proto, model.path)
     weights = [numpy_helper.to_array(tensor) for tensor in proto.graph.initializer if any(seeds)]
-    runs, feed = [], _feed(proto, values)
+    runs, feed = [], _feed(proto, model, values)
     for seed in sorted(seeds):
         random = np.random.default_rng(seed)
         for tensor, weight in zip(proto.graph.initializer, weights if seed else (), strict=False):
@@ -48,7 +51,7 @@ def single_ops(model: Model, values: Sequence[Array], folder: Path) -> list[Sing
     """See ``Format``."""
     proto = prepared(read(model), model)
     load_weights(proto, model.path)
-    graph, feed = proto.graph, _feed(proto, values)
+    graph, feed = proto.graph, _feed(proto, model, values)
     names = [name for node in graph.node for name in node.output if name]
     graph.ClearField("output")
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
@@ -80,14 +83,19 @@ def single_ops(model: Model, values: Sequence[Array], folder: Path) -> list[Sing
     return list(distinct.values())
 
 
-def _feed(proto: onnx.ModelProto, values: Sequence[Array]) -> _Feed:
-    """IREE's integers have no sign, and ONNX's do."""
-    return {
-        given.name: np.asarray(value).astype(
-            helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type)
-        )
-        for given, value in zip(proto.graph.input, values, strict=True)
-    }
+def _feed(proto: onnx.ModelProto, model: Model, values: Sequence[Array]) -> _Feed:
+    """IREE's integers have no sign, and an input that it ignores has lost its type and data."""
+    inputs = bind_inputs(list(map(parameter_of, proto.graph.input)), model.inputs or (), "main")
+    feed = {}
+    for declared, given, value in zip(proto.graph.input, inputs, values, strict=True):
+        element = given.parameter.element
+        if (value.shape, element_of(value.dtype)) != (given.shape, element):
+            drawn = temperaments(element)[-1].sample(given.shape, element, (len(feed),))
+            drawn = drawn if is_float(element) else np.ones_like(drawn)
+            value = drawn if given.data is None else given.data
+        dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
+        feed[declared.name] = value.astype(dtype)
+    return feed
 
 
 def _run(proto: onnx.ModelProto, feed: _Feed, path: Path) -> list[Array]:
