@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from executors.checking import first_fault, layout_difference, locate
-from executors.sample import Array
+from dispatch_ir.reference.comparison import first_fault, layout_difference, locate
+from dispatch_ir.sample import Array
 
 # The share of a quantized output's elements that may be off by one.
 _RARE = 0.02

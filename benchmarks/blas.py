@@ -13,11 +13,11 @@ from benchmarks.peers.duel import Duel, duel
 from benchmarks.peers.sides import blas_side
 from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import Tuning, build_export, tune
-from executors.processes.cores import usable_cores
+from dispatch_ir.families.summary import Family, Summary
+from executors.processes.machine import usable_cores
 from results.units import format_seconds
-from search_spaces.summary import Family, Summary
 from tuner.errors import InputError
-from tuner.programs.plain_ops import plain_program
+from tuner.frontend.plain_ops import plain_program
 
 _SIZES = ("256", "509", "1024", "1531x1021x769", "2048")
 

@@ -13,18 +13,18 @@ from benchmarks.journal import Journal
 from benchmarks.stock import StockCache
 from benchmarks.suite import Suite, emptied, launch, parser_for, progress
 from benchmarks.tuning import Tuning, build_export, export, tune
-from executors.interface import Build, Executor
+from dispatch_ir.families.canonical import OPERANDS, operand_shape
+from dispatch_ir.families.summary import Summary
+from executors.base import Build, Executor
 from executors.local import LocalExecutor
+from executors.outcome import Status
 from results.errors import ResultsError
 from results.query import parse_request
 from results.store import Store
 from results.units import format_seconds
-from search_spaces.outcome import Status
-from search_spaces.sketch import OPERANDS, operand_shape
-from search_spaces.summary import Summary
-from tuner.durations import parse_duration
 from tuner.errors import InputError, TunerError
-from tuner.programs.plain_ops import plain_program
+from tuner.frontend.plain_ops import plain_program
+from tuner.options.settings import parse_duration
 
 _STORED = (
     "matmul_64x64x64_f32",

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from executors.sample import Array
+from dispatch_ir.sample import Array
 from tuner.errors import InputError
-from tuner.programs.draws import Draw, temperaments
+from tuner.frontend.inputs import Distribution, distributions_for
 
 FUNCTION = "main"
 
@@ -38,10 +38,10 @@ class Kernel:
         values = []
         for position, spelling in enumerate(self.inputs):
             *sizes, element = spelling.split("x")
-            draw = temperaments(element)[0]
+            distribution = distributions_for(element)[0]
             if element == "i32" and self.i32_below:
-                draw = Draw(self.i32_below, signed=False)
-            values.append(draw.sample(tuple(map(int, sizes)), element, (_SEED, position)))
+                distribution = Distribution(self.i32_below, signed=False)
+            values.append(distribution.sample(tuple(map(int, sizes)), element, (_SEED, position)))
         return tuple(values)
 
     def input_options(self, folder: Path) -> list[str]:

@@ -18,22 +18,21 @@ import psutil
 
 from benchmarks.driving import AMPLE_SECONDS, LIMITS, only_search, run_search, session_of
 from benchmarks.ray_cluster import ray_cluster
+from executors.base import Executor, Limits, Task
 from executors.cluster.head import private_settings
-from executors.interface import Executor, Limits
 from executors.local import LocalExecutor
-from executors.processes.cores import usable_cores
-from executors.task import Task
+from executors.outcome import Outcome, Status
+from executors.processes.machine import usable_cores
 from results.records import Trial
 from results.store import rows, schema
 from results.store.writing import put
-from search_spaces.outcome import Outcome, Status
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config
-from tuner.budget import Budget
-from tuner.job.placement import open_executor
-from tuner.options import Source
+from tuner.job.extraction import TaskExtraction
+from tuner.job.start import open_executor
+from tuner.options.budget import Budget
+from tuner.options.settings import ProgramOptions
 from tuner.search.mutation import draw
-from tuner.search.preparation import Preparation
 from tuner.session import Session
 from tuner.targets import resolve_target
 
@@ -69,7 +68,7 @@ def _session(trials: int) -> Iterator[Session]:
     """Opens the program with a new store."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        session_of(Source(_PROGRAM), Path(folder) / "tuning.db", trials) as session,
+        session_of(ProgramOptions(_PROGRAM), Path(folder) / "tuning.db", trials) as session,
     ):
         yield session
 
@@ -85,15 +84,15 @@ def driver_rate(stored: int, trials: int) -> tuple[float, float]:
         _fill(session, job.id, stored)
         session = replace(session, executor=_SimulatedExecutor(session.executor))
         before = psutil.Process().memory_info().rss
-        preparation, start = Preparation(session), time.monotonic()
-        run_search(session, preparation)
+        extraction, start = TaskExtraction(session), time.monotonic()
+        run_search(session, extraction)
         rate = session.counts.total() / (time.monotonic() - start)
         return rate, (psutil.Process().memory_info().rss - before) / (stored + trials)
 
 
 def _fill(session: Session, job: str, count: int) -> None:
     """Stores trials of distinct configs in one transaction."""
-    search = only_search(Preparation(session))
+    search = only_search(TaskExtraction(session))
     session.store.add_trial(search.subject, Trial(DEFAULT, _invented(DEFAULT), job))
     subject, random = rows.subject_id(search.subject), Random(0)
     options = {space.strategy: space.knobs for space in spaces_for(search.task.problem)}
@@ -138,7 +137,7 @@ def _compare_workers(trials: int) -> None:
         raise SystemExit(f"this benchmark needs {_WORKERS} cores")
     os.sched_setaffinity(0, usable_cores()[:_WORKERS])
     with _session(trials) as session:
-        task = only_search(Preparation(session)).task
+        task = only_search(TaskExtraction(session)).task
     with LocalExecutor() as local:
         here = executor_rate(local, task, trials)
     with _ray_workers() as workers:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from executors.interface import Limits
-from tuner.budget import Budget
-from tuner.job.opening import open_session
-from tuner.options import Scope, Source
-from tuner.search.baselines import Baselines
+from executors.base import Limits
+from tuner.job.extraction import TaskExtraction
+from tuner.job.loop import SearchLoop
+from tuner.job.start import open_session
+from tuner.options.budget import Budget
+from tuner.options.settings import ProgramOptions, SearchOptions
 from tuner.search.dispatch import DispatchSearch
-from tuner.search.loop import SearchLoop
-from tuner.search.preparation import Preparation
+from tuner.selection.baselines import Baselines
 from tuner.session import Session
 from tuner.targets import resolve_target
 
@@ -20,20 +20,20 @@ LIMITS = Limits()
 
 
 @contextmanager
-def session_of(source: Source, db: Path, trials: int | None = None) -> Iterator[Session]:
+def session_of(source: ProgramOptions, db: Path, trials: int | None = None) -> Iterator[Session]:
     """Opens a program for one thread of this machine."""
-    scope, target = Scope(LIMITS.compile_timeout, trials), resolve_target("host", 1)
+    scope, target = SearchOptions(LIMITS.compile_timeout, trials), resolve_target("host", 1)
     with open_session(source, scope, target, Budget(AMPLE_SECONDS), db, lambda _: None) as session:
         yield session
 
 
-def only_search(preparation: Preparation) -> DispatchSearch:
+def only_search(extraction: TaskExtraction) -> DispatchSearch:
     """Gives the search of the one dispatch."""
-    ((_, search),) = preparation.lineups[0].searches()
+    ((_, search),) = extraction.task_lists[0].searches()
     return search
 
 
-def run_search(session: Session, preparation: Preparation) -> None:
+def run_search(session: Session, extraction: TaskExtraction) -> None:
     """Searches until the session's trials are used up."""
     job = session.store.start_job(session.workload)
-    SearchLoop(session, job, preparation, Baselines(session), lambda: 0.0).run()
+    SearchLoop(session, job, extraction, Baselines(session), lambda: 0.0).run()

@@ -16,11 +16,11 @@ from benchmarks.stock import HOST_FLAGS, StockCache
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import COMPILE_TIMEOUT, Tuning, build_export, tune
 from benchmarks.zoo import MODELS, add_model_options, capping, imported, require_known
-from executors.interface import Build, Executor, Value
+from dispatch_ir.sample import Array, Value
+from executors.base import Build, Executor
 from executors.local import LocalExecutor
-from executors.sample import Array
+from executors.outcome import Status
 from results.units import format_seconds
-from search_spaces.outcome import Status
 from tuner.errors import TunerError
 from tuner.targets import resolve_target, target_flags
 

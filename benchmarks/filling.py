@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
+from dispatch_ir.families.canonical import canonical_op
+from dispatch_ir.families.classify import summarize
+from dispatch_ir.families.summary import SIZE_NAMES, Family, Summary
+from dispatch_ir.problem import Problem
+from dispatch_ir.target import Target
+from executors.outcome import Outcome, Status
 from results.records import Subject, Trial, Workload
 from results.store import Store, rows, schema
-from search_spaces.outcome import Outcome, Status
-from search_spaces.sketch import sketch
-from search_spaces.space import DEFAULT, Config, Problem
-from search_spaces.summary import SIZE_NAMES, Family, Summary, summarize
-from search_spaces.target import Target
+from search_spaces.space import DEFAULT, Config
 
 _FAMILIES = (*[Family.MATMUL] * 3, Family.CONV, Family.BATCH_MATMUL, Family.SOFTMAX)
 _FAILING_SHARE = 0.1
@@ -48,7 +50,7 @@ def fill(path: Path, target: Target, ops: list[Summary], trials_each: int) -> No
 
 
 def _subject(op: Summary, target: Target) -> Subject:
-    dispatch = sketch(op)
+    dispatch = canonical_op(op)
     assert dispatch
     return Subject(target, op.description, (), summarize(Problem(dispatch, (), target)))
 

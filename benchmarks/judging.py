@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from benchmarks.agreement import strict_disagreement
-from benchmarks.anatomy import Part
-from executors.reference import Expected, expect
-from executors.sample import Array
+from benchmarks.parts import Part
+from dispatch_ir.reference import Expected, expect
+from dispatch_ir.sample import Array
 
 Outputs = Mapping[str, Sequence[Array]]
 """The results of each build, by its name."""

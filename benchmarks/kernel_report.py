@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from benchmarks.figures import Columns, overview, ratio, shown, table
-from benchmarks.roofline import Roof
 from benchmarks.stock import DATA_TILED, DEFAULT
 from benchmarks.tuning import Tuning
 from results.units import format_seconds
+from tuner.api.roofline import Roof
 
 TUNED = "tuned"
 _SHORTEST_COUNTED = 50e-6

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.anatomy import main_summary, parts_of, representatives
 from benchmarks.catalog import FUNCTION, Kernel, examples
 from benchmarks.journal import Journal
 from benchmarks.judging import refuted, unanimous
 from benchmarks.kernel_report import TUNED, Entrant, KernelResult, report
-from benchmarks.roofline import Peaks, measure_peaks, roof_of
+from benchmarks.parts import main_summary, parts_of, representatives
 from benchmarks.stock import StockCache
 from benchmarks.suite import Suite, launch, parser_for, progress
 from benchmarks.tuning import build_export, tune
-from executors.interface import Build, Executor
+from dispatch_ir.sample import Array
+from executors.base import Build, Executor
 from executors.local import LocalExecutor
-from executors.sample import Array
-from search_spaces.outcome import Status
+from executors.outcome import Status
+from tuner.api.roofline import Peaks, measure_peaks, roof_of
 from tuner.errors import TunerError
 
 _RACE_SECONDS = 1.5
@@ -64,10 +64,13 @@ class _Bench:
             faults |= dict.fromkeys(refuted(outputs, parts), "wrong")
         if TUNED in faults:
             raise TunerError(f"the export is at fault: {faults[TUNED]}")
-        entrants = self._race(builds, list(outputs), faults, kernel)
-        roof = roof_of(parts, [*kernel.values, *outputs[TUNED]], self.peaks, target.threads)
+        candidates = self._race(builds, list(outputs), faults, kernel)
+        size = sum(array.nbytes for array in (*kernel.values, *outputs[TUNED]))
+        roof = roof_of(
+            [(part.calls, part.summary) for part in parts], size, self.peaks, target.threads
+        )
         check = "agreement" if agreed else "reference"
-        return KernelResult(main_summary(parts).description, entrants, check, tuning, roof)
+        return KernelResult(main_summary(parts).description, candidates, check, tuning, roof)
 
     def _call(
         self, builds: Mapping[str, Build], kernel: Kernel

@@ -18,11 +18,11 @@ from benchmarks.figures import Columns, table
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import NO_DATA_TILING
+from dispatch_ir.families.summary import Family, Summary
 from results.export import read_exports
 from results.store import Store
-from search_spaces.summary import Family, Summary
 from tuner.errors import TunerError
-from tuner.programs.plain_ops import plain_program
+from tuner.frontend.plain_ops import plain_program
 
 _PROGRAM, _DB, _OUT = "matmul.mlir", "tuning.db", "tuned"
 _MATMUL = Summary(Family.MATMUL, (96, 96, 160), ("f32",))

@@ -19,11 +19,11 @@ from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
 from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import Tuning, build_export, tune
 from benchmarks.zoo import MODELS, add_model_options, capping, imported, require_known
-from executors.interface import Build
+from dispatch_ir.sample import Array
+from executors.base import Build
 from executors.local import LocalExecutor
-from executors.sample import Array
+from executors.outcome import Status
 from results.units import format_seconds
-from search_spaces.outcome import Status
 from tuner.errors import TunerError
 
 _TUNED, _PEER = "tuned", "peer"
@@ -51,9 +51,9 @@ class ModelResult:
     peer_version: str | None
     peer_difference: float | None
 
-    def speedup(self, *rivals: str) -> float | None:
+    def speedup(self, *others: str) -> float | None:
         """Compares the tuned build with the fastest of some others."""
-        fastest = min(filter(None, map(self.seconds.get, rivals)), default=None)
+        fastest = min(filter(None, map(self.seconds.get, others)), default=None)
         return ratio(fastest, self.seconds[_TUNED])
 
 

@@ -18,12 +18,12 @@ from benchmarks.figures import Columns, shown, table
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import NO_DATA_TILING
+from dispatch_ir.families.summary import Family, Summary
 from search_spaces import registry
 from search_spaces.space import DEFAULT
-from search_spaces.summary import Family, Summary
-from strategies.transforms import annotate
-from tuner.programs.plain_ops import plain_program
-from tuner.variants import llvm_flags
+from strategies.script.transforms import annotate
+from tuner.frontend.plain_ops import plain_program
+from tuner.search.variants import llvm_flags
 
 _CONDITIONS = ("idle", "loaded")
 _MATMUL = Summary(Family.MATMUL, (128, 128, 128), ("f32",))

@@ -21,19 +21,20 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
-from executors.envelope import Envelope, tolerance_for
+from dispatch_ir.reference.comparison import Envelope, tolerance_for
+from dispatch_ir.sample import Array
 from executors.local import LocalExecutor
+from executors.outcome import Status
 from executors.processes.host import Host
-from executors.processes.supervisor import Allowance, ChildError
-from executors.sample import Array
-from search_spaces.outcome import Status
+from executors.processes.supervisor import ChildError, ResourceLimits
 from tuner.errors import TunerError
-from tuner.finish.conformance import RepairNeededError
-from tuner.finish.outputs import OutputCheck, narrowest_float
-from tuner.options import Source
-from tuner.programs import choose_arguments, list_source
-from tuner.programs.importers.running import IS_CONFINED
+from tuner.frontend.importers.running import IS_CONFINED
+from tuner.frontend.listing import list_source
+from tuner.options.settings import ProgramOptions
+from tuner.selection.conformance import RepairNeededError
+from tuner.selection.outputs import OutputCheck, narrowest_float
 from tuner.targets import resolve_target, target_flags
+from tuner.tracing.arguments import choose_arguments
 
 _TIMEOUT = 60.0
 _SUITE_TOLERANCE = 1e-3
@@ -63,13 +64,13 @@ class Judge:
             (path := Path(folder, "model.onnx")).write_bytes(case.model)
             inputs = [_spelled(value, Path(folder, str(n))) for n, value in enumerate(case.inputs)]
             try:
-                return self._verdict(Source(path, inputs=tuple(inputs)), case)
+                return self._verdict(ProgramOptions(path, inputs=tuple(inputs)), case)
             except TunerError as error:
                 return "refused", str(error).replace(folder, "")
             except Exception:
                 return "traceback", traceback.format_exc()
 
-    def _verdict(self, source: Source, case: Case) -> tuple[str, str]:
+    def _verdict(self, source: ProgramOptions, case: Case) -> tuple[str, str]:
         executor = self._executor
         listing = list_source(source, self._flags, executor, _TIMEOUT)
         values = choose_arguments(listing, _TIMEOUT).values
@@ -110,7 +111,7 @@ def _array(value: object) -> Array:
 
 def _cases() -> list[Case]:
     with warnings.catch_warnings(action="ignore"):
-        found = collect_testcases(None)  # type: ignore[arg-type]
+        found = collect_testcases(None)
     return [
         Case(test.name, test.model.SerializeToString(), *([*map(_array, side)] for side in data))
         for test in found
@@ -128,7 +129,7 @@ def _serve(host: Host, cases: queue.SimpleQueue[Case | None], counts: Counter[st
 
     case = cases.get()
     while case:
-        with host.worker(Allowance.of_machine(0.4)) as worker:
+        with host.worker(ResourceLimits.of_machine(0.4)) as worker:
             judge = worker.keep(Judge, timeout=_TIMEOUT)
             while case:
                 current, case = case, cases.get()

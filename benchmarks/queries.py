@@ -16,9 +16,9 @@ from benchmarks.figures import Columns, table
 from benchmarks.filling import drawn_ops, fill
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for, progress
+from dispatch_ir.families.summary import Summary
 from results.records import installed_iree
 from results.units import format_seconds
-from search_spaces.summary import Summary
 from tuner.errors import InputError, TunerError
 
 _HEAVY = ("iree.compiler", "iree.runtime", "numpy", "optuna", "pandas", "ray")

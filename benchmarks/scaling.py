@@ -14,24 +14,21 @@ from benchmarks.figures import Columns, shown, table
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import NO_DATA_TILING
-from executors.interface import Executor
+from executors.base import Executor
 from executors.local import LocalExecutor
+from executors.outcome import Outcome, Status
 from results.records import Race, Subject, Trial
 from results.store import Store
-from search_spaces.outcome import Outcome, Status
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT
 from tuner.api.listing import dispatches
 from tuner.api.tuning import export
 from tuner.errors import TunerError
-from tuner.options import Source
-from tuner.programs import (
-    Listing,
-    choose_arguments,
-    list_source,
-    prepare_tasks,
-)
+from tuner.frontend.listing import Listing, list_source
+from tuner.options.settings import ProgramOptions
 from tuner.targets import target_flags
+from tuner.tracing.arguments import choose_arguments
+from tuner.tracing.tasks import prepare_tasks
 
 _PROGRAM, _DB = "layers.mlir", "tuning.db"
 _FLAGS = (NO_DATA_TILING,)
@@ -52,7 +49,7 @@ class Usage:
 
 def _listing(suite: Suite, folder: Path, executor: Executor) -> Listing:
     flags = target_flags(suite.target, _FLAGS)
-    return list_source(Source(folder / _PROGRAM), flags, executor, suite.budget)
+    return list_source(ProgramOptions(folder / _PROGRAM), flags, executor, suite.budget)
 
 
 def _read(suite: Suite, folder: Path) -> int:

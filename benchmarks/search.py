@@ -15,23 +15,23 @@ from benchmarks.figures import Columns, table
 from benchmarks.journal import Journal
 from benchmarks.search_cases import CASES, source_of
 from benchmarks.suite import Suite, launch, parser_for
-from executors.comparison import MARGIN
+from executors.racing import MARGIN
 from results.records import Trial
 from results.store import Store
 from search_spaces.registry import spaces_for
 from search_spaces.space import Config
 from tuner.errors import InputError
-from tuner.options import Source
+from tuner.job.extraction import TaskExtraction
+from tuner.options.settings import ProgramOptions
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import cost_of
 from tuner.search.mutation import draw
-from tuner.search.preparation import Preparation
 from tuner.session import Session
 
 _SEEDS = 3
 _RANDOM_TRIALS = 200
 _COLD_TRIALS, _WARM_TRIALS, _SIBLING_TRIALS = 50, 15, 60
-_RANDOM_FINALISTS = 3
+_RANDOM_TOP_K = 3
 _RACE_SECONDS = 3.0
 
 
@@ -48,12 +48,12 @@ class Reach:
     speedup: float
 
 
-def _searched(source: Source, db: Path, trials: int) -> list[Trial]:
+def _searched(source: ProgramOptions, db: Path, trials: int) -> list[Trial]:
     """Gives a search's trials in the order in which they ended."""
     with session_of(source, db, trials) as session:
-        preparation = Preparation(session)
-        run_search(session, preparation)
-        return list(only_search(preparation).history.trials.values())
+        extraction = TaskExtraction(session)
+        run_search(session, extraction)
+        return list(only_search(extraction).history.trials.values())
 
 
 def _random_trials(session: Session, search: DispatchSearch, count: int) -> list[Trial]:
@@ -84,11 +84,11 @@ def _leaders(trials: Sequence[Trial]) -> dict[int, Config]:
 def _judge(session: Session, search: DispatchSearch, runs: Sequence[Sequence[Trial]]) -> Reach:
     """Times all leaders again in one race, since the best of many samples is a lucky one."""
     drawn, cold, warm = runs[0], _leaders(runs[1]), _leaders(runs[2])
-    rivals = [each.config for each in sorted(drawn, key=cost_of)[:_RANDOM_FINALISTS]]
-    field = {each.key: each for each in (*rivals, *cold.values(), *warm.values())}
+    others = [each.config for each in sorted(drawn, key=cost_of)[:_RANDOM_TOP_K]]
+    field = {each.key: each for each in (*others, *cold.values(), *warm.values())}
     timings = session.executor.race_configs(search.task, [*field.values()], _RACE_SECONDS, LIMITS)
     costs = {key: timing.cost or math.inf for key, timing in zip(field, timings, strict=True)}
-    goal = min(costs[each.key] for each in rivals)
+    goal = min(costs[each.key] for each in others)
 
     def reached(leaders: Mapping[int, Config]) -> int | None:
         return next((n for n, c in leaders.items() if costs[c.key] <= (1 + MARGIN) * goal), None)
@@ -106,7 +106,7 @@ def _measure(pool: int, case: str, folder: Path) -> list[Reach]:
         cold = _searched(source, folder / f"cold{seed}.db", _COLD_TRIALS)
         runs.append((cold, _searched(source, warm, _WARM_TRIALS)))
     with session_of(source_of(case, folder), folder / "recorded.db") as session:
-        search = only_search(Preparation(session))
+        search = only_search(TaskExtraction(session))
         drawn, step = _random_trials(session, search, pool), (pool - _RANDOM_TRIALS) // (_SEEDS - 1)
         for path in (*folder.glob("cold*.db"), *folder.glob("warm*.db")):
             with Store(path) as other:

@@ -13,16 +13,16 @@ from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import COMPILE_TIMEOUT
 from benchmarks.zoo import MODELS, add_folder_option, require_known
+from dispatch_ir.problem import Problem
 from executors.local import LocalExecutor
 from results.units import format_seconds
 from search_spaces.registry import spaces_for
-from search_spaces.space import Problem
-from strategies.site import Assignment
-from strategies.spec import build_spec
+from strategies.spec.linking import Assignment
+from strategies.spec.writer import build_spec
 from tuner.errors import TunerError
-from tuner.options import Source
-from tuner.programs import Listing, list_source, reached
-from tuner.programs.phases import output_of
+from tuner.frontend.listing import Listing, applied_signatures, list_source
+from tuner.frontend.phases import output_of
+from tuner.options.settings import ProgramOptions
 from tuner.targets import target_flags
 
 _CONFIGS = 100
@@ -55,11 +55,12 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     paths = [chain] if name == _LAYERS else [MODELS[name].kernel(options.models).path, chain]
     with LocalExecutor() as executor:
         listings = [
-            list_source(Source(path), target_flags(suite.target), executor) for path in paths
+            list_source(ProgramOptions(path), target_flags(suite.target), executor)
+            for path in paths
         ]
         guesses = [each for listing in listings for each in _first_guesses(suite, listing)]
         own, spec = listings[0], build_spec(guesses[:_CONFIGS])
-        applied, flags = len(reached(own, spec, executor)), (*own.flags, *_TIMERS)
+        applied, flags = len(applied_signatures(own, spec, executor)), (*own.flags, *_TIMERS)
         build = executor.compile(own.program.source.read(), flags, spec, COMPILE_TIMEOUT).result()
     output_of(build, f"compile {name}")
     if not (timers := _SPEC_PASSES.findall(build.diagnostics)):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.tuning import COMPILE_TIMEOUT
-from executors.interface import Build, Executor
-from search_spaces.outcome import Status
-from search_spaces.target import Target
+from dispatch_ir.target import Target
+from executors.base import Build, Executor
+from executors.outcome import Status
 
 HOST_FLAGS = (
     "--iree-hal-target-device=local",

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from benchmarks.journal import Conditions, Journal, Row
-from search_spaces.target import Target
-from tuner.durations import parse_duration
+from dispatch_ir.target import Target
 from tuner.errors import InputError, TunerError
+from tuner.options.settings import parse_duration
 from tuner.targets import resolve_target
 
 

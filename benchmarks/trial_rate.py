@@ -14,7 +14,7 @@ from benchmarks.journal import Journal
 from benchmarks.stock import HOST_FLAGS
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import tune
-from search_spaces.outcome import Status
+from executors.outcome import Status
 
 
 @dataclass(frozen=True)

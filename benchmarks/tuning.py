@@ -16,11 +16,10 @@ import iree.compiler
 import psutil
 
 from benchmarks.catalog import Kernel
-from executors.interface import Build
-from search_spaces.outcome import Status
-from tuner.durations import parse_duration
+from executors.base import Build
+from executors.outcome import Status
 from tuner.errors import TunerError
-from tuner.options import DEFAULT_BUDGET
+from tuner.options.settings import DEFAULT_BUDGET, parse_duration
 
 COMPILE_TIMEOUT = 240.0
 """Seconds for a whole program. IREE's default takes over a minute for one of the examples."""

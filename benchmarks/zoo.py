@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.catalog import Kernel
 from benchmarks.tuning import COMPILE_TIMEOUT
-from executors.sample import Array
+from dispatch_ir.sample import Array
 from tuner.errors import InputError
-from tuner.programs import importers
+from tuner.frontend import importers
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,19 @@ from concurrent.futures import CancelledError, Future, InvalidStateError
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
-from executors.candidate import build_candidate
-from executors.interface import CANCELLED, Build, Limits, Run, Timing, Value
-from executors.parking import Data
-from executors.processes.cores import timing_group, usable_cores
+from dispatch_ir.sample import Value
+from dispatch_ir.target import Target
+from executors.base import CANCELLED, Build, Limits, Run, Task, Timing
+from executors.builder import build_candidate, build_program
+from executors.outcome import Outcome, Status
 from executors.processes.host import Host
-from executors.processes.supervisor import Allowance
-from executors.race import Call, run_race
-from executors.runtime.bench import ENTRY, inputs_of
-from executors.slot import Slot
-from executors.task import Task
-from executors.task_cache import TaskCache
-from executors.trial import run_trial
-from executors.whole import build_whole, run_whole
-from search_spaces.outcome import Outcome, Status
+from executors.processes.machine import timing_group, usable_cores
+from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
+from executors.runners.base import Call, Slot, runner_for
+from executors.runtime.harness import ENTRY, inputs_of
+from executors.spill import Data
+from executors.trial import TaskCache, run_trial
 from search_spaces.space import Config
-from search_spaces.target import Target
 
 _Result = TypeVar("_Result")
 _LEAST_TRIAL_MEMORY = 4 << 30
@@ -43,7 +40,7 @@ class _Job:
 class LocalExecutor:
     """Gives each physical core a slot, which builds, compiles, checks and times in sequence.
 
-    See ``executors.interface.Executor`` for the methods.
+    See ``executors.base.Executor`` for the methods.
 
     Args:
         threads: One is timed on ``local-sync``, and more on ``local-task`` with that many workers.
@@ -54,7 +51,7 @@ class LocalExecutor:
         self._threads = threads
         self._target = target
         self._cores = usable_cores()
-        self._program_memory = Allowance.of_machine().memory
+        self._program_memory = ResourceLimits.of_machine().memory
         share = max(self._program_memory // self.slots, _LEAST_TRIAL_MEMORY)
         self._trial_memory = min(share, self._program_memory)
         self._caches: weakref.WeakKeyDictionary[Task, TaskCache] = weakref.WeakKeyDictionary()
@@ -107,13 +104,23 @@ class LocalExecutor:
     def compile(
         self, source: Data, flags: Sequence[str], spec: str | None, timeout: float
     ) -> Future[Build]:
-        return self._submit(lambda slot: build_whole(slot, source, flags, spec, timeout), True)
+        return self._submit(lambda slot: build_program(slot, source, flags, spec, timeout), True)
 
     def run(
         self, module: Data, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
-        call = Call(function, inputs)
-        return self._submit(lambda slot: run_whole(slot, module, call, timeout, self._target), True)
+        def work(slot: Slot) -> Run:
+            try:
+                outputs = runner_for(self._target).run(
+                    slot, module, Call(function, inputs), timeout
+                )
+            except ChildTimeoutError as error:
+                return Run(Status.RUN_TIMEOUT, f"the run was {error}")
+            except ChildError as error:
+                return Run(Status.RUN_ERROR, str(error))
+            return Run(Status.OK, outputs=outputs)
+
+        return self._submit(work, True)
 
     def race(
         self, modules: Sequence[Data], function: str, inputs: Sequence[Value], seconds: float
@@ -156,7 +163,7 @@ class LocalExecutor:
         self, modules: Sequence[Data], call: Call, seconds: float, target: Target | None
     ) -> list[Timing]:
         """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
-        job = self._job(lambda slot: run_race(slot, modules, call, seconds, target), True)
+        job = self._job(lambda slot: runner_for(target).race(slot, modules, call, seconds), True)
         racer = threading.Thread(target=self._perform, args=(job, self.slots - 1), daemon=True)
         racer.start()
         try:
@@ -191,7 +198,7 @@ class LocalExecutor:
         slot = self._slot(job, position)
         with contextlib.suppress(InvalidStateError):  # It was cancelled at the last moment.
             try:
-                slot.allowance.check()
+                slot.resources.check()
                 result = job.work(slot)
             except CancelledError:
                 job.future.cancel()
@@ -204,8 +211,10 @@ class LocalExecutor:
             job.future.set_running_or_notify_cancel()
 
     def _slot(self, job: _Job, position: int) -> Slot:
-        allowance = Allowance((self._cores[position],), self._trial_memory, job.future.cancelled)
+        resources = ResourceLimits(
+            (self._cores[position],), self._trial_memory, job.future.cancelled
+        )
         if job.whole_program:
-            allowance = replace(allowance, cores=self._cores, memory=self._program_memory)
+            resources = replace(resources, cores=self._cores, memory=self._program_memory)
         timing_cores = timing_group(self._cores, position, self._threads)
-        return Slot(self._host, allowance, timing_cores, self._cores, self._threads, _RUN_TIMEOUT)
+        return Slot(self._host, resources, timing_cores, self._cores, self._threads, _RUN_TIMEOUT)

@@ -1,23 +1,83 @@
-"""One trial: compile, look for a twin, check, time."""
+"""One trial: compile, look for a duplicate, check, time."""
 
+import shutil
+import tempfile
+import threading
 import time
+import weakref
+from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
-from executors.board.work import evaluate_on_board
-from executors.candidate import build_candidate, code_bytes, code_digest
-from executors.interface import Build, Limits
+from executors.base import Build, Limits, Task
+from executors.builder import build_candidate, code_bytes, code_digest
+from executors.outcome import Failure, Outcome, Status
 from executors.processes.supervisor import ChildError, ChildTimeoutError
-from executors.processes.worker import Remote
-from executors.runtime.bench import Bench, is_clear_loser
-from executors.slot import Slot
-from executors.task import Task
-from executors.task_cache import TaskCache
-from search_spaces.outcome import Failure, Outcome, Status
+from executors.runners.base import Slot, runner_for
+from executors.runtime.harness import write_cases
 from search_spaces.space import Config
 
-_HOPELESS_FACTOR = 10
-_GRACE_SECONDS = 1.0
-_SLOW_CALL_SECONDS = 0.1
+KEPT_BINARIES = 16
+
+
+class TaskCache:
+    """A task's reference outputs, the costs of its known code, and its fastest binaries.
+
+    Attributes:
+        costs: By code digest; ``None`` for code that failed.
+    """
+
+    def __init__(self, scratch: Path) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=scratch))
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self.costs: dict[str, float | None] = {}
+        self._lock = threading.Lock()
+        self._code_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._digests: dict[str, str] = {}
+        self._kept: dict[str, float] = {}
+        self._reference_lock = threading.Lock()
+        self._reference: Path | str | None = None
+
+    def cases(self, slot: Slot, task: Task) -> Path:
+        """Gives the file of inputs and reference outputs, or raises why there can be none."""
+        with slot.resources.holding(self._reference_lock):
+            if self._reference is None:
+                self._reference = self._compute_reference(slot, task)
+        if isinstance(self._reference, str):
+            raise ChildError(f"{Failure.NO_REFERENCE}: {self._reference}")
+        return self._reference
+
+    def code_lock(self, config: Config, digest: str) -> threading.Lock:
+        """Notes a config's code, and gives the lock under which that code is timed only once."""
+        with self._lock:
+            self._digests[config.key] = digest
+            return self._code_locks[digest]
+
+    def keep(self, digest: str, module: bytes, cost: float) -> None:
+        """Keeps a binary while it is among the fastest."""
+        with self._lock:
+            (self._folder / digest).write_bytes(module)
+            self._kept[digest] = cost
+            if len(self._kept) > KEPT_BINARIES:
+                slowest = max(self._kept, key=self._kept.__getitem__)
+                del self._kept[slowest]
+                (self._folder / slowest).unlink()
+
+    def binary(self, config: Config) -> bytes | None:
+        """Gives a config's binary, if it was kept."""
+        with self._lock:
+            digest = self._digests.get(config.key, "")
+            return (self._folder / digest).read_bytes() if digest in self._kept else None
+
+    def _compute_reference(self, slot: Slot, task: Task) -> Path | str:
+        path, dispatch = self._folder / "cases", task.problem.dispatch
+        timeout = slot.run_timeout * len(task.samples) + 60
+        try:
+            with slot.builder() as worker:
+                worker.call(write_cases, dispatch, task.samples, path, timeout=timeout)
+        except ChildError as error:
+            return str(error)
+        return path
 
 
 def run_trial(
@@ -36,14 +96,14 @@ def _judge(
     if build.status is not Status.OK:
         return Outcome(build.status, build.reason)
     module, digest = build.output, code_digest(build.output)
-    with slot.allowance.holding(cache.code_lock(config, digest)):
+    with slot.resources.holding(cache.code_lock(config, digest)):
         if digest in cache.costs:
             cost = cache.costs[digest]
-            twin = "a config that failed" if cost is None else "an earlier config"
-            outcome = Outcome(Status.DUPLICATE, f"the same code as {twin}", cost)
+            earlier = "a config that failed" if cost is None else "an earlier config"
+            outcome = Outcome(Status.DUPLICATE, f"the same code as {earlier}", cost)
         else:
             outcome = _evaluate(slot, cache, task, module, best_cost)
-            if outcome.failure is Failure.KILLED:  # Its twins deserve a run of their own.
+            if outcome.failure is Failure.KILLED:  # Its duplicates deserve a run of their own.
                 return outcome
             cache.costs[digest] = outcome.cost
     if outcome.cost is not None:
@@ -55,31 +115,8 @@ def _evaluate(
     slot: Slot, cache: TaskCache, task: Task, module: bytes, best_cost: float | None
 ) -> Outcome:
     target = task.problem.target
-    if target.is_board:
-        return evaluate_on_board(slot, cache, task, module)
     try:
-        cases = cache.cases(slot, task)
-        with slot.runner() as worker:
-            bench = worker.keep(
-                Bench, module, cases, slot.threads, target, timeout=slot.run_timeout
-            )
-            patience = slot.run_timeout * slot.threads
-            if best_cost is not None:
-                usual = target.seconds_to_measure(best_cost) * slot.threads
-                patience = _GRACE_SECONDS + _HOPELESS_FACTOR * usual
-            first = bench.call(Bench.call, 0, False, timeout=patience)
-            patience = 3 * _GRACE_SECONDS + _HOPELESS_FACTOR * first
-            if wrong := _check(slot, bench, task, patience):
-                return Outcome(Status.WRONG_RESULT, wrong)
-            if target.is_counted:
-                count = bench.call(Bench.count, timeout=patience)
-                return Outcome(Status.OK, cost=count.cost, noise=count.noise)
-            slow = slot.threads == 1 and first > _SLOW_CALL_SECONDS
-            if slow and is_clear_loser(first, best_cost):
-                return Outcome(Status.OK, cost=first)
-            with slot.host.supervisor.quiet(worker.child, slot.timing_cores):
-                timing = bench.call(Bench.time, best_cost, timeout=patience)
-        return Outcome(Status.OK, cost=timing.cost, noise=timing.noise)
+        return runner_for(target).evaluate(slot, task, module, cache.cases(slot, task), best_cost)
     except ChildTimeoutError as error:
         best = ""
         if best_cost is not None and not target.is_counted:
@@ -87,15 +124,3 @@ def _evaluate(
         return Outcome(Status.RUN_TIMEOUT, f"the run was {error}{best}")
     except ChildError as error:
         return Outcome(Status.RUN_ERROR, str(error))
-
-
-def _check(slot: Slot, bench: Remote[Bench], task: Task, patience: float) -> str | None:
-    """Checks the call just made and the other samples on ``local-sync``, then ``local-task``."""
-    for case, sample in enumerate(task.samples):
-        if case:
-            bench.call(Bench.call, case, False, timeout=patience)
-        if wrong := bench.call(Bench.compare, case, timeout=slot.run_timeout):
-            return f"with scalars {list(sample.scalars)}: {wrong}" if sample.scalars else wrong
-    bench.call(Bench.call, 0, True, timeout=patience)
-    wrong = bench.call(Bench.compare, 0, timeout=slot.run_timeout)
-    return wrong and f"on local-task: {wrong}"

@@ -2,13 +2,14 @@
 
 import importlib
 
-from executors.candidate import shared_context
-
-_MODULES = ("executors.runtime.bench", "executors.runtime.program", "executors.runtime.track")
+from executors.builder import shared_context
 
 # The bindings import a dialect's module when they first meet one of its ops.
 _DIALECTS = ("affine", "builtin", "func", "hal", "iree_tensor_ext", "math", "tensor", "util")
 
-for _name in (*_MODULES, *(f"iree.compiler.dialects.{dialect}" for dialect in _DIALECTS)):
+for _name in (
+    "executors.runtime.harness",
+    *(f"iree.compiler.dialects.{dialect}" for dialect in _DIALECTS),
+):
     importlib.import_module(_name)
 shared_context()

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from search_spaces.outcome import Outcome
-from search_spaces.space import DEFAULT, Config, Problem
-from search_spaces.summary import Summary, summarize
-from search_spaces.target import Target
+from dispatch_ir.families.classify import summarize
+from dispatch_ir.families.summary import Summary
+from dispatch_ir.problem import Problem
+from dispatch_ir.target import Target
+from executors.outcome import Outcome
+from search_spaces.space import DEFAULT, Config
 
 _EXPORT_JOB = "export-"
 

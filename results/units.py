@@ -1,6 +1,6 @@
 """Writes costs and times for people."""
 
-from search_spaces.target import INSTRUCTIONS
+from dispatch_ir.target import INSTRUCTIONS
 
 
 def format_cost(cost: float | None, measure: str) -> str:

@@ -1,1 +1,1 @@
-"""The vocabulary (dispatch, target, config) and the legal knobs of each op family."""
+"""The legal knobs of each strategy, and where its search starts."""

@@ -3,13 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from search_spaces.knobs import Choices, ceil_div, round_up
-from search_spaces.nests.levels import TAILS, Folding, Level
-from search_spaces.nests.memory import Read
-from search_spaces.nests.nest import Attend, Loop, Nest
-from search_spaces.nests.sizes import even_block, length, native_lanes, scratch_limit
-from search_spaces.planned import PlannedSpace, up_to
-from search_spaces.space import Knobs, Problem, RefusedError
+from dispatch_ir.elements import ceil_div, round_up
+from dispatch_ir.loop_nest.memory import Read
+from dispatch_ir.loop_nest.nest import Attend, Loop, Nest
+from dispatch_ir.problem import Problem, RefusedError
+from search_spaces.kernel import (
+    TAILS,
+    LoopTiling,
+    PlannedSpace,
+    ReductionTiling,
+    even_block,
+    length,
+    native_lanes,
+    scratch_limit,
+    up_to,
+)
+from search_spaces.space import Choices, Knobs
 
 _VECTORS = (1, 2, 3, 4, 6)
 _ROWS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
@@ -29,15 +38,15 @@ class AttentionPlan:
 
     nest: Nest
     attend: Attend
-    batch: tuple[Level, ...]
-    queries: Level
+    batch: tuple[LoopTiling, ...]
+    queries: LoopTiling
     head: Loop
     keys: Loop
     values: Loop
     rows: int
     key_block: int
     pack: bool
-    folding: Folding
+    reducing: ReductionTiling
 
     def pitch(self, across: Loop) -> int:
         """Gives the elements from one packed key or value to the next."""
@@ -104,15 +113,15 @@ class AttentionSpace(PlannedSpace[AttentionPlan]):
         plan = AttentionPlan(
             self.nest,
             self._attend,
-            tuple(Level(loop, block=shared) for loop in others),
-            Level(queries, lanes, vectors, tail, shared),
+            tuple(LoopTiling(loop, block=shared) for loop in others),
+            LoopTiling(queries, lanes, vectors, tail, shared),
             self._head,
             self._keys,
             self._values,
             rows,
             key_block=1,
             pack=choices.pick("pack", (False, True), not isinstance(self._attend.key, Read)),
-            folding=Folding(unroll=choices.pick("unroll", _UNROLLS, 2)),
+            reducing=ReductionTiling(unroll=choices.pick("unroll", _UNROLLS, 2)),
         )
         keys = length(self.problem, self._keys)
         fitting = [b for b in _KEY_BLOCKS if replace(plan, key_block=b).scratch_bytes <= limit]

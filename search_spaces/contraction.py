@@ -2,22 +2,32 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from search_spaces.contraction_guesses import contraction_guesses
-from search_spaces.contraction_plan import ContractionPlan, Side
-from search_spaces.elements import bits, byte_size, is_float
-from search_spaces.knobs import Choices, ceil_div
-from search_spaces.nests.algebra import factors
-from search_spaces.nests.dots import Product, grouped, instructions_for
-from search_spaces.nests.expression import Expr, Op, walk
-from search_spaces.nests.isa import INSTRUCTIONS, Instruction
-from search_spaces.nests.levels import TAILS, Folding, Level
-from search_spaces.nests.memory import Read
-from search_spaces.nests.nest import Loop
-from search_spaces.nests.sizes import even_block, is_stream, length, native_lanes, scratch_limit
-from search_spaces.planned import PREFETCHES, PlannedSpace, up_to
-from search_spaces.space import Knobs, Problem, RefusedError
+from dispatch_ir.elements import bits, byte_size, ceil_div, is_float, round_up
+from dispatch_ir.isa import INSTRUCTIONS, Instruction
+from dispatch_ir.loop_nest.algebra import factors
+from dispatch_ir.loop_nest.dots import Product, grouped, instructions_for
+from dispatch_ir.loop_nest.expression import Expr, Op, walk
+from dispatch_ir.loop_nest.memory import Read
+from dispatch_ir.loop_nest.nest import Loop, Nest, Reduction
+from dispatch_ir.problem import Problem, RefusedError
+from dispatch_ir.target import Target
+from search_spaces.kernel import (
+    CACHE_LINE,
+    PREFETCHES,
+    TAILS,
+    LoopTiling,
+    PlannedSpace,
+    ReductionTiling,
+    even_block,
+    is_stream,
+    length,
+    native_lanes,
+    scratch_limit,
+    up_to,
+)
+from search_spaces.space import Choices, Knobs
 
 _VECTORS = (1, 2, 3, 4, 5, 6)
 _ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 24)
@@ -27,6 +37,100 @@ _SHARES = (1, 2, 3, 4, 8, 16, 32, 64)
 _UNROLLS = (1, 2, 3, 4, 8)
 _PACKINGS = ("cast", "no", "raw")
 _LONG_EPILOGUE = 20
+
+_WHOLE = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """The loops that only one factor depends on, and the part of that factor to pack, if any."""
+
+    levels: tuple[LoopTiling, ...]
+    packed: Expr | None
+
+    @property
+    def tile(self) -> int:
+        """How many elements a register tile has on this side."""
+        return math.prod(level.tile for level in self.levels)
+
+    @property
+    def block(self) -> int:
+        """How many elements a workgroup has on this side, if that is bounded."""
+        return math.prod(level.whole_block for level in self.levels)
+
+
+@dataclass(frozen=True)
+class ContractionPlan:
+    """A sum of products, with its left factor broadcast and its right one in vectors.
+
+    Attributes:
+        product: The reduction's loops and factors, in groups if there is an ``instruction``.
+        depth: The steps of each reduced loop that are packed at a time.
+        blocks_depth: Whether the first reduced loop is cut into blocks of ``depth[0]``.
+        sums_in_output: Whether partial sums rest in the output between those blocks.
+        fetched: The read of the right factor whose next panel is prefetched, if any is.
+    """
+
+    nest: Nest
+    reduction: Reduction
+    product: Product
+    instruction: Instruction | None
+    batch: tuple[LoopTiling, ...]
+    rows: Operand
+    vectors: Operand
+    rows_outer: bool
+    depth: tuple[int, ...]
+    blocks_depth: bool
+    sums_in_output: bool
+    reducing: ReductionTiling
+    prefetch: int = 0
+    fetched: Read | None = None
+
+    @property
+    def outer(self) -> Operand:
+        """The side that is visited once, a tile at a time."""
+        return self.rows if self.rows_outer else self.vectors
+
+    @property
+    def inner(self) -> Operand:
+        """The side whose block is visited again for each tile of the other."""
+        return self.vectors if self.rows_outer else self.rows
+
+    def is_inner(self, operand: Operand) -> bool:
+        """Tells whether a side is packed by the block rather than by the tile."""
+        return operand is self.inner
+
+    @property
+    def group(self) -> int:
+        """How many products one step of the reduction adds."""
+        return self.instruction.group if self.instruction else 1
+
+    @property
+    def row_lanes(self) -> int:
+        """How many steps of the reduction are copied at once when rows are packed."""
+        return min(self.vectors.levels[-1].lanes, 1 << (self.depth[-1].bit_length() - 1))
+
+    def row_pitch(self, element_bytes: int) -> int:
+        """Gives the elements from one packed row to the next: an odd number of cache lines."""
+        steps = math.prod(self.depth[:-1]) * round_up(self.depth[-1], self.row_lanes)
+        line = CACHE_LINE // element_bytes
+        size = steps * self.group
+        return size if size < 4 * line else (round_up(size, line) // line | 1) * line
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The scratch space that the kernel needs."""
+        rows, vectors = (s.block if self.is_inner(s) else s.tile for s in (self.rows, self.vectors))
+        total = 4 * vectors if self.product.shift else 0
+        if self.rows.packed is not None:
+            size = byte_size(self.rows.packed.element)
+            total += rows * self.row_pitch(size) * size
+        if self.vectors.packed is not None:
+            size = byte_size(self.vectors.packed.element)
+            total += vectors * math.prod(self.depth) * self.group * size
+        if self.blocks_depth and not self.sums_in_output:
+            total += self.rows.block * self.vectors.block * byte_size(self.reduction.element)
+        return total
 
 
 class ContractionSpace(PlannedSpace[ContractionPlan]):
@@ -89,7 +193,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
     def guesses(self) -> Iterator[Knobs]:
         """Starts from what suits the target, the layout and the fused ops."""
         target = self.problem.target
-        yield from contraction_guesses(
+        yield from _guesses(
             target,
             self._lanes,
             is_integer=not is_float(self._reduction.element),
@@ -122,15 +226,15 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             product,
             instruction,
             self._batch([loop for loop in self.nest.loops if loop not in own]),
-            Side(rows, self._pick_packing(choices, "pack_rows", product.left, packable)),
-            Side(columns, self._pick_packing(choices, "pack_vectors", product.right, packable)),
+            Operand(rows, self._pick_packing(choices, "pack_rows", product.left, packable)),
+            Operand(columns, self._pick_packing(choices, "pack_vectors", product.right, packable)),
             choices.pick("outer", ["rows", "vectors"]) == "rows",
             tuple(length(self.problem, loop) for loop in product.loops),
             blocks_depth=False,
             sums_in_output=write.element == self._reduction.element
             and not self.nest.in_place
             and self.nest.varying(write.address) == {loop.var for loop in self.nest.loops},
-            folding=Folding(),
+            reducing=ReductionTiling(),
         )
         plan = self._pick_blocks(choices, plan)
         revisit = not self.nest.in_place and not (plan.blocks_depth and plan.sums_in_output)
@@ -139,7 +243,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             plan,
             rows=self._pick_tails(choices, "row_tail", plan.rows, revisit),
             vectors=self._pick_tails(choices, "vector_tail", plan.vectors, revisit),
-            folding=Folding(unroll=unroll, window=3),
+            reducing=ReductionTiling(unroll=unroll, window=3),
             prefetch=self.pick_prefetch(choices),
             fetched=self._pick_fetched(choices, plan),
         )
@@ -165,7 +269,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
 
     def _pick_tile(
         self, choices: Choices, vector: Loop, columns: list[Loop], rows: list[Loop]
-    ) -> tuple[tuple[Level, ...], tuple[Level, ...]]:
+    ) -> tuple[tuple[LoopTiling, ...], tuple[LoopTiling, ...]]:
         size = length(self.problem, vector)
         widths = up_to(self._widths, max(self._lanes, size))
         lanes = choices.pick("lanes", widths, self._lanes if size > widths[0] else widths[0])
@@ -174,14 +278,17 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         across = ceil_div(size, lanes)
         room = across * (length(self.problem, others[-1]) if others else 1)
         vectors = choices.pick("vectors", up_to(_VECTORS, room), registers // 8)
-        column_levels = [*map(Level, others), Level(vector, lanes, min(vectors, across))]
+        column_levels = [*map(LoopTiling, others), LoopTiling(vector, lanes, min(vectors, across))]
         if others and vectors >= 2 * across:
-            column_levels[-2] = Level(others[-1], unroll=vectors // across)
+            column_levels[-2] = LoopTiling(others[-1], unroll=vectors // across)
         used = math.prod(level.unroll for level in column_levels)
         row = max(reversed(rows), key=lambda loop: min(length(self.problem, loop), 12))
         most = min((registers - used - 1) // used, length(self.problem, row))
         count = choices.pick("rows", up_to(_ROWS, most), 24 // used)
-        row_levels = [*(Level(loop) for loop in rows if loop is not row), Level(row, unroll=count)]
+        row_levels = [
+            *(LoopTiling(loop) for loop in rows if loop is not row),
+            LoopTiling(row, unroll=count),
+        ]
         return tuple(column_levels), tuple(row_levels)
 
     def _pick_packing(
@@ -200,8 +307,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         usual = "no" if plain and name == "pack_rows" else "cast"
         return options[choices.pick(name, list(options), usual)]
 
-    def _batch(self, loops: Sequence[Loop]) -> tuple[Level, ...]:
-        return tuple(Level(loop, block=int(self.problem.target.threads > 1)) for loop in loops)
+    def _batch(self, loops: Sequence[Loop]) -> tuple[LoopTiling, ...]:
+        return tuple(LoopTiling(loop, block=int(self.problem.target.threads > 1)) for loop in loops)
 
     def _pick_blocks(self, choices: Choices, plan: ContractionPlan) -> ContractionPlan:
         limit = scratch_limit(self.problem.target)
@@ -209,11 +316,13 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         def fits(depth: int, block: int, shares: int) -> bool:
             return self._blocked(plan, depth, block, shares).scratch_bytes <= limit
 
-        outer, inner = (self._elements(side) for side in (plan.outer, plan.inner))
+        outer, inner = (self._elements(operand) for operand in (plan.outer, plan.inner))
         depths = [d for d in _covering(_DEPTHS, plan.depth[0]) if fits(d, 1, outer)]
         if not depths:
             bare = replace(
-                plan, rows=Side(plan.rows.levels, None), vectors=Side(plan.vectors.levels, None)
+                plan,
+                rows=Operand(plan.rows.levels, None),
+                vectors=Operand(plan.vectors.levels, None),
             )
             choices.made.update(pack_rows="no", pack_vectors="no")
             return self._pick_blocks(choices, bare)
@@ -231,8 +340,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         block = choices.pick("inner_block", blocks, self.problem.target.l2_bytes // 2 // each)
         return self._blocked(plan, depth, block, share)
 
-    def _elements(self, side: Side) -> int:
-        return math.prod(length(self.problem, level.loop) for level in side.levels)
+    def _elements(self, operand: Operand) -> int:
+        return math.prod(length(self.problem, level.loop) for level in operand.levels)
 
     def _blocked(
         self, plan: ContractionPlan, depth: int, block: int, shares: int
@@ -253,25 +362,71 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             blocks_depth=cut,
         )
 
-    def _cut(self, side: Side, elements: int, multiple: int) -> Side:
+    def _cut(self, operand: Operand, elements: int, multiple: int) -> Operand:
         """Makes equal blocks of about so many elements, taking the inner loops whole if it can."""
-        levels: list[Level] = []
-        for level in reversed(side.levels):
+        levels: list[LoopTiling] = []
+        for level in reversed(operand.levels):
             size = length(self.problem, level.loop)
-            last = elements < size or level is side.levels[0]
+            last = elements < size or level is operand.levels[0]
             tiles = even_block(
                 ceil_div(size, level.tile), elements // level.tile, multiple if last else 1
             )
             levels.insert(0, replace(level, block=tiles * level.tile))
             elements, multiple = elements // size, 1 if last else multiple
-        return Side(tuple(levels), side.packed)
+        return Operand(tuple(levels), operand.packed)
 
-    def _pick_tails(self, choices: Choices, name: str, side: Side, revisit: bool) -> Side:
-        *others, last = side.levels
+    def _pick_tails(self, choices: Choices, name: str, operand: Operand, revisit: bool) -> Operand:
+        *others, last = operand.levels
         tail = self.pick_tail(choices, name, last.loop, last.lanes, last.tile, revisit=revisit)
-        return Side((*others, replace(last, tail=tail)), side.packed)
+        return Operand((*others, replace(last, tail=tail)), operand.packed)
 
 
 def _covering(sizes: Sequence[int], total: int) -> list[int]:
     """Keeps the sizes up to the first that covers a total."""
     return list(sizes[: sum(size < total for size in sizes) + 1])
+
+
+def _guesses(
+    target: Target, lanes: int, *, is_integer: bool, is_tiled: bool, has_long_epilogue: bool
+) -> Iterator[Knobs]:
+    """Gives tiles that fill the registers, with blocks sized for each level of cache.
+
+    Args:
+        lanes: The elements in one register.
+        is_tiled: Whether the operands come in tiles of one vector, as those of ``mmt4d`` do.
+        has_long_epilogue: Whether so many ops follow the sum that a large tile compiles slowly.
+    """
+    is_roomy = target.registers >= 32
+    wide, narrow = (4, 6), (2, 12)
+    if not is_roomy:  # An integer product needs a register of its own.
+        wide, narrow = ((2, 6), (3, 4)) if is_integer else ((3, 4), (2, 6))
+    shares = 1 if target.threads == 1 else 2 * target.threads
+    panels: Knobs = {
+        "outer": "vectors",
+        "inner_block": _WHOLE,
+        "outer_shares": shares,
+        "next_panel": is_roomy,  # With 16 registers it slows a matmul whose weights are cached.
+    }
+    unpacked: Knobs = {**panels, "pack_vectors": "no", "pack_rows": "no"}
+    if is_integer and not target.vector_bytes:  # Sums share their registers with addresses.
+        for vectors, rows in ((4, 3), (3, 3), (2, 4)):
+            yield {**unpacked, "vectors": vectors, "rows": rows, "unroll": 1}
+    if target.groups_registers:
+        yield {**panels, "lanes": 4 * lanes, "vectors": 1, "rows": 4, "pack_rows": "no"}
+        yield {**panels, "lanes": 2 * lanes, "vectors": 1, "rows": 8, "pack_rows": "no"}
+    if is_tiled:
+        as_is: Knobs = {**panels, "pack_vectors": "no", "unroll": 1}
+        yield {**as_is, "vectors": wide[0] // 2, "rows": 8}
+        yield {**as_is, "vectors": 1, "rows": 16}
+        yield {**as_is, "vectors": 3, "rows": 8}
+    if has_long_epilogue and is_integer:
+        yield {**panels, "vectors": 2, "rows": 6, "unroll": 1, "row_tail": "pad"}
+    for vectors, rows in (wide, narrow):
+        tile: Knobs = {"vectors": vectors, "rows": rows}
+        yield {**tile, **panels}
+        yield tile
+        yield {**tile, **unpacked}
+    if not is_roomy:
+        yield {**panels, "vectors": wide[0], "rows": wide[1], "next_panel": True}
+    yield {"pack_rows": "cast", "depth_block": 256, "inner_block": 512}
+    yield {"vectors": wide[0] - 1, "rows": wide[1] + 2, "pack_rows": "cast"}

@@ -4,19 +4,28 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from search_spaces.elements import bits
-from search_spaces.knobs import Choices, ceil_div
-from search_spaces.nests.algebra import combiner
-from search_spaces.nests.dots import with_dots
-from search_spaces.nests.expression import Op, walk
-from search_spaces.nests.levels import TAILS, Folding, Level
-from search_spaces.nests.locality import Locality
-from search_spaces.nests.memory import Memory
-from search_spaces.nests.nest import Loop, Nest
-from search_spaces.nests.rewrites import integer_extrema, keeping
-from search_spaces.nests.sizes import even_block, length, native_lanes
-from search_spaces.planned import PREFETCHES, PlannedSpace, up_to
-from search_spaces.space import Knobs, Problem, RefusedError
+from dispatch_ir.elements import bits, ceil_div
+from dispatch_ir.loop_nest.algebra import combiner
+from dispatch_ir.loop_nest.dots import with_dots
+from dispatch_ir.loop_nest.expression import Op, walk
+from dispatch_ir.loop_nest.memory import Memory
+from dispatch_ir.loop_nest.nest import Loop, Nest
+from dispatch_ir.loop_nest.passes import integer_extrema, reuse_row_results
+from dispatch_ir.problem import Problem, RefusedError
+from search_spaces.kernel import (
+    NEAR,
+    PREFETCHES,
+    TAILS,
+    LoopTiling,
+    PlannedSpace,
+    ReductionTiling,
+    even_block,
+    length,
+    native_lanes,
+    stride_of,
+    up_to,
+)
+from search_spaces.space import Choices, Knobs
 
 _LANES = (1, 2, 4, 8, 16, 32, 64)
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32)
@@ -37,8 +46,8 @@ class LoopsPlan:
     """A nest, its loops from the outermost inwards, and how its reductions run."""
 
     nest: Nest
-    levels: tuple[Level, ...]
-    folding: Folding
+    levels: tuple[LoopTiling, ...]
+    reducing: ReductionTiling
     prefetch: int
 
 
@@ -137,15 +146,15 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         """Picks the register tile, then its loops, then how it reduces."""
         along = self._regroups and choices.pick("reduce", ("across", "along")) == "along"
         nest = self._rewritten(choices, along)
-        levels: list[Level] = []
+        levels: list[LoopTiling] = []
         if nest.loops:
             vector = nest.loop(choices.pick("vector_loop", self.knobs["vector_loop"]))
-            kept = keeping(nest, vector)
+            kept = reuse_row_results(nest, vector)
             if kept is not nest and choices.pick("keep", (True, False)):
                 nest = kept
             levels = self._shared(choices, self._pick_levels(choices, nest, vector, along))
-        folding = self._pick_folding(choices, nest, levels, along)
-        return LoopsPlan(nest, tuple(levels), folding, self.pick_prefetch(choices))
+        reducing = self._pick_reducing(choices, nest, levels, along)
+        return LoopsPlan(nest, tuple(levels), reducing, self.pick_prefetch(choices))
 
     def _rewritten(self, choices: Choices, along: bool) -> Nest:
         nest = self.nest
@@ -155,7 +164,9 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         dotted = with_dots(nest, self.problem.target) if along else nest
         return dotted if dotted is not nest and choices.pick("dot", (True, False)) else nest
 
-    def _pick_levels(self, choices: Choices, nest: Nest, vector: Loop, along: bool) -> list[Level]:
+    def _pick_levels(
+        self, choices: Choices, nest: Nest, vector: Loop, along: bool
+    ) -> list[LoopTiling]:
         size = length(self.problem, vector)
         rowwise = any(vector.var not in each.free for each in nest.reductions)
         folded = along and not all(vector.var not in each.free for each in nest.reductions)
@@ -166,31 +177,31 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             lanes if folded else 1
         )
         others = [loop for loop in nest.loops if loop is not vector]
-        row = turning = None
+        row = transposed = None
         if others:
-            turning = None if along else self._locality.turning_loop(vector)
+            transposed = None if along else self._locality.transposed_loop(vector)
             sharing = [loop for loop in self._locality.sharing_loops() if loop is not vector]
-            usual = (turning or (sharing or others)[-1]).name
+            usual = (transposed or (sharing or others)[-1]).name
             row = nest.loop(choices.pick("row_loop", [loop.name for loop in others], usual))
-        usual_rows = lanes if turning else 1 if along or not nest.reductions else 4
+        usual_rows = lanes if transposed else 1 if along or not nest.reductions else 4
         most_rows = min(room, length(self.problem, row)) if row else 1
         rows = choices.pick("rows", up_to(_COUNTS, most_rows), usual_rows)
         most = min(room // rows, ceil_div(size, lanes))
-        vectors = choices.pick("vectors", up_to(_COUNTS, most), 1 if turning or folded else 2)
-        last = self._level(choices, "vector", nest, Level(vector, lanes, vectors))
+        vectors = choices.pick("vectors", up_to(_COUNTS, most), 1 if transposed or folded else 2)
+        last = self._level(choices, "vector", nest, LoopTiling(vector, lanes, vectors))
         if row is None:
             return [last]
         outer_lanes = 1
         if not along and vector.extent.constant == lanes > 1 and row is others[-1]:
             most = min(4 * self._lanes // lanes, length(self.problem, row) // rows)
             outer_lanes = choices.pick("outer_lanes", up_to(_LANES, most), self._lanes // lanes)
-        second = self._level(choices, "row", nest, Level(row, outer_lanes, rows))
+        second = self._level(choices, "row", nest, LoopTiling(row, outer_lanes, rows))
         last = replace(last, inner=outer_lanes > 1)
         outer = [loop for loop in others if loop is not row]
         swept = self._locality.in_read_order(outer)
         if swept != outer and not rowwise and choices.pick("sweep", _SWEEPS) == "reads":
             outer = swept
-        rest = [Level(loop) for loop in outer]
+        rest = [LoopTiling(loop) for loop in outer]
         order = "vector_inner" if rowwise else choices.pick("order", _ORDERS)
         return {
             "vector_inner": [*rest, second, last],
@@ -198,7 +209,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             "vector_outer": [last, *rest, second],
         }[order]
 
-    def _level(self, choices: Choices, name: str, nest: Nest, level: Level) -> Level:
+    def _level(self, choices: Choices, name: str, nest: Nest, level: LoopTiling) -> LoopTiling:
         loop, size = level.loop, length(self.problem, level.loop)
         tail = self.pick_tail(
             choices, f"{name}_tail", loop, level.lanes, level.tile, revisit=not nest.in_place
@@ -217,7 +228,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             and any(loop.var in each.free for each in nest.reductions)
         )
 
-    def _shared(self, choices: Choices, levels: list[Level]) -> list[Level]:
+    def _shared(self, choices: Choices, levels: list[LoopTiling]) -> list[LoopTiling]:
         """Cuts the outermost loops until each thread has its share of workgroups."""
         threads = self.problem.target.threads
         if threads == 1:
@@ -232,11 +243,11 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             shared.append(level)
         return shared
 
-    def _pick_folding(
-        self, choices: Choices, nest: Nest, levels: Sequence[Level], along: bool
-    ) -> Folding:
+    def _pick_reducing(
+        self, choices: Choices, nest: Nest, levels: Sequence[LoopTiling], along: bool
+    ) -> ReductionTiling:
         if not nest.reductions:
-            return Folding()
+            return ReductionTiling()
         longest = max(nest.reductions, key=lambda each: length(self.problem, each.loops[-1]))
         steps = length(self.problem, longest.loops[-1])
         tiled = [level for level in levels if level.loop.var in longest.free]
@@ -258,9 +269,9 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             else 1
         )
         if steps <= window and lanes == 1:
-            return Folding(window=window)
-        crossed = not along and any(self._locality.crosses(x.loop) for x in tiled if x.lanes > 1)
-        usual = self._lanes if crossed else max(4 // held, 1)
+            return ReductionTiling(window=window)
+        strided = not along and any(self._locality.is_strided(x.loop) for x in tiled if x.lanes > 1)
+        usual = self._lanes if strided else max(4 // held, 1)
         unroll = choices.pick("unroll", up_to(_UNROLLS, min(room, steps // lanes)), usual)
         most = min(unroll, self.problem.target.registers // held)
         ways = choices.pick("ways", up_to(_WAYS, most), 4) if self._regroups else 1
@@ -269,4 +280,78 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             tail = self.pick_tail(
                 choices, "reduce_tail", longest.loops[-1], lanes, lanes * unroll, revisit=False
             )
-        return Folding(lanes, unroll, ways, tail, window)
+        return ReductionTiling(lanes, unroll, ways, tail, window)
+
+
+class Locality:
+    """The strides of a nest's accesses, for vectors of ``lanes`` elements."""
+
+    def __init__(self, problem: Problem, nest: Nest, lanes: int) -> None:
+        self._problem, self._nest, self._lanes = problem, nest, lanes
+        self._reduced = list(dict.fromkeys(x for each in nest.reductions for x in each.loops))
+        self._accesses: list[Memory] = [*nest.reads, *nest.writes]
+        self._main = max(
+            nest.reads or self._accesses,
+            key=lambda each: (self._footprint(each), self._is_reduced(each)),
+        )
+
+    def _stride(self, access: Memory, loop: Loop) -> int:
+        return stride_of(self._problem, access, loop.var)
+
+    def _footprint(self, access: Memory) -> int:
+        loops = [x for x in (*self._nest.loops, *self._reduced) if x.var in access.free]
+        return math.prod(length(self._problem, loop) for loop in loops)
+
+    def _is_reduced(self, access: Memory) -> bool:
+        return any(loop.var in access.free for loop in self._reduced)
+
+    def _lane_cost(self, loop: Loop) -> float:
+        """Estimates the time for each element when a loop runs in the lanes."""
+        cost = 1.0
+        for access in self._accesses:
+            stride = self._stride(access, loop)
+            weight = 8 if self._is_reduced(access) else 1.1 if access in self._nest.writes else 1
+            cost += weight * (0 if stride <= 1 else 1 if stride <= NEAR else 4)
+        return cost / min(length(self._problem, loop), self._lanes)
+
+    def vector_loops(self) -> list[Loop]:
+        """Lists the loops that are worth putting in the lanes, the best first."""
+        ranked = sorted(
+            self._nest.loops, key=lambda x: (self._lane_cost(x), -self._nest.loops.index(x))
+        )
+        return list(dict.fromkeys([*ranked[:3], *self._nest.loops[-1:]]))
+
+    @property
+    def reduces_along_memory(self) -> bool:
+        """Whether the largest operand is contiguous along a long reduced loop."""
+        return any(
+            self._stride(self._main, loop) == 1 and length(self._problem, loop) >= self._lanes
+            for loop in (each.loops[-1] for each in self._nest.reductions)
+        )
+
+    def is_strided(self, loop: Loop) -> bool:
+        """Tells whether lanes along a loop lie far apart in the largest operand."""
+        return self._stride(self._main, loop) > NEAR
+
+    def transposed_loop(self, vector: Loop) -> Loop | None:
+        """Finds the loop along which an access is contiguous that the lanes would cross."""
+        strided = [each for each in self._accesses if self._stride(each, vector) > NEAR]
+        long = [loop for loop in self._nest.loops if length(self._problem, loop) >= NEAR]
+        return next((x for each in strided for x in long if self._stride(each, x) == 1), None)
+
+    def sharing_loops(self) -> list[Loop]:
+        """Lists the loops along which some operand of a reduction stays the same, the best last."""
+        reads = [each for each in self._nest.reads if self._is_reduced(each)]
+
+        def saving(loop: Loop) -> int:
+            shared = [each for each in reads if loop.var not in each.free]
+            far = [any(self._stride(r, x) > NEAR for x in self._reduced[-1:]) for r in shared]
+            return (len(shared) + 4 * sum(far)) * min(length(self._problem, loop), 4)
+
+        reductions = self._nest.reductions
+        loops = [x for x in self._nest.loops if any(x.var in each.free for each in reductions)]
+        return sorted(filter(saving, loops), key=saving)
+
+    def in_read_order(self, loops: list[Loop]) -> list[Loop]:
+        """Sorts loops so that the largest operand is read from front to back."""
+        return sorted(loops, key=lambda loop: -self._stride(self._main, loop))

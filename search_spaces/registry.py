@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from dispatch_ir.problem import Problem
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
-from search_spaces.distribution import distribution_space
+from search_spaces.kernel import if_it_fits
 from search_spaces.loops import LoopsSpace
 from search_spaces.pipeline import pipeline_space
-from search_spaces.planned import if_it_fits
-from search_spaces.space import Problem, SearchSpace
+from search_spaces.space import SearchSpace
+from search_spaces.vmvx import distribution_space
 
 SpaceFactory = Callable[[Problem], SearchSpace | None]
 """Gives a problem's space for one strategy, or ``None`` if the strategy does not cover it."""

@@ -1,14 +1,14 @@
-"""What is searched: a problem, the configs that solve it, and the space that they come from."""
+"""Configs, the spaces that they come from, and how knob values are chosen."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
-
-from search_spaces.dispatch import Dispatch, Size, Symbol
-from search_spaces.target import Target
+from typing import Protocol, TypeVar
 
 Knob = bool | int | str
 Knobs = Mapping[str, Knob]
+
+K = TypeVar("K", bound=Knob)
 
 
 @dataclass(frozen=True)
@@ -27,26 +27,6 @@ class Config:
 
 DEFAULT = Config("default", {})
 """IREE's own choice: no script at all."""
-
-
-@dataclass(frozen=True)
-class Problem:
-    """One dispatch to lower for one target.
-
-    Attributes:
-        scalars: The value of each of the dispatch's symbols in the run that is tuned for. They
-            guide the search only: a config must be right for all values.
-        strict_fp: Whether float sums must keep their order.
-    """
-
-    dispatch: Dispatch
-    scalars: tuple[int | float, ...]
-    target: Target
-    strict_fp: bool = False
-
-    def size(self, size: Size) -> int:
-        """Gives a size as it is in the run that is tuned for."""
-        return int(self.scalars[size.position]) if isinstance(size, Symbol) else size
 
 
 class SearchSpace(Protocol):
@@ -76,5 +56,23 @@ def distinct(configs: Iterable[Config]) -> list[Config]:
     return list({config.key: config for config in configs}.values())
 
 
-class RefusedError(Exception):
-    """A strategy cannot lower this dispatch with this config. The message says why."""
+class Choices:
+    """Settles a wish knob by knob, each among the options that the earlier ones leave."""
+
+    def __init__(self, wish: Knobs) -> None:
+        self._wish = wish
+        self.made: dict[str, Knob] = {}
+
+    def pick(self, name: str, options: Sequence[K], default: K | None = None) -> K:
+        """Takes the option nearest to the wish, else to ``default``, else the first."""
+        choice = nearest(self._wish.get(name, default), options)
+        self.made[name] = choice
+        return choice
+
+
+def nearest(wanted: Knob | None, options: Sequence[K]) -> K:
+    """Finds a value among options: numbers by their ratio, anything else by equality."""
+    if type(wanted) is int and all(type(option) is int for option in options):
+        goal = math.log1p(max(wanted, 0))
+        return min(options, key=lambda option: abs(math.log1p(int(option)) - goal))
+    return next((option for option in options if option == wanted), options[0])

@@ -1,21 +1,49 @@
 """The strategies, by the names that configs give them."""
 
+import hashlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
 
+import dispatch_ir
+import search_spaces
+import strategies
+from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
+from search_spaces.kernel import PlannedSpace
 from search_spaces.loops import LoopsSpace
-from search_spaces.space import Knobs, Problem, RefusedError
-from strategies.distribution import distribute
-from strategies.kernels.attention import schedule_attention
-from strategies.kernels.contraction import schedule_contraction
-from strategies.kernels.injected import injected
-from strategies.kernels.loops import schedule_loops
-from strategies.pipeline import lower_with_pipeline
-from strategies.script import Script
+from search_spaces.space import Knobs
+from strategies.emit.emitter import Emitter
+from strategies.pipeline import distribute, lower_with_pipeline
+from strategies.schedules.attention import schedule_attention
+from strategies.schedules.contraction import schedule_contraction
+from strategies.schedules.loops import schedule_loops
+from strategies.script.script import Script
+
+P = TypeVar("P")
 
 Strategy = Callable[[Script, Problem, Knobs], None]
 """Writes the script that lowers a dispatch as its knobs say, or raises ``RefusedError``."""
+
+
+def injected(
+    space: Callable[[Problem], PlannedSpace[P]], schedule: Callable[[Emitter, P], None]
+) -> Callable[[Script, Problem, Knobs], None]:
+    """Gives the strategy that replaces a dispatch's ops by the kernel that a schedule emits."""
+
+    def strategy(script: Script, problem: Problem, knobs: Knobs) -> None:
+        plan = space(problem).plan(knobs)
+        with script.kernel() as kernel:
+            emitter = Emitter(problem, kernel.buffers, kernel.scalars)
+            schedule(emitter, plan)
+            pool = emitter.buffers.scratch.place()
+        if pool:
+            script.add_zeroed_data(pool.symbol, pool.size)
+
+    return strategy
+
 
 _STRATEGIES: dict[str, Strategy] = {
     "pipeline": lower_with_pipeline,
@@ -36,3 +64,13 @@ def strategy_named(name: str) -> Strategy:
     if name not in _STRATEGIES:
         raise RefusedError(f"no strategy is named {name!r}; known: {', '.join(_STRATEGIES)}")
     return _STRATEGIES[name]
+
+
+@cache
+def generator_digest() -> str:
+    """Digests all the source that has a say in which code a config comes to."""
+    digest = hashlib.sha256()
+    for package in (dispatch_ir, search_spaces, strategies):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]

@@ -12,19 +12,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from dispatch_ir.problem import Problem as Problem
+    from dispatch_ir.problem import RefusedError as RefusedError
     from results.query import Answer as Answer
-    from search_spaces.knobs import Choices as Choices
     from search_spaces.registry import register_space as register_space
+    from search_spaces.space import Choices as Choices
     from search_spaces.space import Config as Config
     from search_spaces.space import Knobs as Knobs
-    from search_spaces.space import Problem as Problem
-    from search_spaces.space import RefusedError as RefusedError
     from search_spaces.space import SearchSpace as SearchSpace
     from strategies.registry import register_strategy as register_strategy
-    from strategies.script import Script as Script
+    from strategies.script.script import Script as Script
     from tuner.api.analysis import merge as merge
     from tuner.api.analysis import report as report
     from tuner.api.analysis import trials as trials
+    from tuner.api.explaining import explain as explain
     from tuner.api.listing import dispatches as dispatches
     from tuner.api.program_query import DispatchAnswer as DispatchAnswer
     from tuner.api.program_query import ProgramAnswer as ProgramAnswer
@@ -41,22 +42,24 @@ if TYPE_CHECKING:
     from tuner.api.verifying import verify as verify
     from tuner.errors import InputError as InputError
     from tuner.errors import TunerError as TunerError
-    from tuner.reports import DispatchInfo as DispatchInfo
-    from tuner.reports import DispatchResult as DispatchResult
-    from tuner.reports import Interrupted as Interrupted
-    from tuner.reports import Progress as Progress
-    from tuner.reports import TargetResult as TargetResult
-    from tuner.reports import TuneResult as TuneResult
-    from tuner.reports import Verification as Verification
+    from tuner.records import DispatchInfo as DispatchInfo
+    from tuner.records import DispatchResult as DispatchResult
+    from tuner.records import Explanation as Explanation
+    from tuner.records import Interrupted as Interrupted
+    from tuner.records import Progress as Progress
+    from tuner.records import TargetResult as TargetResult
+    from tuner.records import TuneResult as TuneResult
+    from tuner.records import Verification as Verification
 
 _NAMES = {
+    "dispatch_ir.problem": ("Problem", "RefusedError"),
     "results.query": ("Answer",),
-    "search_spaces.knobs": ("Choices",),
     "search_spaces.registry": ("register_space",),
-    "search_spaces.space": ("Config", "Knobs", "Problem", "RefusedError", "SearchSpace"),
+    "search_spaces.space": ("Choices", "Config", "Knobs", "SearchSpace"),
     "strategies.registry": ("register_strategy",),
-    "strategies.script": ("Script",),
+    "strategies.script.script": ("Script",),
     "tuner.api.analysis": ("merge", "report", "trials"),
+    "tuner.api.explaining": ("explain",),
     "tuner.api.listing": ("dispatches",),
     "tuner.api.program_query": ("DispatchAnswer", "ProgramAnswer", "query_program", "query_spec"),
     "tuner.api.querying": ("query",),
@@ -64,9 +67,10 @@ _NAMES = {
     "tuner.api.tuning": ("export", "tune"),
     "tuner.api.verifying": ("verify",),
     "tuner.errors": ("InputError", "TunerError"),
-    "tuner.reports": (
+    "tuner.records": (
         "DispatchInfo",
         "DispatchResult",
+        "Explanation",
         "Interrupted",
         "Progress",
         "TargetResult",

@@ -7,16 +7,18 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from executors.interface import Build, Executor
+from dispatch_ir.target import Target
+from executors.base import Build, Executor
+from executors.outcome import Outcome, Status
 from results.records import Subject, Trial, Workload
 from results.store import Store
-from search_spaces.outcome import Outcome, Status
-from search_spaces.target import Target
-from tuner.budget import Budget
-from tuner.options import Scope, Source
-from tuner.pace import Pace
-from tuner.programs import Arguments, Listing, Program
-from tuner.reports import Progress, Watcher
+from tuner.frontend.listing import Listing
+from tuner.frontend.program import Program
+from tuner.options.budget import Budget, LoadFactor
+from tuner.options.settings import ProgramOptions, SearchOptions
+from tuner.records import Progress, Watcher
+from tuner.search.params import DEFAULT_PARAMS, SearchParams
+from tuner.tracing.arguments import Arguments
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class Session:
         interrupted: Whether the user has pressed Ctrl-C, and is waiting for an export.
     """
 
-    source: Source
-    scope: Scope
+    source: ProgramOptions
+    scope: SearchOptions
     budget: Budget
     workload: Workload
     plain: Listing
@@ -52,12 +54,17 @@ class Session:
     watcher: Watcher
     counts: Counter[Status] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
-    pace: Pace = field(default_factory=Pace)
+    load: LoadFactor = field(default_factory=LoadFactor)
     interrupted: bool = False
+    params: SearchParams = DEFAULT_PARAMS
 
     @property
     def target(self) -> Target:
         return self.workload.target
+
+    @property
+    def slots(self) -> int:
+        return self.executor.slots
 
     @property
     def program(self) -> Program:
@@ -82,7 +89,7 @@ class Session:
         self.store.add_trial(subject, trial)
         if trial.outcome is outcome:
             self.counts[outcome.status] += 1
-            self.pace.observe(outcome)
+            self.load.observe(outcome)
 
     def announce(self, stage: str, best: float | None = None, default: float | None = None) -> None:
         """Tells the watcher where the job stands."""
@@ -102,7 +109,7 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def workload_of(source: Source, program: Program, target: Target) -> Workload:
+def workload_of(source: ProgramOptions, program: Program, target: Target) -> Workload:
     """Describes a job as the store knows it."""
     digest = file_digest(source.path)
     inputs = []

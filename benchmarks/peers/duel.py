@@ -11,8 +11,8 @@ from benchmarks.catalog import FUNCTION
 from benchmarks.peers.processes import bare_host, peer_worker
 from benchmarks.peers.side import Side
 from benchmarks.peers.sides import iree_side
-from executors.processes.cores import usable_cores
-from executors.sample import Array
+from dispatch_ir.sample import Array
+from executors.processes.machine import usable_cores
 from tuner.errors import TunerError
 
 Loader = Callable[[Sequence[Array]], Side]
@@ -67,7 +67,7 @@ def race(loaders: Sequence[Loader], inputs: Sequence[Array], threads: int) -> li
         ]
         times: list[list[float]] = [[] for _ in sides]
         for at in (*order, *reversed(order)) * (_ROUNDS // 2):
-            with host.supervisor.quiet(workers[at].child, cores):
+            with host.supervisor.exclusive(workers[at].child, cores):
                 times[at].append(sides[at].call(Side.turn, _TURN_SECONDS, timeout=_TIMEOUT))
         return [
             Lap(*side.call(Side.introduce, timeout=_TIMEOUT), statistics.median(each))

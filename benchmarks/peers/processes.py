@@ -6,10 +6,9 @@ from contextlib import closing, contextmanager
 
 import psutil
 
-from executors.processes.cores import Cores
-from executors.processes.host import Host
-from executors.processes.supervisor import Allowance
-from executors.processes.worker import Worker
+from executors.processes.host import Host, Worker
+from executors.processes.machine import Cores
+from executors.processes.supervisor import ResourceLimits
 
 _OPENBLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _THREAD_COUNTS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "TVM_NUM_THREADS")
@@ -25,7 +24,7 @@ def bare_host() -> Iterator[Host]:
 @contextmanager
 def peer_worker(host: Host, cores: Cores, threads: int) -> Iterator[Worker]:
     """Gives a worker whose libraries detect the CPU themselves, and run on that many threads."""
-    with host.worker(Allowance(cores, psutil.virtual_memory().total, lambda: False)) as worker:
+    with host.worker(ResourceLimits(cores, psutil.virtual_memory().total, lambda: False)) as worker:
         worker.call(_set_environment, dict.fromkeys(_THREAD_COUNTS, str(threads)), timeout=60)
         yield worker
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from executors.sample import Array
+from dispatch_ir.sample import Array
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.peers.side import Side
 from benchmarks.peers.tvm_search import Search
-from executors.sample import Array
+from dispatch_ir.sample import Array
 
 
 def iree_side(module: bytes, name: str, threads: int, inputs: Sequence[Array]) -> Side:

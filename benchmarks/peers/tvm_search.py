@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.peers.processes import bare_host, peer_worker
-from executors.processes.cores import usable_cores
-from executors.sample import Array
+from dispatch_ir.sample import Array
+from executors.processes.machine import usable_cores
 
 _SLACK_SECONDS = 600.0
 

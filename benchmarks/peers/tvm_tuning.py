@@ -22,7 +22,7 @@ from tvm.support.popen_pool import PopenPoolExecutor, StatusKind
 
 from benchmarks.peers.tvm_search import Search
 from benchmarks.peers.tvm_workloads import tensors_of
-from executors.sample import Array
+from dispatch_ir.sample import Array
 
 _BATCH = 32
 """Trials between two updates of the cost model. The default of 64 leaves few in a minute."""

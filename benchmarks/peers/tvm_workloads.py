@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm import te, topi
 
-from executors.sample import Array
+from dispatch_ir.sample import Array
 
 
 def _matmul(left: Any, right: Any) -> Any:

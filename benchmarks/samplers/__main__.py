@@ -19,13 +19,13 @@ from benchmarks.samplers.contenders import CONTENDERS
 from benchmarks.samplers.replay import Recording, ReplaySpace, recordings
 from benchmarks.search_cases import CASES, source_of
 from benchmarks.suite import launch, progress
+from executors.outcome import Outcome
 from results.records import Trial
-from search_spaces.outcome import Outcome
 from search_spaces.registry import spaces_for
 from search_spaces.space import Config, SearchSpace
 from tuner.errors import InputError, TunerError
+from tuner.job.extraction import TaskExtraction
 from tuner.search.history import History, cost_of
-from tuner.search.preparation import Preparation
 
 _STOPS = (10, 20, 40)
 _WORST = 10.0
@@ -87,7 +87,7 @@ def _live_ground(case: str, others: Sequence[Sequence[Trial]]) -> Iterator[_Grou
         tempfile.TemporaryDirectory() as folder,
         session_of(source_of(case, Path(folder)), Path(folder) / "tuning.db") as session,
     ):
-        task = only_search(Preparation(session)).task
+        task = only_search(TaskExtraction(session)).task
         real = spaces_for(task.problem)[0]
         space = _Unseeded(real.strategy, dict(real.knobs), real.settle)
 

@@ -1,27 +1,21 @@
 """The tuner's way to propose configs, and the others that it is measured against."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from random import Random
-from typing import Protocol
 
 from benchmarks.samplers.forest import Forest
 from results.records import Trial
 from search_spaces.space import Config, Knobs, SearchSpace
-from tuner.search.arm import Arm
 from tuner.search.history import History, cost_of
-from tuner.search.model import Model
-from tuner.search.mutation import PARENTS, draw, mutations
+from tuner.search.mutation import draw, mutations
+from tuner.search.params import DEFAULT_PARAMS
+from tuner.search.sampler import MixedSampler, Sampler, SeededSampler
+from tuner.search.tpe import TpeStudy
 
 _CANDIDATES = 48
-
-
-class Sampler(Protocol):
-    """Proposes configs that are not in the history, to which its caller adds each trial."""
-
-    def propose(self) -> Config | None: ...
-
-    def tell(self, trial: Trial) -> None: ...
 
 
 Contender = Callable[[SearchSpace, History, Sequence[Sequence[Trial]], Random], Sampler]
@@ -34,7 +28,7 @@ class _Random:
     ) -> None:
         self._space, self._history, self._random = space, history, random
 
-    def propose(self) -> Config | None:
+    def propose(self, timeout: float = math.inf) -> Config | None:
         configs = map(self._space.settle, islice(self._wishes(), 10 * _CANDIDATES))
         return next((each for each in configs if each not in self._history), None)
 
@@ -48,15 +42,22 @@ class _Random:
 
 class _Mutation(_Random):
     def _wishes(self) -> Iterator[Knobs]:
-        parents = [each.config.knobs for each in islice(self._history.fastest(), PARENTS)]
-        yield from mutations(parents, self._space.knobs, self._random, 2 * _CANDIDATES)
+        parents = [each.config.knobs for each in self._history.fastest()]
+        yield from mutations(
+            parents,
+            self._space.knobs,
+            self._random,
+            replace(DEFAULT_PARAMS, mutation_attempts=2 * _CANDIDATES),
+        )
         yield from super()._wishes()
 
 
 class _Tpe(_Random):
     def _wishes(self) -> Iterator[Knobs]:
         seed = self._random.getrandbits(31)
-        yield Model(self._space.knobs, self._history.trials.values(), seed).ask()[1]
+        yield TpeStudy(
+            self._space.knobs, self._history.trials.values(), seed, DEFAULT_PARAMS
+        ).ask()[1]
         yield from super()._wishes()
 
 
@@ -80,12 +81,17 @@ class _RankedMutation(_Mutation):
         yield from wishes
 
 
-def _arm(
+def _sampler(
     space: SearchSpace, history: History, others: Sequence[Sequence[Trial]], random: Random
-) -> Arm:
+) -> Sampler:
     """Takes from the store what the tuner does: the other dispatches' winners."""
     winners = [min(trials, key=cost_of).config for trials in others]
-    return Arm(space, history, winners, lambda config: config not in history, random)
+
+    def is_new(config: Config) -> bool:
+        return config not in history
+
+    sampler = MixedSampler(space, history, is_new, random, DEFAULT_PARAMS)
+    return SeededSampler(space, sampler, winners, is_new, DEFAULT_PARAMS)
 
 
 CONTENDERS: dict[str, Contender] = {
@@ -94,6 +100,6 @@ CONTENDERS: dict[str, Contender] = {
     "mutation": _Mutation,
     "forest": lambda space, history, _, random: _RankedMutation(space, history, [], random),
     "forest+store": _RankedMutation,
-    "tuner": lambda space, history, _, random: _arm(space, history, [], random),
-    "tuner+store": _arm,
+    "tuner": lambda space, history, _, random: _sampler(space, history, [], random),
+    "tuner+store": _sampler,
 }

@@ -7,12 +7,12 @@ import socket
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from executors.cluster.errors import AddressError, ClusterError
 from executors.cluster.head import private_head, private_settings
+from executors.cluster.requirements import AddressError, ClusterError
 
 LOCAL = "local"
 _AUTO = "auto"
-_KNOCK_SECONDS = 5
+_PROBE_SECONDS = 5
 
 
 @contextlib.contextmanager
@@ -29,7 +29,7 @@ def connect(address: str) -> Iterator[None]:
         if not ray.is_initialized():
             found = stack.enter_context(private_head()) if address == LOCAL else address
             if found != _AUTO:
-                _knock(found)
+                _probe(found)
             stack.callback(ray.shutdown)
             try:
                 ray.init(found, logging_level=logging.ERROR, log_to_driver=False)
@@ -38,13 +38,13 @@ def connect(address: str) -> Iterator[None]:
         yield
 
 
-def _knock(address: str) -> None:
+def _probe(address: str) -> None:
     """Refuses at once an address that Ray would keep trying for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         if not parts.hostname or not parts.port:
             raise ValueError(address)
-        socket.create_connection((parts.hostname, parts.port), _KNOCK_SECONDS).close()
+        socket.create_connection((parts.hostname, parts.port), _PROBE_SECONDS).close()
     except ValueError:
         raise AddressError(
             f"--ray {address!r} is not an address: write HOST:PORT, {_AUTO} or {LOCAL}"

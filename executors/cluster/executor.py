@@ -1,38 +1,89 @@
 """The executor that schedules work on the nodes of a Ray cluster."""
 
+import contextlib
+import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
+from dataclasses import replace
+from itertools import islice
 from typing import Self
 
-from executors.cluster.roster import Roster
+import ray
+
+from dispatch_ir.problem import RefusedError
+from dispatch_ir.sample import Value
+from executors.base import CANCELLED, Build, Limits, Run, Task, Timing
+from executors.cluster.node_pool import Node, NodePool
+from executors.cluster.requirements import Requirements
 from executors.cluster.scheduler import Scheduler, Work
-from executors.cluster.shipment import Shipment
-from executors.cluster.terms import Terms
-from executors.interface import CANCELLED, Build, Limits, Run, Timing, Value
-from executors.parking import Data
-from executors.task import Task
-from search_spaces.outcome import Outcome
+from executors.cluster.worker_actor import TaskPayload
+from executors.outcome import Outcome, Status
+from executors.spill import Data
 from search_spaces.space import Config
+from strategies.registry import strategy_named
+
+
+class TaskReference:
+    """A task in Ray's object store, and the costs of its known code, whichever node timed it."""
+
+    def __init__(self, task: Task) -> None:
+        self._reference = ray.put(task)
+        self._costs: dict[str, float | None] = {}
+        self._sent: dict[Node, int] = {}
+        self._lock = threading.Lock()
+
+    def remember(self, costs: Mapping[str, float | None]) -> None:
+        with self._lock:
+            self._costs.update(costs)
+
+    def payload(self, node: Node, configs: Iterable[Config]) -> TaskPayload:
+        """Packs what a node needs to work on some configs."""
+        with self._lock:
+            unsent = len(self._costs) - self._sent.get(node, 0)
+            news = dict(islice(reversed(self._costs.items()), unsent))
+            self._sent[node] = len(self._costs)
+        strategies = {}
+        for config in configs:
+            with contextlib.suppress(RefusedError):  # The trial itself reports an unknown one.
+                strategies[config.strategy] = strategy_named(config.strategy)
+        return TaskPayload(self._reference, news, strategies)
+
+    def review(self, outcome: Outcome) -> Outcome:
+        """Notes a cost. If another node timed the same code meanwhile, the trial is a duplicate."""
+        digest = outcome.code_digest
+        if digest is None or outcome.status is Status.DUPLICATE:
+            return outcome
+        with self._lock:
+            if digest not in self._costs:
+                self._costs[digest] = outcome.cost
+            elif outcome.status is Status.OK:
+                reason, cost = "the same code as an earlier config", self._costs[digest]
+                return replace(outcome, status=Status.DUPLICATE, reason=reason, cost=cost)
+        return outcome
 
 
 class RayExecutor:
     """Reserves the CPUs of every node of the connected cluster, and runs a local executor on each.
 
-    See ``executors.interface.Executor`` for the methods. They, their futures and the with
+    See ``executors.base.Executor`` for the methods. They, their futures and the with
     statement raise ``ClusterError`` once the cluster cannot serve the target.
 
     Args:
         warn: Is told of each node that will never measure.
-        patience: The seconds to wait for a node that can measure, at the start or after a loss.
+        wait_seconds: The seconds to wait for a node that can measure, at the start or after a loss.
     """
 
-    def __init__(self, terms: Terms, warn: Callable[[str], None], patience: float) -> None:
-        self._roster, self._patience = Roster(terms, warn), patience
-        self._shipments: weakref.WeakKeyDictionary[Task, Shipment] = weakref.WeakKeyDictionary()
+    def __init__(
+        self, requirements: Requirements, warn: Callable[[str], None], wait_seconds: float
+    ) -> None:
+        self._pool, self._wait_seconds = NodePool(requirements, warn), wait_seconds
+        self._task_references: weakref.WeakKeyDictionary[Task, TaskReference] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def __enter__(self) -> Self:
-        self._scheduler = Scheduler(self._roster, self._patience)
+        self._scheduler = Scheduler(self._pool, self._wait_seconds)
         try:
             self._scheduler.ready.result()
         except BaseException:
@@ -42,23 +93,23 @@ class RayExecutor:
 
     def __exit__(self, *exception: object) -> None:
         self._scheduler.close()
-        self._shipments.clear()
+        self._task_references.clear()
 
     @property
     def slots(self) -> int:
         return max(1, self._scheduler.slots)
 
     def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
-        shipment = self._shipment(task)
+        task_reference = self._task_reference(task)
         work = Work(
             "try_config",
-            lambda node: (shipment.parcel(node, [config]), config, limits),
-            review=shipment.review,
+            lambda node: (task_reference.payload(node, [config]), config, limits),
+            review=task_reference.review,
         )
         return self._scheduler.submit(work)
 
     def remember(self, task: Task, costs: Mapping[str, float | None]) -> None:
-        self._shipment(task).remember(costs)
+        self._task_reference(task).remember(costs)
 
     def compile(
         self, source: Data, flags: Sequence[str], spec: str | None, timeout: float
@@ -79,25 +130,26 @@ class RayExecutor:
     def race_configs(
         self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
     ) -> list[Timing]:
-        shipment = self._shipment(task)
+        task_reference = self._task_reference(task)
         work = Work(
-            "race_configs", lambda node: (shipment.parcel(node, configs), configs, seconds, limits)
+            "race_configs",
+            lambda node: (task_reference.payload(node, configs), configs, seconds, limits),
         )
         return self._race(work, len(configs))
 
     def cancel(self) -> None:
         self._scheduler.cancel()
 
-    def _shipment(self, task: Task) -> Shipment:
-        if task not in self._shipments:
-            self._shipments[task] = Shipment(task)
-        return self._shipments[task]
+    def _task_reference(self, task: Task) -> TaskReference:
+        if task not in self._task_references:
+            self._task_references[task] = TaskReference(task)
+        return self._task_references[task]
 
-    def _race(self, work: Work, entrants: int) -> list[Timing]:
+    def _race(self, work: Work, candidates: int) -> list[Timing]:
         try:
             timings: list[Timing] = self._scheduler.submit(work).result()
             return timings
         except CancelledError:
-            return [CANCELLED] * entrants
+            return [CANCELLED] * candidates
         finally:
             work.future.cancel()

@@ -13,8 +13,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from executors.cluster.errors import ClusterError
-from executors.processes.cores import usable_cores
+from executors.cluster.requirements import ClusterError
+from executors.processes.machine import usable_cores
 
 
 @functools.cache

@@ -13,9 +13,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from executors.cluster.errors import ClusterError
-from executors.cluster.roster import Node, Roster, last_line
-from executors.cluster.terms import Offer
+from executors.cluster.node_pool import Node, NodePool, last_line
+from executors.cluster.requirements import Capabilities, ClusterError
 
 _TICK_SECONDS = 0.05
 _MOST_ATTEMPTS = 8
@@ -54,7 +53,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class _Flight:
+class _PendingCall:
     node: Node
     reference: Any
     reply: Future[Any]
@@ -62,25 +61,25 @@ class _Flight:
 
 
 class Scheduler:
-    """A thread that owns the roster and all work that has no value yet.
+    """A thread that owns the node pool and all work that has no value yet.
 
     Args:
-        patience: The seconds to wait while no node can measure.
+        wait_seconds: The seconds to wait while no node can measure.
 
     Attributes:
         ready: Done once a node can measure, or with the reason why none will.
         slots: Those of all nodes, as long as one can measure.
     """
 
-    def __init__(self, roster: Roster, patience: float) -> None:
+    def __init__(self, pool: NodePool, wait_seconds: float) -> None:
         self.ready: Future[None] = Future()
         self.slots = 0
-        self._roster, self._patience = roster, patience
+        self._pool, self._wait_seconds = pool, wait_seconds
         self._last_served = time.monotonic()
-        self._work: dict[Work, _Flight | None] = {}
+        self._work: dict[Work, _PendingCall | None] = {}
         self._lock = threading.Lock()
         self._failure: Exception | None = None
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -90,8 +89,8 @@ class Scheduler:
             if self._failure:
                 raise self._failure
             self._work[work] = None
-        work.future.add_done_callback(self._ring)
-        self._ring()
+        work.future.add_done_callback(self._wake)
+        self._wake()
         return work.future
 
     def cancel(self) -> None:
@@ -99,28 +98,28 @@ class Scheduler:
             work.future.cancel()
 
     def close(self) -> None:
-        """Gives up all work, and ends the thread and the stations."""
+        """Gives up all work, and ends the thread and the actors."""
         self.cancel()
         self._closed = True
         self._thread.join()
-        self._roster.close()
+        self._pool.close()
 
-    def _ring(self, *_: object) -> None:
-        self._bell.put(None)
+    def _wake(self, *_: object) -> None:
+        self._wake_ups.put(None)
 
-    def _unfinished(self) -> list[tuple[Work, _Flight | None]]:
+    def _unfinished(self) -> list[tuple[Work, _PendingCall | None]]:
         with self._lock:
             return list(self._work.items())
 
     def _serve(self) -> None:
         try:
             while not self._closed:
-                self._roster.update()
+                self._pool.update()
                 self._require_nodes()
                 self._collect()
                 self._hand_out()
                 with contextlib.suppress(queue.Empty):
-                    self._bell.get(timeout=_TICK_SECONDS)
+                    self._wake_ups.get(timeout=_TICK_SECONDS)
             self._collect()
         except (RayError, OSError) as error:
             self._fail(ClusterError(f"the Ray cluster was lost: {last_line(error)}"))
@@ -128,35 +127,35 @@ class Scheduler:
             self._fail(error)
 
     def _require_nodes(self) -> None:
-        working = self._roster.able(measure=False) if self._roster.able(measure=True) else ()
-        self.slots = sum(node.offer.slots for node in working)
+        working = self._pool.able(measure=False) if self._pool.able(measure=True) else ()
+        self.slots = sum(node.capabilities.slots for node in working)
         if self.slots:
             self._last_served = time.monotonic()
             if not self.ready.done():
                 self.ready.set_result(None)
-        elif time.monotonic() > self._last_served + self._patience or (
-            self._roster.is_hopeless and not self.ready.done()
+        elif time.monotonic() > self._last_served + self._wait_seconds or (
+            self._pool.is_hopeless and not self.ready.done()
         ):
-            raise ClusterError(self._roster.explain())
+            raise ClusterError(self._pool.explain())
 
     def _collect(self) -> None:
-        for work, flight in self._unfinished():
-            if flight and flight.reply.done():
+        for work, pending in self._unfinished():
+            if pending and pending.reply.done():
                 self._work[work] = None
                 with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
-                    self._land(work, flight)
+                    self._complete(work, pending)
             if work.future.done():
                 self._forget(work)
 
-    def _land(self, work: Work, flight: _Flight) -> None:
+    def _complete(self, work: Work, pending: _PendingCall) -> None:
         """Settles the work's future, unless the fault was the node's: then it waits for another."""
-        error = flight.reply.exception()
+        error = pending.reply.exception()
         if isinstance(error, RayTaskError):
-            raise ClusterError(f"Ray node {flight.node.name} failed: {last_line(error)}")
+            raise ClusterError(f"Ray node {pending.node.name} failed: {last_line(error)}")
         if error:
-            self._roster.dismiss(flight.node, Offer(0, "it was lost", lasting=False))
-        elif (value := flight.reply.result()) is not None:
-            if flight.only_builds:
+            self._pool.stop_actor(pending.node, Capabilities(0, "it was lost", lasting=False))
+        elif (value := pending.reply.result()) is not None:
+            if pending.only_builds:
                 work.options, work.attempts = {"built": value}, 0
             else:
                 work.future.set_result(work.review(value))
@@ -165,20 +164,22 @@ class Scheduler:
 
     def _forget(self, work: Work) -> None:
         with self._lock:
-            flight = self._work.pop(work)
+            pending = self._work.pop(work)
         if work.future.cancelled():
             work.future.set_running_or_notify_cancel()
-        if flight and not self._failure:
-            ray.cancel(flight.reference)
+        if pending and not self._failure:
+            ray.cancel(pending.reference)
 
     def _hand_out(self) -> None:
         unfinished = self._unfinished()
-        load = Counter(flight.node for _, flight in unfinished if flight)
-        for work in (work for work, flight in unfinished if not flight):
-            able = self._roster.able(work.measures and not work.is_unbuilt_trial)
-            free = [node for node in able if work.is_race or load[node] < node.offer.slots]
+        load = Counter(pending.node for _, pending in unfinished if pending)
+        for work in (work for work, pending in unfinished if not pending):
+            able = self._pool.able(work.measures and not work.is_unbuilt_trial)
+            free = [node for node in able if work.is_race or load[node] < node.capabilities.slots]
             if free:  # Nodes that cannot measure go first, as they have nothing else to do.
-                node = min(free, key=lambda n: (n.can(measure=True), load[n] / n.offer.slots))
+                node = min(
+                    free, key=lambda n: (n.can(measure=True), load[n] / n.capabilities.slots)
+                )
                 load[node] += 1
                 self._launch(work, node)
 
@@ -186,9 +187,9 @@ class Scheduler:
         arguments = work.arguments(node)
         only_builds = work.is_unbuilt_trial and not node.can(measure=True)
         method = "build_config" if only_builds else work.method
-        reference = node.station.perform.remote(method, arguments, work.options)
-        flight = self._work[work] = _Flight(node, reference, reference.future(), only_builds)
-        flight.reply.add_done_callback(self._ring)
+        reference = node.actor.perform.remote(method, arguments, work.options)
+        pending = self._work[work] = _PendingCall(node, reference, reference.future(), only_builds)
+        pending.reply.add_done_callback(self._wake)
         work.attempts += 1
 
     def _fail(self, error: Exception) -> None:

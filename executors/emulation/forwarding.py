@@ -8,11 +8,10 @@ import struct
 import zipfile
 from typing import Any
 
-from executors.emulation.abi import LOCAL_MEMORY_PAGE, DispatchFunction, Library
+from dispatch_ir.target import Target
 from executors.emulation.guest import Guest
-from executors.emulation.image import read_image
+from executors.emulation.library import LOCAL_MEMORY_PAGE, DispatchFunction, Library, read_image
 from executors.emulation.tools import PLACEHOLDER, EmulatorError, tools_for
-from search_spaces.target import Target
 
 _FORMATS = {
     "x86_64": b"embedded-elf-x86_64",
@@ -42,13 +41,13 @@ class Forwarding:
 
     def _stand_in(self, library: bytes) -> bytes:
         """Gives a library of the same size whose query finds the mirror of this one's tables."""
-        address = struct.pack("<Q", self._mirror(library))
+        address = struct.pack("<Q", self._export_table(library))
         stand_in = self._tools.stand_in.read_bytes()
         if len(stand_in) > len(library):
             raise EmulatorError("a library of the module is too small to be swapped")
         return stand_in.replace(struct.pack("<Q", PLACEHOLDER), address).ljust(len(library), b"\0")
 
-    def _mirror(self, library: bytes) -> int:
+    def _export_table(self, library: bytes) -> int:
         """Copies a library into this process for its tables, and points its exports at Python."""
         image = read_image(library)
         guest = Guest(self._tools, image)

@@ -9,16 +9,15 @@ import subprocess
 import weakref
 from collections.abc import Sequence
 
-from executors.emulation.abi import VERSIONS, DispatchState
-from executors.emulation.detours import divert
-from executors.emulation.image import Image
+from dispatch_ir.elements import round_up
+from executors.emulation.library import VERSIONS, DispatchState, Image
 from executors.emulation.tools import BASE, IMAGE_START, EmulatorError, Tools
+from executors.emulation.trampolines import divert
 from executors.processes.supervisor import describe_exit
-from search_spaces.knobs import round_up
 
 _PAGE = 1 << 16
 _COUNT = slice(8)
-"""The shared memory holds the plugin's count, any detours, the library, and then operands."""
+"""The shared memory holds the plugin's count, any trampolines, the library, and then operands."""
 
 _ALIGNMENT = 64
 _POISON = b"\x7f"
@@ -34,9 +33,9 @@ class Guest:
         self._memory = mmap.mmap(self._file, _PAGE)
         self._end = IMAGE_START
         library = image.at(BASE + IMAGE_START)
-        detours = divert(library, image.riscv_code, IMAGE_START - _COUNT.stop)
+        trampolines = divert(library, image.riscv_code, IMAGE_START - _COUNT.stop)
         self._append(library)
-        self._memory[IMAGE_START - len(detours) : IMAGE_START] = detours
+        self._memory[IMAGE_START - len(trampolines) : IMAGE_START] = trampolines
         self._operands_start = round_up(self._end, _PAGE)
         plugin = str(tools.plugin).replace(",", ",,")
         self._process = subprocess.Popen(
@@ -101,9 +100,9 @@ class Guest:
             process.stdin.write(_words(request))
         if answer := process.stdout.read(8):
             return int.from_bytes(answer, "little")
-        last_words = process.stderr.read().decode(errors="replace").strip().splitlines()[-1:]
+        stderr_tail = process.stderr.read().decode(errors="replace").strip().splitlines()[-1:]
         raise EmulatorError(
-            ": ".join([f"the emulator {describe_exit(process.wait())}", *last_words])
+            ": ".join([f"the emulator {describe_exit(process.wait())}", *stderr_tail])
         )
 
 

@@ -12,9 +12,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from executors.extras import install_command
-from executors.toolchain import cache_folder
-from search_spaces.target import Target
+from dispatch_ir.target import Target
+from executors.toolchain import cache_folder, install_command
 
 ARCHITECTURES = ("riscv64", "aarch64")
 

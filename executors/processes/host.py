@@ -1,4 +1,4 @@
-"""Starts commands and workers on this machine, under limits."""
+"""Starts commands, and workers that call Python functions, on this machine under limits."""
 
 import contextlib
 import functools
@@ -6,26 +6,95 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Generic, TypeVar, TypeVarTuple
 
-from executors.parking import Data, parked
-from executors.processes.disk import require_space
 from executors.processes.forkserver import ForkServer
-from executors.processes.janitor import Scratch
+from executors.processes.machine import require_space
+from executors.processes.reaper import Scratch
 from executors.processes.supervisor import (
-    Allowance,
     Child,
+    ChildError,
     ChildTimeoutError,
+    ResourceLimits,
     Supervisor,
     describe_exit,
 )
-from executors.processes.worker import Worker
+from executors.spill import Data, spilled
+
+_Result = TypeVar("_Result")
+_Kept = TypeVar("_Kept")
+_Arguments = TypeVarTuple("_Arguments")
 
 _STDERR_BYTES = 1 << 20
+
+
+class Worker:
+    """The driver's end of one forked child. Functions, arguments and results are pickled.
+
+    Every call raises ``ChildError`` if the function raises or the child dies, ``ChildTimeoutError``
+    if it takes too long, ``CancelledError`` if the work is given up, and ``OSError`` if the disk is
+    full. The worker is of no more use after any of these.
+    """
+
+    def __init__(self, child: Child, channel: Connection, exit_reason: Callable[[], str]) -> None:
+        self.child = child
+        self._channel = channel
+        self._exit_reason = exit_reason
+
+    def call(
+        self, function: Callable[[*_Arguments], _Result], *arguments: *_Arguments, timeout: float
+    ) -> _Result:
+        """Gives the result of a function."""
+        result: _Result = self._request(function, arguments, timeout, keep=False)
+        return result
+
+    def keep(
+        self, factory: Callable[[*_Arguments], _Kept], *arguments: *_Arguments, timeout: float
+    ) -> "Remote[_Kept]":
+        """Makes an object that stays in the child. From then on only its methods can be called."""
+        self._request(factory, arguments, timeout, keep=True)
+        return Remote(self)
+
+    def _request(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], timeout: float, keep: bool
+    ) -> Any:
+        with contextlib.suppress(OSError):  # The read below finds out why.
+            self._channel.send((function, arguments, keep))
+        try:
+            self.child.wait_for(self._channel, timeout)
+            result, error = self._channel.recv()
+        except ChildTimeoutError:
+            self.child.signal(signal.SIGKILL)
+            raise ChildTimeoutError(f"stopped after {timeout:.3g} s") from None
+        except (EOFError, OSError):
+            raise ChildError(self._exit_reason()) from None
+        if error is not None:
+            require_space(error)
+            raise ChildError(error)
+        return result
+
+
+class Remote(Generic[_Kept]):
+    """An object that lives in a worker."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.child = worker.child
+        self._call: Callable[..., Any] = worker.call
+
+    def call(
+        self,
+        method: Callable[[_Kept, *_Arguments], _Result],
+        *arguments: *_Arguments,
+        timeout: float,
+    ) -> _Result:
+        """Gives the result of one of the object's methods, which is passed unbound."""
+        result: _Result = self._call(method, *arguments, timeout=timeout)
+        return result
 
 
 @dataclass(frozen=True)
@@ -67,7 +136,7 @@ class Host:
             yield Path(name)
 
     def command(
-        self, arguments: Sequence[str], stdin: Data, allowance: Allowance, timeout: float
+        self, arguments: Sequence[str], stdin: Data, resources: ResourceLimits, timeout: float
     ) -> Exit:
         """Runs a program to its end.
 
@@ -75,7 +144,7 @@ class Host:
             CancelledError: If the work is given up.
             OSError: If the disk is full.
         """
-        kept = parked(stdin)
+        kept = spilled(stdin)
         with (
             self.folder() as folder,
             kept.path.open("rb") as source,
@@ -89,7 +158,7 @@ class Host:
             ) as process,
         ):
             assert process.stderr
-            with self.supervisor.watch(process.pid, allowance) as child:
+            with self.supervisor.watch(process.pid, resources) as child:
                 stderr, ended = _drain(child, process.stderr, timeout)
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
@@ -98,7 +167,7 @@ class Host:
         return Exit(process.returncode if ended else None, stderr, usage.ru_utime + usage.ru_stime)
 
     @contextlib.contextmanager
-    def worker(self, allowance: Allowance) -> Iterator[Worker]:
+    def worker(self, resources: ResourceLimits) -> Iterator[Worker]:
         """Gives a fresh worker, and kills it at the end."""
         ours, theirs = Pipe()
         with ours, tempfile.TemporaryFile(dir=self.scratch.path) as log:
@@ -106,13 +175,13 @@ class Host:
                 pid = self._server.fork(theirs.fileno(), log.fileno())
             exit_code = functools.cache(lambda: self._server.reap(pid))
 
-            def autopsy() -> str:
+            def exit_reason() -> str:
                 child.signal(signal.SIGKILL)
-                return ": ".join([f"the process {describe_exit(exit_code())}", *_last_words(log)])
+                return ": ".join([f"the process {describe_exit(exit_code())}", *_stderr_tail(log)])
 
             try:
-                with self.supervisor.watch(pid, allowance) as child:
-                    yield Worker(child, ours, autopsy)
+                with self.supervisor.watch(pid, resources) as child:
+                    yield Worker(child, ours, exit_reason)
             finally:
                 exit_code()
 
@@ -136,7 +205,7 @@ def _drain(child: Child, pipe: IO[bytes], timeout: float) -> tuple[str, bool]:
     return output.decode(errors="replace"), ended
 
 
-def _last_words(log: IO[bytes]) -> list[str]:
+def _stderr_tail(log: IO[bytes]) -> list[str]:
     log.seek(0)
     lines = log.read(_STDERR_BYTES).decode(errors="replace").strip().splitlines()
     return [line[:300] for line in lines[-1:]]

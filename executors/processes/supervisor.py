@@ -15,9 +15,8 @@ from typing import Any, Self
 
 import psutil
 
-from executors.processes.cgroups import memory_limit
-from executors.processes.cores import Cores, usable_cores
-from search_spaces.outcome import KILLED
+from executors.outcome import KILLED
+from executors.processes.machine import Cores, memory_limit, usable_cores
 
 _TICK = 0.02
 _LONGEST_TICK = 0.5
@@ -33,7 +32,7 @@ class ChildTimeoutError(ChildError):
 
 
 @dataclass(frozen=True)
-class Allowance:
+class ResourceLimits:
     """What a child may use.
 
     Attributes:
@@ -72,7 +71,7 @@ class Child:
     """The leader of a process group."""
 
     pid: int
-    allowance: Allowance
+    resources: ResourceLimits
     paused: bool = False
 
     def signal(self, number: int) -> None:
@@ -95,7 +94,7 @@ class Child:
 
     def _wait(self, poll: Callable[[float], bool], timeout: float) -> float:
         while timeout > 0:
-            self.allowance.check()
+            self.resources.check()
             start = time.monotonic()
             ready = poll(min(_TICK, timeout))
             if not self.paused:
@@ -120,11 +119,11 @@ class Supervisor:
         self._changed = threading.Condition()
 
     @contextlib.contextmanager
-    def watch(self, pid: int, allowance: Allowance) -> Iterator[Child]:
+    def watch(self, pid: int, resources: ResourceLimits) -> Iterator[Child]:
         """Puts a new process group under limits, and kills it at the end. The caller reaps it."""
-        child = Child(pid, allowance)
+        child = Child(pid, resources)
         try:
-            _confine(pid, allowance)
+            _confine(pid, resources)
             with self._changing():
                 self._children.add(child)
             yield child
@@ -134,7 +133,7 @@ class Supervisor:
                 self._children.discard(child)
 
     @contextlib.contextmanager
-    def quiet(self, owner: Child, cores: Cores) -> Iterator[None]:
+    def exclusive(self, owner: Child, cores: Cores) -> Iterator[None]:
         """Gives one child some cores to itself. Claims that overlap are served in order."""
         claim = _Claim(owner, frozenset(cores))
         try:
@@ -142,7 +141,7 @@ class Supervisor:
                 self._claims.append(claim)
             with self._changed:
                 while not self._changed.wait_for(lambda: claim in self._granted(), _TICK):
-                    owner.allowance.check()
+                    owner.resources.check()
             yield
         finally:
             with self._changing():
@@ -165,7 +164,7 @@ class Supervisor:
             granted = self._granted()
             for child in self._children:
                 in_the_way = any(
-                    claim.owner is not child and claim.cores.intersection(child.allowance.cores)
+                    claim.owner is not child and claim.cores.intersection(child.resources.cores)
                     for claim in granted
                 )
                 if in_the_way != child.paused:
@@ -183,10 +182,10 @@ def describe_exit(code: int) -> str:
     return f"crashed ({signal.strsignal(-code)})"
 
 
-def _confine(pid: int, allowance: Allowance) -> None:
+def _confine(pid: int, resources: ResourceLimits) -> None:
     with contextlib.suppress(ProcessLookupError):
-        os.sched_setaffinity(pid, allowance.cores)
-        for kind, wanted in ((resource.RLIMIT_DATA, allowance.memory), (resource.RLIMIT_CORE, 0)):
+        os.sched_setaffinity(pid, resources.cores)
+        for kind, wanted in ((resource.RLIMIT_DATA, resources.memory), (resource.RLIMIT_CORE, 0)):
             _, ceiling = resource.getrlimit(kind)
             limit = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
             resource.prlimit(pid, kind, (limit, limit))

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from executors.compiler import spec_flag
-from executors.processes.disk import FULL
+from executors.processes.machine import FULL
+from executors.toolchain import spec_flag
 from results.atomic import Contents, staged
 from results.errors import FullDiskError, ResultsError
 from results.export import manifest
@@ -95,9 +95,9 @@ class Export:
     @cached_property
     def _quoting(self) -> dict[str, str]:
         """Gives, for each string in the spec, the first symbol that has it."""
-        from strategies.sealing import unsealed
+        from strategies.spec.indexing import scripts_of
 
-        symbols = reversed(unsealed(self.spec).split("\n\n"))
+        symbols = reversed(scripts_of(self.spec).split("\n\n"))
         return {text: each for each in symbols for text in re.findall(r'"[^"\n]*"', each)}
 
 

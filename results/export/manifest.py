@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError, model_validator
 
+from dispatch_ir.families.summary import SIZE_NAMES, Summary
+from dispatch_ir.target import Target
 from results.errors import ResultsError
 from results.records import Choice, Subject, Verdict, Workload
 from search_spaces.space import Config, Knob
-from search_spaces.summary import SIZE_NAMES, Summary
-from search_spaces.target import Target
 
 FORMAT_VERSION = 1
 

@@ -5,9 +5,8 @@ Example:
     ...     answer = query(store, parse_request("matmul", "384x128x512", "i8"), target)
 """
 
-from results.query.answer import Answer
+from results.query.answer import Answer, pareto_front, within_budget
 from results.query.lookup import best, neighbours, query
-from results.query.pareto import pareto_front, within_budget
 from results.query.request import Request, parse_request
 
 __all__ = [

@@ -2,24 +2,54 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import islice
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Executable, bindparam, case, exists, func, select
 
-from results.query import statements
-from results.query.answer import Answer
-from results.query.distance import distance
-from results.query.pareto import pareto_front, within_budget
+from dispatch_ir.families.summary import SIZE_NAMES, Family, Summary
+from dispatch_ir.target import Target
+from executors.outcome import Status
+from results.query.answer import Answer, pareto_front, within_budget
 from results.query.request import Request
 from results.records import Subject, Trial
 from results.store import Store, rows
+from results.store.schema import SCALES, dispatches, jobs, races, subjects, trials
+from results.store.selects import RACE_OF_TRIAL, SUBJECTS, TRIALS
 from search_spaces.space import DEFAULT
-from search_spaces.summary import SIZE_NAMES, Family, Summary
-from search_spaces.target import Target
+from search_spaces.transfer import OTHER_TYPE, distance
 
 _OTHER_IREE = 1.0
 _REACHES = (256, 2048, 2**31 - 1)
-_KIN = ((Family.MATMUL, Family.BATCH_MATMUL), (Family.SOFTMAX, Family.NORMALIZATION))
+_RELATED = ((Family.MATMUL, Family.BATCH_MATMUL), (Family.SOFTMAX, Family.NORMALIZATION))
+
+SHORTLIST = 64
+
+_CHECKED = (trials.c.status == Status.OK.value) & trials.c.cost.is_not(None)
+_OF_SUBJECT = trials.c.subject_id == bindparam("subject")
+_OF_FAMILY = dispatches.c.family == bindparam("family")
+_ON_TARGET = subjects.c.target_id == bindparam("target")
+_ANSWERABLE = exists().where(trials.c.subject_id == subjects.c.id, _CHECKED)
+_NOT_BEATEN = races.c.confirmed.is_not(False) | (trials.c.config_id == bindparam("default"))
+
+SAME_SHAPE = SUBJECTS.where(
+    _OF_FAMILY, _ON_TARGET, dispatches.c.sizes == bindparam("sizes"), _ANSWERABLE
+)
+CHECKED = TRIALS.where(_OF_SUBJECT, _CHECKED)
+FASTEST = CHECKED.where(_NOT_BEATEN).order_by(trials.c.cost).limit(1)
+CONFIRMED = CHECKED.where(
+    trials.c.config_id
+    == select(races.c.config_id)
+    .join(trials, RACE_OF_TRIAL)
+    .where(races.c.subject_id == bindparam("subject"), races.c.confirmed)
+    .order_by(races.c.time.desc())
+    .limit(1)
+    .correlate(None)
+    .scalar_subquery()
+)
+DEFAULT_COST = select(trials.c.cost).where(_OF_SUBJECT, trials.c.config_id == bindparam("default"))
+PROGRAM = select(jobs.c.name).where(jobs.c.id == bindparam("job"))
 
 
 def query(
@@ -76,15 +106,15 @@ def _exact(connection: Connection, request: Request, target: Target) -> list[Sub
     found = []
     for family, sizes in dict.fromkeys(request.forms):
         values = {"family": family.value, "sizes": sizes, "target": rows.target_id(target)}
-        same_shape = connection.execute(statements.SAME_SHAPE, values).mappings()
+        same_shape = connection.execute(SAME_SHAPE, values).mappings()
         found += [rows.read_subject(row, target) for row in same_shape]
     fits = (each for each in found if each.current and request.has_types_of(each.summary))
-    return sorted((each for each in fits if request.is_whole_in(each.summary)), key=_intricacy)
+    return sorted((each for each in fits if request.is_whole_in(each.summary)), key=_complexity)
 
 
-def _intricacy(subject: Subject) -> tuple[object, ...]:
+def _complexity(subject: Subject) -> tuple[object, ...]:
     conditions = len(subject.flags), subject.strict_fp, subject.flags
-    return subject.summary.intricacy, *conditions, subject.signature
+    return subject.summary.complexity, *conditions, subject.signature
 
 
 def _near(connection: Connection, wanted: list[Summary], target: Target) -> list[Subject]:
@@ -92,10 +122,12 @@ def _near(connection: Connection, wanted: list[Summary], target: Target) -> list
     scored = [
         (distance(summary, each.summary, target) + _OTHER_IREE * (not each.current), each)
         for summary in wanted
-        for family in next((kin for kin in _KIN if summary.family in kin), [summary.family])
+        for family in next(
+            (related for related in _RELATED if summary.family in related), [summary.family]
+        )
         for each in _shortlist(connection, summary, family, target)
     ]
-    return [each for _, each in sorted(scored, key=lambda pair: (pair[0], _intricacy(pair[1])))]
+    return [each for _, each in sorted(scored, key=lambda pair: (pair[0], _complexity(pair[1])))]
 
 
 def _shortlist(
@@ -106,8 +138,8 @@ def _shortlist(
     values = {"family": family.value, "element": wanted.element, "target": rows.target_id(target)}
     for reach in _REACHES:
         place = {**values, **rows.scales(sizes), "reach": reach}
-        found = connection.execute(statements.shortlist(len(sizes)), place).mappings().all()
-        if len(found) == statements.SHORTLIST:
+        found = connection.execute(shortlist(len(sizes)), place).mappings().all()
+        if len(found) == SHORTLIST:
             break
     return [rows.read_subject(row, target) for row in found]
 
@@ -119,8 +151,8 @@ def _answers(
         key = {"subject": rows.subject_id(subject), "default": rows.config_id(DEFAULT)}
         if trial := _pick(connection, key, compile_budget):
             raced = trial.race.default_cost if trial.race else None
-            default_cost = raced or connection.scalar(statements.DEFAULT_COST, key)
-            program = connection.scalar(statements.PROGRAM, {"job": trial.job})
+            default_cost = raced or connection.scalar(DEFAULT_COST, key)
+            program = connection.scalar(PROGRAM, {"job": trial.job})
             yield Answer("nearest", subject, trial, default_cost, program)
 
 
@@ -128,11 +160,27 @@ def _pick(connection: Connection, key: dict[str, int], budget: float | None) -> 
     """Takes the last race's winner, unless a faster trial has been found since that race."""
     fastest, confirmed = (
         next(map(rows.read_trial, connection.execute(each, key).mappings().all()), None)
-        for each in (statements.FASTEST, statements.CONFIRMED)
+        for each in (FASTEST, CONFIRMED)
     )
     stands = fastest and confirmed and confirmed.race and fastest.time <= confirmed.race.time
     winner = confirmed if stands else fastest
     if winner is None or budget is None or within_budget([winner], budget):
         return winner
-    checked = connection.execute(statements.CHECKED, key).mappings()
+    checked = connection.execute(CHECKED, key).mappings()
     return within_budget(pareto_front(map(rows.read_trial, checked)), budget)
+
+
+@cache
+def shortlist(rank: int) -> Executable:
+    """Selects the subjects that are roughly nearest to ``rank`` sizes and an element type.
+
+    It looks at only the ``reach`` nearest dispatches, which may have no results for the target.
+    """
+    rough: Any = case((dispatches.c.element == bindparam("element"), 0.0), else_=OTHER_TYPE)
+    for name in SCALES[:rank]:
+        rough += func.abs(dispatches.c[name] - bindparam(name))
+    inside = select(dispatches.c.id).where(_OF_FAMILY).order_by(rough).limit(bindparam("reach"))
+    found = SUBJECTS.where(
+        subjects.c.dispatch_id.in_(inside.correlate(None)), _ON_TARGET, _ANSWERABLE
+    )
+    return found.order_by(rough).limit(SHORTLIST)

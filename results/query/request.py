@@ -5,8 +5,8 @@ import math
 import re
 from dataclasses import dataclass
 
+from dispatch_ir.families.summary import SIZE_NAMES, Family, Summary, fold
 from results.errors import ResultsError
-from search_spaces.summary import SIZE_NAMES, Family, Summary, fold
 
 Form = tuple[Family, tuple[int, ...]]
 

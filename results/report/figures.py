@@ -9,12 +9,12 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from dispatch_ir.target import Target
+from executors.outcome import Status
 from results.query import pareto_front
-from results.query.pareto import is_candidate
+from results.query.answer import is_candidate
 from results.records import Choice, Trial
-from search_spaces.outcome import Status
 from search_spaces.space import DEFAULT
-from search_spaces.target import Target
 
 Figure = dict[str, Any]
 

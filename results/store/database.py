@@ -13,8 +13,14 @@ from sqlalchemy import Connection, Engine, column, create_engine, inspect, selec
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from results.errors import FullDiskError, NoStoreError, ResultsError
-from results.store import files
-from results.store.location import Location
+from results.store.location import (
+    Location,
+    copy_into,
+    has_log,
+    is_read_only,
+    needs_recovery,
+    url_of,
+)
 from results.store.schema import REVISIONS, VERSION_TABLE, metadata
 
 _PATIENCE_SECONDS = 60
@@ -73,10 +79,8 @@ class Database:
 
     def _prepare(self, create: bool) -> None:
         place = self.location.place
-        fixed = (
-            place if isinstance(place, Path) and not create and files.is_read_only(place) else None
-        )
-        if fixed and files.needs_recovery(fixed):
+        fixed = place if isinstance(place, Path) and not create and is_read_only(place) else None
+        if fixed and needs_recovery(fixed):
             self._use_copy(fixed)
             fixed = None
         with self.reading() as connection:
@@ -99,7 +103,7 @@ class Database:
         try:
             folder = tempfile.mkdtemp(prefix="tuner-store-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            copy = files.copy_into(Path(folder), path)
+            copy = copy_into(Path(folder), path)
         except OSError as error:
             raise ResultsError(
                 f"cannot copy the read-only store {path} to a temporary folder: {error.strerror}"
@@ -127,7 +131,7 @@ class Database:
     def _check_length(self, connection: Connection, path: Path) -> None:
         """SQLite reads the missing end of a page as zeros. Only its log can have the rest."""
         page = connection.exec_driver_sql("PRAGMA page_size").scalar_one()
-        if not files.has_log(path) and path.stat().st_size % page:
+        if not has_log(path) and path.stat().st_size % page:
             raise self._damaged("its end is cut off")
 
     def _check_pages(self, connection: Connection) -> None:
@@ -189,7 +193,7 @@ def _check_path(path: Path, create: bool) -> None:
         if path.exists():
             if not path.is_file() or path.stat().st_size == 1:  # SQLite takes one byte for none
                 raise ResultsError(f"{path} is not a lowering-tuner store: {_ANOTHER}")
-            if create and files.is_read_only(path):
+            if create and is_read_only(path):
                 raise ResultsError(f"the store {path} is read-only: copy it, or {_ANOTHER}")
         elif create:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -202,6 +206,6 @@ def _check_path(path: Path, create: bool) -> None:
 def _engine(location: Location, create: bool) -> Engine:
     if isinstance(location.place, Path):
         options = {"timeout": _PATIENCE_SECONDS, "isolation_level": None}
-        return create_engine(files.url_of(location.place, create), connect_args=options)
+        return create_engine(url_of(location.place, create), connect_args=options)
     settings = {"connect_timeout": "10", **location.place}
     return create_engine("postgresql+psycopg://", connect_args=settings, pool_pre_ping=True)

@@ -8,12 +8,12 @@ from dataclasses import asdict, fields
 from itertools import zip_longest
 from typing import Any
 
+from dispatch_ir.families.summary import Family, Summary
+from dispatch_ir.target import Target
+from executors.outcome import Outcome, Status
 from results.records import BuildRecord, Choice, Job, Race, Subject, Trial, Verdict, Workload
 from results.store.schema import SCALES
-from search_spaces.outcome import Outcome, Status
 from search_spaces.space import Config
-from search_spaces.summary import Family, Summary
-from search_spaces.target import Target
 
 Row = Mapping[Any, Any]
 

@@ -2,9 +2,9 @@
 
 from sqlalchemy import Connection, func, select
 
+from dispatch_ir.target import Target
 from results.store import rows
 from results.store.schema import dispatches, races, subjects, targets, trials
-from search_spaces.target import Target
 
 SUBJECTS = select(
     subjects, *(dispatches.c[name] for name in ("signature", "scalars", "family", "sizes", "facts"))

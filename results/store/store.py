@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from sqlalchemy import Connection, Table, select
 
+from dispatch_ir.target import Target
 from results.records import (
     Attempt,
     BuildRecord,
@@ -22,11 +26,10 @@ from results.records import (
 )
 from results.store import rows, schema
 from results.store.database import Database
-from results.store.location import Location
+from results.store.location import Location, has_log
 from results.store.selects import CODE, SUBJECTS, TRIALS, read_targets
 from results.store.writing import put
 from search_spaces.space import Config
-from search_spaces.target import Target
 
 _MERGE_BATCH = 2000
 
@@ -203,3 +206,22 @@ def _choices(connection: Connection, job: str, target: Target) -> tuple[Choice, 
     wanted = SUBJECTS.add_columns(table).join(table, table.c.subject_id == schema.subjects.c.id)
     found = connection.execute(wanted.where(table.c.job_id == job).order_by(table.c.position))
     return tuple(rows.read_choice(row, rows.read_subject(row, target)) for row in found.mappings())
+
+
+def reopen(db: str | os.PathLike[str] | None) -> Store:
+    """Gives the ``Store`` of an earlier call if its file is unchanged, and otherwise a new one.
+
+    Close it as any other. That leaves no file open, and it connects again when it is next used.
+    """
+    if isinstance(place := Location.parse(db).place, Path):
+        with contextlib.suppress(OSError):
+            state = place.stat()
+            return _kept(
+                place.absolute(), state.st_ino, state.st_size, state.st_mtime_ns, has_log(place)
+            )
+    return Store(db)
+
+
+@functools.lru_cache(maxsize=4)
+def _kept(path: Path, *state: int) -> Store:
+    return Store(path)

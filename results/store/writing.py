@@ -15,10 +15,10 @@ from sqlalchemy import (
     literal_column,
 )
 
+from dispatch_ir.families.summary import Family
+from executors.outcome import KILLED, Status
 from results.store import schema
 from results.store.rows import Row
-from search_spaces.outcome import KILLED, Status
-from search_spaces.summary import Family
 
 
 def put(connection: Connection, table: Table, rows: Sequence[Row]) -> int:

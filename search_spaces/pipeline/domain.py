@@ -1,22 +1,28 @@
 """The iteration space of a dispatch's root, with a role for each loop that has knobs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from search_spaces.dispatch import (
+from dispatch_ir.graph import (
     Attention,
     Dispatch,
     Load,
     Pack,
     Pad,
+    Result,
     Shape,
     Splat,
     Structured,
+    Subscript,
+    Tensor,
     Unpack,
+    loops_of,
 )
-from search_spaces.pipeline.ties import loops_in, root_loops
+
+Node = tuple[Structured | Attention | Tensor, int]
+"""A loop of an op, or an axis of a tensor."""
 
 
 class Pipeline(StrEnum):
@@ -42,7 +48,7 @@ class Domain:
         rows: The parallel loop that is unrolled around it.
         depth: The reduction loop that is unrolled.
         whole: Loops that are never cut.
-        granules: For some loops, a number that their tiles must be multiples of.
+        multiples: For some loops, a number that their tiles must be multiples of.
     """
 
     pipelines: tuple[Pipeline, ...]
@@ -53,7 +59,7 @@ class Domain:
     rows: int | None = None
     depth: int | None = None
     whole: tuple[int, ...] = ()
-    granules: Mapping[int, int] = field(default_factory=dict)
+    multiples: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def roles(self) -> dict[str, int]:
@@ -73,7 +79,7 @@ def domain_of(dispatch: Dispatch) -> Domain | None:
     domain = _bare_domain(dispatch)
     if domain is None or not domain.extents:
         return None
-    return replace(domain, granules=_granules(dispatch, len(domain.extents)))
+    return replace(domain, multiples=_multiples(dispatch, len(domain.extents)))
 
 
 def _bare_domain(dispatch: Dispatch) -> Domain | None:
@@ -159,17 +165,17 @@ def _structured(op: Structured) -> Domain:
     )
 
 
-def _granules(dispatch: Dispatch, loops: int) -> dict[int, int]:
+def _multiples(dispatch: Dispatch, loops: int) -> dict[int, int]:
     """A pack or an unpack is fused only into loops that keep its inner tiles whole."""
     tied = root_loops(dispatch, loops)
-    granules: dict[int, int] = {}
+    multiples: dict[int, int] = {}
     for tensor in dispatch.tensors():
         if isinstance(tensor, Pack | Unpack):
             plain = tensor.source if isinstance(tensor, Pack) else tensor
             for axis, tile in zip(tensor.tiling.axes, tensor.tiling.tiles, strict=True):
                 if (loop := tied.get((plain, axis))) is not None:
-                    granules[loop] = math.lcm(granules.get(loop, 1), tile)
-    return granules
+                    multiples[loop] = math.lcm(multiples.get(loop, 1), tile)
+    return multiples
 
 
 def _proper(loops: Sequence[int], extents: Shape) -> list[int]:
@@ -178,3 +184,47 @@ def _proper(loops: Sequence[int], extents: Shape) -> list[int]:
 
 def _last(loops: Sequence[int]) -> int | None:
     return loops[-1] if loops else None
+
+
+def sole_loop(subscript: Subscript) -> int | None:
+    """Gives the loop whose index a subscript is, if it is nothing more than that."""
+    loops = loops_in(subscript)
+    plain = len(loops) == 1 and subscript.weights[loops[0]] == 1 and subscript.offset == 0
+    return loops[0] if plain else None
+
+
+def loops_in(*subscripts: Subscript) -> list[int]:
+    """Lists the loops that subscripts depend on, each once."""
+    return list(dict.fromkeys(loops_of(subscripts)))
+
+
+def root_loops(dispatch: Dispatch, loops: int) -> dict[Node, int]:
+    """Maps each loop and axis that is tiled along with a loop of the root to that loop."""
+    root = dispatch.root
+    if root is None:
+        return {}
+    tied: dict[Node, int] = {(root, loop): loop for loop in range(loops)}
+    edges = [edge for tensor in dispatch.tensors() for edge in _edges(tensor)]
+    edges += [(second, first) for first, second in edges]
+    while reached := {new: tied[old] for old, new in edges if old in tied and new not in tied}:
+        tied.update(reached)
+    return tied
+
+
+def _edges(tensor: Tensor) -> Iterator[tuple[Node, Node]]:
+    """A loaded tensor ties nothing, since each of its users takes a tile of its own."""
+    if isinstance(tensor, Result) and isinstance(op := tensor.op, Attention):
+        yield from _ties(op, tensor, op.output)
+    elif isinstance(tensor, Result) and isinstance(op := tensor.op, Structured):
+        yield from _ties(op, tensor, op.outputs[tensor.position].subscripts)
+        for access in op.inputs + op.outputs:
+            if isinstance(access.tensor, Result | Pack | Unpack):
+                yield from _ties(op, access.tensor, access.subscripts)
+
+
+def _ties(
+    op: Structured | Attention, tensor: Tensor, subscripts: Sequence[Subscript]
+) -> Iterator[tuple[Node, Node]]:
+    for axis, subscript in enumerate(subscripts):
+        if (loop := sole_loop(subscript)) is not None:
+            yield (op, loop), (tensor, axis)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from search_spaces.dispatch import Dispatch, Result, Structured, Symbol
-from search_spaces.pipeline.domain import Domain, Pipeline, domain_of
-from search_spaces.pipeline.ties import root_loops
-from search_spaces.space import Knobs, RefusedError
+from dispatch_ir.graph import Dispatch, Result, Structured, Symbol
+from dispatch_ir.problem import RefusedError
+from search_spaces.pipeline.domain import Domain, Pipeline, domain_of, root_loops
+from search_spaces.space import Knobs
 
 Levels = Mapping[str, tuple[int, ...]]
 """The tile size of each loop, by IREE's name for the level. A size of 0 does not cut the loop."""
@@ -47,7 +47,7 @@ def plan_of(dispatch: Dispatch, knobs: Knobs) -> Plan:
     )
 
 
-def spell_levels(levels: Levels) -> str:
+def format_levels(levels: Levels) -> str:
     """Gives the text of the attribute that holds tile sizes."""
     entries = ", ".join(f"{name} = {list(sizes)}" for name, sizes in levels.items())
     return f"#iree_cpu.lowering_config<{entries}>"
@@ -60,7 +60,7 @@ def loop_tiles(domain: Domain, loop: int, knobs: Knobs) -> LoopTiles:
         is_attention = Pipeline.LINALG_EXT in domain.pipelines
         return LoopTiles(0, 0, 0 if is_attention or isinstance(extent, Symbol) else extent)
     role = next((role for role, taken in domain.roles.items() if taken == loop), "outer")
-    vector = int(knobs.get(f"vector_{role}", domain.granules.get(loop, 1)))
+    vector = int(knobs.get(f"vector_{role}", domain.multiples.get(loop, 1)))
     cache = vector * int(knobs.get(f"cache_{role}", 0))
     workgroup = (cache or vector) * int(knobs.get(f"workgroup_{role}", 0))
     return LoopTiles(0 if loop in domain.reductions else workgroup, cache, vector)

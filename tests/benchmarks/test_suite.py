@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite
-from search_spaces.target import Target
+from dispatch_ir.target import Target
 from tuner.errors import InputError
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.ray_cluster import ray_cluster
 from executors.cluster.head import private_settings
-from executors.processes.cores import usable_cores
+from executors.processes.machine import usable_cores
 from tests.support.commands import PLAIN_MATMUL
 
 

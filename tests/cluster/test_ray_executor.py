@@ -4,14 +4,14 @@ from concurrent.futures import wait
 
 import pytest
 
-from executors.interface import Limits
-from search_spaces.outcome import Status
+from executors.base import Limits
+from executors.outcome import Status
 from search_spaces.space import DEFAULT
 from tests.support.children import descendants
 from tests.support.clusters import wait_for_slots
 from tests.support.faults import ENDLESS, FLAGS, SQUARE, ramp, square, task_of
-from tuner.budget import Budget
-from tuner.job.placement import open_executor
+from tuner.job.start import open_executor
+from tuner.options.budget import Budget
 from tuner.targets import resolve_target
 
 LIMITS = Limits(compile_timeout=120)
@@ -42,8 +42,8 @@ def test_trials_are_checked_and_twins_are_found_across_nodes(executor):
 
 def test_nodes_on_one_machine_use_different_cores(cluster, executor):
     first, second = (
-        {core for child in station.children() for core in child.cpu_affinity()}
-        for station in stations(cluster)
+        {core for child in actor.children() for core in child.cpu_affinity()}
+        for actor in stations(cluster)
     )
     assert len(first) == len(second) == 1 and first != second
 

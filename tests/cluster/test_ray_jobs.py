@@ -9,16 +9,16 @@ import psutil
 import pytest
 
 import tuner
+from executors.base import Limits
 from executors.cluster.connection import connect
-from executors.interface import Limits
-from executors.processes.cores import usable_cores
-from search_spaces.outcome import Status
+from executors.outcome import Status
+from executors.processes.machine import usable_cores
 from tests.support.children import assert_all_end, descendants
 from tests.support.clusters import wait_for_slots
 from tests.support.commands import TUNE_PLAIN, job_under_way, run_tuner, stored_configs, tuner_json
 from tests.support.faults import square, task_of
-from tuner.budget import Budget
-from tuner.job.placement import open_executor, terms_for
+from tuner.job.start import open_executor, requirements_for
+from tuner.options.budget import Budget
 from tuner.targets import resolve_target
 
 
@@ -67,12 +67,12 @@ def test_a_node_of_another_kind_compiles_for_the_one_that_measures(cluster, work
     from executors.cluster.executor import RayExecutor
 
     first_core = usable_cores()[0]
-    terms = replace(
-        terms_for(resolve_target("host", 1)),
-        obstacle=lambda _: "its CPU is another" if first_core in os.sched_getaffinity(0) else "",
+    requirements = replace(
+        requirements_for(resolve_target("host", 1)),
+        unsupported=lambda _: "its CPU is another" if first_core in os.sched_getaffinity(0) else "",
     )
     warnings, task = [], task_of()
-    with connect(cluster.address), RayExecutor(terms, warnings.append, 120) as executor:
+    with connect(cluster.address), RayExecutor(requirements, warnings.append, 120) as executor:
         wait_for_slots(executor, 2)
         outcome = executor.try_config(task, square(), Limits(120)).result()
         wrong = executor.try_config(task, square(dropped=1), Limits(120)).result()

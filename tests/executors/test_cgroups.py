@@ -1,6 +1,6 @@
 import math
 
-from executors.processes.cgroups import core_quota, memory_limit
+from executors.processes.machine import core_quota, memory_limit
 
 
 def process_with(folder, files):

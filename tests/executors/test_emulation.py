@@ -4,15 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from executors.comparison import Comparison, compare
-from executors.compiler import compiler_path
-from executors.interface import Limits
+from executors.base import Limits
 from executors.local import LocalExecutor
-from search_spaces.outcome import Status
+from executors.outcome import Status
+from executors.racing import Comparison, compare
+from executors.toolchain import compiler_path
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT
-from strategies.site import Assignment
-from strategies.spec import build_spec
+from strategies.spec.linking import Assignment
+from strategies.spec.writer import build_spec
 from tests.support.emulated import (
     EMULATED,
     QUANTIZED_DEPTHWISE,
@@ -25,7 +25,7 @@ from tuner.targets import resolve_target, target_flags
 
 pytestmark = needs_emulator
 
-WILD_GATHER = """
+WIDEST_GATHER = """
 func.func @main(%x: tensor<4xf32>, %i: tensor<i64>) -> tensor<f32> {
   %empty = tensor.empty() : tensor<f32>
   %y = linalg.map ins(%i : tensor<i64>) outs(%empty : tensor<f32>) (%at: i64, %unused: f32) {
@@ -90,8 +90,10 @@ def test_code_that_computes_something_else_is_wrong(executor, tmp_path):
         ),
         "rv64",
     )
-    swapped = replace(task, module=other.module)
-    assert executor.try_config(swapped, DEFAULT, Limits(60)).result().status is Status.WRONG_RESULT
+    substituted = replace(task, module=other.module)
+    assert (
+        executor.try_config(substituted, DEFAULT, Limits(60)).result().status is Status.WRONG_RESULT
+    )
 
 
 @pytest.mark.parametrize("flags", [[], ["--iree-opt-data-tiling"]])
@@ -119,6 +121,6 @@ def test_a_vector_conversion_that_rounds_towards_zero_runs(executor):
 
 def test_a_crash_in_the_emulator_is_a_run_error(executor):
     inputs = [np.zeros(4, np.float32), np.array(1 << 28, np.int64)]
-    run = executor.run(build(executor, WILD_GATHER), "main", inputs, 60).result()
+    run = executor.run(build(executor, WIDEST_GATHER), "main", inputs, 60).result()
     assert run.status is Status.RUN_ERROR
     assert "the emulator crashed" in run.reason

@@ -13,14 +13,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from executors.compiler import compile_source
-from executors.processes.cores import timing_group, usable_cores
+from executors.builder import compile_source
 from executors.processes.host import Host
-from executors.processes.supervisor import Allowance, ChildError
+from executors.processes.machine import timing_group, usable_cores
+from executors.processes.supervisor import ChildError, ResourceLimits
 from tests.support.children import descendants, is_alive, until
 from tests.support.faults import FLAGS, SQUARE
 
-ALLOWANCE = Allowance(usable_cores(), 1 << 30, lambda: False)
+RESOURCES = ResourceLimits(usable_cores(), 1 << 30, lambda: False)
 FAMILY = ["sh", "-c", "sleep 3601 & sleep 3601"]
 
 STUCK_DRIVER = f"""
@@ -59,7 +59,7 @@ def host():
 
 def test_a_timeout_takes_the_whole_process_group(host):
     with ThreadPoolExecutor(1) as pool:
-        ended = pool.submit(host.command, FAMILY, b"", ALLOWANCE, 1)
+        ended = pool.submit(host.command, FAMILY, b"", RESOURCES, 1)
         family = until(lambda: len(found := descendants("sleep 3601")) > 1 and found)
     assert ended.result().code is None
     until(lambda: not any(map(is_alive, family)))
@@ -67,21 +67,21 @@ def test_a_timeout_takes_the_whole_process_group(host):
 
 def test_cpu_time_includes_grandchildren(host):
     burn = f"{sys.executable} -c 'import time\nwhile time.process_time() < 0.2: pass'; true"
-    assert host.command(["sh", "-c", burn], b"", ALLOWANCE, 60).cpu_seconds >= 0.2
+    assert host.command(["sh", "-c", burn], b"", RESOURCES, 60).cpu_seconds >= 0.2
 
 
 def test_a_worker_is_confined(host):
     core = usable_cores()[-1]
-    with host.worker(replace(ALLOWANCE, cores=(core,))) as worker:
+    with host.worker(replace(RESOURCES, cores=(core,))) as worker:
         assert worker.call(os.sched_getaffinity, 0, timeout=60) == {core}
         assert worker.call(os.getenv, "OPENBLAS_NUM_THREADS", timeout=60) == "1"
         with pytest.raises(ChildError, match="out of memory"):
-            worker.call(bytearray, 2 * ALLOWANCE.memory, timeout=60)
+            worker.call(bytearray, 2 * RESOURCES.memory, timeout=60)
 
 
 def test_the_compiler_has_a_memory_limit(host):
     huge = b"util.global @x = dense<[" + b"1, " * 2_000_000 + b"1]> : tensor<2000001xi64>"
-    build = compile_source(host, replace(ALLOWANCE, memory=48 << 20), huge, FLAGS, None, 60)
+    build = compile_source(host, replace(RESOURCES, memory=48 << 20), huge, FLAGS, None, 60)
     assert "out of memory" in build.reason
 
 
@@ -90,20 +90,20 @@ def test_the_linker_works_whatever_the_temporary_folder_is_called(tmp_path, monk
     (tmp_path / name).mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / name))
     with closing(Host([])) as host:
-        assert compile_source(host, ALLOWANCE, SQUARE.encode(), FLAGS, None, 120).output
+        assert compile_source(host, RESOURCES, SQUARE.encode(), FLAGS, None, 120).output
 
 
 def test_a_full_disk_is_not_the_childs_failure(host):
     with pytest.raises(OSError, match="No space left"):
-        host.command(["env", "LC_ALL=C", "cp", __file__, "/dev/full"], b"", ALLOWANCE, 60)
-    with host.worker(ALLOWANCE) as worker, pytest.raises(OSError, match="No space left"):
+        host.command(["env", "LC_ALL=C", "cp", __file__, "/dev/full"], b"", RESOURCES, 60)
+    with host.worker(RESOURCES) as worker, pytest.raises(OSError, match="No space left"):
         worker.call(Path.write_text, Path("/dev/full"), "cases", timeout=60)
 
 
 def test_timing_pauses_other_children_without_charging_them(host):
-    with ThreadPoolExecutor(1) as pool, host.worker(ALLOWANCE) as timer:
-        with host.supervisor.quiet(timer.child, ALLOWANCE.cores):
-            ended = pool.submit(host.command, ["sleep", "0.3001"], b"", ALLOWANCE, 1)
+    with ThreadPoolExecutor(1) as pool, host.worker(RESOURCES) as timer:
+        with host.supervisor.exclusive(timer.child, RESOURCES.cores):
+            ended = pool.submit(host.command, ["sleep", "0.3001"], b"", RESOURCES, 1)
             (sleeper,) = until(lambda: descendants("sleep 0.3001"))
             until(lambda: sleeper.status() == psutil.STATUS_STOPPED)
             timer.call(time.sleep, 1.2, timeout=60)
@@ -111,10 +111,10 @@ def test_timing_pauses_other_children_without_charging_them(host):
 
 
 def test_a_fork_server_that_died_is_replaced(host):
-    with host.worker(ALLOWANCE) as worker:
+    with host.worker(RESOURCES) as worker:
         server = psutil.Process(worker.call(os.getppid, timeout=60))
     server.kill()
-    with host.worker(ALLOWANCE) as worker:
+    with host.worker(RESOURCES) as worker:
         assert worker.call(abs, -1, timeout=60) == 1
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from executors.comparison import Comparison, compare, summarize, wins
-from executors.interface import Limits, Timing
-from executors.task_cache import KEPT_BINARIES, TaskCache
+from executors.base import Limits, Timing
+from executors.racing import Comparison, compare, timing_of, wins
+from executors.trial import KEPT_BINARIES, TaskCache
 from search_spaces.space import DEFAULT
 from tests.support.faults import SQUARE, misbehave, ramp, square, task_of
 from tests.support.lowering import build
@@ -20,7 +20,7 @@ def simulated(random, rounds, spread, ratio=1.0):
     """Two entrants under a load that drifts, and with spikes of their own."""
     load = np.exp(np.cumsum(random.normal(0, 0.2, rounds)))
     noise = random.lognormal(0, spread, (2, rounds)) * random.choice([1] * 19 + [3], (2, rounds))
-    return summarize(list(load * noise[0])), summarize(list(load * noise[1] * ratio))
+    return timing_of(list(load * noise[0])), timing_of(list(load * noise[1] * ratio))
 
 
 @pytest.mark.parametrize("rounds", [1, 2, 3, 5, 6, 10, 30, 100])
@@ -42,26 +42,26 @@ def test_a_tie_is_told_from_noise():
 
 
 def test_a_wide_gap_wins_a_short_race():
-    assert wins(summarize([1.0, 1.1]), summarize([2.0, 2.1]))
+    assert wins(timing_of([1.0, 1.1]), timing_of([2.0, 2.1]))
 
 
-def test_an_entrant_that_ran_beats_one_that_did_not():
-    assert wins(summarize([1.0]), Timing(None))
+def test_an_candidate_that_ran_beats_one_that_did_not():
+    assert wins(timing_of([1.0]), Timing(None))
     assert not wins(Timing(None), Timing(None))
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(st.tuples(st.floats(1e-6, 10), st.floats(1e-6, 10)), min_size=1, max_size=20))
-def test_two_entrants_never_beat_each_other(rounds):
-    a, b = (summarize(list(samples)) for samples in zip(*rounds, strict=True))
+def test_two_candidates_never_beat_each_other(rounds):
+    a, b = (timing_of(list(samples)) for samples in zip(*rounds, strict=True))
     assert not (wins(a, b) and wins(b, a))
 
 
 def test_the_verdict_of_a_very_long_race_is_found():
-    assert wins(summarize([1.0] * 5000), summarize([2.0] * 5000))
+    assert wins(timing_of([1.0] * 5000), timing_of([2.0] * 5000))
 
 
-def test_a_race_survives_an_entrant_that_does_not_load(threaded):
+def test_a_race_survives_an_candidate_that_does_not_load(threaded):
     module = build(SQUARE)
     first, broken, second = threaded.race([module, b"junk" * 20, module], "main", [ramp()], 0.5)
     assert broken.cost is None
@@ -70,7 +70,7 @@ def test_a_race_survives_an_entrant_that_does_not_load(threaded):
     assert min(first.samples) <= first.cost <= max(first.samples)
 
 
-def test_finalists_are_rebuilt_and_failures_are_dropped(local):
+def test_top_k_are_rebuilt_and_failures_are_dropped(local):
     configs = [square(spin=1_000_000), misbehave("refuse"), square(step=1 << 34), DEFAULT]
     slow, refused, crashed, plain = local.race_configs(task_of(), configs, 1, Limits(60))
     assert "not for me" in refused.reason
@@ -78,7 +78,7 @@ def test_finalists_are_rebuilt_and_failures_are_dropped(local):
     assert compare(slow, plain) is Comparison.SLOWER
 
 
-def test_a_short_race_spends_its_turns_on_the_entrants_that_are_close(local):
+def test_a_short_race_spends_its_turns_on_the_candidates_that_are_close(local):
     task, slow = task_of(), square(spin=100_000_000)
     seconds = 4 * local.try_config(task, slow, Limits(60)).result().cost
     behind, *close = local.race_configs(task, [slow, square(), DEFAULT], seconds, Limits(60))
@@ -86,7 +86,7 @@ def test_a_short_race_spends_its_turns_on_the_entrants_that_are_close(local):
     assert compare(behind, close[0]) is Comparison.SLOWER
 
 
-def test_a_finalist_that_was_tried_needs_no_compiler(local):
+def test_a_top_k_place_that_was_tried_needs_no_compiler(local):
     task = task_of()
     local.try_config(task, DEFAULT, Limits(60)).result()
     (timing,) = local.race_configs(task, [DEFAULT], 0.1, Limits(compile_timeout=0))

@@ -4,11 +4,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from executors.checking import mismatch
+from dispatch_ir.reference import expect
+from dispatch_ir.reference.comparison import mismatch
+from dispatch_ir.sample import Sample
 from executors.local import LocalExecutor
-from executors.reference import expect
-from executors.runtime.bench import ENTRY, inputs_of
-from executors.sample import Sample
+from executors.runtime.harness import ENTRY, inputs_of
 from tests.support.tasks import KERNELS, tasks_of
 
 SIZE = 4096

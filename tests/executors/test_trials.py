@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from executors import candidate
-from executors.interface import Limits
-from executors.sample import Sample
-from search_spaces.outcome import Status
+from dispatch_ir.sample import Sample
+from executors import builder as candidate
+from executors.base import Limits
+from executors.outcome import Status
 from search_spaces.space import DEFAULT, Config
 from tests.support.faults import (
     ADD_IN_PLACE,

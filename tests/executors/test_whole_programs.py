@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from search_spaces.outcome import Status
-from strategies.site import Assignment
-from strategies.spec import build_spec
+from executors.outcome import Status
+from strategies.spec.linking import Assignment
+from strategies.spec.writer import build_spec
 from tests.support.children import descendants, until
 from tests.support.faults import ENDLESS, FLAGS, SQUARE, ramp, square, task_of
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dispatch_ir.families.summary import Family
+from executors.outcome import Outcome, Status
 from results.query import best, neighbours, pareto_front, parse_request, query
 from results.records import Race, Trial
-from search_spaces.outcome import Outcome, Status
 from search_spaces.space import DEFAULT
-from search_spaces.summary import Family
 from tests.support.records import TARGET, matmul, run_job, tiled, timed
 
 

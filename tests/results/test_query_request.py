@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dispatch_ir.families.summary import SIZE_NAMES, Family
 from results.errors import ResultsError
 from results.query import parse_request
 from results.query.request import parse_types
-from search_spaces.summary import SIZE_NAMES, Family
 from tests.support.records import matmul
 
 quick = settings(max_examples=150, derandomize=True, deadline=None)

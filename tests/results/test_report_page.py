@@ -4,9 +4,9 @@ import json
 from dataclasses import replace
 from html.parser import HTMLParser
 
+from executors.outcome import Outcome, Status
 from results.records import Trial
 from results.report import write_report
-from search_spaces.outcome import Outcome, Status
 from tests.support.records import WORKLOAD, matmul, run_job, tiled, timed
 
 NAME = "</script><blink>é & co</blink>"

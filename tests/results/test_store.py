@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import Engine, event
 
+from executors.outcome import KILLED, Outcome, Status
 from results.query import best
 from results.records import Attempt, BuildRecord, Race, Trial
 from results.store import Store, schema
-from search_spaces.outcome import KILLED, Outcome, Status
 from search_spaces.space import Config
 from tests.support.records import TARGET, WORKLOAD, matmul, run_job, tiled, timed, verdict
 

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 
 from results.errors import NoStoreError, ResultsError
 from results.query import best
-from results.query.reopening import reopen
 from results.store import Store, schema
 from results.store.location import Location
+from results.store.store import reopen
 from tests.support.records import matmul, run_job, tiled, timed
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from search_spaces.dispatch import Attention
+from dispatch_ir.graph import Attention
 from search_spaces.pipeline import cheap_configs, pipeline_space
 from search_spaces.pipeline.plan import plan_of
 from search_spaces.registry import spaces_for

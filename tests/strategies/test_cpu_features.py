@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from search_spaces.registry import spaces_for
-from strategies.spec import build_spec
+from strategies.spec.writer import build_spec
 from tests.support.emulated import matmul
 from tests.support.lowering import assignments, build, run
 from tuner.targets import resolve_target
-from tuner.targets.probing import probe
+from tuner.targets.flags import probe
 
 PRODUCT = matmul("i8", "i32", 6, 32, 16)
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from executors.interface import Limits
+from executors.base import Limits
 from executors.local import LocalExecutor
-from search_spaces.outcome import Status
+from executors.outcome import Status
 from search_spaces.registry import spaces_for
 from tests.support import drawn_programs
 from tests.support.tasks import tasks_of

@@ -5,9 +5,9 @@ import pytest
 from iree.compiler import ir
 from iree.compiler.dialects import arith, memref, scf, tensor, vector
 
-from search_spaces.space import RefusedError
+from dispatch_ir.problem import RefusedError
 from strategies.registry import register_strategy
-from strategies.spec import build_spec
+from strategies.spec.writer import build_spec
 from tests.support.lowering import assignments, build, run
 
 LANES = 32

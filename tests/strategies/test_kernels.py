@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from executors.compiler import compiler_path
-from executors.interface import Limits
+from dispatch_ir.loop_nest.lowering import lower
+from executors.base import Limits
 from executors.local import LocalExecutor
-from search_spaces.nests.lowering import lower
-from search_spaces.outcome import Status
+from executors.outcome import Status
+from executors.toolchain import compiler_path
 from search_spaces.registry import spaces_for
-from strategies.site import Assignment
-from strategies.spec import build_spec
+from strategies.spec.linking import Assignment
+from strategies.spec.writer import build_spec
 from tests.support.drawn_programs import FUSION, filled
 from tests.support.tasks import KERNELS, tasks_of
 

@@ -6,7 +6,7 @@ from iree.compiler.dialects import transform
 
 from search_spaces.space import Config
 from strategies.registry import register_strategy
-from strategies.spec import build_spec
+from strategies.spec.writer import build_spec
 from tests.support.lowering import assignments, build, kernel, mapped, marks, run, scale
 
 register_strategy("mark", lambda script, problem, knobs: None)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dispatch_ir.problem import RefusedError
 from search_spaces.pipeline import cheap_configs, pipeline_space
-from search_spaces.space import Config, RefusedError
-from strategies.spec import build_spec
+from search_spaces.space import Config
+from strategies.spec.writer import build_spec
 from tests.support.lowering import assignments, build, kernel, run
 
 MATMUL = """func.func @main(%a: tensor<50x70xf32>, %b: tensor<70x45xf32>) -> tensor<50x45xf32> {

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from dispatch_ir.target import VMVX
 from search_spaces import registry
 from search_spaces.loops import LoopsSpace
-from search_spaces.target import VMVX
 from tests.support.lowering import AVX2, assignments, scale
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from executors.compiler import compiler_path
-from executors.sample import Array
+from dispatch_ir.sample import Array
+from executors.toolchain import compiler_path
 from results.errors import ResultsError
 from results.store import Store
 from tests.support.lowering import run

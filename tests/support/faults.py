@@ -8,12 +8,13 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, memref, scf
 
-from executors.sample import Sample
-from executors.task import Task
-from search_spaces.space import Config, Problem, RefusedError
-from strategies.reading import read_function, site_of
+from dispatch_ir.mlir.function import read_function, site_of
+from dispatch_ir.mlir.view import spec_view
+from dispatch_ir.problem import Problem, RefusedError
+from dispatch_ir.sample import Sample
+from executors.base import Task
+from search_spaces.space import Config
 from strategies.registry import register_strategy
-from strategies.view import spec_view
 from tests.support.lowering import AVX2, build
 
 FLAGS = (

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from executors.checking import mismatch
-from executors.reference import Expected, expect
-from executors.sample import Array, Sample
-from search_spaces import dispatch as graph
+from dispatch_ir import graph
+from dispatch_ir.reference import Expected, expect
+from dispatch_ir.reference.comparison import mismatch
+from dispatch_ir.sample import Array, Sample
 
 _ELEMENTS = {np.dtype(bool): "i1", np.dtype(ml_dtypes.bfloat16): "bf16"}
 

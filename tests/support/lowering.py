@@ -10,12 +10,13 @@ import numpy as np
 from iree import _runtime_libs
 from iree.compiler import compile_str, ir
 
-from search_spaces.space import Config, Problem
-from search_spaces.target import Target
-from strategies.reading import read_function, site_of
-from strategies.site import Assignment
-from strategies.spec import applied_signature, build_spec
-from strategies.view import dispatch_functions, spec_view
+from dispatch_ir.mlir.function import read_function, site_of
+from dispatch_ir.mlir.view import dispatch_functions, spec_view
+from dispatch_ir.problem import Problem
+from dispatch_ir.target import Target
+from search_spaces.space import Config
+from strategies.spec.linking import Assignment
+from strategies.spec.writer import applied_signature, build_spec
 
 KERNELS = Path(__file__).parents[2] / "examples" / "kernels"
 AVX2 = Target("avx2", "x86_64-unknown-linux", "haswell", ("avx2", "fma"), 1, 32)

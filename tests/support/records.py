@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from dispatch_ir.families.summary import Family, Summary
+from dispatch_ir.target import Target
+from executors.outcome import Outcome, Status
 from results.records import Choice, Subject, Trial, Verdict, Workload
 from results.store import Store
-from search_spaces.outcome import Outcome, Status
 from search_spaces.space import DEFAULT, Config
-from search_spaces.summary import Family, Summary
-from search_spaces.target import Target
 
 TARGET = Target("host", "x86_64-unknown-linux", "znver2", ("avx2", "fma"), 1, 32)
 WORKLOAD = Workload("model.mlir", "0123abcd", TARGET, "main", ("2x3xf32",))

@@ -4,10 +4,13 @@ import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
+from executors.base import Task
 from executors.local import LocalExecutor
-from executors.task import Task
-from tuner.programs import choose_arguments, list_dispatches, load_program, prepare_tasks
+from tuner.frontend.listing import list_dispatches
+from tuner.frontend.program import load_program
 from tuner.targets import resolve_target, target_flags
+from tuner.tracing.arguments import choose_arguments
+from tuner.tracing.tasks import prepare_tasks
 
 KERNELS = Path(__file__).parents[2] / "examples" / "kernels"
 

@@ -4,7 +4,8 @@ import pytest
 
 from executors.local import LocalExecutor
 from tests.support.tasks import inputs_of
-from tuner.programs import list_dispatches, load_program
+from tuner.frontend.listing import list_dispatches
+from tuner.frontend.program import load_program
 from tuner.targets import resolve_target, target_flags
 
 

@@ -16,7 +16,7 @@ import pytest
 from iree import _runtime_libs
 
 import tuner
-from executors.board.shell import BoardError, run_commands
+from executors.processes.remote import BoardError, run_commands
 from tests.support.emulated import matmul
 
 SSHD = Path("/usr/sbin/sshd")
@@ -101,11 +101,11 @@ def test_a_job_is_checked_and_timed_on_the_board(board, tmp_path):
 def test_arguments_arrive_as_they_are(board):
     words = ["two words", "it's", '"$HOME"', "`echo a`; echo b", "{size}", "*", "a\nb"]
     commands = [["false"], ["printf", "%s|", *words], ["cat", "data"]]
-    harvest = run_commands(board.address, {"data": bytes(range(256))}, commands)
+    results = run_commands(board.address, {"data": bytes(range(256))}, commands)
     with pytest.raises(BoardError, match="exit status 1"):
-        harvest.stdout(0)
-    assert harvest.stdout(1).decode().split("|") == [*words, ""]
-    assert harvest.stdout(2) == bytes(range(256))
+        results.stdout(0)
+    assert results.stdout(1).decode().split("|") == [*words, ""]
+    assert results.stdout(2) == bytes(range(256))
 
 
 def test_a_lost_connection_ends_the_work_on_the_board(board, tmp_path):

@@ -1,6 +1,7 @@
 """Whole jobs, judged by what stock IREE makes of their exports."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -11,11 +12,11 @@ import numpy as np
 import pytest
 
 import tuner
+from executors.outcome import Outcome, Status
 from results.records import Trial
 from results.store import Store
-from search_spaces.outcome import Outcome, Status
 from search_spaces.space import DEFAULT
-from strategies.spec import build_spec
+from strategies import registry
 from tests.support.commands import (
     NO_DATA_TILING,
     PLAIN_MATMUL,
@@ -25,7 +26,6 @@ from tests.support.commands import (
     tuner_json,
 )
 from tests.support.tasks import KERNELS
-from tuner.finish.winners import Pick
 
 EPILOGUES = KERNELS / "same_shape_different_epilogues.mlir"
 
@@ -179,29 +179,17 @@ def test_a_dynamic_program_is_listed_without_inputs():
 
 
 def test_a_config_that_breaks_the_program_is_taken_back(tmp_path, monkeypatch):
-    """Every finalist wins its race, and the spec of the last dispatch is refused."""
+    """A strategy works in trials, which run in children, and then refuses one dispatch's spec."""
+    driver, generate = os.getpid(), registry.strategy_named("contraction")
+    last = tuner.dispatches(EPILOGUES, threads=1)[-1].signature
 
-    def pick_any(session, search, seconds):
-        config = next(t.config for t in search.history.fastest() if t.config != DEFAULT)
-        return Pick(config, 1.0, 2.0, 0.1)
-
-    def refuse_last(assignments):
-        if any("dispatch_2" in each.site.name for each in assignments):
+    def refuse_last(script, problem, knobs):
+        if os.getpid() == driver and problem.dispatch.signature == last:
             raise tuner.RefusedError("broken on purpose")
-        return build_spec(assignments)
+        generate(script, problem, knobs)
 
-    monkeypatch.setattr("tuner.finish.field.pick_winner", pick_any)
-    monkeypatch.setattr("tuner.finish.schedule.Schedule.affords_extra_build", lambda *_: False)
-    monkeypatch.setattr("tuner.finish.qualifying.build_spec", refuse_last)
-    monkeypatch.setattr("tuner.finish.race.wins", lambda *_: True)
-    result = tuner.tune(
-        EPILOGUES,
-        threads=1,
-        trials=6,
-        compile_flags=[NO_DATA_TILING],
-        db=tmp_path / "db",
-        out=tmp_path,
-    )
-    host = result.targets["host"]
+    monkeypatch.setitem(registry._STRATEGIES, "contraction", refuse_last)
+    options = {"compile_flags": [NO_DATA_TILING], "db": tmp_path / "db", "out": tmp_path}
+    host = tuner.export(EPILOGUES, targets=["aarch64"], **options).targets["aarch64"]
     assert [each.config != DEFAULT for each in host.dispatches] == [True, True, False]
     assert any("broken on purpose" in each for each in host.warnings)

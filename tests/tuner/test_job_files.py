@@ -8,7 +8,7 @@ import pytest
 import tuner
 from results.store import Store
 from tests.support.commands import NO_DATA_TILING, PLAIN_MATMUL, TUNER, run_tuner
-from tuner.job_file import read_job_file
+from tuner.options.job_file import read_job_file
 
 JOB = '[[jobs]]\nprogram = "a.mlir"\n'
 QUICK = f"""version = 1

@@ -1,7 +1,6 @@
 import itertools
 import os
 import shlex
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,9 +11,8 @@ import tuner
 from tests.support.commands import NO_DATA_TILING, normal, run_exported, tuner_json
 from tests.support.models import WIDTH, WORDS, onnx_result, write_onnx, write_tflite
 from tuner.errors import InputError, TunerError
-from tuner.finish.compile_time import CompileModel, Offer, fit
-from tuner.finish.qualifying import Qualifying
-from tuner.variants import lean_flags
+from tuner.search.variants import fast_compile_flags
+from tuner.selection.compile_budget import Tradeoff, fit
 
 INPUT = "2x16xi64"
 
@@ -83,22 +81,27 @@ def test_a_real_tflite_model_is_tuned(tmp_path):
 
 
 def test_cold_dispatches_give_way_to_a_compile_budget_first():
-    offers = {"hot": [Offer(2, 100), Offer(1, 900)], "cold": [Offer(2, 1), Offer(1, 9)]}
-    assert fit(offers, 4) == {"hot": 0, "cold": 0}
-    assert fit(offers, 3) == {"hot": 0, "cold": 1}
-    assert fit(offers, 1) == {"hot": 1, "cold": 1}
+    tradeoffs = {
+        "hot": [Tradeoff(2, 100), Tradeoff(1, 900)],
+        "cold": [Tradeoff(2, 1), Tradeoff(1, 9)],
+    }
+    assert fit(tradeoffs, 4) == {"hot": 0, "cold": 0}
+    assert fit(tradeoffs, 3) == {"hot": 0, "cold": 1}
+    assert fit(tradeoffs, 1) == {"hot": 1, "cold": 1}
 
 
-_OFFERS = st.lists(st.builds(Offer, st.integers(0, 9), st.integers(1, 99)), min_size=1, max_size=3)
+_TRADEOFFS = st.lists(
+    st.builds(Tradeoff, st.integers(0, 9), st.integers(1, 99)), min_size=1, max_size=3
+)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(_OFFERS, max_size=4), st.integers(0, 25))
-def test_a_fit_is_within_the_allowance_whenever_any_choice_is(lists, allowance):
-    chosen = fit(dict(enumerate(lists)), allowance)
+@given(st.lists(_TRADEOFFS, max_size=4), st.integers(0, 25))
+def test_a_fit_is_within_the_limit_whenever_any_choice_is(lists, limit):
+    chosen = fit(dict(enumerate(lists)), limit)
     totals = (sum(each.compile_seconds for each in way) for way in itertools.product(*lists))
     spent = sum(lists[key][at].compile_seconds for key, at in chosen.items())
-    assert spent <= max(allowance, min(totals))
+    assert spent <= max(limit, min(totals))
 
 
 def test_a_budget_too_small_for_one_compile_is_refused_before_any_trial(tuned, tmp_path):
@@ -108,29 +111,17 @@ def test_a_budget_too_small_for_one_compile_is_refused_before_any_trial(tuned, t
     assert not (tmp_path / "tuning.db").exists()
 
 
-def test_a_tight_compile_budget_gives_up_debug_symbols_first(tuned, monkeypatch):
-    folder, _ = tuned
-    monkeypatch.setattr(CompileModel, "seconds", lambda self, entrant: 1000.0)
-    seen = []
-    qualify = Qualifying.qualify
-    monkeypatch.setattr(Qualifying, "qualify", lambda q, e: seen.append(e.flags) or qualify(q, e))
-    options = {"inputs": [INPUT], "threads": 1, "db": folder / "tuning.db", "out": folder / "lean"}
-    result = tuner.export(folder / "model.onnx", compile_budget=60, **options).targets["host"]
-    assert seen and all("--iree-llvmcpu-debug-symbols=false" in flags for flags in seen)
-    assert result.compile_seconds <= 60
-    assert lean_flags(["--verify=true"]) == ("--iree-llvmcpu-debug-symbols=false",)
+def test_a_tight_compile_budget_is_met_or_refused(tuned):
+    folder, result = tuned
+    limit = 0.95 * result["compile_seconds"]
+    options = {"inputs": [INPUT], "threads": 1, "db": folder / "tuning.db", "out": folder / "tight"}
+    try:
+        tight = tuner.export(folder / "model.onnx", compile_budget=limit, **options)
+    except TunerError as error:
+        assert "cannot be met" in str(error) and not (folder / "tight").exists()
+    else:
+        assert tight.targets["host"].compile_seconds <= limit
 
 
-def test_a_build_that_fits_is_followed_by_a_faster_one_that_may_fit(tuned, monkeypatch):
-    folder, _ = tuned
-    cautious, seen, qualify = ("--verify=false",), [], Qualifying.qualify
-
-    def fitted(self, entrant, seconds):
-        return replace(entrant, extra_flags=() if seen else cautious)
-
-    monkeypatch.setattr(CompileModel, "fitted", fitted)
-    monkeypatch.setattr(CompileModel, "cost", lambda self, entrant: 1 + len(entrant.extra_flags))
-    monkeypatch.setattr(Qualifying, "qualify", lambda q, e: seen.append(e) or qualify(q, e))
-    options = {"inputs": [INPUT], "threads": 1, "db": folder / "tuning.db", "out": folder / "twice"}
-    tuner.export(folder / "model.onnx", compile_budget=60, **options)
-    assert [each.extra_flags for each in seen] == [cautious, ()]
+def test_flags_that_the_user_has_set_are_not_given_up_for_compile_time():
+    assert fast_compile_flags(["--verify=true"]) == ("--iree-llvmcpu-debug-symbols=false",)

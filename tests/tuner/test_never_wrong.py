@@ -12,16 +12,16 @@ import pytest
 from onnx import TensorProto, helper
 
 import tuner
+from dispatch_ir.loop_nest.expression import arith
+from dispatch_ir.loop_nest.nest import Nest
 from search_spaces.contraction import ContractionSpace
-from search_spaces.nests.expression import arith
-from search_spaces.nests.nest import Nest
 from strategies import registry
-from strategies.kernels.contraction import schedule_contraction
-from strategies.kernels.injected import injected
+from strategies.registry import injected
+from strategies.schedules.contraction import schedule_contraction
 from tests.support.commands import NO_DATA_TILING, normal, run_exported
 from tests.support.tasks import KERNELS
-from tuner.finish.outputs import OutputCheck
-from tuner.programs import choose_arguments
+from tuner.selection.outputs import OutputCheck
+from tuner.tracing.arguments import choose_arguments
 
 PRODUCT = KERNELS / "matmul_f32_127x251x509.mlir"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tuner
-from executors.processes.cores import usable_cores
+from executors.processes.machine import usable_cores
 from tests.support.commands import NO_DATA_TILING, normal, run_exported
 
 SCALED = """// Mise à l'échelle.

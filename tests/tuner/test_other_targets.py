@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import tuner
-from executors.compiler import compiler_path
+from executors.base import Limits
 from executors.emulation.tools import tools_for
-from executors.interface import Limits
 from executors.local import LocalExecutor
-from search_spaces.outcome import Status
+from executors.outcome import Status
+from executors.toolchain import compiler_path
 from search_spaces.registry import spaces_for
 from tests.support.commands import normal, run_tuner, tuner_json
 from tests.support.emulated import matmul, needs_emulator

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tuner.errors import InputError
-from tuner.job_file import read_job_file
+from tuner.options.job_file import read_job_file
 from tuner.targets.catalog import Definition
 from tuner.targets.file import read_targets
 

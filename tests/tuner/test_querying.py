@@ -9,19 +9,21 @@ import numpy as np
 import pytest
 
 import tuner
+from dispatch_ir.families.canonical import canonical_op
+from dispatch_ir.families.summary import SIZE_NAMES, Family, Summary
+from dispatch_ir.problem import Problem
+from executors.outcome import Outcome, Status
 from executors.toolchain import compiler_path
 from results.records import Race, Subject, Trial, Workload, was_searched
 from results.store import Store
-from search_spaces.outcome import Outcome, Status
 from search_spaces.registry import spaces_for
-from search_spaces.sketch import sketch
-from search_spaces.space import DEFAULT, Config, Problem
-from search_spaces.summary import SIZE_NAMES, Family, Summary
+from search_spaces.space import DEFAULT, Config
 from tests.support.commands import NO_DATA_TILING, normal, run_exported, run_tuner, tuner_json
 from tests.support.records import timed
 from tests.support.tasks import KERNELS, tasks_of
-from tuner.programs.plain_ops import plain_program
-from tuner.targets import probing, resolve_target
+from tuner.frontend.plain_ops import plain_program
+from tuner.targets import flags as probing
+from tuner.targets import resolve_target
 
 TUNED = ("matmul", "96x96x160", "f32")
 NEW = ("matmul", "5x75x61", "f32")
@@ -66,7 +68,7 @@ def test_every_family_is_answered_exactly_and_nearly(family, tmp_path):
     rows = [1] if family in (Family.ELEMENTWISE, Family.COPY) else []  # IREE merges their loops.
     stored, asked = (Summary(family, (*rows, *[n] * count)[:count], ("f32",)) for n in (64, 3))
     target = resolve_target("host", 1)
-    large, small = (Problem(sketch(each), (), target) for each in (stored, asked))
+    large, small = (Problem(canonical_op(each), (), target) for each in (stored, asked))
     config = spaces_for(large)[0].seeds()[0]
     with Store(db, create=True) as store:
         store.add_trial(Subject.of(large), timed(config, 1e-3))

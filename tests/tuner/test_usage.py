@@ -12,7 +12,7 @@ import tuner
 from results.units import format_seconds
 from tests.support.commands import TUNER, run_tuner
 from tests.support.tasks import KERNELS
-from tuner.durations import parse_duration
+from tuner.options.settings import parse_duration
 
 MATMUL = KERNELS / "matmul_f32_384x512x384.mlir"
 

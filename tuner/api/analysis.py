@@ -12,9 +12,8 @@ from results.export import read_exports
 from results.records import Choice
 from results.store import Store
 from results.store.location import Location
-from tuner.errors import InputError
-from tuner.options import DEFAULT_OUT, DEFAULT_REPORT, PathLike
-from tuner.refusals import refusing
+from tuner.errors import InputError, translating_errors
+from tuner.options.settings import DEFAULT_OUT, DEFAULT_REPORT, PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +36,7 @@ def report(
     _require_apart(Path(out), db)
     if not exports and any(Path(DEFAULT_OUT).glob("*/configs.json")):
         exports = [DEFAULT_OUT]
-    with refusing(), Store(db) as store:
+    with translating_errors(), Store(db) as store:
         found = [each for folder in _several(exports) for each in read_exports(Path(folder))]
 
         def script_of(choice: Choice) -> str | None:
@@ -53,7 +52,7 @@ def merge(sources: Sequence[PathLike], *, db: PathLike | None = None) -> int:
     Raises:
         InputError: If a store cannot be used. All are opened before anything is copied.
     """
-    with refusing(), ExitStack() as stack:
+    with translating_errors(), ExitStack() as stack:
         others = [stack.enter_context(Store(each)) for each in _several(sources)]
         store = stack.enter_context(Store(db, create=True))
         return sum(store.merge(other) for other in others)
@@ -73,7 +72,7 @@ def trials(out: PathLike | None = None, *, db: PathLike | None = None) -> pd.Dat
     """
     from results.dataset import trials_frame, write_frame
 
-    with refusing(), Store(db) as store:
+    with translating_errors(), Store(db) as store:
         frame = trials_frame(store)
         if out is not None:
             _require_apart(Path(out), db)
@@ -87,7 +86,7 @@ def _several(paths: Sequence[PathLike]) -> Sequence[PathLike]:
 
 
 def _require_apart(out: Path, db: PathLike | None) -> None:
-    with refusing():
+    with translating_errors():
         store = Location.parse(db).place
     if isinstance(store, Path) and os.path.realpath(store) == os.path.realpath(out):
         raise InputError(f"{out} is the store, and would be overwritten: name another file")

@@ -3,23 +3,17 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from dispatch_ir.families.classify import describe_unsized, summarize
 from executors.local import LocalExecutor
 from search_spaces.registry import spaces_for
-from search_spaces.summary import summarize
-from search_spaces.summary.unsized import describe_unsized
-from tuner.errors import InputError
-from tuner.options import DEFAULT_TARGET, PathLike, Source, as_tuple
-from tuner.programs import (
-    Entry,
-    Isolated,
-    choose_arguments,
-    list_dispatches,
-    load_program,
-    prepare_tasks,
-)
-from tuner.refusals import reporting_shortages
-from tuner.reports import DispatchInfo
+from tuner.errors import InputError, translating_resource_errors
+from tuner.frontend.listing import Entry, list_dispatches
+from tuner.frontend.program import load_program
+from tuner.options.settings import DEFAULT_TARGET, PathLike, ProgramOptions, as_tuple
+from tuner.records import DispatchInfo
 from tuner.targets import resolve_target, target_flags
+from tuner.tracing.arguments import choose_arguments
+from tuner.tracing.tasks import ExtractedTask, prepare_tasks
 
 
 def dispatches(
@@ -37,7 +31,7 @@ def dispatches(
 
     A dynamic program needs no ``inputs``, but then its sizes, calls and strategies are unknown.
     """
-    source = Source(
+    source = ProgramOptions(
         Path(program),
         function,
         as_tuple(inputs),
@@ -46,7 +40,7 @@ def dispatches(
     )
     machine = resolve_target(target, threads, source.flags, targets_file)
     flags = target_flags(machine, source.flags)
-    with reporting_shortages(), LocalExecutor() as executor:
+    with translating_resource_errors(), LocalExecutor() as executor:
         try:
             loaded = load_program(
                 source.path, function, source.inputs, 0, flags, executor, archives=source.parameters
@@ -64,7 +58,7 @@ def dispatches(
     return [_info(each) for each in isolated]
 
 
-def _info(isolated: Isolated) -> DispatchInfo:
+def _info(isolated: ExtractedTask) -> DispatchInfo:
     entry = isolated.entry
     if isolated.task is None:
         return _unsized(entry, isolated.calls, isolated.reason)

@@ -6,31 +6,33 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from dispatch_ir.families.classify import describe_unsized
+from dispatch_ir.problem import RefusedError
+from dispatch_ir.target import Target
 from executors.local import LocalExecutor
 from results import query as lookup
 from results.query import Answer
-from results.query.fitting import fit_to_problem
+from results.query.adapting import adapt_to_problem
 from results.records import Subject
 from results.store import Store
-from search_spaces.space import RefusedError
-from search_spaces.summary.unsized import describe_unsized
-from search_spaces.target import Target
-from strategies.site import Assignment
-from strategies.spec import build_spec
+from strategies.spec.linking import Assignment
+from strategies.spec.writer import build_spec
 from tuner.api.querying import nothing_found
-from tuner.durations import Duration, compile_limit
-from tuner.errors import TunerError
-from tuner.options import DEFAULT_TARGET, PathLike, Source, as_tuple
-from tuner.programs import (
-    Isolated,
-    choose_arguments,
-    list_source,
-    prepare_tasks,
+from tuner.errors import TunerError, translating_errors, translating_resource_errors
+from tuner.frontend.listing import list_source
+from tuner.frontend.plain_ops import plain_program
+from tuner.options.settings import (
+    DEFAULT_TARGET,
+    Duration,
+    PathLike,
+    ProgramOptions,
+    as_tuple,
+    compile_limit,
 )
-from tuner.programs.plain_ops import plain_program
-from tuner.refusals import refusing, reporting_shortages
+from tuner.search.variants import codegen_flags
 from tuner.targets import resolve_target, target_flags
-from tuner.variants import codegen_flags
+from tuner.tracing.arguments import choose_arguments
+from tuner.tracing.tasks import ExtractedTask, prepare_tasks
 
 
 @dataclass(frozen=True)
@@ -107,12 +109,12 @@ def query_program(
         ...     print(each.name, each.answer and each.answer.config)
     """
     limit, flags = compile_limit(compile_budget), as_tuple(compile_flags)
-    source = Source(
+    source = ProgramOptions(
         Path(program), function, as_tuple(inputs), flags, strict_fp, parameters=as_tuple(parameters)
     )
     machine = resolve_target(target, threads, flags, targets_file)
     isolated = _isolate(source, machine)
-    with refusing(), Store(db) as store:
+    with translating_errors(), Store(db) as store:
         found = tuple(_answer(store, each, codegen_flags(flags), limit) for each in isolated)
         if not any(each.answer for each in found):
             raise nothing_found(store, f"op like those of {source.path.name}", machine, limit)
@@ -125,7 +127,7 @@ def query_spec(op: str, shape: str, element: str, **options: Any) -> str:
     Raises:
         InputError: For any other op, since a spec matches all that a dispatch computes.
     """
-    with refusing():
+    with translating_errors():
         request = lookup.parse_request(op, shape, element)
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / f"{request.op.family}.mlir"
@@ -133,16 +135,16 @@ def query_spec(op: str, shape: str, element: str, **options: Any) -> str:
         return query_program(program, **options).spec()
 
 
-def _isolate(source: Source, target: Target) -> list[Isolated]:
+def _isolate(source: ProgramOptions, target: Target) -> list[ExtractedTask]:
     flags, strict_fp = target_flags(target, source.flags), source.strict_fp
-    with reporting_shortages(), LocalExecutor() as executor:
+    with translating_resource_errors(), LocalExecutor() as executor:
         listing = list_source(source, flags, executor)
         arguments = choose_arguments(listing)
         return prepare_tasks(listing, arguments, target, executor, strict_fp=strict_fp)
 
 
 def _answer(
-    store: Store, isolated: Isolated, flags: tuple[str, ...], limit: float | None
+    store: Store, isolated: ExtractedTask, flags: tuple[str, ...], limit: float | None
 ) -> DispatchAnswer:
     entry, calls = isolated.entry, isolated.calls
     if isolated.task is None:
@@ -156,7 +158,7 @@ def _answer(
     )
     if found is None:
         return DispatchAnswer(entry.name, description, calls, note="nothing like it is stored")
-    answer = fit_to_problem(found, isolated.task.problem)
+    answer = adapt_to_problem(found, isolated.task.problem)
     origin = "measured"
     if answer.match != "exact":
         origin = f"NOT MEASURED OR CHECKED, adapted from {answer.subject.summary.description}"

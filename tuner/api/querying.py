@@ -1,14 +1,12 @@
 """``query``, which loads neither the compiler nor the search."""
 
+from dispatch_ir.target import Target
 from results import query as lookup
 from results.query import Answer
-from results.query.reopening import reopen
 from results.store import Store
-from search_spaces.target import Target
-from tuner.durations import Duration, compile_limit
-from tuner.errors import TunerError
-from tuner.options import DEFAULT_TARGET, PathLike
-from tuner.refusals import refusing
+from results.store.store import reopen
+from tuner.errors import TunerError, translating_errors
+from tuner.options.settings import DEFAULT_TARGET, Duration, PathLike, compile_limit
 from tuner.targets import resolve_target
 
 
@@ -37,7 +35,7 @@ def query(
         >>> tuner.query("matmul", "384x128x512", "i8", threads=1).config
     """
     limit = compile_limit(compile_budget)
-    with refusing():
+    with translating_errors():
         request = lookup.parse_request(op, shape, element)
         wanted = resolve_target(target, threads, file=targets_file)
         with reopen(db) as store:
@@ -46,18 +44,18 @@ def query(
                 raise nothing_found(store, op, wanted, limit)
     if answer.match == "exact":
         return answer
-    from results.query.fitting import fit_to_shape  # It loads the search spaces.
+    from results.query.adapting import adapt_to_shape  # It loads the search spaces.
 
-    return fit_to_shape(answer, request, strict_fp)
+    return adapt_to_shape(answer, request, strict_fp)
 
 
 def nothing_found(store: Store, what: str, target: Target, limit: float | None) -> TunerError:
     """Makes the refusal of a query, which names the targets that the store does have."""
-    others = [_spell(each) for each in store.targets() if each.identity != target.identity]
+    others = [_format(each) for each in store.targets() if each.identity != target.identity]
     hint = f"; it has results for {', '.join(others)}" if others else ""
     quick = "" if limit is None else f" that compiles within {limit:g} s"
-    return TunerError(f"{store} has no {what}{quick} for {_spell(target)}{hint}")
+    return TunerError(f"{store} has no {what}{quick} for {_format(target)}{hint}")
 
 
-def _spell(target: Target) -> str:
+def _format(target: Target) -> str:
     return f"--target {target.name} --threads {target.threads} ({target.cpu})"

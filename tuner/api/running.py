@@ -15,13 +15,11 @@ from results.records import Attempt, installed_iree
 from results.store import Store
 from tuner.api.tuning import export, tune
 from tuner.api.verifying import verify
-from tuner.errors import TunerError
-from tuner.job.counts import as_counts
-from tuner.job.summary import summarize_export
-from tuner.job_file import Job, JobFile, read_job_file
-from tuner.options import PathLike, Source, as_tuple
-from tuner.refusals import refusing
-from tuner.reports import Interrupted, Progress, TargetResult, Verification, Watcher
+from tuner.errors import TunerError, translating_errors
+from tuner.job.summary import as_counts, summarize_export
+from tuner.options.job_file import Job, JobFile, read_job_file
+from tuner.options.settings import PathLike, ProgramOptions, as_tuple
+from tuner.records import Interrupted, Progress, TargetResult, Verification, Watcher
 from tuner.session import file_digest
 from tuner.targets import resolve_target
 
@@ -176,7 +174,11 @@ class _Work:
         attempts: list[Attempt] = []
         try:
             request = self._request()
-            with refusing(), contextlib.suppress(NoStoreError), Store(self.file.db) as store:
+            with (
+                translating_errors(),
+                contextlib.suppress(NoStoreError),
+                Store(self.file.db) as store,
+            ):
                 attempts = [] if again else store.attempts(request)
         except TunerError as error:
             return replace(step, error=str(error))
@@ -210,7 +212,7 @@ class _Work:
         def note(exported: str | None = None) -> None:
             nonlocal attempt
             attempt = replace(attempt, seconds=time.monotonic() - start, exported=exported)
-            with refusing(TunerError), Store(self.file.db, create=True) as store:
+            with translating_errors(TunerError), Store(self.file.db, create=True) as store:
                 store.add_attempt(attempt)
 
         def watch(now: Progress) -> None:
@@ -247,7 +249,7 @@ class _Work:
             found = read_export(self.out / self.target)
         except ResultsError:
             return None
-        source = Source(Path(self.job.program), inputs=tuple(self.settings["inputs"]))
+        source = ProgramOptions(Path(self.job.program), inputs=tuple(self.settings["inputs"]))
         result = summarize_export(found, source, (self.out / PROGRAM).exists())
         result = as_counts(result) if found.workload.target.is_counted else result
         return result if found.workload.digest == digest else None

@@ -6,29 +6,30 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from dispatch_ir.target import Target
 from results.errors import NoStoreError
 from results.export import check_writable
 from results.store import Store
 from results.store.location import Location
-from search_spaces.target import Target
-from tuner.budget import Budget
-from tuner.durations import Duration, compile_limit, parse_duration
-from tuner.errors import InputError, TunerError
-from tuner.finish.conformance import RepairNeededError
-from tuner.job.opening import open_session
-from tuner.job.stages import export_target, tune_target
-from tuner.options import (
+from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
+from tuner.job.rounds import export_target, tune_target
+from tuner.job.start import open_session
+from tuner.options.budget import Budget
+from tuner.options.settings import (
     DEFAULT_BUDGET,
     DEFAULT_COMPILE_TIMEOUT,
     DEFAULT_OUT,
     DEFAULT_TARGET,
+    Duration,
     PathLike,
-    Scope,
-    Source,
+    ProgramOptions,
+    SearchOptions,
     as_tuple,
+    compile_limit,
+    parse_duration,
 )
-from tuner.refusals import refusing, reporting_shortages
-from tuner.reports import Interrupted, TargetResult, TuneResult, Watcher
+from tuner.records import Interrupted, TargetResult, TuneResult, Watcher
+from tuner.selection.conformance import RepairNeededError
 from tuner.session import Session
 from tuner.targets import resolve_target
 
@@ -69,7 +70,7 @@ def tune(
         >>> print(result.targets["host"].command)
     """
     flags = as_tuple(compile_flags)
-    source = Source(
+    source = ProgramOptions(
         Path(program),
         function,
         as_tuple(inputs),
@@ -78,7 +79,7 @@ def tune(
         seed,
         parameters=as_tuple(parameters),
     )
-    scope = Scope(
+    scope = SearchOptions(
         parse_duration(compile_timeout, "--compile-timeout"),
         trials,
         as_tuple(only),
@@ -115,7 +116,7 @@ def export(
         InputError: If the program or an argument is at fault.
         TunerError: If no build works.
     """
-    source = Source(
+    source = ProgramOptions(
         Path(program),
         function,
         as_tuple(inputs),
@@ -123,7 +124,7 @@ def export(
         strict_fp,
         parameters=as_tuple(parameters),
     )
-    scope = Scope(
+    scope = SearchOptions(
         parse_duration(compile_timeout, "--compile-timeout"),
         compile_budget=compile_limit(compile_budget),
     )
@@ -137,11 +138,11 @@ def _require_apart(db: PathLike | None, out: Path) -> None:
         raise InputError(f"--out {out} needs a folder where the store's file goes: choose another")
 
 
-@reporting_shortages()
+@translating_resource_errors()
 def _run(
     stages: Callable[[Session, Path], TargetResult],
-    source: Source,
-    scope: Scope,
+    source: ProgramOptions,
+    scope: SearchOptions,
     names: Iterable[str],
     resolve: Callable[[str], Target],
     budget: Duration | Budget,
@@ -154,7 +155,7 @@ def _run(
         budget = Budget(parse_duration(budget, "--budget"))
     names = dict.fromkeys(as_tuple(names) or [DEFAULT_TARGET])
     targets = [resolve(name) for name in names]
-    with refusing(), contextlib.suppress(NoStoreError):
+    with translating_errors(), contextlib.suppress(NoStoreError):
         check_writable(out, names)
         _require_apart(db, out)
         Store(db).close()
@@ -164,7 +165,7 @@ def _run(
         while target.name not in results:
             try:
                 with (
-                    refusing(TunerError),
+                    translating_errors(TunerError),
                     open_session(source, scope, target, share, db, watcher) as session,
                 ):
                     results[target.name] = stages(session, out)

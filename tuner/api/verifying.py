@@ -6,18 +6,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from executors.interface import Executor
+from executors.base import Executor
 from executors.local import LocalExecutor
 from results.export import Export, read_exports, stale_folders
 from results.records import installed_iree
 from search_spaces.space import DEFAULT
-from tuner.errors import InputError, TunerError
-from tuner.finish.proof import check_reach
-from tuner.options import PathLike, Source, as_tuple
-from tuner.programs import Listing, list_dispatches, load_program, reached
-from tuner.programs.importers import format_of
-from tuner.refusals import refusing, reporting_shortages
-from tuner.reports import DispatchCheck, TargetCheck, Verification
+from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
+from tuner.frontend.importers import format_of
+from tuner.frontend.listing import Listing, applied_signatures, list_dispatches
+from tuner.frontend.program import load_program
+from tuner.options.settings import PathLike, ProgramOptions, as_tuple
+from tuner.records import DispatchCheck, TargetCheck, Verification
+from tuner.selection.validation import spec_coverage
 
 _RUNS_CODE = re.compile(r"^@|^-+load\b|load-plugin|linker-path|preprocess-executables")
 """Flags by which the compiler would load a library, start a program, or read further flags."""
@@ -40,17 +40,17 @@ def verify(
     Raises:
         InputError: If the program or the export cannot be read.
     """
-    source = Source(Path(program), function, flags=as_tuple(compile_flags))
-    with refusing():
+    source = ProgramOptions(Path(program), function, flags=as_tuple(compile_flags))
+    with translating_errors():
         exports = read_exports(Path(folder))
-    with reporting_shortages(), refusing(), LocalExecutor() as executor:
+    with translating_resource_errors(), translating_errors(), LocalExecutor() as executor:
         targets = {export.folder.name: _check(source, export, executor) for export in exports}
     stale = TargetCheck(False, (), ("its export was for an earlier program, and is set aside",))
     targets |= {each.name: stale for each in stale_folders(Path(folder))}
     return Verification(all(each.ok for each in targets.values()), targets)
 
 
-def _list(source: Source, export: Export, flags: list[str], executor: Executor) -> Listing:
+def _list(source: ProgramOptions, export: Export, flags: list[str], executor: Executor) -> Listing:
     path, workload = source.path, export.workload
     sizes = [each.partition("=")[0] for each in workload.inputs] if format_of(path) else None
     load = partial(
@@ -63,7 +63,7 @@ def _list(source: Source, export: Export, flags: list[str], executor: Executor) 
     return list_dispatches(program, flags, executor)
 
 
-def _check(source: Source, export: Export, executor: Executor) -> TargetCheck:
+def _check(source: ProgramOptions, export: Export, executor: Executor) -> TargetCheck:
     flags = export.read_flags()
     left_out = [each for each in flags if _RUNS_CODE.search(each)]
     flags = [*(each for each in flags if each not in left_out), *source.flags]
@@ -75,11 +75,11 @@ def _check(source: Source, export: Export, executor: Executor) -> TargetCheck:
     if (version := export.workload.iree_version) != installed_iree():
         warnings.append(f"it was tuned with IREE {version}, and this is {installed_iree()}")
     try:
-        found = reached(listing, export.spec, executor)
+        found = applied_signatures(listing, export.spec, executor)
     except TunerError as error:
         found, usable = {}, False
         warnings.append(str(error))
-    present = check_reach(listing, tuned, found)
+    present = spec_coverage(listing, tuned, found)
     checks = [
         replace(each, status="new") if each.ok and signature not in choices else each
         for signature, each in present.items()

@@ -14,19 +14,19 @@ from typing import Any, NoReturn
 import typer
 
 import tuner
-from tuner.budget import Budget
 from tuner.cli import flags, views
 from tuner.cli.querying import query
-from tuner.durations import parse_duration
 from tuner.errors import InputError
-from tuner.options import (
+from tuner.options.budget import Budget
+from tuner.options.settings import (
     DEFAULT_BUDGET,
     DEFAULT_COMPILE_TIMEOUT,
     DEFAULT_OUT,
     DEFAULT_REPORT,
     DEFAULT_TARGET,
+    parse_duration,
 )
-from tuner.reports import Interrupted, TuneResult, Watcher
+from tuner.records import Interrupted, TuneResult, Watcher
 
 _INTERRUPTED = 130
 
@@ -209,6 +209,40 @@ def dispatches(
     )
     document = {"dispatches": [asdict(each) for each in found]}
     _show(as_json, document, partial(views.show_dispatches, found))
+
+
+@app.command()
+def explain(
+    program: flags.Program,
+    only: flags.Only = None,
+    inputs: flags.Inputs = None,
+    parameters: flags.Parameters = None,
+    function: flags.Function = None,
+    target: flags.Target = DEFAULT_TARGET,
+    targets_file: flags.TargetsFile = None,
+    threads: flags.Threads = None,
+    compile_flags: flags.CompileFlags = None,
+    strict_fp: flags.StrictFp = False,
+    db: flags.Db = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show each dispatch's graph, its loop nest, and its best or first config as a schedule."""
+    found = tuner.explain(
+        program,
+        only=only or (),
+        inputs=inputs or (),
+        parameters=parameters or (),
+        function=function,
+        target=target,
+        targets_file=targets_file,
+        threads=threads,
+        compile_flags=compile_flags or (),
+        strict_fp=strict_fp,
+        db=db,
+    )
+    _show(
+        as_json, {"dispatches": list(map(asdict, found))}, partial(views.show_explanations, found)
+    )
 
 
 @app.command()

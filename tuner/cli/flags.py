@@ -113,7 +113,7 @@ Again = Annotated[bool, Option("--again", help="Also search the jobs that are fi
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")]
 Only = Annotated[
     list[str] | None,
-    Option("--only", metavar="PATTERN", help="Tune only dispatches with this in their name."),
+    Option("--only", metavar="PATTERN", help="Only dispatches with this in their name."),
 ]
 StrictFp = Annotated[bool, Option("--strict-fp", help="Keep the order of float sums.")]
 Ray = Annotated[

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from results.units import format_cost
-from tuner.reports import Progress, Watcher
+from tuner.records import Progress, Watcher
 
 _LINE_INTERVAL_SECONDS = 5.0
 

@@ -1,20 +1,72 @@
-"""The ``query`` command, which takes either an op or a program."""
+"""The ``query`` command, for an op or a program. It does without Rich, which is slow to import."""
 
 from __future__ import annotations
 
 import gc
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tuner
+from dispatch_ir.target import INSTRUCTIONS
+from results.units import format_cost, format_seconds
 from tuner.cli import flags
-from tuner.cli.answers import answer_config, answer_table, program_text
 from tuner.cli.flags import Form
 from tuner.errors import InputError
-from tuner.options import DEFAULT_TARGET
+from tuner.options.settings import DEFAULT_TARGET
+
+if TYPE_CHECKING:
+    from results.query import Answer
+    from tuner.api.program_query import ProgramAnswer
 
 _USAGE = "give OP SHAPE TYPE, as in `tuner query matmul 384x128x512 i8`, or a program's file"
+
+
+def answer_table(answer: Answer) -> str:
+    """Gives a line for each fact. The figures of a nearest answer are marked as its neighbour's."""
+    exact, measure = answer.match == "exact", answer.subject.target.measure
+    theirs = "" if exact else " (the neighbour's)"
+    unconfirmed = "it was only checked and timed" if exact else "it never ran on what was asked"
+    rows = [
+        ("match", "exact" if exact else "nearest: not measured on what was asked"),
+        *([] if exact else [("distance", f"{answer.distance:.1f} (doubling a size adds about 1)")]),
+        ("dispatch", answer.subject.summary.description),
+        ("config", answer.config.key),
+        *([("adapted from", answer.trial.config.key)] * (answer.config != answer.trial.config)),
+        (
+            "count" if measure == INSTRUCTIONS else "time",
+            format_cost(answer.cost, measure) + theirs,
+        ),
+        ("speedup", f"{answer.speedup:.2f}x{theirs}" if answer.speedup else "-"),
+        ("compile time", format_seconds(answer.trial.outcome.compile_seconds)),
+        (
+            "confirmed",
+            "by a final race" if answer.confirmed else f"no, {unconfirmed}",
+        ),
+        ("from", answer.program or "-"),
+        *(("also fits", each.summary.description) for each in answer.others),
+    ]
+    return "\n".join(f"{label:<14}{value}" for label, value in rows)
+
+
+def answer_config(answer: Answer) -> str:
+    """Gives the strategy and its knobs, and under them IREE's attribute if there is one."""
+    from results.query.adapting import lowering_config  # It loads the search spaces.
+
+    remark = "" if answer.match == "exact" else "  // not measured"
+    return "\n".join(filter(None, (answer.config.key + remark, lowering_config(answer))))
+
+
+def program_text(found: ProgramAnswer, word: Callable[[Answer], str]) -> str:
+    """Gives a paragraph for each dispatch."""
+    return "\n\n".join(
+        f"{each.name}: {each.description}\n"
+        + (word(each.answer) if each.answer else f"no answer: {each.note}")
+        for each in found.dispatches
+    )
+
+
 _WORDING = {Form.TABLE: answer_table, Form.CONFIG: answer_config}
 
 

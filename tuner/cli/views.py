@@ -5,13 +5,21 @@ Rich is imported on first use, so that a query does not wait for it.
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from dispatch_ir.target import INSTRUCTIONS, NATIVE, Target
 from results.units import format_cost, format_seconds
-from search_spaces.target import INSTRUCTIONS, NATIVE, Target
-from tuner.reports import DispatchInfo, DispatchResult, TargetResult, TuneResult, Verification
+from tuner.records import (
+    DispatchInfo,
+    DispatchResult,
+    Explanation,
+    TargetResult,
+    TuneResult,
+    Verification,
+)
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -102,6 +110,23 @@ def show_dispatches(found: Sequence[DispatchInfo]) -> None:
         for each in found
     )
     _table(("dispatch", "computes", "calls", "strategies"), rows)
+
+
+def show_explanations(found: Sequence[Explanation]) -> None:
+    for dispatch in found:
+        share = dispatch.roofline_share
+        origin = format_cost(dispatch.cost, dispatch.measure) if dispatch.cost else "not measured"
+        origin += f", {share:.0%} of the roofline" if share else ""
+        stages = {
+            "graph": dispatch.graph,
+            "loop nest": dispatch.nest,
+            f"schedule ({origin})": dispatch.schedule,
+        }
+        _say(f"{dispatch.name}: {dispatch.description}")
+        for title, text in stages.items():
+            if text:
+                _say(f"\n{title}:\n{textwrap.indent(text, '  ')}")
+        _say(f"\nconfig: {dispatch.config.key}\n")
 
 
 def show_targets(targets: Sequence[Target]) -> None:

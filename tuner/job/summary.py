@@ -1,31 +1,82 @@
-"""Words the end of a job for its user."""
+"""The end of a job as records: the one that is stored and exported, and the one for its user."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any, TypeVar
 
+from dispatch_ir.families.classify import describe_unsized
+from executors.base import Timing
+from executors.outcome import Status
+from executors.toolchain import ONE_THREAD
 from results.export import PROGRAM, Export
-from results.records import speedup
-from search_spaces.outcome import Status
+from results.records import Choice, Verdict, speedup
 from search_spaces.space import DEFAULT
-from search_spaces.summary.unsized import describe_unsized
-from tuner.finish.compile_time import CompileModel
-from tuner.finish.entrant import Entrant
-from tuner.finish.race import Final
-from tuner.job.counts import as_counts
-from tuner.job.verdict import seconds_of
-from tuner.options import Source
-from tuner.reports import DispatchResult, TargetResult, VariantResult
+from tuner.job.extraction import TaskExtraction
+from tuner.options.settings import ProgramOptions
+from tuner.records import DispatchResult, TargetResult, VariantResult
 from tuner.search.dispatch import DispatchSearch
-from tuner.search.lineup import Lineup, Member
-from tuner.search.preparation import Preparation
+from tuner.search.task_list import TaskList, WeightedTask
+from tuner.search.variants import DATA_TILED, PLAIN
+from tuner.selection.baselines import Baselines
+from tuner.selection.candidate import Candidate
+from tuner.selection.compile_budget import BuildTimeModel
+from tuner.selection.race import RaceResult
 from tuner.session import Session
-from tuner.variants import DATA_TILED
 
 _WELL_SEARCHED_TRIALS = 5
 _ENOUGH_SEARCHED = 0.9
 
+_Record = TypeVar("_Record", DispatchResult, TargetResult, VariantResult)
 
-def summarize_export(export: Export, source: Source, is_converted: bool) -> TargetResult:
+
+def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Verdict:
+    """Gathers the winner's flags and configs, and the figures of its race."""
+    default = baselines.builds.get(PLAIN)
+    listing = final.winner.task_list.listing
+    for_the_spec = [ONE_THREAD] if final.winner.changed else []
+    return Verdict(
+        flags=(*listing.flags, *final.winner.extra_flags, *for_the_spec),
+        variant=final.winner.flags,
+        choices=_choices(final.winner),
+        cost=seconds_of(final.timing),
+        default_cost=seconds_of(final.stock.get(PLAIN)),
+        stock_cost=seconds_of(final.best_stock),
+        noise=final.timing.noise,
+        compile_seconds=final.build.seconds,
+        default_compile_seconds=default.seconds
+        if default and default.status is Status.OK
+        else None,
+        repairs=listing.program.model.repairs if listing.program.model else (),
+    )
+
+
+def seconds_of(timing: Timing | None) -> float | None:
+    return timing.cost if timing else None
+
+
+def _choices(winner: Candidate) -> tuple[Choice, ...]:
+    choices = []
+    for member in winner.task_list.members:
+        if search := member.search:
+            pick, default = winner.pick(search), search.history.default
+            is_unsearched = pick.config != DEFAULT and not search.was_searched
+            choice = Choice(
+                member.entry.name,
+                search.subject,
+                pick.config,
+                member.calls or 1,
+                pick.cost,
+                pick.default_cost,
+                pick.compile_seconds,
+                default.compile_seconds if default else None,
+                borrowed=is_unsearched and pick.config in search.borrowed,
+                guessed=is_unsearched and pick.config not in search.borrowed,
+            )
+            choices.append(choice)
+    return tuple(choices)
+
+
+def summarize_export(export: Export, source: ProgramOptions, is_converted: bool) -> TargetResult:
     """Gives what an export's own files say."""
     verdict, target = export.verdict, export.workload.target
     given = source.inputs if all("@" in text or "=" in text for text in source.inputs) else ()
@@ -67,27 +118,27 @@ def summarize_export(export: Export, source: Source, is_converted: bool) -> Targ
 
 
 def summarize_job(
-    session: Session, preparation: Preparation, final: Final, export: Export
+    session: Session, extraction: TaskExtraction, final: RaceResult, export: Export
 ) -> TargetResult:
     """Adds what only the job that wrote an export knows."""
-    lineup, wrong = final.winner.lineup, _wrong_defaults(preparation)
-    result = summarize_export(export, session.source, lineup.listing.program.is_converted)
+    task_list, wrong = final.winner.task_list, _wrong_defaults(extraction)
+    result = summarize_export(export, session.source, task_list.listing.program.is_converted)
     exported = {each.signature: each for each in result.dispatches}
     prepared = (
-        VariantResult(each.variant.name, each.variant.flags, each.prospect)
-        for each in preparation.lineups
+        VariantResult(each.variant.name, each.variant.flags, each.estimate)
+        for each in extraction.task_lists
     )
     return replace(
         result,
         data_tiled_seconds=seconds_of(
-            final.stock.get(preparation.twins.get(DATA_TILED, DATA_TILED))
+            final.stock.get(extraction.equals.get(DATA_TILED, DATA_TILED))
         ),
         default_wrong=bool(wrong) or final.default_is_wrong,
         noisy=final.noisy,
-        warnings=(*wrong, *session.warnings, *_remarks(session, preparation.lineups, final)),
-        slowest_to_compile=CompileModel(lineup).dominant(final.winner),
-        dispatches=tuple(_dispatch(member, exported) for member in lineup.members),
-        variants=(*prepared, *preparation.passed_over),
+        warnings=(*wrong, *session.warnings, *_remarks(session, extraction.task_lists, final)),
+        slowest_to_compile=BuildTimeModel(task_list).dominant(final.winner),
+        dispatches=tuple(_dispatch(member, exported) for member in task_list.members),
+        variants=(*prepared, *extraction.skipped),
         searched_share=_searched_share(final.winner),
     )
 
@@ -106,11 +157,11 @@ def this_runs(result: TargetResult, session: Session, ran_short: bool) -> Target
     return as_counts(result) if session.target.is_counted else result
 
 
-def _searched_share(winner: Entrant) -> float | None:
-    lineup = winner.lineup
-    shares = lineup.estimated_shares
-    if lineup.is_surveyed:
-        shares = {search: calls * (search.cost or 0.0) for calls, search in lineup.searches()}
+def _searched_share(winner: Candidate) -> float | None:
+    task_list = winner.task_list
+    shares = task_list.estimated_shares
+    if task_list.is_measured:
+        shares = {search: calls * (search.cost or 0.0) for calls, search in task_list.searches()}
     searched = (
         share
         for search, share in shares.items()
@@ -119,19 +170,19 @@ def _searched_share(winner: Entrant) -> float | None:
     return sum(searched) / total if (total := sum(shares.values())) else None
 
 
-def _wrong_defaults(preparation: Preparation) -> list[str]:
+def _wrong_defaults(extraction: TaskExtraction) -> list[str]:
     return [
         f"IREE's default computes a WRONG RESULT for {member.entry.name} ({default.reason}): "
         "do not compile this program without the export"
-        for member in preparation.lineups[0].members
+        for member in extraction.task_lists[0].members
         if (default := member.search and member.search.history.default)
         and default.status is Status.WRONG_RESULT
     ]
 
 
-def _remarks(session: Session, lineups: Sequence[Lineup], final: Final) -> list[str]:
-    remarks, searches = [], [each for lineup in lineups for each in lineup.searches()]
-    if all(search.obstacle for _, search in searches):
+def _remarks(session: Session, task_lists: Sequence[TaskList], final: RaceResult) -> list[str]:
+    remarks, searches = [], [each for task_list in task_lists for each in task_list.searches()]
+    if all(search.unsupported for _, search in searches):
         remarks.append("there is nothing to tune in this build, so its spec is empty")
     elif not final.winner.changed:
         was_tried = any(search.configs_tried for _, search in searches)
@@ -147,7 +198,7 @@ def _remarks(session: Session, lineups: Sequence[Lineup], final: Final) -> list[
     return remarks
 
 
-def _dispatch(member: Member, exported: Mapping[str, DispatchResult]) -> DispatchResult:
+def _dispatch(member: WeightedTask, exported: Mapping[str, DispatchResult]) -> DispatchResult:
     entry, search = member.entry, member.search
     name, signature = entry.name, entry.dispatch.signature
     if search is None:
@@ -161,7 +212,25 @@ def _dispatch(member: Member, exported: Mapping[str, DispatchResult]) -> Dispatc
 
 
 def _note(search: DispatchSearch) -> str:
-    if search.obstacle:
-        return f"keeps IREE's choice: {search.obstacle}"
+    if search.unsupported:
+        return f"keeps IREE's choice: {search.unsupported}"
     default = search.history.default
     return f"IREE's choice: {default.status}" if default and search.needs_config else ""
+
+
+def as_counts(result: TargetResult) -> TargetResult:
+    """Moves each cost of an emulated target from its ``seconds`` field to that field's twin."""
+    return replace(
+        _moved(result),
+        dispatches=tuple(map(_moved, result.dispatches)),
+        variants=tuple(map(_moved, result.variants)),
+    )
+
+
+def _moved(record: _Record) -> _Record:
+    changes: dict[str, Any] = {}
+    for paired in (each.name for each in fields(record) if each.name.endswith("instructions")):
+        name = paired.replace("instructions", "seconds")
+        cost = getattr(record, name)
+        changes |= {name: None, paired: None if cost is None else round(cost)}
+    return replace(record, **changes)

@@ -8,32 +8,19 @@ from functools import cached_property
 from itertools import islice
 from random import Random
 
-from executors.interface import Limits
-from executors.task import Task
+from executors.base import Limits, Task
+from executors.outcome import Failure, Outcome, Status
 from results.records import Subject, Trial, was_searched
-from search_spaces.outcome import Failure, Outcome, Status
+from search_spaces.kernel import SMALL_TILES
 from search_spaces.pipeline import cheap_configs
 from search_spaces.registry import spaces_for
-from search_spaces.space import DEFAULT, Config, Knobs
-from strategies.generator import generator_digest
-from tuner.search.arm import Arm
+from search_spaces.space import DEFAULT, Config
+from strategies.registry import generator_digest
 from tuner.search.history import History, cost_of
+from tuner.search.params import DEFAULT_PARAMS, SearchParams
+from tuner.search.sampler import MixedSampler, SamplerFactory, SeededSampler
 
-_FARTHEST_BEHIND = 4.0
-"""How many times slower than the best a space counts as if none of its configs works."""
 _A_MOMENT = 1e-3
-_SEED_BONUS = 3.0
-_OUTDATED_WINNERS = 3
-_TRIAL_OVERHEAD_SECONDS = 0.5
-_LEAST_PATIENCE = 0.4
-_COMPILE_FACTOR = 4
-_ONE_TILE: Knobs = {"unroll": 1, "vector_tail": "pad", "row_tail": "pad", "outer": "vectors"}
-_SMALL_TILES: tuple[Knobs, ...] = (
-    {"vectors": 1, "rows": 4, "window": 3, "inner_block": 4096},
-    {"vectors": 1, "rows": 1, "window": 9, "order": "vector_outer"},
-    {"vectors": 2, "rows": 2, "window": 1, "pack_vectors": "no", "pack_rows": "no"},
-    {"vectors": 1, "rows": 1, "window": 1, "pack_vectors": "no", "pack_rows": "no"},
-)
 
 
 class DispatchSearch:
@@ -60,8 +47,10 @@ class DispatchSearch:
         compile_timeout: float,
         random: Random,
         in_stock: bool = True,
+        params: SearchParams = DEFAULT_PARAMS,
+        sampler: SamplerFactory = MixedSampler,
     ) -> None:
-        self.task, self.subject = task, subject
+        self.task, self.subject, self.params = task, subject, params
         self._stored = History(each for each in stored if _counts(each, compile_timeout))
         self.history = History(filter(_is_current, self._stored.trials.values()))
         self.checked: set[str] = set()
@@ -69,8 +58,14 @@ class DispatchSearch:
         self._compile_timeout, self._random = compile_timeout, random
         self._in_stock = in_stock
         self._running: dict[str, Config] = {}
-        self._arms = [
-            Arm(space, self.history, borrowed, self._is_new, random)
+        self._samplers = [
+            SeededSampler(
+                space,
+                sampler(space, self.history, self._is_new, random, params),
+                borrowed,
+                self._is_new,
+                params,
+            )
             for space in spaces_for(task.problem)
         ]
         self._heed_default()
@@ -98,13 +93,13 @@ class DispatchSearch:
         return any(trial.config != DEFAULT for trial in self.history.fastest())
 
     @property
-    def obstacle(self) -> str:
+    def unsupported(self) -> str:
         """Why the dispatch cannot be tuned, if it cannot."""
         first = next(iter(self.history.trials.values()), None)
         for outcome in filter(None, (self.history.default, first.outcome if first else None)):
             if outcome.failure is Failure.NO_REFERENCE:
                 return outcome.reason
-        return "" if self._arms else "no search space covers it"
+        return "" if self._samplers else "no search space covers it"
 
     @property
     def default_status(self) -> Status | None:
@@ -126,9 +121,9 @@ class DispatchSearch:
     @property
     def is_open(self) -> bool:
         """Whether there may be more to try."""
-        return not self.obstacle and not all(arm.exhausted for arm in self._arms)
+        return not self.unsupported and not all(sampler.exhausted for sampler in self._samplers)
 
-    def propose_urgent(self) -> Config | None:
+    def propose_baseline(self) -> Config | None:
         """Gives IREE's own choice and, if that fails, quick-compiling configs until one works."""
         if self._is_new(DEFAULT):
             return self._start(DEFAULT)
@@ -148,35 +143,38 @@ class DispatchSearch:
 
     def propose_seed(self) -> Config | None:
         """Gives the next seed of the most promising space that has one."""
-        seeds = (arm.propose_seed() for arm in self._arms if not self.obstacle)
+        seeds = (sampler.propose_seed() for sampler in self._samplers if not self.unsupported)
         return self._start(next(filter(None, seeds), None))
 
     def propose_like(self, configs: Iterable[Config]) -> Config | None:
         """Gives the first config of other dispatches that is new here, once it is made to fit."""
-        arms = {arm.strategy: arm for arm in self._arms if not self.obstacle}
-        fitted = (arms[e.strategy].settle(e.knobs) for e in configs if e.strategy in arms)
+        samplers = {sampler.strategy: sampler for sampler in self._samplers if not self.unsupported}
+        fitted = (samplers[e.strategy].settle(e.knobs) for e in configs if e.strategy in samplers)
         return self._start(next(filter(self._is_new, fitted), None))
 
     def propose_quick(self) -> Config | None:
         """Gives a config that is likely to compile quickly, until all such have been tried."""
-        return None if self.obstacle else self._start(next(filter(self._is_new, self._quick), None))
+        return (
+            None if self.unsupported else self._start(next(filter(self._is_new, self._quick), None))
+        )
 
     @cached_property
     def _quick(self) -> list[Config]:
         cheap = cheap_configs(self.task.problem)
         covered = {each.strategy for each in cheap}
-        kernels = [arm for arm in self._arms if arm.strategy not in covered][:1]
-        small = [arm.settle({**_ONE_TILE, **tile}) for arm in kernels for tile in _SMALL_TILES]
-        return small or cheap
+        kernels = [sampler for sampler in self._samplers if sampler.strategy not in covered][:1]
+        return [each.settle(wish) for each in kernels for wish in SMALL_TILES] or cheap
 
     def propose(self) -> Config | None:
         """Gives a new config, or ``None`` if there is none."""
-        if outdated := self.propose_outdated(_OUTDATED_WINNERS):
+        if outdated := self.propose_outdated(self.params.outdated_winners):
             return outdated
         while self.is_open:
-            arms = [arm for arm in self._arms if not arm.exhausted]
-            (arm,) = self._random.choices(arms, [self._promise(arm) for arm in arms])
-            if config := arm.propose(self._patience(1.0)):
+            samplers = [sampler for sampler in self._samplers if not sampler.exhausted]
+            (sampler,) = self._random.choices(
+                samplers, [self._weight(sampler) for sampler in samplers]
+            )
+            if config := sampler.propose(self._timeout(1.0)):
                 return self._start(config)
         return None
 
@@ -184,15 +182,19 @@ class DispatchSearch:
         """Bounds a trial. A config that compiles far slower than the best is given less time."""
         best, timeout = self.history.best, self._compile_timeout
         if config == DEFAULT and not self._in_stock:
-            return Limits(timeout * min(1.0, _LEAST_PATIENCE * slowdown))
+            return Limits(timeout * min(1.0, self.params.least_timeout_share * slowdown))
         if best is None or config == DEFAULT:
             return Limits(timeout)
-        return Limits(self._patience(slowdown), best.outcome.cost)
+        return Limits(self._timeout(slowdown), best.outcome.cost)
 
-    def _patience(self, slowdown: float) -> float:
+    def _timeout(self, slowdown: float) -> float:
         best, timeout = self.history.best, self._compile_timeout
-        usual = _COMPILE_FACTOR * slowdown * ((best and best.outcome.compile_seconds) or timeout)
-        return min(timeout, max(_LEAST_PATIENCE * timeout, usual))
+        usual = (
+            self.params.compile_factor
+            * slowdown
+            * ((best and best.outcome.compile_seconds) or timeout)
+        )
+        return min(timeout, max(self.params.least_timeout_share * timeout, usual))
 
     def trial_of(self, config: Config, outcome: Outcome, job: str) -> Trial:
         """Makes a record. A stored config that gives the same code again keeps its figures."""
@@ -215,32 +217,36 @@ class DispatchSearch:
         if self.history.trials.get(trial.config.key) == trial:
             return
         self.history.add(trial)
-        for arm in self._arms:
-            if arm.strategy == trial.config.strategy:
-                arm.tell(trial)
+        for sampler in self._samplers:
+            if sampler.strategy == trial.config.strategy:
+                sampler.tell(trial)
         if trial.config == DEFAULT:
             self._heed_default()
 
     def _heed_default(self) -> None:
         """Seeds that resemble IREE's choice would time out as it did."""
         if self.default_status is Status.COMPILE_TIMEOUT:
-            for arm in self._arms:
-                arm.replace_seeds(cheap_configs(self.task.problem))
+            for sampler in self._samplers:
+                sampler.replace_seeds(cheap_configs(self.task.problem))
 
-    def _promise(self, arm: Arm) -> float:
+    def _weight(self, sampler: SeededSampler) -> float:
         """Weighs a space by how near its best is to the dispatch's, and by what its trials cost.
 
         A few trials say little, so the penalty for being behind grows with their number.
         """
-        history = self.history
-        running = sum(each.strategy == arm.strategy for each in self._running.values())
-        count = history.counts[arm.strategy] + running
-        behind = history.best_cost_of(arm.strategy) / cost_of(history.best)
-        behind = 1.0 if math.isnan(behind) else min(behind, _FARTHEST_BEHIND)
-        seconds = history.compile_seconds.get(arm.strategy, 0.0) / (count + 1)
-        closeness = math.pow(behind, -8 * count / (count + 4))
+        history, params = self.history, self.params
+        running = sum(each.strategy == sampler.strategy for each in self._running.values())
+        count = history.counts[sampler.strategy] + running
+        behind = history.best_cost_of(sampler.strategy) / cost_of(history.best)
+        behind = 1.0 if math.isnan(behind) else min(behind, params.farthest_behind)
+        seconds = history.compile_seconds.get(sampler.strategy, 0.0) / (count + 1)
+        closeness = math.pow(
+            behind, -params.space_strictness * count / (count + params.trials_to_judge)
+        )
         return (
-            closeness * (_SEED_BONUS if arm.has_seeds else 1) / (seconds + _TRIAL_OVERHEAD_SECONDS)
+            closeness
+            * (params.seed_bonus if sampler.has_seeds else 1)
+            / (seconds + params.trial_overhead_seconds)
         )
 
     def _is_new(self, config: Config) -> bool:

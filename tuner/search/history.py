@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from executors.outcome import Outcome, Status
 from results.records import Trial
-from search_spaces.outcome import Outcome, Status
 from search_spaces.space import DEFAULT, Config
 
 _REAL_GAIN = 0.98
@@ -85,8 +85,8 @@ class History:
         if DEFAULT not in self:
             return None
         own = self.trials[DEFAULT.key].outcome
-        twin = self._originals.get(own.code_digest or "", own)
-        return replace(twin, compile_seconds=own.compile_seconds)
+        earlier = self._originals.get(own.code_digest or "", own)
+        return replace(earlier, compile_seconds=own.compile_seconds)
 
     @property
     def code_costs(self) -> dict[str, float | None]:

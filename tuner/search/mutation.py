@@ -1,18 +1,12 @@
-"""Small changes to good configs. Knobs are mostly independent, so these find most of the gain."""
+"""Small changes to good configs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 
-from search_spaces.knobs import nearest
-from search_spaces.space import Knob, Knobs
+from search_spaces.space import Knob, Knobs, nearest
+from tuner.search.params import SearchParams
 
 Options = Mapping[str, Sequence[Knob]]
-
-_PARENT_WEIGHTS = (8, 3, 2, 1)
-PARENTS = len(_PARENT_WEIGHTS)
-_TWO_KNOBS = 0.35
-_UNUSED_KNOB_WEIGHT = 0.15
-"""A knob that a config leaves out has no effect, unless a second change gives it one."""
 
 
 def is_ordered(values: Sequence[Knob]) -> bool:
@@ -20,24 +14,27 @@ def is_ordered(values: Sequence[Knob]) -> bool:
     return all(type(value) is int for value in values)
 
 
-def mutate(parent: Knobs, options: Options, random: Random, boldness: int = 0) -> Knobs:
-    """Changes one or two knobs. ``boldness`` changes more of them, and moves numbers further."""
+def mutate(
+    parent: Knobs, options: Options, random: Random, params: SearchParams, strength: int = 0
+) -> Knobs:
+    """Changes one or two knobs. ``strength`` changes more of them, and moves numbers further."""
     names = [name for name, values in options.items() if len(values) > 1]
-    weights = [1.0 if name in parent else _UNUSED_KNOB_WEIGHT for name in names]
-    count = 1 + (random.random() < _TWO_KNOBS) + random.randint(0, boldness) // 2
+    weights = [1.0 if name in parent else params.unused_knob_weight for name in names]
+    count = 1 + (random.random() < params.two_knobs_chance) + random.randint(0, strength) // 2
     wish = dict(parent)
     for name in random.choices(names, weights, k=count) if names else ():
-        wish[name] = _step(parent.get(name), options[name], random, boldness)
+        wish[name] = _step(parent.get(name), options[name], random, strength)
     return wish
 
 
 def mutations(
-    parents: Sequence[Knobs], options: Options, random: Random, count: int
+    parents: Sequence[Knobs], options: Options, random: Random, params: SearchParams
 ) -> Iterator[Knobs]:
-    """Yields ever bolder mutations of up to ``PARENTS`` configs, and favours the first."""
-    for attempt in range(count if parents else 0):
-        (parent,) = random.choices(parents, _PARENT_WEIGHTS[: len(parents)])
-        yield mutate(parent, options, random, attempt // 8)
+    """Yields ever stronger mutations of the first few configs, and favours the first."""
+    weights = params.parent_weights[: len(parents)]
+    for attempt in range(params.mutation_attempts if parents else 0):
+        (parent,) = random.choices(parents[: len(weights)], weights)
+        yield mutate(parent, options, random, params, attempt // 8)
 
 
 def draw(options: Options, random: Random) -> Knobs:
@@ -45,11 +42,11 @@ def draw(options: Options, random: Random) -> Knobs:
     return {name: random.choice(values) for name, values in options.items()}
 
 
-def _step(value: Knob | None, values: Sequence[Knob], random: Random, boldness: int) -> Knob:
+def _step(value: Knob | None, values: Sequence[Knob], random: Random, strength: int) -> Knob:
     if value is None or not is_ordered(values):
         return random.choice([other for other in values if other != value])
     here = values.index(nearest(value, values))
     others = [position for position in range(len(values)) if position != here]
-    steepness = 2 / (1 + boldness)
+    steepness = 2 / (1 + strength)
     weights = [abs(position - here) ** -steepness for position in others]
     return values[random.choices(others, weights)[0]]

@@ -1,13 +1,8 @@
 """The targets that have names: the built-in ones, and those of the user's file."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
-from search_spaces.target import INSTRUCTIONS, NATIVE, VMVX
-from tuner.options import PathLike
-
-VARIABLE = "TUNER_TARGETS"
+from dispatch_ir.target import INSTRUCTIONS, NATIVE, VMVX
 
 
 @dataclass(frozen=True)
@@ -34,12 +29,3 @@ BUILT_IN = {
     "aarch64-dotprod": Definition("generic", "aarch64", "+neon,+dotprod", INSTRUCTIONS),
     "vmvx": Definition("host", VMVX),
 }
-
-
-def definitions(file: PathLike | None) -> dict[str, Definition]:
-    """Gives all targets by name. Without a file, the one that the environment names is read."""
-    if not (path := file or os.environ.get(VARIABLE)):
-        return BUILT_IN
-    from tuner.targets.file import read_targets  # Its validator is slow to import.
-
-    return BUILT_IN | read_targets(Path(path))

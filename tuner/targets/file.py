@@ -1,24 +1,30 @@
 """Reads the TOML file of a user's own targets."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
+from dispatch_ir.target import INSTRUCTIONS, NATIVE
 from tuner.errors import InputError
+from tuner.options.toml_files import complaint, read_toml
 from tuner.targets.catalog import BUILT_IN, Definition
-from tuner.toml_files import complaint, read_toml
 
 FORMAT_VERSION = 1
 
 _Word = Annotated[str, Field(pattern=r"^[\w.-]+$")]
 _Count = Annotated[int, Field(gt=0, lt=2**31)]
-_MEASURE = re.compile(r"native|instructions|ssh://(\w[\w.-]*@)?\w[\w.-]*(:\d+)?")
+_MEASURE = re.compile(r"native|instructions|(?P<scheme>[a-z]+)://(\w[\w.-]*@)?\w[\w.-]*(:\d+)?")
+_NOT_SCHEMES = (NATIVE, INSTRUCTIONS, "base")
 
 
 def _measure(text: str) -> str:
-    if not _MEASURE.fullmatch(text):
+    found = _MEASURE.fullmatch(text)
+    scheme = found and found["scheme"]
+    is_unknown = scheme and (scheme in _NOT_SCHEMES or not find_spec(f"executors.runners.{scheme}"))
+    if not found or is_unknown:
         raise ValueError("write native, instructions or ssh://[USER@]HOST[:PORT], with no password")
     return text
 

@@ -2,21 +2,23 @@
 
 import difflib
 import functools
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from executors.emulation.tools import ARCHITECTURES, EmulatorError, tools_for
-from executors.processes.cores import usable_cores
-from search_spaces.target import KIB, VMVX, Target
+from dispatch_ir.target import KIB, NATIVE, VMVX, Target
+from executors.emulation.tools import ARCHITECTURES
+from executors.processes.machine import usable_cores
 from tuner.errors import InputError
-from tuner.options import PathLike
-from tuner.targets.catalog import BUILT_IN, Definition, definitions
-from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of
-from tuner.targets.probing import probe
+from tuner.options.settings import PathLike
+from tuner.targets.catalog import BUILT_IN, Definition
+from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of, probe
 
 _VECTOR_FEATURES = ("avx", "amx", "fma", "sve", "sme", "dotprod", "i8mm")
 _CPUS = Path("/sys/devices/system/cpu")
+
+VARIABLE = "TUNER_TARGETS"
 
 
 def resolve_target(
@@ -68,29 +70,13 @@ def list_targets(file: PathLike | None = None) -> list[Target]:
     return [resolve_target(name, file=file) for name in definitions(file)]
 
 
-def obstacle_here(target: Target) -> str:
+def unsupported_here(target: Target) -> str:
     """Says why this machine cannot run a target's code and what to do, or gives ``""``."""
-    if target.is_board:
-        return _board_obstacle(target)
-    if target.is_counted:
-        try:
-            tools_for(target)
-        except EmulatorError as error:
-            return str(error)
-    elif missing := _missing_features(target):
+    from executors.runners.base import runner_for  # It loads IREE's runtime.
+
+    if target.measure == NATIVE and (missing := _missing_features(target)):
         return f"its CPU lacks {missing}: tune on a machine or a Ray node that has it"
-    return ""
-
-
-def _board_obstacle(target: Target) -> str:
-    from executors.board.shell import BoardError
-    from executors.board.tools import missing_tools  # It loads IREE's runtime.
-
-    try:
-        missing = " or ".join(missing_tools(target))
-    except BoardError as error:
-        return str(error)
-    return missing and f"{target.measure} has no {missing}: put IREE's runtime tools on its PATH"
+    return runner_for(target).unsupported()
 
 
 def _cpu_of(definition: Definition, flags: Sequence[str]) -> Target:
@@ -123,3 +109,12 @@ def _cache_bytes(level: int) -> int | None:
         if int(found) == level and kind.strip() != "Instruction":
             return int(size.strip().removesuffix("K")) * KIB
     return None
+
+
+def definitions(file: PathLike | None) -> dict[str, Definition]:
+    """Gives all targets by name. Without a file, the one that the environment names is read."""
+    if not (path := file or os.environ.get(VARIABLE)):
+        return BUILT_IN
+    from tuner.targets.file import read_targets  # Its validator is slow to import.
+
+    return BUILT_IN | read_targets(Path(path))

@@ -1,0 +1,29 @@
+"""Element types, which are spelled as MLIR spells them, and sizes in whole parts."""
+
+import re
+
+
+def is_float(element: str) -> bool:
+    """Tells floating-point types from integers."""
+    return element.startswith(("f", "bf"))
+
+
+def bits(element: str) -> int:
+    """Gives the width of a type. Indices count as 64 bits."""
+    width = re.search(r"\d+", element)
+    return int(width.group()) if width else 64
+
+
+def byte_size(element: str) -> int:
+    """Gives the bytes that one element takes in a register."""
+    return max(1, bits(element) // 8)
+
+
+def ceil_div(total: int, part: int) -> int:
+    """Counts the parts that cover a total."""
+    return -(-total // part)
+
+
+def round_up(total: int, part: int) -> int:
+    """Gives the least multiple of ``part`` that covers a total."""
+    return ceil_div(total, part) * part

@@ -1,0 +1,224 @@
+"""Rewrites of a nest that make it cheaper, and its result no less exact."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from dispatch_ir.elements import bits, is_float
+from dispatch_ir.loop_nest.algebra import Combiner, combiner
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, compare, walk, zero
+from dispatch_ir.loop_nest.index import index
+from dispatch_ir.loop_nest.lowering import lower
+from dispatch_ir.loop_nest.nest import (
+    Loop,
+    Nest,
+    Reduction,
+    Substitution,
+    accumulator,
+    fold,
+    substitute,
+)
+from dispatch_ir.problem import Problem
+
+Pass = Callable[[Nest], Nest]
+
+_INFINITIES = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80_0000, "f64": 0x7FF0 << 48}
+
+_CLAMPS = ("arith.minimumf", "arith.maximumf", "arith.minnumf", "arith.maxnumf")
+
+
+def pipeline_for(problem: Problem) -> list[Pass]:
+    """Lists the passes that every kernel gets, in order. A config may ask for others after them."""
+    passes: list[tuple[Pass, bool]] = [
+        (coalesce_reductions, True),
+        (simplify_rescale, True),
+        (simplify_quantize, problem.target.vector_bytes > 0),
+        (widen_sums, not problem.strict_fp),
+    ]
+    return [run for run, applies in passes if applies]
+
+
+def nest_of(problem: Problem) -> Nest:
+    """Lowers a dispatch and runs the pipeline, or raises ``RefusedError`` if it has no nest."""
+    nest = lower(problem.dispatch)
+    for run in pipeline_for(problem):
+        nest = run(nest)
+    return nest
+
+
+def coalesce_reductions(nest: Nest) -> Nest:
+    """Joins the last two loops of a reduction where they walk memory as one loop would."""
+    for reduction in nest.reductions:
+        *outer, last = reduction.loops
+        if not outer or not (last.extent.constant and outer[-1].extent.constant):
+            continue
+        both = Loop.over(f"{last.name}j", outer[-1].extent * last.extent)
+        updates = tuple(
+            map(Substitution({outer[-1].var: index(0), last.var: both.var}), reduction.updates)
+        )
+        apart = Substitution({both.var: last.extent * outer[-1].var + last.var})
+        if tuple(map(apart, updates)) == reduction.updates:
+            joined = replace(reduction, loops=(*outer[:-1], both), updates=updates)
+            return coalesce_reductions(nest.substituted({reduction: joined}))
+    return nest
+
+
+def widen_sums(nest: Nest) -> Nest:
+    """Lets sums of narrow floats accumulate in ``f32``, and round once at the end."""
+    for reduction in nest.reductions:
+        found = combiner(reduction)
+        if found and found.rounds and is_float(reduction.element) and bits(reduction.element) < 32:
+            carried = accumulator("f32", found.carried.name)
+            update = replace(found.update, element="f32", operands=(carried, _wide(found.term)))
+            init = _wide(reduction.inits[0])
+            wide = Reduction("f32", reduction.loops, (carried,), (init,), (update,))
+            return widen_sums(
+                nest.substituted({reduction: cast("truncf", wide, reduction.element)})
+            )
+    return nest
+
+
+def _wide(expr: Expr) -> Expr:
+    match expr:
+        case Literal():
+            return Literal("f32", expr.value)
+        case Op(name="arith.mulf", operands=operands):
+            return arith("mulf", *(cast("extf", each, "f32") for each in operands))
+    return cast("extf", expr, "f32")
+
+
+def _ordered_as_integers(reduction: Reduction, found: Combiner) -> Expr:
+    """Finds a maximum or minimum of floats from three of their bit patterns.
+
+    The result is the same, NaN and signed zeros included, and costs three quick instructions for
+    each element where the float op takes six slow ones.
+    """
+    word, infinity = f"i{bits(reduction.element)}", _INFINITIES[reduction.element]
+    term, init = (cast("bitcast", each, word) for each in (found.term, reduction.inits[0]))
+    tops = []
+    for name in ("maxsi", "minsi", "maxui"):
+        so_far = accumulator(word, f"{found.carried.name}.{name}")
+        tops.append(fold(reduction.loops, so_far, init, arith(name, so_far, term)))
+    signed, least, unsigned = tops
+    if found.update.name == "arith.maximumf":
+        plain = arith("select", compare("sge", signed, zero(word)), signed, least)
+        is_nan = compare("ugt", unsigned, Literal(word, infinity - (1 << (bits(word) - 1))))
+        return cast("bitcast", arith("select", is_nan, unsigned, plain), reduction.element)
+    plain = arith("select", compare("slt", unsigned, zero(word)), unsigned, least)
+    is_nan = compare("sgt", signed, Literal(word, infinity))
+    return cast("bitcast", arith("select", is_nan, signed, plain), reduction.element)
+
+
+def integer_extrema(nest: Nest) -> Nest:
+    """Rewrites the float maxima and minima that propagate NaN to work on bit patterns."""
+    for reduction in nest.reductions:
+        found = combiner(reduction)
+        extremum = found and found.update.name in ("arith.maximumf", "arith.minimumf")
+        if found and extremum and reduction.element in _INFINITIES:
+            return integer_extrema(
+                nest.substituted({reduction: _ordered_as_integers(reduction, found)})
+            )
+    return nest
+
+
+def reuse_row_results(nest: Nest, loop: Loop) -> Nest:
+    """Has a reduction over a row leave its ``math`` results in the output, for that row's writes.
+
+    This spares a softmax from taking each exponential twice.
+    """
+    write = nest.writes[0]
+    if nest.in_place or len(nest.writes) > 1 or write.mask:
+        return nest
+    outside = set(walk([write], lambda expr: not isinstance(expr, Reduction)))
+    others = {each.var for each in nest.loops if each is not loop}
+    for reduction in outside.intersection(nest.reductions):
+        assert isinstance(reduction, Reduction)
+        [row, *more] = reduction.loops
+        if more or row.extent is not loop.extent or nest.varying(reduction) != others:
+            continue
+        for costly in walk(reduction.updates, lambda expr: not isinstance(expr, Reduction)):
+            earlier = Substitution({row.var: loop.var})(costly)
+            if (
+                _is_math(costly)
+                and costly.element == write.element
+                and earlier in outside - {costly}
+            ):
+                [kept] = Substitution({loop.var: row.var}).each([write.storing(costly)])
+                [changed] = substitute([reduction], {costly: kept})
+                return nest.substituted({earlier: write.read_back(), reduction: changed})
+    return nest
+
+
+def _is_math(expr: Expr) -> bool:
+    return isinstance(expr, Op) and expr.name.startswith("math.")
+
+
+def simplify_rescale(nest: Nest) -> Nest:
+    """Gathers the terms of TOSA's double rounding that depend on the channel alone."""
+    for expr in walk(nest.writes):
+        if (simpler := _gathered(expr)) is not expr:
+            return simplify_rescale(nest.substituted({expr: simpler}))
+    return nest
+
+
+def _gathered(expr: Expr) -> Expr:
+    """Turns ``twice ? (sign ? a : b) + (p + half) : p + half`` into ``p + (sign ? A : B)``.
+
+    ``A`` and ``B`` depend on neither the product nor its sign, and so leave the inner loops.
+    """
+    match expr:
+        case Op(
+            name="arith.select",
+            operands=(
+                twice,
+                Op(
+                    name="arith.addi",
+                    operands=(
+                        Op(name="arith.select", operands=(sign, Literal() as a, Literal() as b)),
+                        Op(name="arith.addi", operands=(product, half)) as once,
+                    ),
+                ),
+                otherwise,
+            ),
+        ) if otherwise is once:
+            nudges = (arith("select", twice, each, zero(expr.element)) for each in (a, b))
+            addends = (arith("addi", half, each) for each in nudges)
+            return arith("addi", product, arith("select", sign, *addends))
+    return expr
+
+
+def simplify_quantize(nest: Nest) -> Nest:
+    """Rewrites each signed conversion that no other depends on."""
+    conversions = filter(_is_conversion, walk(nest.writes, lambda expr: not _is_conversion(expr)))
+    return nest.substituted({each: _converted(each.parts[0], each.element) for each in conversions})
+
+
+def _is_conversion(expr: Expr) -> bool:
+    return isinstance(expr, Op) and expr.name == "arith.fptosi" and bits(expr.element) in (8, 16)
+
+
+def _converted(value: Expr, element: str) -> Expr:
+    """Saturates, which changes no defined result and lets one instruction narrow two vectors."""
+    top = 1 << (bits(element) - 1)
+    whole = cast("fptosi", _rounded(value), "i32")
+    clamped = arith("maxsi", arith("minsi", whole, Literal("i32", top - 1)), Literal("i32", -top))
+    return cast("trunci", clamped, element)
+
+
+def _rounded(value: Expr) -> Expr:
+    """Turns ``x < 0 ? x - half : x + half`` into ``x + copysign(half, x)``.
+
+    The two differ only at -0.0, where either becomes the same integer.
+    """
+    match value:
+        case Op(name=name, operands=(inner, Literal() as bound)) if name in _CLAMPS:
+            return Op(value.element, name, (_rounded(inner), bound))
+        case Op(
+            name="arith.select",
+            operands=(
+                Op(predicate="olt", operands=(x, Literal(value=0.0))),
+                Op(name="arith.subf", operands=(_, Literal() as half)) as down,
+                up,
+            ),
+        ) if 0 < half.value < 1 and (down, up) == (arith("subf", x, half), arith("addf", x, half)):
+            return arith("addf", x, Op(x.element, "math.copysign", (half, x)))
+    return value

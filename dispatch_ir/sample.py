@@ -1,0 +1,43 @@
+"""The operands of one call."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+Value = Array | int | float
+"""An argument or a result. Arrays are typed as in ``Sample``; a bare scalar is a number."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The operands that a model reads once in a run, so that its other weights evict them.
+
+    Attributes:
+        positions: Among the arrays that a dispatch is given.
+        model_bytes: All the weights that one run of the model reads.
+    """
+
+    positions: tuple[int, ...] = ()
+    model_bytes: int = 0
+
+
+NO_WEIGHTS = Weights()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a dispatch is called with.
+
+    Attributes:
+        scalars: The value of each of the dispatch's symbols.
+        arrays: The contents of each binding before the call, in its shape; ``None`` for a
+            write-only one. ``bf16`` and narrower floats are ``ml_dtypes`` types, ``i1`` is
+            ``bool``, and ``i4`` is one sign-extended ``int8`` for each element.
+    """
+
+    scalars: tuple[int | float, ...]
+    arrays: tuple[Array | None, ...]
+    weights: Weights = NO_WEIGHTS

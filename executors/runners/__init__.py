@@ -1,0 +1,1 @@
+"""The ways to measure code: on this machine, under an emulator, or on a board."""

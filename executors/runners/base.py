@@ -1,0 +1,81 @@
+"""What every way to measure offers, and the share of a machine that it gets for that.
+
+A target's ``measure`` names the module of this package that serves it, by its whole text or by the
+scheme of its address. That module's ``RUNNER`` is a ``Runner``. Nothing else knows it.
+"""
+
+import importlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from dispatch_ir.sample import NO_WEIGHTS, Value, Weights
+from dispatch_ir.target import NATIVE, Target
+from executors.base import Task, Timing
+from executors.outcome import Outcome
+from executors.processes.host import Host, Worker
+from executors.processes.machine import Cores
+from executors.processes.supervisor import ResourceLimits
+from executors.spill import Data
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a trial, a build or a race runs, and within what.
+
+    Attributes:
+        resources: For building and compiling.
+        timing_cores: For running compiled code on ``threads`` threads.
+        run_timeout: Seconds for a step that has no tighter limit.
+    """
+
+    host: Host
+    resources: ResourceLimits
+    timing_cores: Cores
+    all_cores: Cores
+    threads: int
+    run_timeout: float
+
+    def builder(self) -> AbstractContextManager[Worker]:
+        """Gives a fresh worker on the slot's own core."""
+        return self.host.worker(self.resources)
+
+    def timer(self) -> AbstractContextManager[Worker]:
+        """Gives a fresh worker on the cores that code is timed on."""
+        return self.host.worker(replace(self.resources, cores=self.timing_cores))
+
+
+@dataclass(frozen=True)
+class Call:
+    """What every candidate is asked to do."""
+
+    function: str
+    inputs: Sequence[Value]
+    weights: Weights = NO_WEIGHTS
+
+
+class Runner(Protocol):
+    """Runs and measures one target's code. A method raises as ``Worker.call`` does."""
+
+    def unsupported(self) -> str:
+        """Says what this machine lacks for it and how to get that, or gives ``""``."""
+
+    def evaluate(
+        self, slot: Slot, task: Task, module: bytes, cases: Path, best_cost: float | None
+    ) -> Outcome:
+        """Checks a candidate on all ``cases``, and measures it on the first."""
+
+    def run(self, slot: Slot, module: Data, call: Call, timeout: float) -> tuple[Value, ...]:
+        """Gives the results of one call."""
+
+    def race(self, slot: Slot, modules: Sequence[Data], call: Call, seconds: float) -> list[Timing]:
+        """Measures modules side by side. One that fails has no cost, and nothing is raised."""
+
+
+def runner_for(target: Target | None) -> Runner:
+    """Gives the runner of a target, or the native one for none."""
+    scheme = target.measure.partition("://")[0] if target else NATIVE
+    runner: Runner = importlib.import_module(f"{__package__}.{scheme}").RUNNER(target)
+    return runner

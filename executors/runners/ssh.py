@@ -1,0 +1,176 @@
+"""Checks and times modules on a board that has only IREE's runtime tools, one call at a time."""
+
+import io
+import json
+import pickle
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple
+
+import numpy as np
+from iree import runtime as rt
+
+from dispatch_ir.reference.comparison import mismatch
+from dispatch_ir.sample import Array, Value
+from dispatch_ir.target import Target
+from executors.base import Task, Timing
+from executors.outcome import Outcome, Status
+from executors.processes.remote import BoardError, CommandResults, run_commands
+from executors.processes.supervisor import ChildError
+from executors.racing import timing_of
+from executors.runners.base import Call, Slot
+from executors.runtime.device import worker_memory_flag
+from executors.runtime.harness import ENTRY, Case, inputs_of
+from executors.spill import Data, bytes_of
+
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
+
+_LOCKS: dict[str, threading.Lock] = {}
+_TRIAL_SECONDS = 0.05
+_RACE_ROUNDS = 7
+"""Enough for the sign test of ``executors.racing``."""
+
+_RUN, _BENCHMARK = "iree-run-module", "iree-benchmark-module"
+_POISONED = ("--device=local-sync", "--device_allocator=debug")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+_SHORTEST_TURN = 0.01
+
+
+@dataclass(frozen=True)
+class SshRunner:
+    """See ``Runner``."""
+
+    target: Target
+
+    def unsupported(self) -> str:
+        board, tools, script = self.target.measure, (_RUN, _BENCHMARK), 'command -v "$0" || true'
+        try:
+            results = run_commands(board, {}, [("sh", "-c", script, tool) for tool in tools])
+            missing = " or ".join(tool for at, tool in enumerate(tools) if not results.stdout(at))
+        except BoardError as error:
+            return str(error)
+        return missing and f"{board} has no {missing}: put IREE's runtime tools on its PATH"
+
+    def evaluate(
+        self, slot: Slot, task: Task, module: bytes, cases: Path, best_cost: float | None
+    ) -> Outcome:
+        if wrong := self._ask(slot, slot.run_timeout, check, module, cases):
+            return Outcome(Status.WRONG_RESULT, wrong)
+        turn = [module], ENTRY, inputs_of(task.samples[0]), 1, _TRIAL_SECONDS
+        (timing,) = self._ask(slot, slot.run_timeout, time_in_turns, *turn)
+        return Outcome(Status.OK if timing.cost else Status.RUN_ERROR, timing.reason, timing.cost)
+
+    def run(self, slot: Slot, module: Data, call: Call, timeout: float) -> tuple[Value, ...]:
+        return self._ask(slot, timeout, call_once, bytes_of(module), call.function, call.inputs)
+
+    def race(self, slot: Slot, modules: Sequence[Data], call: Call, seconds: float) -> list[Timing]:
+        timeout = seconds + slot.run_timeout * len(modules)
+        turns = list(map(bytes_of, modules)), call.function, call.inputs, _RACE_ROUNDS, seconds
+        try:
+            return self._ask(slot, timeout, time_in_turns, *turns)
+        except ChildError as error:
+            return [Timing(None, reason=str(error))] * len(modules)
+
+    def _ask(
+        self,
+        slot: Slot,
+        timeout: float,
+        function: Callable[[Target, *_Arguments], _Result],
+        *arguments: *_Arguments,
+    ) -> _Result:
+        lock = _LOCKS.setdefault(self.target.measure, threading.Lock())
+        with slot.resources.holding(lock), slot.builder() as worker:
+            return worker.call(function, self.target, *arguments, timeout=timeout)
+
+
+RUNNER = SshRunner
+
+
+def call_once(
+    target: Target, module: bytes, name: str, inputs: Sequence[Value], device: Sequence[str] = ()
+) -> tuple[Array, ...]:
+    """Gives the results of one call, by default on the device that code is timed on."""
+    files, arguments = _arguments(name, inputs)
+    paths = [f"out/result{position}.npy" for position in range(_result_count(module, name))]
+    command = [_RUN, "--module=0.vmfb", *(device or _device(target)), *arguments]
+    command += [f"--output=@{path}" for path in paths]
+    results = run_commands(target.measure, {**files, "0.vmfb": module}, [command])
+    results.stdout(0)
+    return tuple(np.load(io.BytesIO(results.files[path]), allow_pickle=False) for path in paths)
+
+
+def check(target: Target, module: bytes, cases: Path) -> str | None:
+    """Says how a candidate is wrong on ``local-sync``, or on ``local-task`` for the first case."""
+    loaded: list[Case] = pickle.loads(cases.read_bytes())
+    calls = [*((case, _POISONED) for case in loaded), (loaded[0], _pool(target))]
+    faults = (
+        mismatch(case.expected, call_once(target, module, ENTRY, case.inputs, device))
+        for case, device in calls
+    )
+    return next(filter(None, faults), None)
+
+
+def time_in_turns(
+    target: Target,
+    modules: Sequence[bytes],
+    name: str,
+    inputs: Sequence[Value],
+    rounds: int,
+    seconds: float,
+) -> list[Timing]:
+    """Times each module once in each round, for about ``seconds`` in all."""
+    files, arguments = _arguments(name, inputs)
+    files |= {f"{position}.vmfb": module for position, module in enumerate(modules)}
+    turn = max(_SHORTEST_TURN, seconds / max(1, rounds * len(modules)))
+    arguments += [*_device(target), "--benchmark_format=json"]
+    arguments.append(f"--benchmark_min_time={turn:.3f}s")
+    commands = [[_BENCHMARK, f"--module={n}.vmfb", *arguments] for n in range(len(modules))]
+    results = run_commands(target.measure, files, commands * rounds)
+    turns = range(rounds * len(modules))
+    return [_timing(results, turns[position :: len(modules)]) for position in range(len(modules))]
+
+
+def _timing(results: CommandResults, turns: Sequence[int]) -> Timing:
+    try:
+        reports = [json.loads(results.stdout(turn))["benchmarks"][0] for turn in turns]
+    except BoardError as error:
+        return Timing(None, reason=str(error))
+    return timing_of([each["real_time"] * _SECONDS[each["time_unit"]] for each in reports])
+
+
+def _device(target: Target) -> tuple[str, ...]:
+    return _pool(target) if target.threads > 1 else ("--device=local-sync",)
+
+
+def _pool(target: Target) -> tuple[str, ...]:
+    workers = f"--task_topology_group_count={target.threads}"
+    return "--device=local-task", workers, worker_memory_flag(target)
+
+
+def _arguments(name: str, inputs: Sequence[Value]) -> tuple[dict[str, bytes], list[str]]:
+    """Gives the files and the flags of a call."""
+    files, flags = {}, [f"--function={name}"]
+    for position, value in enumerate(inputs):
+        if isinstance(value, np.ndarray):
+            saved = io.BytesIO()
+            np.save(saved, np.asarray(value, order="C"))
+            files[f"{position}.npy"] = saved.getvalue()
+            flags.append(f"--input=@{position}.npy")
+        else:
+            flags.append(f"--input={value + 0}")  # A bool becomes a number.
+    return files, flags
+
+
+def _result_count(module: bytes, name: str) -> int:
+    instance = rt.VmInstance()
+    loaded = rt.VmModule.copy_buffer(instance, module)  # It has to outlive its function.
+    function = loaded.lookup_function(name)
+    if function is None:
+        raise BoardError(f"the module has no function @{name}")
+    # The bindings show the calling convention, with a letter for each result, only in the repr.
+    (results,) = re.findall(r"\(0\w*_(\w*)\), reflection", repr(function))
+    return len(results.replace("v", ""))

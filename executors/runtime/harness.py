@@ -1,0 +1,223 @@
+"""Calls and times loaded code: one candidate, one program, or the candidates of a race."""
+
+import contextlib
+import functools
+import gc
+import math
+import os
+import pickle
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dispatch_ir.graph import Dispatch
+from dispatch_ir.reference import Expected, expect
+from dispatch_ir.reference.comparison import mismatch
+from dispatch_ir.sample import Sample, Value, Weights
+from dispatch_ir.target import Target
+from executors.base import Timing
+from executors.racing import timing_of
+from executors.runtime.device import Device, Function, values_of
+from executors.spill import Data, bytes_of
+
+_BATCH_SECONDS = 3e-4
+"""Short calls are timed in batches this long, beside which reading the clock costs nothing."""
+
+ENTRY = "main"
+
+_TIMING_SECONDS = 0.04
+_LOSER_FACTOR = 2.0
+_WARM_CALL_SECONDS = 0.01
+"""Cold caches hardly show in a call that is longer than this."""
+
+_COPIES_BYTES = 64 << 20
+
+
+class Stopwatch:
+    """Gives seconds for one call. ``arguments`` has those of each call, without end."""
+
+    def __init__(self, function: Function, arguments: Iterator[Any]) -> None:
+        gc.disable()
+        if function.device.name == "local-task":
+            _wait_without_preempting()
+        self._function = function
+        self._arguments = arguments
+        self._clock = clock_for(function)
+
+    def batch(self, calls: int = 1) -> float:
+        """Gives the mean of some calls."""
+        start = self._clock()
+        self._function.repeat(self._arguments, calls)
+        return max(self._clock() - start, 1e-9) / calls
+
+    def batches(self, seconds: float, estimate: float) -> list[float]:
+        """Times batches, at least one, until another would end after ``seconds``."""
+        end = time.perf_counter() + seconds
+        samples: list[float] = []
+        while not samples or time.perf_counter() + estimate < end:
+            estimate = self.batch(math.ceil(_BATCH_SECONDS / estimate))
+            samples.append(estimate)
+        return samples
+
+
+def _wait_without_preempting() -> None:
+    """Keeps this thread, when it wakes, from taking the core of the worker that woke it.
+
+    IREE's caller spins until that worker has set a flag, so it would lose a tick of the scheduler.
+    """
+    with contextlib.suppress(OSError):  # Some sandboxes have only one policy.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def clock_for(function: Function) -> Callable[[], float]:
+    """Picks CPU time for a call on this thread, as it leaves out other users of the core."""
+    inline = function.device.name == "local-sync"
+    return time.thread_time if inline and _thread_time_is_fine() else time.perf_counter
+
+
+@functools.cache
+def _thread_time_is_fine() -> bool:
+    """Some sandboxes count CPU time in ticks of several milliseconds."""
+    return len({time.thread_time_ns() for _ in range(20)}) > 10
+
+
+@dataclass(frozen=True)
+class Case:
+    """The arguments of a task's function, and what it must return."""
+
+    inputs: tuple[Value, ...]
+    expected: tuple[Expected, ...]
+    weights: Weights
+
+
+def inputs_of(sample: Sample) -> tuple[Value, ...]:
+    """Gives the arguments of a task's function."""
+    return (*(np.asarray(array) for array in sample.arrays if array is not None), *sample.scalars)
+
+
+def write_cases(dispatch: Dispatch, samples: Sequence[Sample], path: Path) -> None:
+    """Computes the reference for each sample, and leaves it where ``TrialHarness`` reads it."""
+    cases = [Case(inputs_of(each), expect(dispatch, each), each.weights) for each in samples]
+    with path.open("wb") as file:
+        pickle.dump(cases, file, pickle.HIGHEST_PROTOCOL)
+
+
+class TrialHarness:
+    """A candidate, loaded on both devices.
+
+    Calling and comparing are separate steps, so that each can have its own time limit.
+    """
+
+    def __init__(self, module: bytes, cases: Path, threads: int, target: Target) -> None:
+        with cases.open("rb") as file:
+            self._cases: list[Case] = pickle.load(file)
+        self._poisoned = Device(None, target, poisoned=True).load(module, ENTRY)
+        self._threaded = Device(threads, target).load(module, ENTRY)
+        self._timed = (
+            self._threaded if threads > 1 or target.is_counted else Device(None).load(module, ENTRY)
+        )
+        self._results: Any = None
+
+    def call(self, case: int, threaded: bool) -> float:
+        """Calls the candidate on fresh copies of a case's inputs, and gives the seconds taken."""
+        function = self._threaded if threaded else self._poisoned
+        arguments, clock = function.arguments(self._cases[case].inputs), clock_for(function)
+        start = clock()
+        self._results = function.call(arguments)
+        return clock() - start
+
+    def compare(self, case: int) -> str | None:
+        """Says how the last call's results are wrong, if they are."""
+        actual = [np.asarray(value) for value in values_of(self._results)]
+        self._results = None
+        return mismatch(self._cases[case].expected, actual)
+
+    def count(self) -> Timing:
+        """Gives the instructions of an emulated target's last threaded call."""
+        return self._threaded.last_count()
+
+    def time(self, best_cost: float | None) -> Timing:
+        """Times the first case. A clear loser gets one call, or two if they are short."""
+        case = self._cases[0]
+        watch = Stopwatch(self._timed, cycle(self._timed.argument_cycle(case.inputs, case.weights)))
+        first = watch.batch()
+        if first < _WARM_CALL_SECONDS:
+            first = min(first, *watch.batches(0, first))
+        if is_clear_loser(first, best_cost):
+            return Timing(first)
+        samples = sorted([first, *watch.batches(_TIMING_SECONDS - first, first)])
+        # Other slots keep the machine busy, and that only ever adds time.
+        return Timing(samples[len(samples) // 4], noise=timing_of(samples).noise)
+
+
+def is_clear_loser(seconds: float, best_cost: float | None) -> bool:
+    """Tells whether a call was so slow that better timing would change nothing."""
+    return best_cost is not None and seconds > _LOSER_FACTOR * best_cost + 2e-5
+
+
+class RaceHarness:
+    """Candidates share one device and one copy of the inputs, so that none gets luckier memory."""
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Value],
+        weights: Weights,
+        threads: int,
+        target: Target | None = None,
+    ) -> None:
+        self._device = Device.for_threads(threads, target)
+        self._name = name
+        self._inputs, self._weights = inputs, weights
+        self._copies: list[Iterator[Any]] = []
+        self._functions: dict[int, Function] = {}
+        self._latest: dict[int, float] = {}
+
+    def enter(self, candidate: int, module: Data) -> float:
+        """Loads a module, and gives the seconds of its first call."""
+        self._functions[candidate] = self._device.load(bytes_of(module), self._name)
+        if not self._copies:
+            self.move_inputs()
+        self._latest[candidate] = self._watch(candidate).batch()
+        return self._latest[candidate]
+
+    def move_inputs(self) -> None:
+        """Copies the inputs to other pages, since where they lie decides what fits in a cache."""
+        size = sum(np.asarray(each).nbytes for each in self._inputs) + self._weights.model_bytes
+        if size * len(self._copies) < _COPIES_BYTES:
+            function = next(iter(self._functions.values()))
+            self._copies.append(cycle(function.argument_cycle(self._inputs, self._weights)))
+
+    def _watch(self, candidate: int) -> Stopwatch:
+        return Stopwatch(self._functions[candidate], self._copies[-1])
+
+    def turn(self, candidate: int, seconds: float) -> float:
+        """Gives a candidate's seconds for one call. The first of several batches is a warm-up."""
+        samples = self._watch(candidate).batches(seconds, self._latest[candidate])
+        self._latest[candidate] = statistics.median(samples[1:] or samples)
+        return self._latest[candidate]
+
+
+def run_program(
+    module: Data, name: str, inputs: Sequence[Value], threads: int, target: Target | None
+) -> tuple[Value, ...]:
+    """Calls a function once."""
+    function = Device.for_threads(threads, target).load(bytes_of(module), name)
+    arguments = function.arguments(inputs)
+    results = function.call(arguments)
+    outputs = values_of(results)
+    del arguments, results  # On local-task, a buffer that outlives its device crashes when freed.
+    return outputs
+
+
+def count_program(module: Data, name: str, inputs: Sequence[Value], target: Target) -> Timing:
+    """Counts the instructions of one call, without those of the module's initializers."""
+    function = Device(None, target).load(bytes_of(module), name)
+    function.call(function.arguments(inputs))
+    return function.last_count()

@@ -1,0 +1,1 @@
+"""From the expressions of a loop nest to ``vector`` and ``scf`` ops."""

@@ -1,1 +1,0 @@
-"""Matchers that recognize one dispatch in any program, and no other dispatch."""

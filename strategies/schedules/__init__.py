@@ -1,0 +1,1 @@
+"""How a loop nest is distributed, packed, tiled and vectorized."""

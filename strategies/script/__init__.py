@@ -1,0 +1,1 @@
+"""What a strategy writes to: handles, transform ops, and the injection of a kernel."""

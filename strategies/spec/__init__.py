@@ -1,0 +1,1 @@
+"""Joins scripts and their matchers into the tuning spec of a program."""

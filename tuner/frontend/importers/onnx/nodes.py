@@ -1,0 +1,64 @@
+"""Reads and writes the nodes of an ONNX graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from dispatch_ir.sample import Array
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def opset_of(model: onnx.ModelProto) -> int | None:
+    """Gives the version of the standard ops."""
+    return next((o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS), None)
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+class Editor:
+    """Writes the nodes that take the place of others, and knows the graph's types and weights."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.graph, self.opset = model.graph, opset_of(model) or 0
+        self.nodes: list[onnx.NodeProto] = []
+        self._weights = {tensor.name: tensor for tensor in self.graph.initializer}
+        values = (*self.graph.input, *self.graph.value_info, *self.graph.output)
+        self._types = {value.name: value.type.tensor_type for value in values}
+        self._names = {*self._weights, *(name for n in self.graph.node for name in n.output)}
+
+    def shape(self, name: str) -> list[int] | None:
+        """Gives a value's sizes, if all of them are known."""
+        if name in self._weights:
+            return list(self._weights[name].dims)
+        if name not in self._types or not self._types[name].HasField("shape"):
+            return None
+        sizes = [dim.dim_value for dim in self._types[name].shape.dim]
+        return sizes if all(size > 0 for size in sizes) else None
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        weight = self._weights.get(name)
+        code = weight.data_type if weight else self._types[name].elem_type
+        return helper.tensor_dtype_to_np_dtype(code)
+
+    def constant(self, value: Array | Sequence[int] | int) -> str:
+        tensor = numpy_helper.from_array(np.asarray(value), self._fresh_name())
+        self.graph.initializer.append(tensor)
+        return str(tensor.name)
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        """Adds a standard op with one result."""
+        self.nodes.append(helper.make_node(kind, inputs, [self._fresh_name()], **attributes))
+        return str(self.nodes[-1].output[0])
+
+    def _fresh_name(self) -> str:
+        name = f"tuner_{len(self._names)}"
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return name

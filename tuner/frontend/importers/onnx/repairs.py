@@ -1,0 +1,75 @@
+"""Replaces the ops that IREE imports wrongly, or not at all, by others that mean the same."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, inliner
+
+from tuner.frontend.importers.onnx.nodes import Editor, attributes_of, opset_of
+
+Replacement = Callable[[Editor, onnx.NodeProto], Sequence[str] | None]
+"""Gives the values that stand for a node's outputs, or ``None`` to keep it."""
+
+
+def has_body(model: onnx.ModelProto, op: str) -> bool:
+    """Tells whether ONNX defines an op as a function of others."""
+    if not onnx.defs.has(op, opset_of(model) or 1):
+        return False
+    schema: Any = onnx.defs.get_schema(op, opset_of(model) or 1)
+    return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
+
+
+def inline_bodies(model: onnx.ModelProto, ops: Sequence[str]) -> onnx.ModelProto:
+    """Puts ONNX's definitions in the place of some ops."""
+    if defined := [("", op) for op in ops if has_body(model, op)]:
+        return inliner.inline_selected_functions(model, defined, inline_schema_functions=True)
+    return model
+
+
+def replace_known(model: onnx.ModelProto) -> bool:
+    """Applies ``_REPLACEMENTS`` in place, and tells whether any fitted."""
+    editor, is_changed = Editor(model), False
+    for node in model.graph.node:
+        replacement = _REPLACEMENTS.get(node.op_type)
+        if replacement and (values := replacement(editor, node)):
+            pairs = zip(values, node.output, strict=False)
+            editor.nodes += [
+                helper.make_node("Identity", [new], [old]) for new, old in pairs if old
+            ]
+            is_changed = True
+        else:
+            editor.nodes.append(node)
+    if is_changed:
+        graph = onnx.GraphProto(node=editor.nodes)
+        model.graph.ClearField("node")
+        model.graph.node.extend(graph.node)
+    return is_changed
+
+
+def _average_pool(e: Editor, node: onnx.NodeProto) -> list[str] | None:
+    """IREE miscounts a window that ``ceil_mode`` lets hang over the pads."""
+    given, image = attributes_of(node), node.input[0]
+    shape, result = e.shape(image), e.shape(node.output[0])
+    is_explicit = given.get("auto_pad", b"NOTSET") == b"NOTSET"
+    if not (given.get("ceil_mode") and is_explicit and shape and result):
+        return None
+    window, rank = given["kernel_shape"], len(shape) - 2
+    strides, dilations = (given.get(name, [1] * rank) for name in ("strides", "dilations"))
+    pads = given.get("pads", [0] * 2 * rank)
+    counts, highs = np.ones(()), []
+    for axis, (size, steps) in enumerate(zip(shape[2:], result[2:], strict=True)):
+        low, high = pads[axis], pads[rank + axis]
+        starts, taps = np.arange(steps) * strides[axis], np.arange(window[axis]) * dilations[axis]
+        places = np.add.outer(starts, taps) - low
+        first, end = (-low, size + high) if given.get("count_include_pad") else (0, size)
+        counts = np.multiply.outer(counts, ((places >= first) & (places < end)).sum(axis=1))
+        highs.append(max(0, int(places.max()) + 1 - size))
+    padded = e.op("Pad", image, e.constant([0, 0, *pads[:rank], 0, 0, *highs]))
+    steps_of = {name: given[name] for name in ("strides", "dilations") if name in given}
+    means = e.op("AveragePool", padded, kernel_shape=window, **steps_of)
+    return [e.op("Mul", means, e.constant((np.prod(window) / counts).astype(e.dtype(image))))]
+
+
+_REPLACEMENTS: dict[str, Replacement] = {"AveragePool": _average_pool}

@@ -1,0 +1,207 @@
+"""``--input`` values in IREE's spellings, and seeded random data for those that have none."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from dispatch_ir.elements import bits, is_float
+from dispatch_ir.sample import Array
+from dispatch_ir.storage import dtype_of, from_bytes, storage_bytes
+from tuner.errors import InputError
+from tuner.frontend.limits import MAX_BUFFER_BYTES, tensor_bytes, tensor_excess
+
+_TYPED = re.compile(
+    r"(?P<shape>(\d{1,18}x)*)(?P<element>[su]?i\d+|b?f\d\w*|index)(=(?P<data>.*))?", re.S | re.I
+)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """What a function takes: a tensor, whose dynamic sizes are ``None``, or a bare scalar."""
+
+    shape: tuple[int | None, ...]
+    element: str
+    is_tensor: bool
+    is_unused: bool = False
+
+    def __str__(self) -> str:
+        return _format(self.shape, self.element)
+
+
+UNUSED = Parameter((), "i8", is_tensor=True, is_unused=True)
+"""A tensor that a PyTorch function ignores. Its type is lost on import, and anything fits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """What is passed for a parameter. Without ``data``, the contents are generated."""
+
+    parameter: Parameter
+    shape: tuple[int, ...]
+    data: Array | None = field(default=None, repr=False)
+
+
+def bind_inputs(
+    parameters: Sequence[Parameter], spellings: Sequence[str], function: str
+) -> tuple[Input, ...]:
+    """Pairs each parameter with its ``--input``. With none at all, static shapes speak alone."""
+    takes = f"@{function} takes ({', '.join(map(str, parameters))})"
+    if not spellings and any(None in each.shape for each in parameters):
+        example = " ".join(f"--input {each}".replace("?", "64") for each in parameters)
+        raise InputError(f"{takes}: give the sizes to tune for, such as {example}")
+    spellings = spellings or [str(each) for each in parameters]
+    if len(spellings) != len(parameters):
+        raise InputError(f"{takes}: give {len(parameters)} --input, not {len(spellings)}")
+    inputs, total = [], 0
+    for parameter, spelling in zip(parameters, spellings, strict=True):
+        try:
+            inputs.append(_parse(spelling.strip(), parameter))
+        except (ValueError, OverflowError, EOFError, OSError) as error:
+            shown = spelling if len(spelling) < 100 else f"{spelling[:100]}..."
+            raise InputError(f"input {len(inputs) + 1} ({shown}): {error}") from None
+        total += tensor_bytes(inputs[-1].shape, parameter.element)
+        if total > MAX_BUFFER_BYTES:
+            limit = f"the limit of {MAX_BUFFER_BYTES >> 30} GiB"
+            raise InputError(f"the inputs of @{function} are together larger than {limit}")
+    return tuple(inputs)
+
+
+def element_of(dtype: np.dtype[Any]) -> str:
+    """Spells a NumPy type as the element type of a parameter."""
+    width = dtype.itemsize * 8
+    elements = {"f": f"f{width}", "i": f"i{width}", "u": f"i{width}", "b": "i1"}
+    return elements.get(dtype.kind, str(dtype).replace("bfloat", "bf"))
+
+
+def _parse(spelling: str, parameter: Parameter) -> Input:
+    if parameter.is_unused:
+        return Input(parameter, ())
+    if spelling.startswith("@"):
+        return _load_npy(Path(spelling[1:]), parameter)
+    typed = _TYPED.fullmatch(spelling)
+    if typed is None and not parameter.is_tensor:
+        return Input(parameter, (), _numbers(spelling, (), parameter.element))
+    if typed is None:
+        shape = str(parameter).replace("?", "64")
+        raise ValueError(f"write it as {shape}, {shape}=1, {shape}=@raw.bin or @array.npy")
+    sizes = tuple(int(size) for size in typed["shape"].lower().split("x")[:-1])
+    element = typed["element"].lower().lstrip("su")
+    _require_fit(
+        sizes, parameter.element if element == parameter.element.lower() else element, parameter
+    )
+    if typed["data"] is None:
+        return Input(parameter, sizes)
+    if typed["data"].startswith("@"):
+        return Input(parameter, sizes, _load_raw(Path(typed["data"][1:]), sizes, parameter.element))
+    return Input(parameter, sizes, _numbers(typed["data"], sizes, parameter.element))
+
+
+def _require_fit(shape: tuple[int, ...], element: str, parameter: Parameter) -> None:
+    agrees = len(shape) == len(parameter.shape) and all(
+        wanted in (None, size) for wanted, size in zip(parameter.shape, shape, strict=True)
+    )
+    if not agrees or element != parameter.element:
+        raise ValueError(f"the function takes {parameter} there, not {_format(shape, element)}")
+    if excess := tensor_excess(shape, element):
+        raise ValueError(f"it {excess}")
+
+
+def _load_npy(path: Path, parameter: Parameter) -> Input:
+    if path.suffix.lower() == ".npz":
+        raise ValueError("it is an archive of arrays: unzip it, and give each .npy as an --input")
+    if path.suffix.lower() != ".npy":
+        raise ValueError(f"only a .npy file has a shape: write raw data as {parameter}=@{path}")
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (SyntaxError, TokenError, TypeError, ValueError, EOFError):
+        raise ValueError(
+            "the file is cut short, damaged or not of numbers: write it again with numpy.save"
+        ) from None
+    _require_fit(array.shape, element_of(array.dtype), parameter)
+    return Input(parameter, array.shape, np.array(array, dtype_of(parameter.element), order="C"))
+
+
+def _load_raw(path: Path, shape: tuple[int, ...], element: str) -> Array:
+    size, needed = path.stat().st_size, storage_bytes(shape, element)
+    if size != needed:
+        raise ValueError(f"the file has {size} bytes, and that shape needs {needed}")
+    return from_bytes(np.fromfile(path, np.uint8), shape, element)
+
+
+def _numbers(text: str, shape: tuple[int, ...], element: str) -> Array:
+    """Reads one number for all elements, or one for each."""
+    words = re.findall(r"[^\s,\[\]]+", text)
+    if len(words) not in (1, math.prod(shape)):
+        raise ValueError(f"give one number or {math.prod(shape)}, not {len(words)}")
+    numbers = [float(word) if is_float(element) else _integer(word, element) for word in words]
+    with np.errstate(over="ignore"):
+        return np.resize(np.array(numbers).astype(dtype_of(element)), shape)
+
+
+def _integer(word: str, element: str) -> int:
+    """Reads a signed or an unsigned number as the signed one with the same bits."""
+    half = 1 << bits(element) - 1
+    if not re.fullmatch(r"[+-]?\d+", word) or not -half <= int(word) < 2 * half:
+        raise ValueError(f"{word} is not an {element}")
+    return (int(word) + half) % (2 * half) - half
+
+
+def _format(shape: Sequence[int | None], element: str) -> str:
+    return "x".join([*("?" if size is None else str(size) for size in shape), element])
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A distribution of elements.
+
+    Attributes:
+        size: Integers lie below it in magnitude, and floats range over a few octaves around it.
+    """
+
+    size: float
+    signed: bool = True
+
+    def sample(self, shape: tuple[int, ...], element: str, seed: tuple[int, ...]) -> Array:
+        """Draws a tensor. Floats stay clear of zero, where they would be poor divisors."""
+        random = np.random.default_rng(seed)
+        dtype = dtype_of(element)
+        if not is_float(element):
+            high = int(self.size)
+            return np.asarray(random.integers(-high if self.signed else 0, high, shape, dtype))
+        octaves = random.random(shape, np.float32) * 4 - 3
+        signs = random.integers(0, 2, shape, np.int8) * 2 - 1 if self.signed else 1
+        return np.asarray(np.exp2(octaves) * self.size * signs).astype(dtype)
+
+
+def distributions_for(element: str, is_tensor: bool = True) -> tuple[Distribution, ...]:
+    """Gives ever tamer distributions, equally many for every type.
+
+    The steps first narrow wide integers, which are biases more often than not, then everything,
+    and then give up negative numbers.
+    """
+    if is_float(element):
+        return (
+            Distribution(1),
+            Distribution(1),
+            Distribution(1 / 8),
+            Distribution(1, signed=False),
+            Distribution(1 / 8, signed=False),
+        )
+    if element == "i1" or not is_tensor:
+        # A bare integer tends to be a size or a trip count.
+        return (Distribution(2 if element == "i1" else 8, signed=False),) * 5
+    whole = 1 << bits(element) - 1
+    narrow = min(whole, 16)
+    return (
+        Distribution(whole),
+        Distribution(min(whole, 1000)),
+        Distribution(narrow),
+        Distribution(narrow, False),
+        Distribution(2, False),
+    )

@@ -1,0 +1,149 @@
+"""The distinct dispatches of a program under one set of flags."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from iree.compiler import ir
+
+from dispatch_ir.graph import Dispatch
+from dispatch_ir.mlir.function import Reading, read_function, site_of
+from dispatch_ir.mlir.view import dispatch_functions, spec_view
+from dispatch_ir.problem import Site
+from dispatch_ir.sample import Array
+from executors.base import Executor
+from executors.spill import Data
+from strategies.spec.writer import applied_signature
+from tuner.errors import InputError
+from tuner.frontend.constants import read_constants, split_constants
+from tuner.frontend.modules import called_ops, parse, symbol_name
+from tuner.frontend.phases import TIMEOUT, advance, data_of, is_rejection, offloaded, output_of
+from tuner.frontend.program import Program, load_program
+from tuner.options.settings import ProgramOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One distinct dispatch.
+
+    Attributes:
+        name: The first dispatch function with this signature that the program's function calls.
+        names: Every dispatch function in the module with this signature.
+    """
+
+    name: str
+    names: tuple[str, ...]
+    site: Site = field(repr=False)
+    dispatch: Dispatch = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """A variant: a program compiled with one set of flags, up to but not including codegen.
+
+    Attributes:
+        module: Bytecode at ``executable-sources``, with names in place of its weights.
+        entries: The distinct dispatches that the program's function reaches.
+        view: ``module`` with its dispatch functions as a spec sees them.
+        functions: Every dispatch function of ``view`` and its reading, by name.
+        constants: The weights, by those names.
+        front_end_seconds: The CPU time that a compile takes before any codegen.
+        sources: ``module`` with its weights, from which a build can go on.
+    """
+
+    program: Program
+    flags: tuple[str, ...]
+    module: bytes = field(repr=False)
+    entries: tuple[Entry, ...]
+    view: ir.Module = field(repr=False)
+    functions: Mapping[str, tuple[ir.OpView, Reading]] = field(repr=False)
+    constants: Mapping[str, Array] = field(repr=False)
+    front_end_seconds: float
+    sources: Data = field(repr=False)
+
+
+def list_dispatches(
+    program: Program, flags: Sequence[str], executor: Executor, timeout: float = TIMEOUT
+) -> Listing:
+    """Forms a program's dispatches under ``flags``, which include the target's, and reads them."""
+    phases = ("input", "executable-sources")
+    build = advance(program.module, phases, flags, executor, timeout).result()
+    if is_rejection(build):
+        raise InputError(f"IREE cannot compile {program.path}, even with no spec: {build.reason}")
+    sources = data_of(build, f"compile {program.path}")
+    bytecode, names, holder = offloaded(split_constants, sources, timeout=timeout)
+    constants = read_constants(names, holder, executor, timeout)
+    view = parse(bytecode)
+    functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
+    entries = _distinct(functions, called_ops(view, program.function))
+    seconds = program.reading_seconds + build.seconds
+    return Listing(
+        program, tuple(flags), bytecode, entries, view, functions, constants, seconds, sources
+    )
+
+
+def list_source(
+    source: ProgramOptions, flags: Sequence[str], executor: Executor, timeout: float = TIMEOUT
+) -> Listing:
+    """Reads a user's file and lists its dispatches, with one timeout for both."""
+    deadline = time.monotonic() + timeout
+    path, function, inputs = source.path, source.function, source.inputs
+    program = load_program(
+        path,
+        function,
+        inputs,
+        source.seed,
+        flags,
+        executor,
+        timeout,
+        source.parameters,
+        source.repairs,
+    )
+    return list_dispatches(program, flags, executor, deadline - time.monotonic())
+
+
+def applied_signatures(
+    listing: Listing, spec: str, executor: Executor, timeout: float = TIMEOUT
+) -> dict[str, str]:
+    """Has stock IREE apply a spec, and tells which functions it changed.
+
+    Returns:
+        For each changed function, named as in ``Entry.names``, the signature whose config it got.
+    """
+    phases = ("executable-sources", "executable-configurations")
+    build = advance(listing.module, phases, listing.flags, executor, timeout, spec)
+    module = parse(output_of(build.result(), f"apply the spec to {listing.program.path}"))
+    applied = {_name_of(op): applied_signature(op) for op in dispatch_functions(module)}
+    return {name: signature for name, signature in applied.items() if signature}
+
+
+def callee_of(dispatch: ir.OpView) -> str:
+    """Names the function that a ``stream.cmd.dispatch`` calls."""
+    executable, *_, function = ir.SymbolRefAttr(dispatch.attributes["entry_points"][0]).value
+    return _unique_name(executable, function)
+
+
+def _distinct(
+    functions: Mapping[str, tuple[ir.OpView, Reading]], host_code: Iterable[ir.OpView]
+) -> tuple[Entry, ...]:
+    by_signature = defaultdict(list)
+    for name, (_, reading) in functions.items():
+        by_signature[reading.dispatch.signature].append(name)
+    entries = []
+    for op in host_code:
+        if op.operation.name == "stream.cmd.dispatch" and (name := callee_of(op)) in functions:
+            function, reading = functions[name]
+            if names := by_signature.pop(reading.dispatch.signature, None):
+                entries.append(Entry(name, tuple(names), site_of(function), reading.dispatch))
+    return tuple(entries)
+
+
+def _name_of(function: ir.OpView) -> str:
+    executable = function.operation.parent.parent.parent
+    return _unique_name(symbol_name(executable), symbol_name(function))
+
+
+def _unique_name(executable: str, function: str) -> str:
+    """IREE names a function after its executable, but keeps that name in copies of it."""
+    return function if function.startswith(executable) else f"{executable}::{function}"

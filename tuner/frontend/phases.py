@@ -1,0 +1,80 @@
+"""Takes a module from one of IREE's phases to a later one, and works on a large one in a child."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from typing import TypeVar, TypeVarTuple
+
+from executors.base import Build, Executor
+from executors.outcome import Status
+from executors.processes.host import Host
+from executors.processes.supervisor import ChildError, ResourceLimits
+from executors.spill import Data, Spilled, bytes_of
+from tuner.errors import TunerError
+
+TIMEOUT = 1800.0
+"""The seconds that one step may take in a command that has no ``--budget``."""
+
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
+
+_LARGE_BYTES = 16 << 20
+"""A smaller module is not worth the start of a child."""
+
+
+def advance(
+    module: Data,
+    phases: tuple[str, str],
+    flags: Sequence[str],
+    executor: Executor,
+    timeout: float,
+    spec: str | None = None,
+) -> Future[Build]:
+    """Starts compiling from the end of the first phase to the end of the second."""
+    bounds = [f"--compile-from={phases[0]}", f"--compile-to={phases[1]}"]
+    return executor.compile(module, [*flags, *bounds], spec, timeout)
+
+
+def is_rejection(build: Build) -> bool:
+    """Tells whether the compiler failed through the fault of its input, and not of the machine."""
+    return build.status is Status.COMPILE_ERROR and build.failure is None
+
+
+def output_of(build: Build, purpose: str) -> bytes:
+    """Reads what ``data_of`` gives."""
+    return bytes_of(data_of(build, purpose))
+
+
+def data_of(build: Build, purpose: str) -> Data:
+    """Gives what a build made, or raises a ``TunerError`` that reads "cannot <purpose>"."""
+    if build.status is not Status.OK:
+        raise TunerError(f"cannot {purpose}: {build.reason}")
+    return build.data
+
+
+def offloaded(
+    function: Callable[[Data, *_Arguments], _Result],
+    module: Data,
+    *arguments: *_Arguments,
+    timeout: float,
+) -> _Result:
+    """Calls a function of a module. Large parts of its result should be ``Spilled``."""
+    if not isinstance(module, Spilled) or module.path.stat().st_size < _LARGE_BYTES:
+        return function(module, *arguments)
+    with closing(Host(preload=[])) as host, host.worker(ResourceLimits.of_machine()) as worker:
+        try:
+            result = worker.call(_or_refusal, function, (module, *arguments), timeout=timeout)
+        except ChildError as error:
+            raise TunerError(f"cannot read the program: {error}") from None
+    if isinstance(result, TunerError):
+        raise result
+    return result
+
+
+def _or_refusal(
+    function: Callable[..., _Result], arguments: tuple[object, ...]
+) -> _Result | TunerError:
+    try:
+        return function(*arguments)
+    except TunerError as error:
+        return error

@@ -1,0 +1,157 @@
+"""The rounds of a job: first guesses and an export, then a search and a better export."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from executors.spill import spilled
+from results.export import write_export
+from results.records import Job
+from tuner.errors import InputError, TunerError
+from tuner.job.extraction import TaskExtraction
+from tuner.job.loop import SearchLoop
+from tuner.job.start import within
+from tuner.job.summary import summarize_job, this_runs, verdict_of
+from tuner.records import TargetResult
+from tuner.search.first_guesses import FirstGuesses
+from tuner.selection.baselines import Baselines
+from tuner.selection.final import HURRIED_BUILD_SECONDS, Selection
+from tuner.session import Session
+
+_CLOSING_SHARE = 0.04
+"""Of the budget. Less than this is not worth starting trials for."""
+
+
+def tune_target(session: Session, out: Path) -> TargetResult:
+    """Exports what first guesses give, and then improves on it until the budget is spent."""
+    rounds = _Rounds(session, out)
+    return rounds.until_interrupted(rounds.tune)
+
+
+def export_target(session: Session, out: Path) -> TargetResult:
+    """Exports the best build that stored trials and first guesses allow."""
+    rounds = _Rounds(session, out)
+    return rounds.until_interrupted(rounds.export)
+
+
+class _Rounds:
+    """Each round is a job of the store, and ends with an export."""
+
+    def __init__(self, session: Session, out: Path) -> None:
+        self._session, self._out = session, out
+        with within(session.budget, session.source):
+            self._extraction = TaskExtraction(session)
+        self._baselines = Baselines(session)
+        self._selection = Selection(session, self._extraction.task_lists, self._baselines)
+        self._job: Job | None = None
+        self._result: TargetResult | None = None
+        self._ran_short = False
+
+    def until_interrupted(self, work: Callable[[], None]) -> TargetResult:
+        """After Ctrl-C it finishes in a hurry, or keeps the last export. A second one gives up."""
+        try:
+            work()
+        except KeyboardInterrupt:
+            self._session.interrupted = True
+            self._session.executor.cancel()
+            if not self._result or self._selection.expected_build_seconds <= HURRIED_BUILD_SECONDS:
+                self._export()
+        assert self._result
+        return this_runs(self._result, self._session, self._ran_short)
+
+    def export(self) -> None:
+        self._job = self._session.store.start_job(self._session.workload, searches=False)
+        self._guess()
+        self._export()
+
+    def tune(self) -> None:
+        session, plain = self._session, self._extraction.task_lists[0]
+        has_export = (
+            session.store.verdict(session.workload) and (self._out / session.target.name).is_dir()
+        )
+        is_soon_over = session.scope.trials and plain.is_small
+        if has_export or is_soon_over or session.scope.compile_budget:
+            self._job = session.store.start_job(session.workload)
+            self._guess()
+            self._search(self._selection.planner.seconds_needed)
+            self._export()
+        else:
+            self._export_guesses()
+            self._search_and_export()
+        while self._ran_short and self._has_time(self._selection.planner.seconds_needed()):
+            self._search_and_export()
+        if self._ran_short and self._has_time(_CLOSING_SHARE * session.budget.seconds):
+            self._search(lambda: _CLOSING_SHARE * session.budget.seconds)  # For the next run.
+
+    def _export_guesses(self) -> None:
+        try:
+            self.export()
+        except TunerError as error:  # The search may yet find configs that work.
+            if isinstance(error, InputError) or not self._has_time(0.0):
+                raise
+            self._session.warnings.clear()
+
+    def _search_and_export(self) -> None:
+        before = self._session.counts.total()
+        self._search(self._selection.planner.seconds_needed)
+        if not self._result or self._session.counts.total() > before:
+            self._export()
+
+    def _has_time(self, seconds_needed: float) -> bool:
+        budget = self._session.budget
+        return budget.left - seconds_needed > _CLOSING_SHARE * budget.seconds
+
+    def _guess(self) -> None:
+        session, extraction, planner = self._session, self._extraction, self._selection.planner
+        planner.is_brief = not any(s.was_searched for _, s in extraction.task_lists[0].searches())
+        guesses = FirstGuesses(
+            session.store, extraction.task_lists, bool(session.scope.compile_budget)
+        )
+        loop = SearchLoop(
+            session,
+            self._open_job(),
+            extraction,
+            self._baselines,
+            planner.seconds_needed,
+            guesses.next_trial,
+        )
+        with extraction.for_first_guesses():
+            self._ran_short = loop.run()
+
+    def _search(self, seconds_needed: Callable[[], float]) -> None:
+        self._selection.planner.is_brief = False
+        if self._result and self._session.budget.left <= seconds_needed():
+            self._ran_short = True
+            return
+        loop = SearchLoop(
+            self._session, self._open_job(), self._extraction, self._baselines, seconds_needed
+        )
+        with self._extraction.for_search():
+            self._ran_short = loop.run()
+
+    def _open_job(self) -> Job:
+        self._job = self._job or self._session.store.start_job(self._session.workload)
+        return self._job
+
+    def _export(self) -> None:
+        session, job = self._session, self._open_job()
+        try:
+            final = self._selection.run(job)
+        except TunerError:
+            self._job = None
+            raise
+        verdict, program = (
+            verdict_of(session, final, self._baselines),
+            final.winner.task_list.listing.program,
+        )
+        module, source = (
+            spilled(final.build.data),
+            program.source.path if program.is_converted else None,
+        )
+        export = write_export(
+            self._out, session.workload, verdict, final.spec, module=module.path, program=source
+        )
+        session.store.finish_job(job, verdict)
+        self._job = None
+        for folder in export.stale:
+            session.warn(f"{folder} was for an earlier program, and is set aside: export it again")
+        self._result = summarize_job(session, self._extraction, final, export)

@@ -1,0 +1,196 @@
+"""The last stage of a job: build the candidates, race them and stock IREE, and name a winner."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from dispatch_ir.problem import RefusedError
+from executors.base import Build
+from executors.outcome import Status
+from results.records import Job
+from search_spaces.space import DEFAULT
+from strategies.spec.writer import build_spec
+from tuner.errors import TunerError
+from tuner.search.task_list import TaskList
+from tuner.search.variants import PLAIN, STOCK, Variant, llvm_flags
+from tuner.selection.baselines import Baselines
+from tuner.selection.candidate import Candidate
+from tuner.selection.compile_budget import CompileBudget
+from tuner.selection.planner import TimePlanner
+from tuner.selection.race import Builds, RaceResult, race_builds
+from tuner.selection.validation import CandidateBuild, InvalidBuildError, Validation
+from tuner.selection.winners import CLEAR_GAIN, pick_winner
+from tuner.session import Session
+
+HURRIED_BUILD_SECONDS = 8.0
+_BUILD_LIMIT_SECONDS = 3
+_LEAST_BUILD_SECONDS = 5.0
+
+_IREE_PIPELINES = (DEFAULT.strategy, "pipeline")
+_WORTH_A_FLAG = 0.1
+
+
+class Selection:
+    """Ends each round of a job. The winner of one round is a starter in the race of the next."""
+
+    def __init__(
+        self, session: Session, task_lists: Sequence[TaskList], baselines: Baselines
+    ) -> None:
+        self._session, self._task_lists, self._baselines = session, task_lists, baselines
+        self._validation = Validation(session)
+        self._incumbent: CandidateBuild | None = None
+        self.planner = TimePlanner(session, task_lists, baselines.missing)
+
+    @property
+    def expected_build_seconds(self) -> float:
+        return max(map(self.planner.build_seconds, self.planner.leaders() or self._task_lists[:1]))
+
+    def run(self, job: Job) -> RaceResult:
+        """Finds the fastest build that is right.
+
+        Raises:
+            TunerError: If there is none.
+        """
+        session, planner, validation = self._session, self.planner, self._validation
+        session.announce("racing the best configs")
+        tuned = [each for each in _tuned_candidates(session, planner) if not _is_stock(each)]
+        limit_seconds = _BUILD_LIMIT_SECONDS * self.expected_build_seconds + _LEAST_BUILD_SECONDS
+        validation.timeout = max(session.budget.slack, session.load.slowdown * limit_seconds)
+        validation.job = job.id
+
+        session.announce("building the program")
+        start, limit = time.monotonic(), session.scope.compile_budget
+        stock = self._stock_builds(() if limit else tuned)
+        right = _right_stock(session, validation, stock, self._task_lists)
+        capped = CompileBudget(session, limit, self._task_lists, tuned, stock) if limit else None
+        builds = capped.builds(validation) if capped else map(validation.validate, tuned)
+        right = [*right, *filter(None, builds)]
+        if self._incumbent and all(
+            self._incumbent.candidate.identity != each.candidate.identity for each in right
+        ):
+            right.append(self._incumbent)
+        right = [each for each in right if self._stands(each)]
+        if not right:
+            raise _no_export(session, self._baselines)
+        if tuned and not limit:
+            planner.observe_build(tuned[0].task_list, time.monotonic() - start)
+
+        session.announce("racing the builds")
+        admitted = capped.admit(right) if capped else right
+        checked = {each.candidate: each for each in right}
+        starters = Builds([checked.get(each.candidate, each) for each in stock], right, admitted)
+        final = race_builds(session, starters, planner.final_race())
+        if capped:
+            capped.report(final.winner)
+        self._incumbent = None if _is_stock(final.winner) else checked[final.winner]
+        return final
+
+    def _stock_builds(self, tuned: Sequence[Candidate]) -> list[CandidateBuild]:
+        """Has the tuned builds run beside them."""
+        session, baselines = self._session, self._baselines
+        baselines.start_missing(self._task_lists)
+        for candidate in tuned[: session.executor.slots]:  # Each holds the weights.
+            with contextlib.suppress(RefusedError):  # Validation meets it again, and says so.
+                self._validation.start(candidate)
+        if conformance := self._validation.outputs.conformance:
+            conformance.prefetch()
+        is_hurried = session.interrupted and tuned
+        baselines.wait(HURRIED_BUILD_SECONDS if is_hurried else None)
+        return _compiled_stock(session, self._task_lists, baselines.builds)
+
+    def _stands(self, built: CandidateBuild) -> bool:
+        """A tuned build that differs from a stock one may show that the stock one is wrong."""
+        if difference := self._validation.outputs.refutation(built.outputs):
+            name = built.candidate.task_list.variant.name
+            whose = f"IREE's {name}" if _is_stock(built.candidate) else f"a tuned ({name})"
+            self._session.warn(f"{whose} build computes a WRONG RESULT ({difference})")
+        return not difference
+
+
+def _is_stock(candidate: Candidate) -> bool:
+    return (
+        candidate.task_list.variant in STOCK and not candidate.changed and not candidate.extra_flags
+    )
+
+
+def _no_export(session: Session, baselines: Baselines) -> TunerError:
+    default = baselines.builds.get(PLAIN)
+    if default and default.status is Status.COMPILE_TIMEOUT and session.budget.left <= 0:
+        return session.budget.too_small(f"compile {session.source.path} once")
+    reasons = (
+        "; ".join(session.warnings) or "IREE's default is wrong, and no right config was found"
+    )
+    return TunerError(
+        f"no build of {session.source.path} works, so nothing was exported ({reasons}): "
+        "a longer --budget or --compile-timeout may find one"
+    )
+
+
+def _tuned_candidates(session: Session, planner: TimePlanner) -> list[Candidate]:
+    """Races each dispatch's finalists, and lists builds with the winners, the plainest first."""
+    task_lists = planner.leaders()
+    picks = {
+        search: pick_winner(session, search, seconds if session.budget.slack > seconds else 0.0)
+        for search, seconds in planner.dispatch_races().items()
+    }
+    candidates = [
+        Candidate(task_list, {search: picks[search] for _, search in task_list.searches()})
+        for task_list in task_lists
+    ]
+    if candidates and not planner.is_brief and planner.affords_extra_build(task_lists[0]):
+        candidates += _alternatives(session, candidates[0])
+    return candidates
+
+
+def _alternatives(session: Session, leader: Candidate) -> Iterator[Candidate]:
+    doubtful = [
+        search
+        for search in leader.optional
+        if (pick := leader.pick(search)).default_cost
+        and pick.default_cost < CLEAR_GAIN * (pick.cost or 0.0)
+    ]
+    if 0 < len(doubtful) < len(leader.changed):
+        yield leader.without(doubtful)
+    left_to_iree = sum(
+        calls * (pick.cost or 0.0)
+        for calls, search in leader.task_list.searches()
+        if (pick := leader.pick(search)).config.strategy in _IREE_PIPELINES
+    )
+    flags = () if session.target.is_vmvx else llvm_flags(session.source.flags)
+    if flags and left_to_iree > _WORTH_A_FLAG * (leader.task_list.estimate or 0.0):
+        yield replace(leader, extra_flags=flags)
+
+
+def _compiled_stock(
+    session: Session, task_lists: Sequence[TaskList], builds: Mapping[Variant, Build]
+) -> list[CandidateBuild]:
+    """Keeps those that compiled, and warns of the others."""
+    built = []
+    for task_list in task_lists:
+        if (build := builds.get(task_list.variant)) and build.status is Status.OK:
+            built.append(CandidateBuild(Candidate(task_list), build_spec([]), build))
+        elif build:
+            session.warn(f"IREE's {task_list.variant.name} build is no baseline: {build.reason}")
+    return built
+
+
+def _right_stock(
+    session: Session,
+    validation: Validation,
+    stock: Sequence[CandidateBuild],
+    task_lists: Sequence[TaskList],
+) -> list[CandidateBuild]:
+    """Keeps the stock builds that have no dispatch known to be wrong, and that agree."""
+    wrong = {
+        signature for task_list in task_lists for signature in Candidate(task_list).wrong_signatures
+    }
+    right = []
+    for each in stock:
+        task_list = each.candidate.task_list
+        if not any(entry.dispatch.signature in wrong for entry in task_list.listing.entries):
+            try:
+                right.append(validation.check(each, is_stock=True))
+            except InvalidBuildError as error:
+                session.warn(f"IREE's {task_list.variant.name} build is no baseline: {error}")
+    return right

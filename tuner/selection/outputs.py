@@ -1,0 +1,80 @@
+"""Checks every element that a build of the whole program computes.
+
+Most builds agree with IREE's own to within rounding. But sums may be reordered, and a changed last
+digit can flip a rounding or an argmax. Then other right runs show how far that may go: those of a
+model's own runtime, and those of the reference, which also tell whether IREE's build is right.
+"""
+
+import time
+from collections.abc import Sequence
+
+from dispatch_ir.elements import bits, is_float
+from dispatch_ir.reference.comparison import Envelope, tolerance_for
+from dispatch_ir.sample import Value
+from executors.base import Executor
+from tuner.frontend.listing import Listing
+from tuner.frontend.phases import TIMEOUT
+from tuner.selection.conformance import Conformance
+from tuner.tracing.trace import extreme_outputs
+
+_REFERENCE_RUNS = (3, 6, 12)
+_UNREFERENCED_FACTOR = 5
+"""Widens the tolerance for a program that the reference cannot compute."""
+
+
+def narrowest_float(listing: Listing) -> int | None:
+    """Gives the bits of the least exact type that a program computes in."""
+    dispatches = [entry.dispatch for entry in listing.entries]
+    elements = {each.element for dispatch in dispatches for each in dispatch.bindings}
+    elements |= {each.element for dispatch in dispatches for each in dispatch.tensors()}
+    return min((bits(element) for element in elements if is_float(element)), default=None)
+
+
+class OutputCheck:
+    """Judges the outputs of one program's builds, the stock ones first."""
+
+    def __init__(self, plain: Listing, values: Sequence[Value], executor: Executor) -> None:
+        self._plain, self._values, self._executor = plain, values, executor
+        self._tolerance = tolerance_for(narrowest_float(plain))
+        self._golden: Sequence[Value] | None = None
+        self._reference_runs: list[list[Value]] = []
+        self._has_reference = True
+        model, tolerance = plain.program.model, self._tolerance or tolerance_for(32)
+        self.conformance = Conformance(model, values, tolerance) if model else None
+
+    def difference(self, outputs: Sequence[Value], *, is_stock: bool) -> str | None:
+        """Says how some outputs are wrong, if they are. Raises as ``Conformance.require`` does."""
+        if self._golden is None:
+            if self.conformance:
+                self.conformance.require(outputs, self._plain.flags, self._executor)
+            elif not is_stock and (found := self._against_reference(outputs)):
+                return found
+            self._golden = outputs
+        if not Envelope([self._golden], self._tolerance).difference(outputs):
+            return None
+        if (
+            self._tolerance
+            and self.conformance
+            and not self.conformance.envelope.difference(outputs)
+        ):
+            return None
+        if (found := self._against_reference(outputs)) or self._has_reference:
+            return found
+        return Envelope([self._golden], _UNREFERENCED_FACTOR * self._tolerance).difference(outputs)
+
+    def refutation(self, outputs: Sequence[Value]) -> str | None:
+        """Judges outputs again, if the reference has been asked since they passed."""
+        return self._against_reference(outputs) if self._reference_runs else None
+
+    def _against_reference(self, outputs: Sequence[Value]) -> str | None:
+        runs, found = self._reference_runs, None
+        for count in _REFERENCE_RUNS if self._tolerance else (1,):
+            while self._has_reference and len(runs) < count:
+                run = extreme_outputs(
+                    self._plain, self._values, len(runs), time.monotonic() + TIMEOUT
+                )
+                self._has_reference = run is not None
+                runs += [run] if run is not None else []
+            if not runs or not (found := Envelope(runs, self._tolerance).difference(outputs)):
+                return None
+        return found

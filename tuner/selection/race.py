@@ -1,0 +1,106 @@
+"""Races the builds of a whole program, and names the winner."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from executors.base import Build, Timing
+from executors.outcome import Outcome, Status
+from executors.racing import Comparison, compare, wins
+from results.records import BuildRecord
+from tuner.search.variants import PLAIN, Variant
+from tuner.selection.candidate import Candidate
+from tuner.selection.validation import CandidateBuild
+from tuner.session import Session
+
+_WIDE_GAP = 1.1
+_CLOSING_SECONDS = 0.3
+_LONGER = 2.5
+
+
+@dataclass(frozen=True)
+class RaceResult:
+    """How a round of a job ended.
+
+    Attributes:
+        stock: The timing of each stock build that ran, even if its result is wrong.
+        best_stock: That of the fastest one that is right.
+        noisy: Whether the race could not tell the winner from some other build.
+        default_is_wrong: Whether IREE's default build ran, and is not right.
+    """
+
+    winner: Candidate
+    spec: str
+    build: Build
+    timing: Timing
+    stock: Mapping[Variant, Timing]
+    best_stock: Timing | None
+    noisy: bool
+    default_is_wrong: bool
+
+
+@dataclass(frozen=True)
+class Builds:
+    """The starters of the final race.
+
+    Attributes:
+        right: The builds, stock or tuned, whose results are right.
+        admitted: Those of them that may be exported, the plainest first.
+    """
+
+    stock: Sequence[CandidateBuild]
+    right: Sequence[CandidateBuild]
+    admitted: Sequence[CandidateBuild]
+
+
+def race_builds(session: Session, builds: Builds, seconds: float) -> RaceResult:
+    """Races once, and again for longer if that was too noisy and there is time."""
+    final = _race(session, builds, seconds)
+    if final.noisy and not session.interrupted and session.budget.slack > _LONGER * seconds:
+        return _race(session, builds, _LONGER * seconds)
+    return final
+
+
+def _store(session: Session, built: CandidateBuild, timing: Timing, *, is_stock: bool) -> None:
+    status = Status.OK if timing.cost else Status.RUN_ERROR
+    outcome = Outcome(status, timing.reason, timing.cost, timing.noise, built.build.seconds)
+    digest = "" if is_stock else hashlib.sha256(built.spec.encode()).hexdigest()[:32]
+    session.store.add_build(session.workload, BuildRecord(built.candidate.flags, outcome, digest))
+
+
+def _leads(new: Timing, old: Timing) -> bool:
+    return bool(new.cost and old.cost and _WIDE_GAP * new.cost < old.cost)
+
+
+def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
+    """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
+    stock, right, admitted = builds.stock, builds.right, builds.admitted
+    entered = list(dict.fromkeys((*stock, *admitted)))
+    modules = [each.build.data for each in entered]
+    seconds = max(min(seconds, session.budget.slack - _CLOSING_SECONDS), seconds / 2)
+    function, values = session.program.function, session.arguments.values
+    timings = dict(
+        zip(entered, session.executor.race(modules, function, values, seconds), strict=True)
+    )
+    for built, timing in timings.items():
+        _store(session, built, timing, is_stock=built in stock)
+    winner = admitted[0]
+    for later in admitted[1:]:
+        new, old = timings[later], timings[winner]
+        # Between stock builds nothing is claimed, so the likelier one is taken even in noise.
+        likelier = later in stock and compare(new, old) is Comparison.NOISY and _leads(new, old)
+        if wins(new, old) or likelier:
+            winner = later
+    stock_costs = [timings[each] for each in stock if each in right and timings[each].cost]
+    best_stock = min(stock_costs, key=lambda each: each.cost or 0.0, default=None)
+    others = [each for each in admitted if (each in stock) != (winner in stock)]
+    return RaceResult(
+        winner.candidate,
+        winner.spec,
+        winner.build,
+        timings[winner],
+        {each.candidate.task_list.variant: timings[each] for each in stock},
+        best_stock,
+        any(compare(timings[winner], timings[each]) is Comparison.NOISY for each in others),
+        any(each.candidate.task_list.variant is PLAIN and each not in right for each in stock),
+    )

@@ -1,0 +1,234 @@
+"""Choosing the data that a program is called with.
+
+Generated data starts as wild as its type allows. An input is narrowed only as far as it takes to
+keep indices in range, and to keep outputs from being mostly NaN, infinite or saturated.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dispatch_ir.elements import is_float
+from dispatch_ir.sample import Array, Value
+from tuner.errors import InputError
+from tuner.frontend.inputs import Distribution, Input, distributions_for
+from tuner.frontend.listing import Listing
+from tuner.frontend.phases import TIMEOUT
+from tuner.tracing.computing import may_hide_indices
+from tuner.tracing.trace import Fault, Trace, trace
+
+_ZEROS = Distribution(1, signed=False)
+_ROUND_BOUNDS = (1 << 31, 1 << 15, 1 << 7, 2)
+_TOLERATED_SHARE = 0.1
+"""Of a model's dispatches. Some, such as those that make masks, are degenerate by design."""
+_MOST_GROUPS = 16
+"""Each group of inputs costs a trace, and a model may take all its weights as inputs."""
+
+_RESIZINGS: tuple[Callable[[int, int], int], ...] = (
+    lambda size, rank: 1,
+    lambda size, rank: 3 + 2 * (rank % 3),
+    lambda size, rank: min(size | 1, 19 + 18 * (rank % 2) + 2 * rank),
+    lambda size, rank: size + 2 | 1,
+)
+"""From a size and its rank among the sizes: one, below a tile, a tile and a tail, and larger."""
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    """What a program's function is called with, in every variant: pass ``values`` to executors.
+
+    Attributes:
+        distributions: For each input, where its data comes from if the user gave none.
+    """
+
+    inputs: tuple[Input, ...]
+    distributions: tuple[Distribution, ...]
+    seed: int
+    values: tuple[Value, ...] = field(repr=False)
+
+    @classmethod
+    def generate(
+        cls, inputs: Sequence[Input], distributions: Sequence[Distribution], seed: int
+    ) -> "Arguments":
+        """Draws the data that ``inputs`` lack."""
+        values = map(_value, inputs, distributions, [(abs(seed), n) for n in range(len(inputs))])
+        return cls(tuple(inputs), tuple(distributions), seed, tuple(values))
+
+    def resampled(self, changes: Mapping[int, Distribution]) -> "Arguments":
+        """Draws the inputs at some positions from other distributions."""
+        distributions, values = list(self.distributions), list(self.values)
+        for position, distribution in changes.items():
+            if distribution != distributions[position]:
+                distributions[position] = distribution
+                values[position] = _value(
+                    self.inputs[position], distribution, (abs(self.seed), position)
+                )
+        return replace(self, distributions=tuple(distributions), values=tuple(values))
+
+
+def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> Arguments:
+    """Generates the inputs that have no data.
+
+    Raises:
+        InputError: If the inputs make a dispatch reach outside a tensor whatever is generated.
+    """
+    deadline = time.monotonic() + timeout
+    program = listing.program
+    sequences = [_fallbacks(each, listing) for each in program.inputs]
+    steps = list(dict.fromkeys(zip(*sequences, strict=True))) or [()]
+    tolerated = int(len(listing.entries) * _TOLERATED_SHARE)
+    tried = []
+    for distributions in steps:
+        tried.append(
+            _score(
+                listing, Arguments.generate(program.inputs, distributions, program.seed), deadline
+            )
+        )
+        if tried[-1][0] <= tolerated:
+            break
+    faults, best = min(tried, key=lambda each: each[0])
+    if best is tried[0][1]:
+        return best
+    # A rung tames all inputs, though one of them may be all that needs it.
+    widest = tried[0][1].distributions
+    changed = [
+        position
+        for position, distribution in enumerate(widest)
+        if distribution != best.distributions[position]
+    ]
+    for group in _groups(changed) if len(sequences) > 1 else ():
+        attempt = best.resampled({position: widest[position] for position in group})
+        count, bolder = _score(listing, attempt, deadline)
+        best = bolder if count <= faults else best
+    return best
+
+
+def trace_in_range(
+    listing: Listing, arguments: Arguments, deadline: float
+) -> tuple[Arguments, Trace]:
+    """Traces a call, first narrowing any generated integers that cause a fault.
+
+    The trace has a fault only if no such narrowing helps. It flags the degenerate outputs.
+    """
+    while (found := trace(listing, arguments.values, deadline, observe=_is_degenerate)).fault:
+        narrowed = _narrow(listing, arguments, found.fault, deadline)
+        if narrowed.distributions == arguments.distributions:
+            break
+        arguments = narrowed
+    return arguments, found
+
+
+def _groups(positions: Sequence[int]) -> list[Sequence[int]]:
+    size = math.ceil(len(positions) / _MOST_GROUPS) or 1
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
+
+
+def _value(source: Input, distribution: Distribution, seed: tuple[int, ...]) -> Value:
+    element, data = source.parameter.element, source.data
+    array = distribution.sample(source.shape, element, seed) if data is None else data
+    if source.parameter.is_tensor:
+        return array
+    return float(array) if is_float(element) else int(array)
+
+
+def _fallbacks(source: Input, listing: Listing) -> tuple[Distribution, ...]:
+    element = source.parameter.element
+    fallbacks = distributions_for(element, source.parameter.is_tensor)
+    is_suspect = not is_float(element) and any(
+        may_hide_indices(e.dispatch) for e in listing.entries
+    )
+    return (fallbacks[-1],) * len(fallbacks) if source.data is not None or is_suspect else fallbacks
+
+
+def _score(listing: Listing, arguments: Arguments, deadline: float) -> tuple[int, Arguments]:
+    """Brings indices in range, and counts the outputs that are degenerate."""
+    arguments, found = trace_in_range(listing, arguments, deadline)
+    if found.fault:
+        raise InputError(
+            f"with these inputs, {found.fault.name} cannot run ({found.fault.reason}): "
+            "check that the sizes and indices in --input agree"
+        )
+    return found.flagged, arguments
+
+
+def _is_degenerate(output: Array) -> bool:
+    """Tells whether an output has so few telling elements that a wrong schedule could pass."""
+    values = output.ravel()[:: output.size // 65521 + 1].astype(np.float64)
+    if np.count_nonzero(~np.isfinite(values)) > 0.02 * values.size:
+        return True
+    if output.dtype == bool or values.size < 16:
+        return False
+    return bool(np.isin(values, (values.min(), values.max())).mean() > 0.8)
+
+
+def _narrow(listing: Listing, arguments: Arguments, fault: Fault, deadline: float) -> Arguments:
+    """Finds, for each generated integer input in turn, the widest range that avoids a fault.
+
+    If no range does, they all become zeros, so that the fault that remains names the real cause.
+    """
+
+    def passes(attempt: Arguments) -> bool:
+        return not trace(listing, attempt.values, deadline, last_call=fault.call).fault
+
+    unproven = [
+        position
+        for position, each in enumerate(arguments.inputs)
+        if each.data is None and not is_float(each.parameter.element)
+    ]
+    safe = arguments.resampled(dict.fromkeys(unproven, _ZEROS))
+    if not unproven or not passes(safe):
+        return safe
+    bounds = sorted({*fault.extents, *_ROUND_BOUNDS} - {0}, reverse=True)
+    for group in _groups(unproven):
+        wide = {position: arguments.distributions[position] for position in group}
+        if len(group) > 1 and passes(attempt := safe.resampled(wide)):
+            safe = attempt
+            continue
+        for position, distribution in wide.items():
+            distributions = [
+                distribution,
+                *(
+                    Distribution(bound, signed=False)
+                    for bound in bounds
+                    if bound <= distribution.size
+                ),
+            ]
+            attempts = (safe.resampled({position: each}) for each in distributions)
+            safe = next(filter(passes, attempts), safe)
+    return safe
+
+
+def traces_at_other_sizes(
+    listing: Listing, arguments: Arguments, deadline: float
+) -> Iterator[Trace]:
+    """Traces a program with each dynamic size changed. Equal sizes stay equal.
+
+    A size that equals a static one may have to, so it is left alone if changing it fails.
+    """
+    pairs = [
+        pair
+        for each in arguments.inputs
+        for pair in zip(each.parameter.shape, each.shape, strict=True)
+    ]
+    dynamic = sorted({size for declared, size in pairs if declared is None})
+    free = [size for size in dynamic if (size, size) not in pairs]
+    for resizing in _RESIZINGS:
+        for sizes in filter(None, dict.fromkeys([tuple(dynamic), tuple(free)])):
+            new = {size: resizing(size, rank) for rank, size in enumerate(sizes)}
+            inputs = [_resize(each, new) for each in arguments.inputs]
+            resized = Arguments.generate(inputs, arguments.distributions, arguments.seed)
+            _, found = trace_in_range(listing, resized, deadline)
+            if not found.fault:
+                yield found
+                break
+
+
+def _resize(source: Input, sizes: Mapping[int, int]) -> Input:
+    shape = tuple(
+        sizes.get(size, size) if declared is None else size
+        for declared, size in zip(source.parameter.shape, source.shape, strict=True)
+    )
+    return source if shape == source.shape else Input(source.parameter, shape)

@@ -1,0 +1,292 @@
+"""Follows one call of a program, and notes what each distinct dispatch is given.
+
+Dispatches are computed by the NumPy reference, so a trace needs no codegen, does not inherit a
+wrong default, and meets an index out of range as an exception rather than a crash.
+"""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from iree.compiler import ir
+
+from dispatch_ir.graph import Dispatch, Symbol
+from dispatch_ir.mlir.function import Reading
+from dispatch_ir.mlir.use_def import producer
+from dispatch_ir.reference import NoReferenceError, OutOfRangeError
+from dispatch_ir.sample import Array, Sample, Value
+from dispatch_ir.storage import dtype_of, from_bytes, storage_bytes, to_bytes
+from tuner.errors import InputError, TunerError
+from tuner.frontend.inputs import distributions_for
+from tuner.frontend.limits import tensor_excess
+from tuner.frontend.listing import Listing, callee_of
+from tuner.tracing.computing import compute, gather_extents
+from tuner.tracing.host import BufferView, HostInterpreter, UntraceableError, evaluate
+
+T = TypeVar("T")
+Observer = Callable[[Array], bool]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A dispatch that would reach outside a tensor, or host code that refuses its sizes.
+
+    Attributes:
+        call: How many dispatches come before it.
+        extents: The sizes of the tensors that it gathers from.
+    """
+
+    name: str
+    reason: str
+    call: int
+    extents: frozenset[int]
+
+
+@dataclass
+class Trace:
+    """What a call did, up to its fault if it had one.
+
+    Attributes:
+        calls: How often each dispatch ran, by signature.
+        samples: The operands of each dispatch's first call, by signature.
+        weights: Which of those operands are constants of the program, by signature.
+        weight_bytes: The constants that all calls together read.
+        flagged: For how many outputs the observer said yes.
+    """
+
+    calls: Counter[str] = field(default_factory=Counter)
+    samples: dict[str, Sample] = field(default_factory=dict)
+    weights: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    weight_bytes: int = 0
+    flagged: int = 0
+    fault: Fault | None = None
+
+
+def trace(
+    listing: Listing,
+    values: Sequence[Value],
+    deadline: float,
+    *,
+    observe: Observer | None = None,
+    last_call: int | None = None,
+) -> Trace:
+    """Calls a listing's function.
+
+    Args:
+        deadline: The ``time.monotonic()`` at which to give up with a ``TunerError``.
+        observe: Is shown each output of each distinct dispatch's first call.
+        last_call: Stops after the dispatch that has this ``Fault.call``.
+    """
+    device = _LazyQueue(listing, deadline, observe, last_call)
+    _call(listing, values, device, deadline)
+    return device.trace
+
+
+def extreme_outputs(
+    listing: Listing, values: Sequence[Value], seed: int, deadline: float
+) -> list[Value] | None:
+    """Computes a whole call, in which each dispatch errs by as much as a right one may.
+
+    Returns:
+        The function's results, or ``None`` if some dispatch has no reference.
+    """
+    device = _LazyQueue(listing, deadline, seed=seed)
+    results = _call(listing, values, device, deadline)
+    if device.trace.fault or device.has_guessed:
+        return None
+    return [each.array() if isinstance(each, BufferView) else each for each in results]
+
+
+def _call(
+    listing: Listing, values: Sequence[Value], device: "_LazyQueue", deadline: float
+) -> Sequence[Any]:
+    program = listing.program
+    arguments = [
+        BufferView(
+            value.shape, each.parameter.element, to_bytes(value, each.parameter.element).copy()
+        )
+        if isinstance(value, np.ndarray)
+        else value
+        for each, value in zip(program.inputs, values, strict=True)
+    ]
+    try:
+        host = HostInterpreter(listing.view, listing.constants, device, deadline)
+        device.recording = True
+        results = host.call(program.function, arguments)
+        if device.seed is not None:
+            device.flush()
+        return results
+    except _StopError:
+        pass
+    except OutOfRangeError as error:
+        device.trace.fault = Fault(f"@{program.function}", str(error), device.count, frozenset())
+    except TimeoutError:
+        raise TunerError(f"tracing {program.path} took too long: raise --budget") from None
+    except MemoryError:
+        raise InputError(f"the tensors of {program.path} do not fit in memory") from None
+    except UntraceableError as error:
+        raise TunerError(f"cannot trace @{program.function} of {program.path}: {error}") from None
+    return ()
+
+
+class _StopError(Exception):
+    """Ends a trace early."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """One call of a dispatch. ``windows`` are the bytes of its bindings, not copies of them."""
+
+    name: str
+    number: int
+    dispatch: Dispatch
+    scalars: tuple[int | float, ...]
+    shapes: list[tuple[int, ...]]
+    windows: list[Array]
+
+    def sample(self) -> Sample:
+        arrays: list[Array | None] = []
+        for binding, shape, window in zip(
+            self.dispatch.bindings, self.shapes, self.windows, strict=True
+        ):
+            if min(shape, default=0) < 0 or window.size < storage_bytes(shape, binding.element):
+                raise OutOfRangeError(f"an operand is smaller than {'x'.join(map(str, shape))}")
+            if binding.access == "writeonly":
+                arrays.append(None)
+            else:  # A constant cannot change, and may be a large table of which little is read.
+                data = window.copy() if window.flags.writeable else window
+                arrays.append(from_bytes(data, shape, binding.element))
+        return Sample(self.scalars, tuple(arrays))
+
+
+class _LazyQueue:
+    """Puts commands off until their results are needed, which for most of a model is never."""
+
+    def __init__(
+        self,
+        listing: Listing,
+        deadline: float,
+        observe: Observer | None = None,
+        last_call: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.seed = seed
+        self.has_guessed = False
+        self.trace = Trace()
+        self.recording = False
+        self._listing = listing
+        self._deadline = deadline
+        self._observe = observe
+        self._last_call = last_call
+        self.count = 0
+        self._queue: deque[Callable[[], None]] = deque()
+
+    def enqueue(self, command: Callable[[], None]) -> None:
+        self._queue.append(command)
+
+    def flush(self) -> None:
+        while self._queue:
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+            self._queue.popleft()()
+
+    def dispatch(self, op: ir.OpView, constants: Sequence[int], buffers: Sequence[Array]) -> None:
+        name = callee_of(op)
+        if name not in self._listing.functions:
+            return
+        call = _bind(name, self.count, self._listing.functions[name][1], constants, buffers)
+        self.count += 1
+        signature = call.dispatch.signature
+        is_first = self.recording and signature not in self.trace.calls
+        if self.recording:
+            self.trace.calls[signature] += 1
+            self._note_weights(call)
+        if is_first:
+            self.flush()
+            self.trace.samples[signature] = self._guard(call, call.sample)
+        self.enqueue(partial(self._compute, call, self._observe if is_first else None))
+        is_last = call.number == self._last_call
+        if is_last or (is_first and self._observe) or gather_extents(call.dispatch, call.scalars):
+            self.flush()
+        if is_last:
+            raise _StopError
+
+    def _note_weights(self, call: _Call) -> None:
+        """Only constants are read-only. A gather reads too little of its table to count."""
+        pairs = zip(call.dispatch.bindings, call.windows, strict=False)
+        given = [window for binding, window in pairs if binding.access != "writeonly"]
+        gathers = gather_extents(call.dispatch, call.scalars)
+        weights = {
+            position: window.size
+            for position, window in enumerate(given)
+            if window.size and not window.flags.writeable and not gathers
+        }
+        self.trace.weights.setdefault(call.dispatch.signature, tuple(weights))
+        self.trace.weight_bytes += sum(weights.values())
+
+    def _compute(self, call: _Call, observe: Observer | None) -> None:
+        written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
+        outputs = self._guard(call, partial(self._outputs, call, written))
+        for position, output in zip(written, outputs, strict=True):
+            element = call.dispatch.bindings[position].element
+            with np.errstate(all="ignore"):
+                stored = np.asarray(output).astype(dtype_of(element))
+            call.windows[position][:] = to_bytes(stored, element)
+            if observe and not call.dispatch.unreadable:
+                self.trace.flagged += observe(stored)
+
+    def _outputs(self, call: _Call, written: Sequence[int]) -> list[Array]:
+        """Computes a call. Without a reference, tame random data stands in for its outputs."""
+        seed = None if self.seed is None else (self.seed, call.number)
+        outputs = compute(call.dispatch, call.sample(), self._deadline, seed)
+        if isinstance(outputs, OutOfRangeError):
+            raise outputs
+        if not isinstance(outputs, NoReferenceError):
+            return outputs
+        self.has_guessed = True
+        elements = [call.dispatch.bindings[position].element for position in written]
+        return [
+            distributions_for(element)[-1].sample(call.shapes[position], element, (call.number,))
+            for position, element in zip(written, elements, strict=True)
+        ]
+
+    def _guard(self, call: _Call, step: Callable[[], T]) -> T:
+        try:
+            return step()
+        except OutOfRangeError as error:
+            extents = gather_extents(call.dispatch, call.scalars)
+            self.trace.fault = Fault(call.name, str(error), call.number, extents)
+            raise _StopError from None
+
+
+def _bind(
+    name: str, number: int, reading: Reading, constants: Sequence[int], buffers: Sequence[Array]
+) -> _Call:
+    """Runs a function's prologue on its push constants, to find its scalars and bindings."""
+    known: dict[ir.Value, Any] = {}
+
+    def value_of(value: ir.Value) -> Any:
+        if value not in known:
+            op = producer(value).opview
+            if op.operation.name == "hal.interface.constant.load":
+                return constants[op.ordinal.value]
+            known.update(zip(op.results, evaluate(op, [*map(value_of, op.operands)]), strict=True))
+        return known[value]
+
+    scalars = tuple(map(value_of, reading.scalars))
+    shapes, windows = [], []
+    for binding, value in zip(reading.dispatch.bindings, reading.bindings, strict=False):
+        subspan = producer(value).opview
+        shape = tuple(scalars[n.position] if isinstance(n, Symbol) else n for n in binding.shape)
+        if binding.access != "readonly" and (excess := tensor_excess(shape, binding.element)):
+            raise OutOfRangeError(f"a result of {name} {excess}")
+        start = 0 if subspan.byte_offset is None else value_of(subspan.byte_offset)
+        shapes.append(shape)
+        windows.append(
+            buffers[subspan.binding.value][start:][: storage_bytes(shape, binding.element)]
+        )
+    return _Call(name, number, reading.dispatch, scalars, shapes, windows)
