@@ -1,7 +1,8 @@
 """The whole models that are measured."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from benchmarks import exporting
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,15 +21,21 @@ class Model:
 
     Attributes:
         bounds: Each input lies in this range of integers, if the whole of its type will not do.
+        make: Writes the file if it is missing.
+        peer_model: The model that the peers run, if they cannot read this one.
     """
 
     file: str
     inputs: tuple[str, ...]
     repository: str | None = None
     bounds: tuple[tuple[int, int], ...] = ()
+    make: Callable[[Path], None] | None = None
+    peer_model: str | None = None
 
     def kernel(self, folder: Path) -> Kernel:
-        """Finds or downloads the file."""
+        """Finds, makes or downloads the file."""
+        if self.make and not (folder / self.file).exists():
+            self.make(folder / self.file)
         if self.repository is None:
             return Kernel((folder / self.file).resolve(strict=True), self.inputs)
         from huggingface_hub import hf_hub_download
@@ -42,13 +49,17 @@ class Model:
         return [random.integers(*bound, shape) for bound, shape in bounded] or kernel.values
 
 
+_MINILM = ("1x128xi64",) * 3, "Xenova/all-MiniLM-L6-v2", ((0, 30522), (1, 2), (0, 2))
+_IMAGE = ("1x3x224x224xf32",)
 MODELS = {
-    "minilm": Model(
-        "onnx/model.onnx",
-        ("1x128xi64",) * 3,
-        "Xenova/all-MiniLM-L6-v2",
-        ((0, 30522), (1, 2), (0, 2)),
-    ),
+    "minilm": Model("onnx/model.onnx", *_MINILM),
+    "minilm_quantized": Model("onnx/model_quantized.onnx", *_MINILM),
+    "resnet18": Model("resnet18.onnx", _IMAGE, make=exporting.resnet18),
+    "resnet18_pt2": Model("resnet18.pt2", _IMAGE, make=exporting.resnet18, peer_model="resnet18"),
+    "resnet18_qdq": Model("resnet18_qdq.onnx", _IMAGE, make=exporting.quantized_resnet18),
+    "whisper": Model("whisper_encoder.onnx", ("1x80x3000xf32",), make=exporting.whisper_encoder),
+    "palm_detection": Model("palm_detection_lite.tflite", ("1x192x192x3xf32",), make=exporting.from_mediapipe),
+    "selfie_segmentation": Model("selfie_segmentation.tflite", ("1x256x256x3xf32",), make=exporting.from_mediapipe),
     "mobilenet_v2": Model("mobilenet_v2_i8.tflite", ("1x3x224x224xi8",)),
     "person_detect": Model("person_detect.tflite", ("1x96x96x1xi8",)),
 }
@@ -64,7 +75,7 @@ def imported(kernel: Kernel) -> bytes:
 def add_folder_option(parser: argparse.ArgumentParser) -> None:
     """Adds the option that says where the models are."""
     parser.add_argument(
-        "--models", type=Path, default=Path(), metavar="DIR", help="holds the .tflite files"
+        "--models", type=Path, default=Path(), metavar="DIR", help="holds the models' files"
     )
 
 
