@@ -2,12 +2,12 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from benchmarks import exporting
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import exporting
 from benchmarks.catalog import Kernel
 from benchmarks.tuning import COMPILE_TIMEOUT
 from dispatch_ir.sample import Array
@@ -58,8 +58,12 @@ MODELS = {
     "resnet18_pt2": Model("resnet18.pt2", _IMAGE, make=exporting.resnet18, peer_model="resnet18"),
     "resnet18_qdq": Model("resnet18_qdq.onnx", _IMAGE, make=exporting.quantized_resnet18),
     "whisper": Model("whisper_encoder.onnx", ("1x80x3000xf32",), make=exporting.whisper_encoder),
-    "palm_detection": Model("palm_detection_lite.tflite", ("1x192x192x3xf32",), make=exporting.from_mediapipe),
-    "selfie_segmentation": Model("selfie_segmentation.tflite", ("1x256x256x3xf32",), make=exporting.from_mediapipe),
+    "palm_detection": Model(
+        "palm_detection_lite.tflite", ("1x192x192x3xf32",), make=exporting.from_mediapipe
+    ),
+    "selfie_segmentation": Model(
+        "selfie_segmentation.tflite", ("1x256x256x3xf32",), make=exporting.from_mediapipe
+    ),
     "mobilenet_v2": Model("mobilenet_v2_i8.tflite", ("1x3x224x224xi8",)),
     "person_detect": Model("person_detect.tflite", ("1x96x96x1xi8",)),
 }

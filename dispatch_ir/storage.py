@@ -15,6 +15,8 @@ from dispatch_ir.sample import Array
 
 def dtype_of(element: str) -> np.dtype[Any]:
     """Gives the NumPy type of an element type."""
+    if element.startswith("complex"):
+        return np.result_type(dtype_of(element[len("complex<") : -1]), np.complex64)
     if element == "i1":
         return np.dtype(bool)
     return float_format(element).dtype if is_float(element) else carrier(element)

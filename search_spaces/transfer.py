@@ -82,7 +82,7 @@ def with_loops_of(config: Config, source: Summary, goal: Summary) -> Config:
     shift = _result_rank(goal) - _result_rank(source)
 
     def renamed(value: Knob) -> Knob:
-        loop = re.fullmatch(r"d(\d+)([io]*)", str(value))
+        loop = re.fullmatch(r"d(\d+)([ioj]*)", str(value))
         return f"d{int(loop[1]) + shift}{loop[2]}" if loop else value
 
     return Config(config.strategy, {name: renamed(value) for name, value in config.knobs.items()})

@@ -174,9 +174,18 @@ def _without_padding(matmul: Summary, ops: Sequence[Op], problem: Problem) -> Su
     """Packing rounds M and N up to whole tiles. A fused unpack still has the true sizes."""
     *outer, depth = matmul.sizes
     for op in ops:
-        if isinstance(op, Unpack) and len(op.shape) == len(outer):
+        is_of_result = isinstance(op, Unpack) and any(_is_reduced(t) for t in _upstream(op))
+        if is_of_result and isinstance(op, Unpack) and len(op.shape) == len(outer):
             return replace(matmul, sizes=(*map(problem.size, op.shape), depth))
     return matmul
+
+
+def _is_reduced(tensor: Tensor) -> bool:
+    return (
+        isinstance(tensor, Result)
+        and isinstance(tensor.op, Structured)
+        and bool(tensor.op.reductions)
+    )
 
 
 def _takes_exponentials(op: Op) -> bool:

@@ -95,4 +95,9 @@ def value_range(expr: Expr) -> tuple[int, int]:
         case Op(name="arith.addi" | "arith.subi", operands=(left, Literal() as right)):
             step = int(right.value) if expr.name == "arith.addi" else -int(right.value)
             low, high = (end + step for end in value_range(left))
+        case Op(name="arith.maxsi" | "arith.minsi", operands=(left, right)):
+            pick = max if expr.name == "arith.maxsi" else min
+            low, high = map(pick, value_range(left), value_range(right))
+        case Op(name="arith.trunci", operands=(wide,)):
+            low, high = value_range(wide)
     return (low, high) if -top <= low <= high < top else (-top, top - 1)

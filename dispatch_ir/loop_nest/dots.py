@@ -100,6 +100,10 @@ def grouped(product: Product, instruction: Instruction) -> Product:
     if shift:
         left = arith("addi", left, Literal("i32", shift))
     last, group = loops[-1], instruction.group
+    if len(loops) > 1 and last.extent.constant == group:
+        spread = Substitution({last.var: group_lane(instruction)})
+        left, right = (cast("trunci", spread(each), instruction.element) for each in (left, right))
+        return Product(loops[:-1], left, right, shift)
     groups = Loop.over(f"{last.name}g", quotient(last.extent + (group - 1), group))
     position = index(groups.var) * group + group_lane(instruction)
     inside = InBounds("i1", position, last.extent)

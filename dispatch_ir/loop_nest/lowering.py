@@ -4,19 +4,26 @@ The nest runs over the stored tensor, and each element is pulled through the gra
 buffers. That fuses every producer and consumer, and makes layouts a matter of addresses.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Sequence
+from functools import lru_cache
 
 from dispatch_ir import graph
-from dispatch_ir.elements import is_float
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, compare, zero
-from dispatch_ir.loop_nest.index import Index, index, quotient
-from dispatch_ir.loop_nest.memory import Buffer, InBounds, Mask, Read, Write, mask_of, where
-from dispatch_ir.loop_nest.nest import Attend, Loop, Nest, Reduction, accumulator, symbol
+from dispatch_ir.loop_nest.expression import Expr
+from dispatch_ir.loop_nest.index import index
+from dispatch_ir.loop_nest.memory import Buffer, Mask, Memory, Read, Write, mask_of
+from dispatch_ir.loop_nest.nest import Loop, Nest
+from dispatch_ir.loop_nest.pulling import (
+    Point,
+    Puller,
+    flatten,
+    inside_of,
+    size_of,
+    through,
+    with_splits,
+)
 from dispatch_ir.problem import RefusedError
-
-Point = tuple[Index, ...]
 
 
 @lru_cache(maxsize=64)
@@ -24,79 +31,23 @@ def lower(dispatch: graph.Dispatch) -> Nest:
     """Gives the nest of a dispatch, or raises ``RefusedError`` if it has none."""
     if not dispatch.stores:
         raise RefusedError(dispatch.unreadable or "the dispatch stores nothing")
-    splits: dict[str, int] = {}
-    while True:
-        try:
-            return _Lowering(dispatch, splits).nest()
-        except _SplitNeededError as need:
-            splits[need.name] = need.tile
+    return with_splits(lambda splits: _Lowering(dispatch, splits).nest())
 
 
-class _SplitNeededError(Exception):
-    """A loop is divided by a tile size. Cut into two loops, it gives linear addresses."""
-
-    def __init__(self, name: str, tile: int) -> None:
-        self.name, self.tile = name, tile
-
-
-def _size_of(size: graph.Size) -> Index:
-    """Gives a size as a polynomial."""
-    return index(symbol(size.position) if isinstance(size, graph.Symbol) else size)
-
-
-def _flatten(point: Point, shape: graph.Shape) -> Index:
-    address = index(0)
-    for position, size in zip(point, shape, strict=True):
-        address = address * _size_of(size) + position
-    return address
-
-
-def _through(window: graph.Window, point: Point) -> Point:
-    kept = iter(point)
-    return tuple(
-        _size_of(offset) + (0 if axis in window.dropped else next(kept) * stride)
-        for axis, (offset, stride) in enumerate(zip(window.offsets, window.strides, strict=True))
-    )
-
-
-def _inside(point: Point, shape: graph.Shape) -> list[InBounds]:
-    return [InBounds("i1", at, _size_of(size)) for at, size in zip(point, shape, strict=True)]
-
-
-def _subscripted(subscripts: Sequence[graph.Subscript], loops: Sequence[Index]) -> Point:
-    """Applies an indexing map."""
-    return tuple(
-        sum((at * w for at, w in zip(loops, each.weights, strict=True) if w), index(each.offset))
-        for each in subscripts
-    )
-
-
-def _loops_at(subscripts: Sequence[graph.Subscript], point: Point) -> dict[int, Index]:
-    """Inverts the indexing map of an output: gives the index of each loop that it names."""
-    found = {}
-    for subscript, position in zip(subscripts, point, strict=True):
-        named = [loop for loop, weight in enumerate(subscript.weights) if weight]
-        if subscript.offset or sum(map(abs, subscript.weights)) > 1 or -1 in subscript.weights:
-            raise RefusedError("an output's indexing map is no permutation")
-        found.update(dict.fromkeys(named, position))
-    return found
-
-
-class _Lowering:
-    """One attempt at lowering, with some loops cut in two."""
+class _Lowering(Puller):
+    may_overrun = True
 
     def __init__(self, dispatch: graph.Dispatch, splits: dict[str, int]) -> None:
-        self._dispatch, self._splits = dispatch, splits
+        super().__init__(splits)
+        self._dispatch = dispatch
         self._numbers = {tensor: number for number, tensor in enumerate(dispatch.tensors())}
-        self._loops: dict[Expr, Loop] = {}
-        self._element = cache(self._pull)
 
     def nest(self) -> Nest:
         """Runs over the stored tensor of highest rank, and writes the others along with it."""
         shape = max((store.tensor.shape for store in self._dispatch.stores), key=len)
         loops: list[Loop] = []
         point = tuple(self._iterate(f"d{axis}", size, loops) for axis, size in enumerate(shape))
-        ragged = [each for each in _inside(point, shape) if len(each.position.terms) > 1]
+        ragged = [each for each in inside_of(point, shape) if len(each.position.terms) > 1]
         writes = []
         for store in self._dispatch.stores:
             axes = iter(zip(shape, point, strict=True))
@@ -108,203 +59,35 @@ class _Lowering:
             buffer = self._buffer(store.binding)
             whole = self._dispatch.bindings[store.binding].shape
             value = self._element(store.tensor, own, mask)
-            address = _flatten(_through(store.window, own), whole)
+            address = flatten(through(store.window, own), whole)
             writes.append(Write(buffer.element, buffer, address, mask, value))
         return _checked(Nest(tuple(loops), tuple(writes)))
 
-    def _iterate(self, name: str, size: graph.Size | Index, loops: list[Loop]) -> Index:
-        """Adds the loops that cover a size, and gives the position that they reach."""
-        extent = size if isinstance(size, Index) else _size_of(size)
-        if extent.constant == 1:
-            return index(0)
-        if tile := self._splits.get(name):
-            outer = self._iterate(f"{name}o", quotient(extent + (tile - 1), tile), loops)
-            return outer * tile + self._iterate(f"{name}i", tile, loops)
-        loop = Loop.over(name, extent)
-        loops.append(loop)
-        self._loops[loop.var] = loop
-        return index(loop.var)
-
     def _buffer(self, number: int) -> Buffer:
         binding = self._dispatch.bindings[number]
-        size = math.prod(map(_size_of, binding.shape), start=index(1)).constant
+        size = math.prod(map(size_of, binding.shape), start=index(1)).constant
         return Buffer(f"b{number}", binding.element, size, binding.access != "readonly", number)
 
-    def _pull(self, tensor: graph.Tensor, point: Point, risk: Mask) -> Expr:
-        """Gives one element. Where ``risk`` fails, the point may lie outside the tensor."""
+    def _name_of(self, op: graph.Structured) -> str:
+        return f"r{min(n for t, n in self._numbers.items() if getattr(t, 'op', None) is op)}"
+
+    def _leaf(self, tensor: graph.Tensor, point: Point, risk: Mask) -> Expr:
         match tensor:
-            case graph.Empty():
-                return zero(tensor.element)
-            case graph.Splat():
-                return self._scalar(tensor.value)
             case graph.Constant():
                 name, values = f"c{self._numbers[tensor]}", tensor.values
                 table = Buffer(name, tensor.element, len(values), False, table=values)
                 return _read(table, point, tensor.shape, risk)
             case graph.Load():
                 whole = self._dispatch.bindings[tensor.binding].shape
-                at = _through(tensor.window, point)
+                at = through(tensor.window, point)
                 return _read(self._buffer(tensor.binding), at, whole, risk)
-            case graph.Slice():
-                return self._element(tensor.source, _through(tensor.window, point), risk)
-            case graph.Reshape():
-                return self._element(tensor.source, self._reshaped(tensor, point), risk)
-            case graph.Pad():
-                at = tuple(p - _size_of(low) for p, low in zip(point, tensor.low, strict=True))
-                grown = [a != b for a, b in zip(tensor.shape, tensor.source.shape, strict=True)]
-                return self._padded(tensor.source, at, grown, tensor.value, risk)
-            case graph.Pack():
-                return self._packed(tensor, point, risk)
-            case graph.Unpack():
-                return self._element(tensor.source, self._tiled(tensor.tiling, point), risk)
-            case graph.Result(op=graph.Structured() as op):
-                return self._computed(op, tensor, point, risk)
-            case graph.Result(op=graph.Attention() as op):
-                return cast("truncf", self._attended(op, point, risk), tensor.element)
         raise RefusedError(f"no kernel can compute a {type(tensor).__name__}")
-
-    def _padded(
-        self,
-        source: graph.Tensor,
-        point: Point,
-        grown: Sequence[bool],
-        value: graph.Scalar | None,
-        risk: Mask,
-    ) -> Expr:
-        inside = _inside(point, source.shape)
-        mask = mask_of(each for each, wanted in zip(inside, grown, strict=True) if wanted)
-        padding = zero(source.element) if value is None else self._scalar(value)
-        return where(mask, self._element(source, point, risk + mask), padding)
-
-    def _packed(self, pack: graph.Pack, point: Point, risk: Mask) -> Expr:
-        tiling, rank = pack.tiling, len(pack.source.shape)
-        at = [point[tiling.outer_order.index(axis)] for axis in range(rank)]
-        for axis, tile, inner in zip(tiling.axes, tiling.tiles, point[rank:], strict=True):
-            at[axis] = at[axis] * tile + inner
-        grown = [axis in tiling.axes and pack.padding is not None for axis in range(rank)]
-        return self._padded(pack.source, tuple(at), grown, pack.padding, risk)
-
-    def _tiled(self, tiling: graph.Tiling, point: Point) -> Point:
-        outer, inner = list(point), []
-        for axis, tile in zip(tiling.axes, tiling.tiles, strict=True):
-            outer[axis], rest = self._divide(point[axis], index(tile))
-            inner.append(rest)
-        return (*(outer[axis] for axis in tiling.outer_order), *inner)
-
-    def _reshaped(self, reshape: graph.Reshape, point: Point) -> Point:
-        flat, found = _flatten(point, reshape.shape), []
-        for size in reshape.source.shape[:0:-1]:
-            flat, rest = self._divide(flat, _size_of(size))
-            found.append(rest)
-        return (flat, *found[::-1])[: len(reshape.source.shape)]
-
-    def _divide(self, total: Index, part: Index) -> tuple[Index, Index]:
-        """Gives the quotient and the remainder, as linear as they can be made."""
-        if tile := part.constant:
-            rest = Index.sum(term for term in total.terms if term[1] % tile)
-            if InBounds("i1", rest, part).certain:
-                return quotient(total - rest, tile), rest
-            product, weight = max(rest.terms, key=lambda term: term[1])
-            loop = self._loops.get(product[0]) if len(product) == 1 else None
-            if loop and 0 < weight < tile and tile % weight == 0:
-                # Only a parallel loop may run past its end, since its writes can be masked.
-                exact = (loop.extent.constant or 1) % (tile // weight) == 0
-                if loop.extent.span[1] > tile // weight and (exact or loop.name.startswith("d")):
-                    raise _SplitNeededError(loop.name, tile // weight)
-        return index(arith("divui", total, part)), index(arith("remui", total, part))
-
-    def _computed(self, op: graph.Structured, result: graph.Result, at: Point, risk: Mask) -> Expr:
-        known = _loops_at(op.outputs[result.position].subscripts, at)
-        name = f"r{min(n for t, n in self._numbers.items() if getattr(t, 'op', None) is op)}"
-        loops: list[Loop] = []
-        point = [
-            known[axis] if axis in known else self._iterate(f"{name}_{axis}", extent, loops)
-            for axis, extent in enumerate(op.extents)
-        ]
-        carried = [accumulator(o.tensor.element, f"{name}_{n}") for n, o in enumerate(op.outputs)]
-
-        def operand(access: graph.Access) -> Expr:
-            return self._element(access.tensor, _subscripted(access.subscripts, point), risk)
-
-        def argument(position: int) -> Expr:
-            if position < len(op.inputs):
-                return operand(op.inputs[position])
-            position -= len(op.inputs)
-            return carried[position] if loops else operand(op.outputs[position])
-
-        updates = [self._scalar(each, argument, point, risk) for each in op.yields]
-        if not loops:
-            return updates[result.position]
-        needed = [result.position]
-        for position in needed:
-            used = updates[position].free
-            needed += [n for n, var in enumerate(carried) if var in used and n not in needed]
-        return Reduction(
-            result.element,
-            tuple(loops),
-            tuple(carried[n] for n in needed),
-            tuple(operand(op.outputs[n]) for n in needed),
-            tuple(updates[n] for n in needed),
-        )
-
-    def _attended(self, op: graph.Attention, at: Point, risk: Mask) -> Attend:
-        known = _loops_at(op.output, at)
-        loops: list[Loop] = []
-        point = [
-            known[axis] if axis in known else self._iterate(f"a{axis}", extent, loops)
-            for axis, extent in enumerate(op.extents)
-        ]
-
-        def operand(access: graph.Access) -> Expr:
-            element = self._element(access.tensor, _subscripted(access.subscripts, point), risk)
-            if element.element == "f64":
-                raise RefusedError("attention kernels compute in f32")
-            if is_float(element.element):
-                return cast("extf", element, "f32")
-            kept = compare("ne", element, zero(element.element))
-            return arith("select", kept, zero("f32"), Literal("f32", -math.inf))
-
-        query = arith("mulf", operand(op.query), cast("extf", self._scalar(op.scale), "f32"))
-        bias = operand(op.mask) if op.mask else zero("f32")
-        return Attend("f32", tuple(loops), query, operand(op.key), operand(op.value), bias)
-
-    def _scalar(
-        self,
-        root: graph.Scalar,
-        argument: Callable[[int], Expr] | None = None,
-        point: Sequence[Index] = (),
-        risk: Mask = (),
-    ) -> Expr:
-        """Translates a scalar: in a body, given that op's arguments and loop indices."""
-
-        @cache
-        def translate(node: graph.Scalar) -> Expr:
-            match node:
-                case graph.Number():
-                    return Literal(node.element, node.value)
-                case graph.Symbol():
-                    return symbol(node.position, node.element)
-                case graph.Argument() if argument:
-                    return argument(node.position)
-                case graph.LoopIndex() if point:
-                    return point[node.loop]
-                case graph.Extract():
-                    at = tuple(index(translate(each)) for each in node.indices)
-                    return self._element(node.source, at, risk)
-                case graph.Apply() if "extended" not in node.name:
-                    operands = tuple(map(translate, node.operands))
-                    if node.name in ("arith.extf", "arith.truncf"):
-                        return cast(node.name.removeprefix("arith."), operands[0], node.element)
-                    return Op(node.element, node.name, operands, node.predicate)
-            raise RefusedError(f"no kernel can compute {node}")
-
-        return translate(root)
 
 
 def _read(buffer: Buffer, point: Point, shape: graph.Shape, risk: Mask) -> Read:
     risky = frozenset().union(*(each.position.free for each in risk))
-    mask = mask_of(each for each in _inside(point, shape) if each.position.free & risky)
-    return Read(buffer.element, buffer, _flatten(point, shape), mask)
+    mask = mask_of(each for each in inside_of(point, shape) if each.position.free & risky)
+    return Read(buffer.element, buffer, flatten(point, shape), mask)
 
 
 def _checked(nest: Nest) -> Nest:
@@ -312,9 +95,32 @@ def _checked(nest: Nest) -> Nest:
     every = {loop.var for loop in nest.loops}
     for write in nest.writes:
         sharing = [each for each in (*nest.reads, *nest.writes) if each.buffer == write.buffer]
+        if all(isinstance(each, Write) for each in sharing) and _are_apart(sharing, nest):
+            continue
         if len(sharing) > 1 and (
             any(each.address is not write.address for each in sharing)
             or not every <= write.address.free
         ):
             raise RefusedError("a buffer is updated in place from other elements of it")
     return nest
+
+
+def _are_apart(writes: Sequence[Memory], nest: Nest) -> bool:
+    """Tells whether writes that differ only by an offset never meet."""
+    first = writes[0].address
+    steps = [(first.stride(loop.var), loop.extent.constant) for loop in nest.loops]
+    axes = [(step.constant, extent) for step, extent in steps if step and step.constant and extent]
+    offsets = [at for write in writes if (at := (write.address - first).constant) is not None]
+    if len(axes) < len(steps) or len(offsets) < len(writes):
+        return False
+    gaps = {a - b for a, b in itertools.permutations(offsets, 2)}
+    for step, extent in sorted(axes, reverse=True):  # What two points can make up for.
+        reach = sum(abs(s) * (e - 1) for s, e in axes if (s, e) < (step, extent))
+        gaps = {
+            gap - step * count
+            for gap in gaps
+            for count in range(
+                max((gap - reach) // step, 1 - extent), min((gap + reach) // step + 1, extent)
+            )
+        }
+    return 0 not in gaps and len(set(axes)) == len(axes) and all(step > 0 for step, _ in axes)

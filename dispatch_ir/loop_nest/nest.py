@@ -92,6 +92,14 @@ class Attend(Expr):
     def parts(self) -> tuple[Expr, ...]:
         return self.query, self.key, self.value, self.bias
 
+    def map(self, change: Change) -> Attend:
+        return Attend(self.element, self.loops, *map(change, self.parts))
+
+    @cached_property
+    def free(self) -> frozenset[Var]:
+        inside = frozenset().union(*(part.free for part in self.parts))
+        return inside - {loop.var for loop in self.loops}
+
 
 @dataclass(frozen=True)
 class Nest:

@@ -9,6 +9,7 @@ from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, com
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.lowering import lower
 from dispatch_ir.loop_nest.nest import (
+    E,
     Loop,
     Nest,
     Reduction,
@@ -29,6 +30,7 @@ _CLAMPS = ("arith.minimumf", "arith.maximumf", "arith.minnumf", "arith.maxnumf")
 def pipeline_for(problem: Problem) -> list[Pass]:
     """Lists the passes that every kernel gets, in order. A config may ask for others after them."""
     passes: list[tuple[Pass, bool]] = [
+        (coalesce_loops, True),
         (coalesce_reductions, True),
         (simplify_rescale, True),
         (simplify_quantize, problem.target.vector_bytes > 0),
@@ -45,21 +47,36 @@ def nest_of(problem: Problem) -> Nest:
     return nest
 
 
-def coalesce_reductions(nest: Nest) -> Nest:
-    """Joins the last two loops of a reduction where they walk memory as one loop would."""
-    for reduction in nest.reductions:
-        *outer, last = reduction.loops
-        if not outer or not (last.extent.constant and outer[-1].extent.constant):
-            continue
-        both = Loop.over(f"{last.name}j", outer[-1].extent * last.extent)
-        updates = tuple(
-            map(Substitution({outer[-1].var: index(0), last.var: both.var}), reduction.updates)
-        )
-        apart = Substitution({both.var: last.extent * outer[-1].var + last.var})
-        if tuple(map(apart, updates)) == reduction.updates:
-            joined = replace(reduction, loops=(*outer[:-1], both), updates=updates)
-            return coalesce_reductions(nest.substituted({reduction: joined}))
+def coalesce_loops(nest: Nest) -> Nest:
+    """Joins neighbouring parallel loops where they walk memory as one loop would."""
+    for at in reversed(range(len(nest.loops) - 1)):
+        if joined := _joined(nest.loops, at, nest.writes):
+            return coalesce_loops(Nest(*joined))
     return nest
+
+
+def coalesce_reductions(nest: Nest) -> Nest:
+    """Does the same to the loops of each reduction."""
+    for reduction in nest.reductions:
+        for at in reversed(range(len(reduction.loops) - 1)):
+            if joined := _joined(reduction.loops, at, reduction.updates):
+                simpler = replace(reduction, loops=joined[0], updates=joined[1])
+                return coalesce_reductions(nest.substituted({reduction: simpler}))
+    return nest
+
+
+def _joined(
+    loops: tuple[Loop, ...], at: int, exprs: tuple[E, ...]
+) -> tuple[tuple[Loop, ...], tuple[E, ...]] | None:
+    """Makes one loop of that at a position and the next, if the expressions stay the same."""
+    outer, inner = loops[at : at + 2]
+    if not (outer.extent.constant and inner.extent.constant):
+        return None
+    both = Loop.over(f"{inner.name}j", outer.extent * inner.extent)
+    joined = Substitution({outer.var: index(0), inner.var: both.var}).each(exprs)
+    if tuple(Substitution({both.var: inner.extent * outer.var + inner.var}).each(joined)) != exprs:
+        return None
+    return (*loops[:at], both, *loops[at + 2 :]), tuple(joined)
 
 
 def widen_sums(nest: Nest) -> Nest:

@@ -146,3 +146,11 @@ def _linear(expr: ir.AffineExpr, loops: int) -> Subscript:
         left, factor = _linear(expr.lhs, loops), expr.rhs.value
         return Subscript(tuple(weight * factor for weight in left.weights), left.offset * factor)
     raise UnreadableError(f"the subscript {expr} is not linear")
+
+
+def predicate_of(name: str, predicate: str | None) -> dict[str, ir.Attribute]:
+    """Gives the attributes that an op with this predicate, or with none, is built with."""
+    if predicate is None:
+        return {}
+    number = next(int(each) for each in _PREDICATES[name] if str(each) == predicate)
+    return {"predicate": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number)}

@@ -162,6 +162,8 @@ class GraphReader:
 
     def _shape(self, value: ir.Value, inferred: list[Size | None]) -> Shape:
         """Takes each size from the value's type, else from ``inferred``, else from its store."""
+        if value.type.has_static_shape:
+            return tuple(value.type.shape)
         stores = [op for op in self._use_def.stores if op.operands[0] == value]
         shape: list[Size] = []
         for axis, static in enumerate(value.type.shape):

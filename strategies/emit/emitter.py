@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith as arith_dialect
 
 from dispatch_ir.elements import byte_size
 from dispatch_ir.loop_nest.dots import Dot, group_lane
@@ -28,6 +27,7 @@ from dispatch_ir.loop_nest.expression import (
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.memory import InBounds, Mask, Memory, Prefetch, Prefetched, Read, Write
 from dispatch_ir.loop_nest.nest import Substitution, symbol
+from dispatch_ir.mlir.scalars import predicate_of
 from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.kernel import CACHE_LINE, NEAR, is_stream
 from strategies.emit import shuffles
@@ -144,7 +144,7 @@ class Emitter:
         codes = [
             self.code(e, () if uniform and not n else op.lanes) for n, e in enumerate(operands)
         ]
-        attributes = {"predicate": _predicate(op)} if op.predicate else {}
+        attributes = predicate_of(op.name, op.predicate)
         return self.builder.op(op.name, codes, op.element, shuffles.width_of(op.lanes), attributes)
 
     def _polynomial(self, total: Index) -> SsaValue:
@@ -182,13 +182,6 @@ def _comparison(within: InBounds) -> Expr:
         cast("index_cast", each, "i32") for each in (position - across, across, limit)
     )
     return compare("ult", arith("addi", base, across32), limit32)
-
-
-def _predicate(op: Op) -> ir.Attribute:
-    integer = op.name == "arith.cmpi"
-    names = arith_dialect.CmpIPredicate if integer else arith_dialect.CmpFPredicate
-    number = next(int(each) for each in names if str(each) == op.predicate)
-    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number)
 
 
 def dense_axes(access: Memory) -> dict[Lane, int]:

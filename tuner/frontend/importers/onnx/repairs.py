@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, inliner
 
+from tuner.errors import InputError
 from tuner.frontend.importers.onnx.nodes import Editor, attributes_of, opset_of
 
 Replacement = Callable[[Editor, onnx.NodeProto], Sequence[str] | None]
@@ -66,6 +67,11 @@ def _average_pool(e: Editor, node: onnx.NodeProto) -> list[str] | None:
         first, end = (-low, size + high) if given.get("count_include_pad") else (0, size)
         counts = np.multiply.outer(counts, ((places >= first) & (places < end)).sum(axis=1))
         highs.append(max(0, int(places.max()) + 1 - size))
+    if given.get("count_include_pad") and max(dilations) > 1 and counts.min() < np.prod(window):
+        raise InputError(
+            "onnxruntime and ONNX's reference divide differently where the dilated window of an "
+            "AveragePool hangs over its pads: export the model without ceil_mode"
+        )
     padded = e.op("Pad", image, e.constant([0, 0, *pads[:rank], 0, 0, *highs]))
     steps_of = {name: given[name] for name in ("strides", "dilations") if name in given}
     means = e.op("AveragePool", padded, kernel_shape=window, **steps_of)

@@ -1,0 +1,1 @@
+"""Rewrites a program between its dispatches: layouts, fusion, packed weights and algorithms."""

@@ -1,0 +1,242 @@
+"""Writes expressions as the ``linalg`` ops of one dispatch function."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, linalg, tensor
+
+from dispatch_ir.elements import ceil_div, is_float
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, walk
+from dispatch_ir.loop_nest.index import Index, index
+from dispatch_ir.loop_nest.nest import Attend, Reduction
+from dispatch_ir.mlir.scalars import predicate_of
+from rewrites.graph import Element, Node, Packed, Shape, extent_of
+
+_Access = tuple[ir.Value, Sequence[Index]]
+
+
+def tensor_type(shape: Sequence[int], element: str) -> ir.Type:
+    return ir.RankedTensorType.get(list(shape), ir.Type.parse(element))
+
+
+def squeezed(shape: Shape) -> Shape:
+    """Drops the axes of size 1, which no tensor of a dispatch has."""
+    return tuple(size for size in shape if size > 1)
+
+
+def stored_shape(node: Node) -> Shape:
+    """Gives the shape of a node's buffer."""
+    if not isinstance(node, Packed):
+        return squeezed(node.shape)
+    tiles = dict(node.tiles)
+    return (
+        *(ceil_div(size, tiles.get(axis, 1)) for axis, size in enumerate(node.shape)),
+        *tiles.values(),
+    )
+
+
+def number(literal: Literal) -> ir.Value:
+    kind = ir.Type.parse(literal.element)
+    return arith.constant(
+        kind, float(literal.value) if is_float(literal.element) else int(literal.value)
+    )
+
+
+class KernelWriter:
+    """Adds ops at the insertion point. ``load`` gives the whole buffer of a node."""
+
+    def __init__(self, load: Callable[[Node], ir.Value]) -> None:
+        self._load = load
+        self._tensor, self._staged = cache(self._unpacked), cache(self._stage)
+
+    def tensors(self, exprs: Sequence[Expr], loops: Sequence[Var]) -> list[ir.Value]:
+        """Gives each expression as a tensor with an axis for each loop."""
+        first, point = exprs[0], list(map(index, loops))
+        if (
+            len(exprs) == 1
+            and isinstance(first, Reduction | Attend)
+            and self._staged(first)[1] == point
+        ):
+            return [self._staged(first)[0]]
+        return self._generic(exprs, loops, [_empty(loops, expr.element) for expr in exprs])
+
+    def _unpacked(self, node: Node) -> ir.Value:
+        if not isinstance(node, Packed):
+            return self._load(node)
+        whole = tensor.empty(list(node.shape), ir.Type.parse(node.element))
+        axes, sizes = zip(*node.tiles, strict=True)
+        return linalg.unpack(self._load(node), whole, list(axes), list(sizes))
+
+    def _stage(self, expr: Reduction | Attend) -> _Access:
+        """Computes a reduction for every point that it depends on."""
+        loops = sorted(expr.free, key=lambda var: var.name)
+        if isinstance(expr, Attend):
+            return self._attention(expr, loops), list(map(index, loops))
+        init = expr.inits[0]
+        start = _empty(loops, expr.element)
+        if isinstance(init, Literal):
+            start = linalg.fill(number(init), outs=[start])
+        else:
+            [start] = self._generic([init], loops, [start])
+        [result] = self._generic(expr.updates, loops, [start], expr)
+        return result, list(map(index, loops))
+
+    def _access(self, expr: Expr) -> _Access:
+        if isinstance(expr, Reduction | Attend):
+            return self._staged(expr)
+        assert isinstance(expr, Element)
+        value, point = self._tensor(expr.node), _proper(expr)
+        sizes = [  # A loop that is an axis alone has to cover it.
+            extent_of(next(iter(at.free))) if _is_loop(at) else size
+            for at, size in zip(point, value.type.shape, strict=True)
+        ]
+        return _slice(value, [0] * len(sizes), sizes), point
+
+    def _generic(
+        self,
+        exprs: Sequence[Expr],
+        parallel: Sequence[Var],
+        outputs: list[ir.Value],
+        reduction: Reduction | None = None,
+    ) -> list[ir.Value]:
+        reduced = [loop.var for loop in reduction.loops] if reduction else []
+        loops, everything = (
+            [*parallel, *reduced],
+            list(walk(exprs, lambda expr: not _is_operand(expr))),
+        )
+        operands = list(filter(_is_operand, everything))
+        accesses = list(map(self._access, operands))
+        bounded = {var for _, point in accesses for at in point if _is_loop(at) for var in at.free}
+        if unbounded := [var for var in reduced if var not in bounded]:
+            accesses.append((_empty(unbounded, "f32"), list(map(index, unbounded))))
+        for expr in everything:  # What a body gathers from is made before the op.
+            if isinstance(expr, Element):
+                self._tensor(expr.node)
+        points = [*(point for _, point in accesses), *[list(map(index, parallel))] * len(outputs)]
+        kinds = ["parallel"] * len(parallel) + ["reduction"] * len(reduced)
+        op = linalg.GenericOp(
+            [output.type for output in outputs],
+            [value for value, _ in accesses],
+            outputs,
+            [_affine_map(point, loops) for point in points],
+            ir.ArrayAttr.get(
+                [ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds]
+            ),
+        )
+        block = op.regions[0].blocks.append(*(value.type.element_type for value in op.operands))
+        known = dict(zip(operands, block.arguments, strict=False))
+        if reduction:
+            known[reduction.carried[0]] = block.arguments[len(accesses)]
+        with ir.InsertionPoint(block):
+            linalg.yield_([self._scalar(expr, known, loops) for expr in exprs])
+        return list(op.results)
+
+    def _scalar(self, expr: Expr, known: dict[Expr, ir.Value], loops: Sequence[Var]) -> ir.Value:
+        def value(part: Expr) -> ir.Value:
+            if part not in known:
+                known[part] = make(part)
+            return known[part]
+
+        def make(part: Expr) -> ir.Value:
+            match part:
+                case Literal():
+                    return number(part)
+                case Var():
+                    return linalg.IndexOp(loops.index(part)).result
+                case Element():
+                    return tensor.extract(self._tensor(part.node), list(map(value, _proper(part))))
+                case Index():
+                    total = number(Literal("index", part.offset))
+                    for factors, weight in (term for term in part.terms if term[0]):
+                        start = number(Literal("index", weight))
+                        total = arith.addi(total, reduce(arith.muli, map(value, factors), start))
+                    return total
+            assert isinstance(part, Op)
+            operands, attributes = (
+                list(map(value, part.operands)),
+                predicate_of(part.name, part.predicate),
+            )
+            return ir.Operation.create(
+                part.name, [ir.Type.parse(part.element)], operands, attributes
+            ).result
+
+        return value(expr)
+
+    def _attention(self, attend: Attend, parallel: Sequence[Var]) -> ir.Value:
+        loops, (query, scale) = (
+            [*parallel, *(loop.var for loop in attend.loops)],
+            attend.query.parts,
+        )
+        assert isinstance(scale, Literal)
+        accesses = [*map(self._by_loop, (query, attend.key, attend.value)), (number(scale), ())]
+        accesses += [self._by_loop(attend.bias)] if isinstance(attend.bias, Element) else []
+        accesses.append((_empty(parallel, "f32"), list(map(index, parallel))))
+        maps = ir.ArrayAttr.get(
+            [ir.AffineMapAttr.get(_affine_map(at, loops)) for _, at in accesses]
+        )
+        values = [value for value, _ in accesses]
+        op = ir.Operation.create(
+            "iree_linalg_ext.attention",
+            [values[-1].type],
+            values,
+            {"indexing_maps": maps},
+            regions=1,
+        )
+        with ir.InsertionPoint(block := op.regions[0].blocks.append(ir.F32Type.get())):
+            ir.Operation.create("iree_linalg_ext.yield", [], list(block.arguments))
+        return op.result
+
+    def _by_loop(self, element: Expr) -> _Access:
+        """Reshapes an operand so that each of its axes is one loop."""
+        assert isinstance(element, Element)
+        point = _proper(element)
+        groups = [sorted(at.free, key=element.stride, reverse=True) for at in point]
+        sizes = [math.prod(map(extent_of, group)) for group in groups]
+        value = _slice(
+            self._tensor(element.node), [at.offset for at in point], sizes, squeezed(tuple(sizes))
+        )
+        loops, numbers = list(itertools.chain(*groups)), itertools.count()
+        if len(loops) > value.type.rank:
+            shape = list(map(extent_of, loops))
+            parts = [[next(numbers) for _ in group] for group in groups if group]
+            value = tensor.ExpandShapeOp(tensor_type(shape, "f32"), value, parts, [], shape).result
+        return value, list(map(index, loops))
+
+
+def _is_operand(expr: Expr) -> bool:
+    return isinstance(expr, Reduction | Attend) or (isinstance(expr, Element) and expr.is_affine)
+
+
+def _is_loop(at: Index) -> bool:
+    return any(at is index(var) for var in at.free)
+
+
+def _proper(element: Element) -> list[Index]:
+    return [at for at, size in zip(element.point, element.node.shape, strict=True) if size > 1]
+
+
+def _empty(loops: Sequence[Var], element: str) -> ir.Value:
+    return tensor.empty(list(map(extent_of, loops)), ir.Type.parse(element))
+
+
+def _slice(
+    value: ir.Value, offsets: list[int], sizes: list[int], shape: Shape | None = None
+) -> ir.Value:
+    if sizes == value.type.shape:
+        return value
+    kind = ir.RankedTensorType.get(sizes if shape is None else list(shape), value.type.element_type)
+    return tensor.ExtractSliceOp(kind, value, [], [], [], offsets, sizes, [1] * len(sizes)).result
+
+
+def _affine_map(point: Sequence[Index], loops: Sequence[Expr]) -> ir.AffineMap:
+    def subscript(at: Index) -> ir.AffineExpr:
+        terms = sorted((loops.index(factors[0]), weight) for factors, weight in at.terms if factors)
+        start = ir.AffineConstantExpr.get(0)
+        return (
+            sum((ir.AffineDimExpr.get(loop) * weight for loop, weight in terms), start) + at.offset
+        )
+
+    return ir.AffineMap.get(len(loops), 0, list(map(subscript, point)))

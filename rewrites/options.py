@@ -1,0 +1,25 @@
+"""What rules know of the job that they rewrite for."""
+
+from dataclasses import dataclass
+
+from dispatch_ir.isa import INSTRUCTIONS, Instruction
+from dispatch_ir.target import Target
+
+
+@dataclass(frozen=True)
+class Options:
+    """A target, and whether float sums must keep their order."""
+
+    target: Target
+    strict_fp: bool = False
+
+    @property
+    def dot(self) -> Instruction | None:
+        """The target's instruction that adds most products at once."""
+        usable = (each for each in INSTRUCTIONS if each.intrinsics_on(self.target))
+        return max(usable, key=lambda each: each.group, default=None)
+
+    @property
+    def lanes(self) -> int:
+        """How many sums a vector register holds."""
+        return max(self.target.vector_bytes // 4, 1)

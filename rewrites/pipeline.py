@@ -1,0 +1,73 @@
+"""The rules in the order in which they run, and the loop that checks each replacement."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+
+from rewrites.checking import difference
+from rewrites.graph import Graph, Replacements
+from rewrites.options import Options
+from rewrites.rules.attention import attention
+from rewrites.rules.constants import fold_constants, fold_operands
+from rewrites.rules.fusion import fuse
+from rewrites.rules.integer_products import integer_products
+from rewrites.rules.layouts import layouts
+from rewrites.rules.merge_columns import merge_columns
+from rewrites.rules.packing import pack_weights
+from rewrites.rules.requantize import requantize
+from rewrites.rules.sharing import share_kernels
+from rewrites.rules.transposed_conv import transposed_conv
+from rewrites.rules.views import read_inside_pads
+from rewrites.rules.winograd import winograd
+
+Rule = Callable[[Graph, Options], Replacements]
+
+
+def _plain(rule: Callable[[Graph], Replacements]) -> Rule:
+    return lambda graph, _: rule(graph)
+
+
+PIPELINE: tuple[tuple[str, Rule], ...] = (
+    ("integer_products", integer_products),
+    ("fold_constants", _plain(fold_constants)),
+    ("attention", attention),
+    ("layouts", _plain(layouts)),
+    ("fuse", _plain(fuse)),
+    ("merge_columns", _plain(merge_columns)),
+    ("requantize", _plain(requantize)),
+    ("transposed_conv", _plain(transposed_conv)),
+    ("winograd", winograd),
+    ("fold_operands", _plain(fold_operands)),
+    ("pack_weights", pack_weights),
+    ("pack_weights_narrow", partial(pack_weights, is_narrow=True)),
+    ("read_inside_pads", _plain(read_inside_pads)),
+    ("share_kernels", _plain(share_kernels)),
+)
+
+
+@dataclass
+class Report:
+    """What the rules did.
+
+    Attributes:
+        applied: How many nodes each rule replaced.
+        failures: For each rule of which a replacement was taken back, the reason.
+    """
+
+    applied: Counter[str] = field(default_factory=Counter)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def rewrite(graph: Graph, names: Collection[str], options: Options, report: Report) -> Graph:
+    """Runs the rules of some names. A replacement that fails its check is left out."""
+    for name, rule in PIPELINE:
+        nodes, replacements = set(graph.nodes), {}
+        for old, new in rule(graph, options) if name in names else ():
+            if fault := difference(old, new, nodes):
+                report.failures.setdefault(name, fault)
+            else:
+                replacements[old] = new
+                report.applied[name] += 1
+        graph = graph.replaced(replacements) if replacements else graph
+    return graph

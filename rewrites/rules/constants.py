@@ -1,0 +1,119 @@
+"""Computes at compile time all that depends on weights alone, in the order in which it is read."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from dispatch_ir.elements import byte_size
+from dispatch_ir.loop_nest.expression import Expr, Literal, Var, walk
+from dispatch_ir.loop_nest.index import index
+from dispatch_ir.loop_nest.nest import Attend, Reduction
+from rewrites.evaluation import Evaluator, tabulated
+from rewrites.graph import (
+    Compute,
+    Element,
+    Graph,
+    Node,
+    Placed,
+    Replacements,
+    Reshaped,
+    Weights,
+    compute,
+    elements_in,
+    extent_of,
+    variables,
+    weights,
+)
+from rewrites.rules.arithmetic import simplified
+
+_SMALL_BYTES = 4 << 20
+"""Beyond this, a constant may not grow: weights that are widened on the fly are read faster."""
+_SMALL_TABLE = 1 << 12
+_MOST_WORK = 1 << 26
+
+
+def fold_constants(graph: Graph) -> Replacements:
+    """Folds whole nodes."""
+    folded: dict[Node, Node] = {}
+    for node in graph.nodes:
+        is_ready = not any(operand in folded for operand in node.operands)
+        current = node if is_ready else node.rebuilt(lambda operand: folded.get(operand, operand))
+        is_reshape = current is not node and isinstance(current, Weights)
+        if new := current if is_reshape else _folded(current):
+            folded[node] = new
+            yield node, new
+
+
+def _folded(node: Node) -> Node | None:
+    if not all(map(_is_fixed, node.operands)):
+        return None
+    if isinstance(node, Placed | Reshaped) and node.size <= _MOST_WORK >> 2:
+        positions = np.arange(node.size).reshape(node.shape)
+        return weights(Evaluator().elements(node, positions), node.element)
+    if isinstance(node, Compute) and not node.is_view and is_foldable(node.body):
+        return compute(node.shape, constant(node.body, variables(node.shape)))
+    return None
+
+
+def _is_fixed(node: Node) -> bool:
+    return isinstance(node, Weights) or (
+        isinstance(node, Compute) and node.is_view and all(map(_is_fixed, node.operands))
+    )
+
+
+def is_constant(expr: Expr) -> bool:
+    """Tells whether an expression reads nothing but weights, and no running sum."""
+    is_closed = all(var.element == "index" for var in expr.free)
+    return is_closed and all(isinstance(each.node, Weights) for each in elements_in([expr]))
+
+
+def is_foldable(expr: Expr) -> bool:
+    """Also asks that the result is not much larger than what it is computed from."""
+    if expr.element == "index" or not is_constant(expr):
+        return False
+    size, read = math.prod(map(extent_of, expr.free)), [e.node for e in elements_in([expr])]
+    sums = (each for each in walk([expr]) if isinstance(each, Reduction | Attend))
+    work = size * math.prod(loop.extent.offset for each in sums for loop in each.loops)
+    most_bytes = max([_SMALL_BYTES, *(node.size * byte_size(node.element) for node in read)])
+    most = max([_SMALL_TABLE, *(node.size for node in read)])
+    return size <= most and size * byte_size(expr.element) <= most_bytes and work <= _MOST_WORK
+
+
+def constant(expr: Expr, order: Iterable[Var]) -> Expr:
+    """Reads a constant expression from weights of its own, whose axes are its loops in an order."""
+    loops = [var for var in order if var in expr.free]
+    return weights(tabulated(expr, loops), expr.element).at([index(var) for var in loops])
+
+
+def loop_order(node: Compute) -> list[Var]:
+    """Gives a node's loops as a kernel walks them: the reduced ones just outside the last axis."""
+    reduced = [loop.var for each in node.reductions for loop in each.loops]
+    own = [var for var in variables(node.shape) if extent_of(var) > 1]
+    return [*own[:-1], *reduced, *own[-1:]]
+
+
+def fold_operands(graph: Graph) -> Replacements:
+    """Gives each largest constant subexpression weights of its own."""
+    for node in graph.computes:
+        order = loop_order(node)
+        found = filter(is_foldable, walk([node.body], _may_hold_constants))
+        changes = {
+            expr: constant(expr, order)
+            for expr in found
+            if not isinstance(expr, Literal) and not _is_laid_out(expr, order)
+        }
+        new = node.changed(changes) if changes else node
+        if isinstance(new, Compute) and (body := simplified(new.body)) is not node.body:
+            yield node, compute(node.shape, body)
+
+
+def _may_hold_constants(expr: Expr) -> bool:
+    return not isinstance(expr, Attend) and not is_foldable(expr)
+
+
+def _is_laid_out(expr: Expr, order: list[Var]) -> bool:
+    if not isinstance(expr, Element):
+        return False
+    point = [at for at in expr.point if at.constant is None]
+    return bool(point) and point == [index(var) for var in order if var in expr.free]

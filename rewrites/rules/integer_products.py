@@ -1,0 +1,188 @@
+"""Turns sums of products of 8-bit data into sums in ``i32``, however they were written.
+
+Each factor is ``scale * (data - zero)``, in a wider integer type or in floats. The scales leave the
+sum, and so do the zero points: ``sum((a - x) * (b - y)) = sum(a * (b - y)) - x * sum(b - y)``. The
+data is stored in the type that the target's dot instruction takes.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from dispatch_ir.elements import bits, is_float
+from dispatch_ir.loop_nest.algebra import value_range
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast, zero
+from dispatch_ir.loop_nest.nest import Substitution
+from rewrites.evaluation import tabulated
+from rewrites.graph import (
+    Compute,
+    Element,
+    Graph,
+    Node,
+    Placed,
+    Replacements,
+    axes,
+    compute,
+    new_loop,
+    over,
+    variables,
+)
+from rewrites.options import Options
+from rewrites.products import Product, product_of, times, total
+from rewrites.rules.arithmetic import resized, simplified
+from rewrites.rules.constants import is_constant
+
+_ZERO = zero("i32")
+_MOST_TERMS = 1 << 15
+"""So many products of 9-bit numbers cannot overflow."""
+_Nodes = dict[object, Node]
+"""The converted data so far, which products that read the same data share."""
+
+
+@dataclass(frozen=True)
+class _Factor:
+    """``scale * (data - zero)`` of ``i8`` data. With a ``pad`` of zeros, that is its part."""
+
+    data: Element
+    is_unsigned: bool
+    zero: Expr = _ZERO
+    scale: Expr | None = None
+    pad: Element | None = None
+
+    @property
+    def widened(self) -> Expr:
+        return cast("extui" if self.is_unsigned else "extsi", self.data, "i32")
+
+
+def integer_products(graph: Graph, options: Options) -> Replacements:
+    nodes: _Nodes = {}
+    for product in filter(None, map(product_of, graph.nodes)):
+        reduced, element = frozenset(product.reduced), product.reduction.element
+        left, right = (_factor(each, reduced) for each in (product.left, product.right))
+        terms = math.prod(loop.extent.offset for loop in product.reduction.loops)
+        if not left or not right or terms > _MOST_TERMS or bits(element) < 32:
+            continue
+        if is_float(element) and options.strict_fp:
+            continue
+        left, right = sorted((left, right), key=lambda factor: is_constant(factor.data))
+        scales = [factor.scale for factor in (left, right) if factor.scale]
+        result = _sum(product, left, right, options, nodes)
+        result = cast("sitofp", result, element) if is_float(element) else resized(result, element)
+        if scales:
+            result = times(result, times(*scales) if scales[1:] else scales[0])
+        init = product.reduction.inits[0]
+        result = result if init is zero(element) else total((), result, init)
+        new = product.node.changed({product.reduction: result})
+        yield (
+            product.node,
+            compute(new.shape, simplified(new.body)) if isinstance(new, Compute) else new,
+        )
+
+
+def _factor(expr: Expr, reduced: frozenset[Var]) -> _Factor | None:
+    """Looks through casts, zero points, scales and pads for the 8-bit data behind a factor."""
+    match expr:
+        case Element(node=Compute(reductions=[]) as node):
+            return _factor(node.inlined(expr.point), reduced)
+        case Element(node=Placed(padded=part, background=background)) if (
+            part and background is zero(expr.element)
+        ):
+            shape = part.node.shape
+            found = _factor(part.node.at(axes(shape)), frozenset(variables(shape)))
+            return replace(found, pad=expr) if found and not found.pad else None
+        case Op(
+            name="arith.extsi" | "arith.extui" | "arith.sitofp" | "arith.uitofp", operands=(inner,)
+        ):
+            if inner.element == "i8":
+                return _Factor(inner, "ui" in expr.name) if isinstance(inner, Element) else None
+            return None if "ui" in expr.name or expr.element == "f16" else _factor(inner, reduced)
+        case Op(name="arith.subi" | "arith.subf", operands=(inner, offset)) if (
+            not offset.free & reduced
+        ):
+            found, point = _factor(inner, reduced), _zero_point(offset)
+            is_bare = found and found.zero is zero("i32") and not found.scale and not found.pad
+            return replace(found, zero=point) if found and is_bare and point else None
+        case Op(name="arith.mulf", operands=operands):
+            for inner, scale in (operands, operands[::-1]):
+                found = None if scale.free & reduced else _factor(inner, reduced)
+                if found and not found.scale:
+                    return replace(found, scale=scale)
+    return None
+
+
+def _zero_point(offset: Expr) -> Expr | None:
+    """Gives it as an ``i32``, if it is known to be a small whole number."""
+    match offset:
+        case Element(node=Compute(reductions=[]) as node):
+            return _zero_point(node.inlined(offset.point))
+        case Op(name="arith.sitofp", operands=(whole,)):
+            return _zero_point(whole)
+        case Literal(value=number):
+            return Literal("i32", int(number)) if number in range(-128, 256) else None
+    if is_float(offset.element):
+        return None
+    low, high = value_range(offset)
+    return resized(offset, "i32") if low >= -128 and high < 256 else None
+
+
+def _sum(product: Product, left: _Factor, right: _Factor, options: Options, nodes: _Nodes) -> Expr:
+    loops, dot = product.reduction.loops, options.dot if product.is_contraction else None
+    element = dot.element if dot else "i8"
+    is_unsigned = element == "i8" and (dot.unsigned if dot else left.is_unsigned)
+    first, first_zero = _read(left, element, is_unsigned, nodes)
+    second, second_zero = _read(right, element, False, nodes)
+    if is_constant(difference := simplified(arith("subi", second, second_zero))):
+        values = tabulated(difference, list(difference.free))
+        narrow = "i8" if element == "i8" and -128 <= values.min() <= values.max() < 128 else "i16"
+        if not dot or narrow == element:
+            second, second_zero = (
+                resized(over(_loops_of(difference, product), resized(difference, narrow)), "i32"),
+                zero("i32"),
+            )
+    result = total(loops, times(first, second))
+    if first_zero is not zero("i32"):
+        result = arith(
+            "subi", result, times(_apart(arith("subi", second, second_zero), product), first_zero)
+        )
+    if second_zero is not zero("i32"):
+        result = arith("subi", result, times(_apart(first, product), second_zero))
+    return result
+
+
+def _loops_of(expr: Expr, product: Product) -> list[Var]:
+    return [var for var in (*variables(product.node.shape), *product.reduced) if var in expr.free]
+
+
+def _apart(term: Expr, product: Product) -> Expr:
+    """Sums one factor alone, in a node of its own."""
+    loops = tuple(new_loop(loop.extent.offset) for loop in product.reduction.loops)
+    renamed = Substitution({old: new.var for old, new in zip(product.reduced, loops, strict=True)})
+    summed = total(loops, renamed(term))
+    return over(_loops_of(summed, product), summed)
+
+
+def _read(factor: _Factor, element: str, is_unsigned: bool, nodes: _Nodes) -> tuple[Expr, Expr]:
+    """Reads a factor's data from a node of another type, and gives it with its new zero point."""
+    shift = 128 * (is_unsigned - factor.is_unsigned) if element == "i8" else 0
+    point = simplified(arith("addi", factor.zero, Literal("i32", shift)))
+    if is_constant(factor.data) and not factor.pad:
+        return simplified(arith("addi", factor.widened, Literal("i32", shift))), point
+
+    def converted(data: Expr) -> Expr:
+        if shift:
+            return simplified(arith("xori", data, Literal("i8", -128)))
+        return simplified(cast("extui" if factor.is_unsigned else "extsi", data, element))
+
+    def like(node: Node) -> Node:
+        if not isinstance(node, Placed) or not node.background:
+            return compute(node.shape, converted(node.at(axes(node.shape))))
+        parts = tuple(replace(part, node=like(part.node)) for part in node.parts)
+        return Placed(node.shape, element, parts, converted(node.background))
+
+    read = factor.pad or factor.data
+    if isinstance(pad := read.node, Placed) and factor.pad:
+        part = replace(pad.parts[0], node=compute(pad.parts[0].node.shape, converted(factor.data)))
+        new: Node = Placed(pad.shape, element, (part,), resized(point, element))
+    else:
+        new = like(read.node) if shift or element != "i8" else read.node
+    data = nodes.setdefault((read.node, element, shift, factor.is_unsigned), new).at(read.point)
+    return cast("extui" if is_unsigned else "extsi", data, "i32"), point

@@ -1,0 +1,199 @@
+"""Computes dense 3x3 convolutions in ``f32`` by Winograd's minimal filtering.
+
+A tile of 4x4 outputs takes 36 products in place of 144, and one of 2x2 takes 16 in place of 36.
+The filters are transformed at compile time and grow, so they pay only if enough tiles reuse them.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dispatch_ir.elements import ceil_div
+from dispatch_ir.loop_nest.expression import Expr, Literal, Var, arith, zero
+from dispatch_ir.loop_nest.index import Index, index
+from dispatch_ir.loop_nest.nest import Substitution
+from rewrites.evaluation import tabulated
+from rewrites.graph import (
+    Element,
+    Graph,
+    Part,
+    Placed,
+    Replacements,
+    axes,
+    compute,
+    extent_of,
+    new_loop,
+    padded,
+    variables,
+    weights,
+)
+from rewrites.options import Options
+from rewrites.products import Product, innermost, product_of, times, total
+from rewrites.rules.constants import is_constant
+from rewrites.windows import Window, windows_of
+
+_Matrix = Sequence[Sequence[float]]
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+"""By the side of a tile: where its polynomials are evaluated, beside infinity."""
+_TRANSFORM_COST = 36
+"""Of one element of a transformed tile, in and out of memory. The unit is one multiply-add."""
+_WEIGHT_COST = 5
+"""Of bringing one weight from memory."""
+_WORTH_IT = 0.9
+
+
+def winograd(graph: Graph, options: Options) -> Replacements:
+    for product in filter(None, map(product_of, () if options.strict_fp else graph.nodes)):
+        image = product.left
+        if (
+            not isinstance(image, Element)
+            or image.element != "f32"
+            or not is_constant(product.right)
+        ):
+            continue
+        windows = windows_of(product, image)
+        if _is_plain(product, image, windows) and (side := _best_side(product, windows)):
+            result = _convolved(product, image, windows, side)
+            init = product.reduction.inits[0]
+            yield product.node, product.node.changed({product.reduction: total((), result, init)})
+
+
+def _is_plain(product: Product, image: Element, windows: Sequence[Window]) -> bool:
+    """Asks for two dense windows, and for one axis of channels that is last on both sides."""
+    channels = [var for var in product.reduced if all(var is not w.tap for w in windows)]
+    own = {*product.own_loops(product.left), *product.own_loops(product.right)}
+    return (
+        [(window.taps, window.is_dense) for window in windows] == [(3, True)] * 2
+        and len(channels) == 1
+        and image.stride(channels[0]) == 1
+        and product.own_loops(product.right) == [innermost(product.node)]
+        and own == {var for var in variables(product.node.shape) if extent_of(var) > 1}
+    )
+
+
+def _best_side(product: Product, windows: Sequence[Window]) -> int | None:
+    [filters] = map(extent_of, product.own_loops(product.right))
+    channels = math.prod(map(extent_of, product.reduced)) // 9
+    sizes = [extent_of(window.output) for window in windows]
+    images = product.node.size // filters // math.prod(sizes)
+    costs: dict[int | None, float] = {
+        None: _WORTH_IT * 9 * channels * (product.node.size + _WEIGHT_COST * filters)
+    }
+    for side in _POINTS:
+        tiles = images * math.prod(ceil_div(size, side) for size in sizes)
+        work = channels * filters * (tiles + _WEIGHT_COST) + _TRANSFORM_COST * tiles * (
+            channels + filters
+        )
+        costs[side] = (side + 2) ** 2 * work
+    return min(costs, key=costs.__getitem__)
+
+
+def _matrices(side: int) -> tuple[_Matrix, _Matrix, _Matrix]:
+    """Gives the transforms of inputs, filters and outputs, by Toom-Cook interpolation."""
+    points, poly = _POINTS[side], np.polynomial.polynomial
+    others = [[q for q in points if q != p] for p in points]
+    inputs = [[*poly.polyfromroots(roots), 0] for roots in others] + [[*poly.polyfromroots(points)]]
+    scales = [math.prod(p - q for q in roots) for p, roots in zip(points, others, strict=True)]
+    filters = [[p**k / scale for k in range(3)] for p, scale in zip(points, scales, strict=True)]
+    outputs = [[*(p**k for p in points), k == side - 1] for k in range(side)]
+    return inputs, [*filters, [0, 0, 1]], outputs
+
+
+def _combined(row: Sequence[float], values: Sequence[Expr]) -> Expr:
+    """Adds the odd and the even terms apart, since rows for opposite points share those sums."""
+    halves = []
+    for parity in (0, 1):
+        terms = [
+            (float(w), value)
+            for w, value in zip(row[parity::2], values[parity::2], strict=True)
+            if w
+        ]
+        sign = math.copysign(1, terms[-1][0]) if terms else 0
+        scaled = [(sign * w, value) for w, value in reversed(terms)]
+        halves += [(sign, _weighted(scaled))] if terms else []
+    return _weighted(sorted(halves, key=lambda half: -half[0]))
+
+
+def _weighted(terms: Sequence[tuple[float, Expr]]) -> Expr:
+    (weight, result), *others = terms
+    result = result if weight == 1 else times(result, Literal("f32", weight))
+    for weight, value in others:
+        term = value if abs(weight) == 1 else times(value, Literal("f32", abs(weight)))
+        result = arith("addf" if weight > 0 else "subf", result, term)
+    return result
+
+
+def _transformed(matrix: _Matrix, tile: Sequence[Sequence[Expr]]) -> list[list[Expr]]:
+    """Gives ``matrix . tile . transpose(matrix)``."""
+    half = [[_combined(row, values) for row in matrix] for values in tile]
+    return [[_combined(row, column) for column in zip(*half, strict=True)] for row in matrix]
+
+
+def _convolved(product: Product, image: Element, windows: Sequence[Window], side: int) -> Expr:
+    inputs, filters, outputs = _matrices(side)
+    [channel] = (var for var in product.reduced if all(var is not w.tap for w in windows))
+    [column], span = product.own_loops(product.right), side + 2
+    batch = [var for var in product.own_loops(image) if all(var is not w.output for w in windows)]
+    tiles = (*map(extent_of, batch), *(ceil_div(extent_of(w.output), side) for w in windows))
+
+    # Each tile's transform lies in one run: tiles, then the 36 or 16 places, then channels.
+    shape = (*tiles, 1, extent_of(channel))
+    *at_batch, down, across, _, at_channel = axes(shape)
+    source = _extended(image, windows, [side * count + 2 for count in tiles[-2:]])
+    fixed = {**dict(zip(batch, at_batch, strict=True)), channel: at_channel}
+    tile = [
+        [
+            Substitution({**fixed, **_taps(windows, (down * side + y, across * side + x))})(source)
+            for x in range(span)
+        ]
+        for y in range(span)
+    ]
+    places = enumerate(itertools.chain(*_transformed(inputs, tile)))
+    parts = (
+        Part(compute(shape, value), (*[0] * len(tiles), n, 0), (1,) * len(shape))
+        for n, value in places
+    )
+    spread = Placed((*tiles, span * span, shape[-1]), "f32", tuple(parts))
+
+    taps = tabulated(product.right, [*(w.tap for w in windows), channel, column])
+    grown = np.einsum("ay,bx,yxcf->abcf", filters, filters, taps, optimize=True).astype(np.float32)
+    grown_weights = weights(grown.reshape(span * span, *taps.shape[2:]), "f32")
+    shape, depth = (span * span, *tiles, extent_of(column)), new_loop(extent_of(channel))
+    place, *at_tile, at_column = axes(shape)
+    factors = (
+        spread.at([*at_tile, place, index(depth.var)]),
+        grown_weights.at([place, index(depth.var), at_column]),
+    )
+    multiplied = compute(shape, total((depth,), times(*factors)))
+
+    shape = (*tiles, extent_of(column))
+    tile = [[multiplied.at([y * span + x, *axes(shape)]) for x in range(span)] for y in range(span)]
+    strides = (*[1] * len(batch), side, side, 1)
+    parts = (
+        Part(compute(shape, value), (*[0] * len(batch), y, x, 0), strides)
+        for y, row in enumerate(_transformed(outputs, tile))
+        for x, value in enumerate(row)
+    )
+    result = Placed(tuple(n * s for n, s in zip(shape, strides, strict=True)), "f32", tuple(parts))
+    return result.at([index(var) for var in (*batch, *(w.output for w in windows), column)])
+
+
+def _taps(windows: Sequence[Window], pixel: Sequence[Index]) -> dict[Var, Expr]:
+    """Has windows read one pixel."""
+    values: dict[Var, Expr] = {window.tap: index(0) for window in windows}
+    return values | {window.output: at for window, at in zip(windows, pixel, strict=True)}
+
+
+def _extended(image: Element, windows: Sequence[Window], sizes: Sequence[int]) -> Expr:
+    """Pads an image at its far edges, so that it covers whole tiles."""
+    node, shape = image.node, list(image.node.shape)
+    for window, size in zip(windows, sizes, strict=True):
+        shape[window.axis] = max(shape[window.axis], window.offset + size)
+    if tuple(shape) == node.shape:
+        return image
+    if isinstance(node, Placed) and node.background is zero("f32"):
+        return replace(node, shape=tuple(shape)).at(image.point)
+    return padded(node, tuple(shape), (0,) * len(shape), zero("f32")).at(image.point)

@@ -1,0 +1,119 @@
+"""Keeps rewritten versions of a program beside the original, in one module.
+
+A version lies dormant until its flag runs a small transform script, which gives its functions the
+names of the originals. So one file serves several targets, and without a flag it is the original.
+IREE drops unused symbols before that script can run, so a global that lives a little longer refers
+to them.
+"""
+
+from collections.abc import Collection, Mapping
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, transform, util
+from iree.compiler.dialects.transform import structured
+from iree.compiler.passmanager import PassManager
+
+from rewrites.options import Options
+from rewrites.pipeline import Report, rewrite
+from rewrites.reading import read_function
+from rewrites.writing import FunctionWriter
+
+_OWNER = "tuner.version"
+_EXPANDED = (
+    "iree_linalg_ext.quantize_affine",
+    "iree_linalg_ext.dequantize_affine",
+    "linalg.softmax",
+)
+_PREPARATION = (
+    f"util.func(iree-linalg-ext-decompose-aggregated-ops{{filter-ops={','.join(_EXPANDED)}}})"
+)
+
+
+def add_version(
+    module: ir.Module,
+    functions: Mapping[str, ir.OpView],
+    version: str,
+    rules: Collection[str],
+    options: Options,
+) -> Report:
+    """Rewrites copies of some functions, which are given by name. Those with loops stay."""
+    report, old, copied = Report(), {op.operation for op in module.body}, {}
+    with module.context, ir.Location.unknown():
+        writer = FunctionWriter(module, version)
+        for name, function in functions.items():
+            copy = function.operation.clone(ip=ir.InsertionPoint(module.body)).operation
+            PassManager.parse(_PREPARATION).run(copy)
+            blocks = copy.regions[0].blocks
+            graph, uses = read_function(blocks[0]) if len(blocks) == 1 else (None, [])
+            if graph is None or not uses:
+                copy.erase()
+                continue
+            writer.write(rewrite(graph, rules, options, report), uses)
+            PassManager.parse("util.func(cse)").run(copy)
+            copied[name] = "private" if _is_private(copy) else "public"
+            _rename(copy, f"{name}.{version}")
+        with ir.InsertionPoint(module.body):
+            _add_selection(version, copied)
+            _keep_alive(version, [version, *(f"{name}.{version}" for name in copied)])
+        for op in module.body:
+            if op.operation not in old:
+                op.attributes[_OWNER] = ir.StringAttr.get(version)
+    module.operation.verify()
+    return report
+
+
+def copy_versions(source: ir.Module, goal: ir.Module, versions: Collection[str]) -> set[str]:
+    """Copies those of some versions that a module has to another, and gives their names."""
+    found = [(op, op.attributes[_OWNER].value) for op in source.body if _OWNER in op.attributes]
+    for op, version in found:
+        if version in versions:
+            op.operation.clone(ip=ir.InsertionPoint(goal.body))
+    return {version for _, version in found if version in versions}
+
+
+def _is_private(function: ir.Operation) -> bool:
+    return (
+        "sym_visibility" in function.attributes
+        and function.attributes["sym_visibility"].value == "private"
+    )
+
+
+def _rename(function: ir.Operation, name: str) -> None:
+    function.attributes["sym_name"] = ir.StringAttr.get(name)
+    function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+
+
+def _add_selection(version: str, visibilities: Mapping[str, str]) -> None:
+    library = ir.Operation.create(
+        "builtin.module", attributes={"transform.with_named_sequence": ir.UnitAttr.get()}, regions=1
+    )
+    _rename(library, version)
+    handle, readonly = transform.AnyOpType.get(), [{"transform.readonly": ir.UnitAttr.get()}]
+    with ir.InsertionPoint(library.regions[0].blocks.append()):
+        sequence = transform.NamedSequenceOp(f"select_{version}", [handle], [], arg_attrs=readonly)
+    with ir.InsertionPoint(sequence.body):
+        for name, visibility in visibilities.items():
+            steps = (name, f"{name}.replaced", "private"), (f"{name}.{version}", name, visibility)
+            for before, *values in steps:
+                named = {"sym_name": ir.StringAttr.get(before)}
+                function = structured.MatchOp(
+                    handle, sequence.bodyTarget, ops=["util.func"], op_attrs=named
+                )
+                for key, value in zip(("sym_name", "sym_visibility"), values, strict=True):
+                    text = transform.ParamConstantOp(
+                        transform.AnyParamType.get(), ir.StringAttr.get(value)
+                    )
+                    transform.AnnotateOp(function, key, param=text)
+        transform.YieldOp([])
+
+
+def _keep_alive(version: str, symbols: Collection[str]) -> None:
+    word, name = ir.IntegerType.get_signless(32), f"{version}.keep"
+    holder = util.GlobalOp(name, ir.TypeAttr.get(word), sym_visibility="private", is_mutable=True)
+    holder.attributes["tuner.keeps"] = ir.ArrayAttr.get(
+        [ir.FlatSymbolRefAttr.get(s) for s in symbols]
+    )
+    initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])))
+    with ir.InsertionPoint(initializer.regions[0].blocks.append()):
+        util.GlobalStoreOp(arith.constant(word, 1), name)
+        util.ReturnOp([])
