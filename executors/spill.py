@@ -1,5 +1,6 @@
 """Keeps what is as large as a model's weights on disk, and out of the driver's memory."""
 
+import hashlib
 import os
 import tempfile
 import weakref
@@ -26,6 +27,11 @@ class Spilled:
 
     def read(self) -> bytes:
         return self.path.read_bytes()
+
+    @property
+    def digest(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Spilled, (self.read(),)

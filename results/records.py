@@ -178,6 +178,7 @@ class Verdict:
         stock_cost: The cost of the fastest build without a spec.
         noise: The spread of the race's samples, as a share of ``cost``.
         repairs: The ops of an imported model that were replaced, since IREE got them wrong.
+        rewrites: The rules that made the version of the program that the flags select.
     """
 
     flags: tuple[str, ...]
@@ -190,6 +191,7 @@ class Verdict:
     compile_seconds: float | None = None
     default_compile_seconds: float | None = None
     repairs: tuple[str, ...] = ()
+    rewrites: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Checks a rewrite on the subgraph that it replaces, with random data at that subgraph's edge."""
 
 import math
-from functools import cache
 from collections.abc import Container, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -71,7 +71,9 @@ def _table(element: str, random: np.random.Generator) -> Array:
 def _pool(element: str) -> Array:
     random, size = np.random.default_rng(1), 2 * _TABLE_SIZE
     reach = 1 << min(max(bits(element) - 1, 0), 12)
-    values = random.standard_normal(size) if is_float(element) else random.integers(-reach, reach, size)
+    values = (
+        random.standard_normal(size) if is_float(element) else random.integers(-reach, reach, size)
+    )
     return np.asarray(values, DTYPES[element])
 
 

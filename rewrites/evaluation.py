@@ -224,12 +224,18 @@ class Evaluator:
         for part in node.parts:
             box = list(zip(part.offsets, part.strides, part.node.shape, strict=True))
             ends = zip(box, present, strict=True)
-            if any(high < first or low > first + step * (n - 1) for (first, step, n), (low, high) in ends):
+            if any(
+                high < first or low > first + step * (n - 1)
+                for (first, step, n), (low, high) in ends
+            ):
                 continue
             flat, is_inside = np.zeros(count, np.int64), np.ones(count, bool)
             for at, (offset, stride, size) in zip(point, box, strict=True):
                 own, rest = np.divmod(at - offset, stride)
-                flat, is_inside = flat * size + own, is_inside & (rest == 0) & (own >= 0) & (own < size)
+                flat, is_inside = (
+                    flat * size + own,
+                    is_inside & (rest == 0) & (own >= 0) & (own < size),
+                )
             if is_inside.any():
                 found[is_inside] = self.elements(part.node, flat[is_inside])
         return found

@@ -14,6 +14,7 @@ from rewrites.rules.fusion import fuse
 from rewrites.rules.integer_products import integer_products
 from rewrites.rules.layouts import layouts
 from rewrites.rules.merge_columns import merge_columns
+from rewrites.rules.order_sums import order_sums
 from rewrites.rules.packing import pack_weights
 from rewrites.rules.requantize import requantize
 from rewrites.rules.sharing import share_kernels
@@ -35,6 +36,7 @@ PIPELINE: tuple[tuple[str, Rule], ...] = (
     ("layouts", _plain(layouts)),
     ("fuse", _plain(fuse)),
     ("merge_columns", _plain(merge_columns)),
+    ("order_sums", order_sums),
     ("requantize", _plain(requantize)),
     ("transposed_conv", _plain(transposed_conv)),
     ("winograd", winograd),

@@ -16,6 +16,7 @@ USUAL: Recipe = (
     "layouts",
     "fuse",
     "merge_columns",
+    "order_sums",
     "requantize",
     "transposed_conv",
     "winograd",
@@ -24,6 +25,8 @@ USUAL: Recipe = (
     "read_inside_pads",
     "share_kernels",
 )
+BIG_GAINS = ("integer_products", "attention", "transposed_conv", "winograd", "pack_weights")
+"""The rules that are worth telling a user about who has not asked for rewrites."""
 _CAN_LOSE = {
     "pack_weights": ("narrow panels", ("pack_weights_narrow",)),
     "winograd": ("no Winograd", ()),

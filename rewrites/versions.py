@@ -62,13 +62,15 @@ def add_version(
     return report
 
 
-def copy_versions(source: ir.Module, goal: ir.Module, versions: Collection[str]) -> set[str]:
-    """Copies those of some versions that a module has to another, and gives their names."""
-    found = [(op, op.attributes[_OWNER].value) for op in source.body if _OWNER in op.attributes]
-    for op, version in found:
-        if version in versions:
+def versions_of(module: ir.Module) -> set[str]:
+    return {op.attributes[_OWNER].value for op in module.body if _OWNER in op.attributes}
+
+
+def copy_versions(source: ir.Module, goal: ir.Module, versions: Collection[str]) -> None:
+    """Copies versions from one module of a context to another that has the same original."""
+    for op in source.body:
+        if _OWNER in op.attributes and op.attributes[_OWNER].value in versions:
             op.operation.clone(ip=ir.InsertionPoint(goal.body))
-    return {version for _, version in found if version in versions}
 
 
 def _is_private(function: ir.Operation) -> bool:

@@ -15,6 +15,7 @@ from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.target import Target
 from search_spaces.kernel import (
     CACHE_LINE,
+    NEAR,
     PREFETCHES,
     TAILS,
     LoopTiling,
@@ -25,6 +26,7 @@ from search_spaces.kernel import (
     length,
     native_lanes,
     scratch_limit,
+    stride_of,
     up_to,
 )
 from search_spaces.space import Choices, Knobs
@@ -193,6 +195,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
     def guesses(self) -> Iterator[Knobs]:
         """Starts from what suits the target, the layout and the fused ops."""
         target = self.problem.target
+        yield from self._guesses_for_panels()
         yield from _guesses(
             target,
             self._lanes,
@@ -202,6 +205,43 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         )
         for loop in self._candidates[1:]:
             yield {"vector_loop": loop.name, "rows": 8}
+
+    def _guesses_for_panels(self) -> Iterator[Knobs]:
+        """Takes a register tile of one panel, if the vector operand already lies in panels."""
+        problem, vector = self.problem, self._candidates[0]
+        right = next(factor for factor, own in self._own.items() if vector in own)
+        reads = [expr for expr in walk([right]) if isinstance(expr, Read)]
+        width, registers = length(problem, vector), problem.target.registers
+        vectors = ceil_div(width, self._lanes)
+        if (
+            len(reads) != 1
+            or self._is_tiled
+            or vectors > registers // 8 + 1
+            or not reads[0].buffer.size
+        ):
+            return
+        step, *steps = (
+            stride_of(problem, reads[0], x.var) for x in (vector, *self._reduction.loops)
+        )
+        if step > NEAR or step * width not in steps:
+            return
+        rows = next(own for factor, own in self._own.items() if factor is not right)
+        height = max((length(problem, loop) for loop in reversed(rows)), key=lambda n: min(n, 12))
+        most = min((registers - vectors - 1 - (not is_float(right.element))) // vectors, 12)
+        size = reads[0].buffer.size * byte_size(reads[0].element)
+        is_cached = size <= problem.target.l1_bytes
+        panels: Knobs = {
+            "vectors": vectors,
+            "rows": even_block(height, most),
+            "outer": "rows" if is_cached else "vectors",
+            "outer_shares": 1 if problem.target.threads == 1 else 2 * problem.target.threads,
+            "pack_vectors": "no" if bits(reads[0].element) * step == 32 else "cast",
+            "next_panel": True,
+        }
+        yield panels
+        yield {**panels, "next_panel": False, "unroll": 4, "outer": "vectors"}
+        yield {**panels, "inner_block": _WHOLE, "outer": "vectors" if is_cached else "rows"}
+        yield {**panels, "prefetch": 1024, "next_panel": False, "inner_block": _WHOLE}
 
     @property
     def _epilogue_ops(self) -> int:

@@ -67,6 +67,7 @@ class TargetResult:
         slowest_to_compile: The dispatches with the largest estimated shares of the compile time.
         run_command: The ``iree-run-module`` line that runs the exported module as it was timed.
         searched_share: Of the program's time, the share in dispatches that got more than guesses.
+        rewrites: The rules that rewrote the exported program.
     """
 
     speedup: float | None
@@ -94,6 +95,7 @@ class TargetResult:
     best_stock_instructions: int | None = None
     run_command: str = ""
     searched_share: float | None = None
+    rewrites: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

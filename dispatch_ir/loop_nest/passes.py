@@ -1,6 +1,6 @@
 """Rewrites of a nest that make it cheaper, and its result no less exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dispatch_ir.elements import bits, is_float
@@ -22,6 +22,10 @@ from dispatch_ir.problem import Problem
 
 Pass = Callable[[Nest], Nest]
 
+_ERF_END = 4.0
+_ERF_NUMERATOR = (1.1283795, 0.19354731, 0.053102035, 0.0038834347, 0.00028456733, 1.9867568e-06)
+_ERF_DENOMINATOR = (1.0, 0.5048593, 0.11535089, 0.01520743, 0.0011855917, 3.7419974e-05)
+"""In ``x * x``: a minimax fit of ``erf(x) / x``, raised by 3e-7 so that it reaches 1 at the end."""
 _INFINITIES = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80_0000, "f64": 0x7FF0 << 48}
 
 _CLAMPS = ("arith.minimumf", "arith.maximumf", "arith.minnumf", "arith.maxnumf")
@@ -34,6 +38,7 @@ def pipeline_for(problem: Problem) -> list[Pass]:
         (coalesce_reductions, True),
         (simplify_rescale, True),
         (simplify_quantize, problem.target.vector_bytes > 0),
+        (expand_erf, problem.target.vector_bytes > 0),
         (widen_sums, not problem.strict_fp),
     ]
     return [run for run, applies in passes if applies]
@@ -77,6 +82,33 @@ def _joined(
     if tuple(Substitution({both.var: inner.extent * outer.var + inner.var}).each(joined)) != exprs:
         return None
     return (*loops[:at], both, *loops[at + 2 :]), tuple(joined)
+
+
+def expand_erf(nest: Nest) -> Nest:
+    """Computes ``erf`` as one rational function, to 12 rounding units. IREE's has three pieces."""
+    for expr in walk(nest.writes):
+        if isinstance(expr, Op) and (expr.name, expr.element) == ("math.erf", "f32"):
+            x = _within(expr.operands[0], _ERF_END)
+            top, bottom = (
+                _horner(c, arith("mulf", x, x)) for c in (_ERF_NUMERATOR, _ERF_DENOMINATOR)
+            )
+            ratio = arith("divf", arith("mulf", x, top), bottom)
+            return expand_erf(nest.substituted({expr: _within(ratio, 1.0)}))
+    return nest
+
+
+def _within(value: Expr, reach: float) -> Expr:
+    """Clamps by comparisons, which keep NaN and are one instruction each."""
+    for predicate, bound in ("ogt", Literal("f32", reach)), ("olt", Literal("f32", -reach)):
+        value = arith("select", Op("i1", "arith.cmpf", (value, bound), predicate), bound, value)
+    return value
+
+
+def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
+    total: Expr = Literal("f32", coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = arith("addf", arith("mulf", total, x), Literal("f32", coefficient))
+    return total
 
 
 def widen_sums(nest: Nest) -> Nest:

@@ -118,6 +118,7 @@ def write_export(
     *,
     module: Path | None = None,
     program: Path | None = None,
+    serves_others: bool = False,
 ) -> Export:
     """Replaces all of the export of the workload's target in one step, or none of it.
 
@@ -126,6 +127,7 @@ def write_export(
     Args:
         module: The binary that won the race, which is copied to the target's folder.
         program: What the user's file was converted to, which is copied to ``out``.
+        serves_others: Whether it has all that the other targets use of the one that it replaces.
     """
     folder = _folder(out, workload.target.name)
     files: dict[str, Contents] = {
@@ -138,7 +140,7 @@ def write_export(
     try:
         with ExitStack() as undo:
             with staged(folder, files, out / PROGRAM, program):
-                stale = tuple(_outdated(out, workload, program))
+                stale = tuple(_outdated(out, workload, None if serves_others else program))
                 for each in stale:
                     _set_aside(each, out / PROGRAM, undo)
             undo.pop_all()
@@ -169,6 +171,16 @@ def read_exports(out: Path) -> list[Export]:
     return [read_export(folder) for folder in sorted(found)]
 
 
+def other_exports(out: Path, target_name: str) -> dict[Path, tuple[Workload, Verdict]]:
+    """Reads what the other targets' folders say of themselves, leaving out the damaged ones."""
+    found = {}
+    for path in sorted(out.glob(f"[!.]*/{CONFIGS}")):
+        with suppress(ResultsError):
+            if path.parent.name != target_name:
+                found[path.parent] = manifest.load(_read(path), path)
+    return found
+
+
 def is_stale(folder: Path) -> bool:
     """Tells whether a target's export was set aside, since the program changed after it."""
     return os.path.isdir(folder / STALE) and not os.path.exists(folder / FLAGS)  # noqa: PTH110, PTH112 (never raise)
@@ -183,12 +195,9 @@ def _outdated(out: Path, workload: Workload, program: Path | None) -> Iterator[P
     """Finds the other targets that were exported for an earlier state of the program."""
     old = out / PROGRAM
     is_replaced = program and old.exists() and not filecmp.cmp(program, old, shallow=False)
-    for path in sorted(out.glob(f"[!.]*/{CONFIGS}")):
-        with suppress(ResultsError):
-            theirs, _ = manifest.load(_read(path), path)
-            is_edited = theirs.name == workload.name and theirs.digest != workload.digest
-            if path.parent.name != workload.target.name and (is_replaced or is_edited):
-                yield path.parent
+    for folder, (theirs, _) in other_exports(out, workload.target.name).items():
+        if is_replaced or (theirs.name == workload.name and theirs.digest != workload.digest):
+            yield folder
 
 
 def _set_aside(folder: Path, program: Path, undo: ExitStack) -> None:

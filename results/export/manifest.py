@@ -59,6 +59,7 @@ class _Manifest(_Costs):
     stock_cost: float | None
     noise: float | None
     repairs: tuple[str, ...] = ()
+    rewrites: tuple[str, ...] = ()
     dispatches: tuple[_Dispatch, ...]
 
 

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from dispatch_ir.elements import byte_size
-from dispatch_ir.loop_nest.expression import Expr, Literal, Var, walk
+from dispatch_ir.loop_nest.algebra import factors
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, walk, zero
 from dispatch_ir.loop_nest.index import index
-from dispatch_ir.loop_nest.nest import Attend, Reduction
+from dispatch_ir.loop_nest.nest import Attend, Reduction, substitute
 from rewrites.evaluation import Evaluator, tabulated
 from rewrites.graph import (
     Compute,
@@ -22,6 +24,7 @@ from rewrites.graph import (
     compute,
     elements_in,
     extent_of,
+    transformed,
     variables,
     weights,
 )
@@ -29,6 +32,7 @@ from rewrites.rules.arithmetic import simplified
 
 _SMALL_BYTES = 4 << 20
 """Beyond this, a constant may not grow: weights that are widened on the fly are read faster."""
+_ADDITIONS = ("arith.addi", "arith.subi")
 _SMALL_TABLE = 1 << 12
 _MOST_WORK = 1 << 26
 
@@ -97,19 +101,53 @@ def fold_operands(graph: Graph) -> Replacements:
     """Gives each largest constant subexpression weights of its own."""
     for node in graph.computes:
         order = loop_order(node)
-        found = filter(is_foldable, walk([node.body], _may_hold_constants))
+        body = transformed(node.body, _addends_gathered)
+        found = _largest_constants(body)
         changes = {
             expr: constant(expr, order)
             for expr in found
             if not isinstance(expr, Literal) and not _is_laid_out(expr, order)
         }
-        new = node.changed(changes) if changes else node
-        if isinstance(new, Compute) and (body := simplified(new.body)) is not node.body:
+        if (body := simplified(substitute([body], changes)[0])) is not node.body:
             yield node, compute(node.shape, body)
 
 
-def _may_hold_constants(expr: Expr) -> bool:
-    return not isinstance(expr, Attend) and not is_foldable(expr)
+def _addends_gathered(expr: Expr) -> Expr:
+    """Gathers the constants that are added to an integer, and has a sum start from them."""
+    if isinstance(expr, Op) and expr.name in _ADDITIONS:
+        for summed, addend in (expr.operands, expr.operands[::-1])[
+            : 1 + (expr.name == "arith.addi")
+        ]:
+            is_sum = (
+                isinstance(summed, Reduction) and factors(summed) and addend.free <= summed.free
+            )
+            if is_sum and isinstance(summed, Reduction) and is_constant(addend):
+                return replace(summed, inits=(replace(expr, operands=(summed.inits[0], addend)),))
+            if isinstance(summed, Op) and summed.name in _ADDITIONS and is_constant(addend):
+                inner, other = summed.operands
+                if is_constant(other) and not is_constant(inner):
+                    first = (
+                        other
+                        if summed.name == "arith.addi"
+                        else arith("subi", zero(other.element), other)
+                    )
+                    return arith("addi", inner, replace(expr, operands=(first, addend)))
+    return expr
+
+
+def _largest_constants(body: Expr) -> list[Expr]:
+    """An integer factor stays narrow, so that a widening multiplication can take it."""
+    products = (e for e in walk([body]) if isinstance(e, Op) and e.name == "arith.muli")
+    narrow = {
+        x for op in products for x in op.operands if isinstance(x, Op) and x.name == "arith.extsi"
+    }
+
+    def is_taken(expr: Expr) -> bool:
+        return expr not in narrow and is_foldable(expr)
+
+    return list(
+        filter(is_taken, walk([body], lambda e: not (isinstance(e, Attend) or is_taken(e))))
+    )
 
 
 def _is_laid_out(expr: Expr, order: list[Var]) -> bool:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.loop_nest.algebra import value_range
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast, zero
+from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Substitution
-from rewrites.evaluation import tabulated
+from rewrites.evaluation import DTYPES, tabulated
 from rewrites.graph import (
     Compute,
     Element,
@@ -25,6 +26,7 @@ from rewrites.graph import (
     new_loop,
     over,
     variables,
+    weights,
 )
 from rewrites.options import Options
 from rewrites.products import Product, product_of, times, total
@@ -34,6 +36,15 @@ from rewrites.rules.constants import is_constant
 _ZERO = zero("i32")
 _MOST_TERMS = 1 << 15
 """So many products of 9-bit numbers cannot overflow."""
+_MOST_EXACT_TERMS = 1 << 8
+"""So many add up exactly in ``f32``, which multiplies and adds in one instruction.
+
+That serves a depthwise convolution, for which there is no dot instruction.
+"""
+_WIDE_DATA = 1 << 19
+"""Up to so many of its inputs are stored as ``f32``."""
+_WIDE_WEIGHTS = 1 << 17
+"""Up to so many are stored as wide as an instruction takes them. More cost too much traffic."""
 _Nodes = dict[object, Node]
 """The converted data so far, which products that read the same data share."""
 
@@ -127,18 +138,28 @@ def _zero_point(offset: Expr) -> Expr | None:
 def _sum(product: Product, left: _Factor, right: _Factor, options: Options, nodes: _Nodes) -> Expr:
     loops, dot = product.reduction.loops, options.dot if product.is_contraction else None
     element = dot.element if dot else "i8"
+    terms = math.prod(loop.extent.offset for loop in loops)
+    is_in_floats = not product.is_contraction and terms <= _MOST_EXACT_TERMS
+    is_in_floats = is_in_floats and is_constant(right.data) and options.target.vector_bytes > 0
+    if is_in_floats and (left.pad or left.data).node.size <= _WIDE_DATA:
+        element = "f32"
     is_unsigned = element == "i8" and (dot.unsigned if dot else left.is_unsigned)
     first, first_zero = _read(left, element, is_unsigned, nodes)
     second, second_zero = _read(right, element, False, nodes)
     if is_constant(difference := simplified(arith("subi", second, second_zero))):
-        values = tabulated(difference, list(difference.free))
-        narrow = "i8" if element == "i8" and -128 <= values.min() <= values.max() < 128 else "i16"
-        if not dot or narrow == element:
-            second, second_zero = (
-                resized(over(_loops_of(difference, product), resized(difference, narrow)), "i32"),
-                zero("i32"),
-            )
-    result = total(loops, times(first, second))
+        order = _loops_of(difference, product)
+        values = tabulated(difference, order)
+        fits_byte = -128 <= values.min() <= values.max() < 128
+        is_byte = fits_byte and (element == "i8" or values.size > _WIDE_WEIGHTS)
+        if is_byte or element == "i16" or not dot:
+            narrow = "i8" if is_byte else "i16"
+            second = weights(values.astype(DTYPES[narrow]), narrow).at(list(map(index, order)))
+            second, second_zero = resized(second, "i32"), _ZERO
+    if is_in_floats:
+        data = first.parts[0] if element == "f32" else _as(first, "f32")
+        result = cast("fptosi", total(loops, times(data, _as(second, "f32"))), "i32")
+    else:
+        result = total(loops, times(first, second))
     if first_zero is not zero("i32"):
         result = arith(
             "subi", result, times(_apart(arith("subi", second, second_zero), product), first_zero)
@@ -170,7 +191,8 @@ def _read(factor: _Factor, element: str, is_unsigned: bool, nodes: _Nodes) -> tu
     def converted(data: Expr) -> Expr:
         if shift:
             return simplified(arith("xori", data, Literal("i8", -128)))
-        return simplified(cast("extui" if factor.is_unsigned else "extsi", data, element))
+        wide = simplified(cast("extui" if factor.is_unsigned else "extsi", data, "i32"))
+        return _as(wide, element)
 
     def like(node: Node) -> Node:
         if not isinstance(node, Placed) or not node.background:
@@ -181,8 +203,15 @@ def _read(factor: _Factor, element: str, is_unsigned: bool, nodes: _Nodes) -> tu
     read = factor.pad or factor.data
     if isinstance(pad := read.node, Placed) and factor.pad:
         part = replace(pad.parts[0], node=compute(pad.parts[0].node.shape, converted(factor.data)))
-        new: Node = Placed(pad.shape, element, (part,), resized(point, element))
+        new: Node = Placed(pad.shape, element, (part,), _as(point, element))
     else:
         new = like(read.node) if shift or element != "i8" else read.node
     data = nodes.setdefault((read.node, element, shift, factor.is_unsigned), new).at(read.point)
-    return cast("extui" if is_unsigned else "extsi", data, "i32"), point
+    name = "fptosi" if is_float(element) else "extui" if is_unsigned else "extsi"
+    return cast(name, data, "i32"), point
+
+
+def _as(whole: Expr, element: str) -> Expr:
+    return (
+        simplified(cast("sitofp", whole, element)) if is_float(element) else resized(whole, element)
+    )

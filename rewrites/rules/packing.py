@@ -42,6 +42,7 @@ def _weights_in(factor: Expr) -> Element | None:
 def _panel(product: Product, column: Var, options: Options, is_narrow: bool) -> int:
     """Gives the columns of a panel, or 0 if there are too few for two."""
     target, columns, lanes = options.target, extent_of(column), options.lanes
+    vectors: tuple[int, ...]
     if not product.own_loops(product.left):  # One row: only the sums take registers.
         vectors = (8, 6, 5, 4, 3, 2, 1)
     elif target.registers >= 32:

@@ -4,6 +4,8 @@ TOSA computes ``(x * multiplier + rounding) >> shift`` in 64 bits, where the rou
 sign of ``x``. With constants for the other three, most of that is known at compile time.
 """
 
+from collections import Counter
+
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, walk, zero
 from dispatch_ir.loop_nest.nest import substitute
 from dispatch_ir.sample import Array
@@ -17,26 +19,27 @@ _HALF = Literal("i64", 32)
 
 def requantize(graph: Graph) -> Replacements:
     for node in graph.computes:
-        floors = {}
-        for expr in walk([node.body]):
-            match expr:
-                case Op(
-                    name="arith.maxsi",
-                    operands=(
-                        Op(name="arith.addi", operands=(value, Literal() as point)),
-                        Literal() as low,
-                    ),
-                ):
-                    floors[value] = low.value - point.value
-                case Op(name="arith.maxsi", operands=(value, Literal() as low)):
-                    floors[value] = low.value
-        uses = [part for expr in walk([node.body]) for part in expr.parts]
-        clipped = {
-            value for value, floor in floors.items() if floor >= 0 and uses.count(value) == 1
-        }
+        exprs = list(walk([node.body]))
+        uses = Counter(part for expr in exprs for part in expr.parts)
+        chains = filter(None, map(_clipped, exprs))
+        clipped = {chain[-1] for chain in chains if all(uses[link] == 1 for link in chain)}
         body = _rewritten(node.body, clipped)
         if body is not node.body:
             yield node, compute(node.shape, simplified(body))
+
+
+def _clipped(expr: Expr) -> list[Expr]:
+    """Follows a clamp from below to a value of which it makes all up to zero the same."""
+    match expr:
+        case Op(name="arith.maxsi", operands=(value, Literal(value=low))):
+            chain = [value]
+            while isinstance(value, Op) and isinstance(step := value.operands[-1], Literal):
+                if value.name not in ("arith.addi", "arith.minsi"):
+                    break
+                low -= step.value * (value.name == "arith.addi")
+                chain.append(value := value.operands[0])
+            return chain if low >= 0 else []
+    return []
 
 
 def _rewritten(body: Expr, clipped: set[Expr]) -> Expr:
@@ -80,8 +83,13 @@ def _rescale(expr: Expr, is_clipped: bool) -> Expr | None:
         return None
     is_small = all((_values(arith("subi", limit, each)) > 0).all() for each in (up, down))
     is_one_sided = is_clipped and is_small and _values(multiplier).min() >= 0
+    # Without half of the divisor, which is added in 32 bits, all channels round alike.
+    half = arith("shrui", limit, Literal("i64", 1))
+    carry = arith("shrsi", half, _HALF)
+    up, down = (arith("subi", each, arith("shli", carry, _HALF)) for each in (up, down))
     rounding = up if is_one_sided or up is down else arith("select", sign, up, down)
     high = cast("trunci", arith("shrui", arith("addi", product, rounding), _HALF), "i32")
+    high = arith("addi", high, cast("trunci", carry, "i32"))
     return arith("shrsi", high, cast("trunci", arith("subi", shift, _HALF), "i32"))
 
 

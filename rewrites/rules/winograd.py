@@ -40,7 +40,7 @@ _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
 """By the side of a tile: where its polynomials are evaluated, beside infinity."""
 _TRANSFORM_COST = 36
 """Of one element of a transformed tile, in and out of memory. The unit is one multiply-add."""
-_WEIGHT_COST = 5
+_WEIGHT_COST = 12
 """Of bringing one weight from memory."""
 _WORTH_IT = 0.9
 

@@ -54,7 +54,10 @@ def _multiply(place: LoopContext, plan: ContractionPlan, step: _Step, writes: li
         for copy in step.copies[plan.outer]:
             copy.run(outer, ())
         for inner in outer.tile(plan.inner.levels):
-            inner.vectorize(writes, (), plan.reducing)
+            # A row's products come together, so that one broadcast is live at a time.
+            own, count = inner.tiles[len(place.tiles) :], len(plan.outer.levels)
+            own = own[count:] + own[:count] if plan.rows_outer else own
+            replace(inner, tiles=place.tiles + own).vectorize(writes, (), plan.reducing)
 
 
 def _depth_blocks(e: Emitter, plan: ContractionPlan) -> Iterator[Index]:

@@ -15,12 +15,16 @@ from results.errors import NoStoreError
 from results.query import Answer, best
 from results.records import Subject
 from results.store import Store
+from rewrites.options import Options
+from rewrites.recipes import USUAL
 from search_spaces.printer import format_schedule
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT
 from tuner.api.roofline import Peaks, measure_peaks, roof_of
 from tuner.errors import translating_errors, translating_resource_errors
-from tuner.frontend.listing import list_source
+from tuner.frontend.listing import list_dispatches, list_source
+from tuner.frontend.phases import TIMEOUT
+from tuner.frontend.rewriting import flag_for, rewritten
 from tuner.options.settings import DEFAULT_TARGET, PathLike, ProgramOptions, SearchOptions, as_tuple
 from tuner.records import Explanation
 from tuner.search.variants import codegen_flags
@@ -41,6 +45,7 @@ def explain(
     threads: int | None = None,
     compile_flags: Iterable[str] = (),
     strict_fp: bool = False,
+    rewrite: bool | None = None,
     db: PathLike | None = None,
 ) -> list[Explanation]:
     """Shows each dispatch's graph, its loop nest, and its best stored config or its first guess.
@@ -64,6 +69,12 @@ def explain(
     )
     with translating_resource_errors(), LocalExecutor() as executor:
         listing = list_source(source, target_flags(machine, source.flags), executor)
+        if bool(listing.program.model) if rewrite is None else rewrite:
+            flags = (*listing.flags, flag_for(USUAL, machine))
+            version = rewritten(
+                listing.program, flags, USUAL, Options(machine, strict_fp), executor, TIMEOUT
+            )
+            listing = list_dispatches(version, flags, executor)
         scope.require_matches([name for entry in listing.entries for name in entry.names])
         entries = [entry for entry in listing.entries if scope.selects(entry.names)]
         tasks = prepare_tasks(

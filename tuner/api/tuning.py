@@ -50,6 +50,7 @@ def tune(
     compile_flags: Iterable[str] = (),
     only: Iterable[str] = (),
     strict_fp: bool = False,
+    rewrite: bool | None = None,
     ray: str | None = None,
     seed: int = 0,
     db: PathLike | None = None,
@@ -85,6 +86,7 @@ def tune(
         as_tuple(only),
         ray=ray,
         compile_budget=compile_limit(compile_budget),
+        rewrite=rewrite,
     )
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
     return _run(tune_target, source, scope, targets, resolve, budget, db, Path(out), progress)
@@ -104,6 +106,7 @@ def export(
     compile_budget: Duration | None = None,
     compile_flags: Iterable[str] = (),
     strict_fp: bool = False,
+    rewrite: bool | None = None,
     db: PathLike | None = None,
     out: PathLike = DEFAULT_OUT,
     progress: Watcher | None = None,
@@ -127,6 +130,7 @@ def export(
     scope = SearchOptions(
         parse_duration(compile_timeout, "--compile-timeout"),
         compile_budget=compile_limit(compile_budget),
+        rewrite=rewrite,
     )
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
     return _run(export_target, source, scope, targets, resolve, budget, db, Path(out), progress)

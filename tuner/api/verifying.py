@@ -10,11 +10,15 @@ from executors.base import Executor
 from executors.local import LocalExecutor
 from results.export import Export, read_exports, stale_folders
 from results.records import installed_iree
+from rewrites.options import Options
+from rewrites.recipes import version_in
 from search_spaces.space import DEFAULT
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
 from tuner.frontend.importers import format_of
 from tuner.frontend.listing import Listing, applied_signatures, list_dispatches
+from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import load_program
+from tuner.frontend.rewriting import rewritten
 from tuner.options.settings import PathLike, ProgramOptions, as_tuple
 from tuner.records import DispatchCheck, TargetCheck, Verification
 from tuner.selection.validation import spec_coverage
@@ -60,6 +64,9 @@ def _list(source: ProgramOptions, export: Export, flags: list[str], executor: Ex
         program = load(path, source.function or workload.function, sizes)
     except InputError:  # The function may have been renamed, or a model's inputs changed.
         program = load(path, source.function, None)
+    if version_in(flags):
+        options = Options(workload.target, workload.strict_fp)
+        program = rewritten(program, flags, export.verdict.rewrites, options, executor, TIMEOUT)
     return list_dispatches(program, flags, executor)
 
 

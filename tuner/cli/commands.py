@@ -60,6 +60,7 @@ def tune(
     compile_flags: flags.CompileFlags = None,
     only: flags.Only = None,
     strict_fp: flags.StrictFp = False,
+    rewrite: flags.Rewrite = None,
     ray: flags.Ray = None,
     seed: flags.Seed = 0,
     db: flags.Db = None,
@@ -84,6 +85,7 @@ def tune(
         compile_flags=compile_flags or (),
         only=only or (),
         strict_fp=strict_fp,
+        rewrite=rewrite,
         ray=ray,
         seed=seed,
         db=db,
@@ -129,6 +131,7 @@ def export(
     compile_budget: flags.CompileBudget = None,
     compile_flags: flags.CompileFlags = None,
     strict_fp: flags.StrictFp = False,
+    rewrite: flags.Rewrite = None,
     db: flags.Db = None,
     out: flags.Out = Path(DEFAULT_OUT),
     as_json: flags.Json = False,
@@ -152,6 +155,7 @@ def export(
         compile_budget=compile_budget,
         compile_flags=compile_flags or (),
         strict_fp=strict_fp,
+        rewrite=rewrite,
         db=db,
         out=out,
     )
@@ -223,6 +227,7 @@ def explain(
     threads: flags.Threads = None,
     compile_flags: flags.CompileFlags = None,
     strict_fp: flags.StrictFp = False,
+    rewrite: flags.Rewrite = None,
     db: flags.Db = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -238,6 +243,7 @@ def explain(
         threads=threads,
         compile_flags=compile_flags or (),
         strict_fp=strict_fp,
+        rewrite=rewrite,
         db=db,
     )
     _show(

@@ -25,10 +25,10 @@ class Form(StrEnum):
 
 
 Program = Annotated[
-    Path, Argument(metavar="PROGRAM", help="MLIR text or bytecode, .onnx or .tflite.")
+    Path, Argument(metavar="PROGRAM", help="MLIR text or bytecode, .onnx, .tflite or .pt2.")
 ]
 ProgramOrJobs = Annotated[
-    Path, Argument(metavar="PROGRAM", help="MLIR, .onnx or .tflite, or a job file (.toml).")
+    Path, Argument(metavar="PROGRAM", help="MLIR, .onnx, .tflite, .pt2, or a job file (.toml).")
 ]
 Folder = Annotated[
     Path | None, Argument(metavar="DIR", help="The folder that --out named.", show_default="tuned")
@@ -116,6 +116,14 @@ Only = Annotated[
     Option("--only", metavar="PATTERN", help="Only dispatches with this in their name."),
 ]
 StrictFp = Annotated[bool, Option("--strict-fp", help="Keep the order of float sums.")]
+Rewrite = Annotated[
+    bool | None,
+    Option(
+        "--rewrite/--no-rewrite",
+        help="Rewrite the graph between dispatches.",
+        show_default="models only",
+    ),
+]
 Ray = Annotated[
     str | None,
     Option("--ray", metavar="ADDRESS", help="A Ray cluster to work on: HOST:PORT, auto or local."),

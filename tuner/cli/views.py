@@ -51,7 +51,9 @@ def show_result(result: TuneResult) -> None:
             shares = (f"{name} ({share:.0%})" for name, share in target.slowest_to_compile.items())
             measured = f"{sum(map(bool, map(_total_cost, hottest)))} of {len(hottest)} measured"
             _say(f"slowest to compile ({measured}): {', '.join(shares)}")
-        if target.flags:
+        if target.rewrites:
+            _say(f"rewrites: {', '.join(target.rewrites)}")
+        elif target.flags:
             _say(f"flags: {' '.join(target.flags)}")
         _say(f"\nCompile it with:\n  {target.command}")
         _say(f"Or run the module that won the race:\n  {target.run_command}")

@@ -16,8 +16,8 @@ from iree.compiler.dialects import util
 
 from dispatch_ir.sample import Array
 from executors.base import Executor
-from executors.spill import Data, Spilled, bytes_of, spilled
-from tuner.frontend.modules import bytecode_of, descendants, parse
+from executors.spill import Data, Spilled, spilled
+from tuner.frontend.modules import bytecode_of, descendants, parse, spilled_bytecode
 from tuner.frontend.phases import data_of
 
 _LEAST_MAPPED_BYTES = 1 << 20
@@ -29,17 +29,17 @@ def split_constants(bytecode: Data) -> tuple[bytes, list[str], Spilled]:
     Returns:
         The module that is left, the names, and a module that holds their values.
     """
-    module = parse(bytes_of(bytecode))
+    module = parse(bytecode)
     hosts = (op for op in module.body if op.operation.name != "hal.executable")
     ops = [
         op for host in hosts for op in descendants(host) if isinstance(op, util.BufferConstantOp)
     ]
     values = dict.fromkeys(op.value for op in ops)
     names = {value: f"constant{index}" for index, value in enumerate(values)}
-    holder = _returning(names, module.context) if names else b""
+    holder = _returning(names, module.context) if names else Spilled(b"")
     for op in ops:
         op.attributes["value"] = ir.StringAttr.get(names[op.value], module.context)
-    return bytecode_of(module), list(names.values()), Spilled(holder)
+    return bytecode_of(module), list(names.values()), holder
 
 
 def read_constants(
@@ -64,7 +64,7 @@ def _mapped(archive: zipfile.ZipFile, name: str) -> Array:
         return np.asarray(np.memmap(file, np.uint8, "r"))
 
 
-def _returning(names: Mapping[ir.Attribute, str], context: ir.Context) -> bytes:
+def _returning(names: Mapping[ir.Attribute, str], context: ir.Context) -> Spilled:
     """Builds a module with a function that returns each value as a buffer."""
     with context, ir.Location.unknown():
         module = ir.Module.create()
@@ -76,4 +76,4 @@ def _returning(names: Mapping[ir.Attribute, str], context: ir.Context) -> bytes:
                 for value, name in names.items()
             ]
             util.ReturnOp(buffers)
-    return bytecode_of(module)
+    return spilled_bytecode(module)

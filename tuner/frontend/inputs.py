@@ -173,7 +173,9 @@ class Distribution:
         dtype = dtype_of(element)
         if not is_float(element):
             high, whole = int(self.size), dtype if dtype.kind != "c" else np.int64
-            return np.asarray(random.integers(-high if self.signed else 0, high, shape, whole), dtype)
+            return np.asarray(
+                random.integers(-high if self.signed else 0, high, shape, whole), dtype
+            )
         octaves = random.random(shape, np.float32) * 4 - 3
         signs = random.integers(0, 2, shape, np.int8) * 2 - 1 if self.signed else 1
         return np.asarray(np.exp2(octaves) * self.size * signs).astype(dtype)

@@ -1,20 +1,25 @@
 """Parsing whole modules and finding one's way in them."""
 
 import io
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from iree.compiler import ir
 
+from executors.spill import Data, Spilled
 from tuner.errors import InputError
 
 FUNCTIONS = ("util.func", "func.func")
 CALLS = ("util.call", "func.call")
 
 
-def parse(bytecode: bytes) -> ir.Module:
-    """Parses a module into a context of its own."""
-    return ir.Module.parse(bytecode, ir.Context())
+def parse(bytecode: Data, context: ir.Context | None = None) -> ir.Module:
+    """Parses a module, by default into a context of its own."""
+    if isinstance(bytecode, Spilled):
+        return ir.Module.parseFile(str(bytecode.path), context or ir.Context())
+    return ir.Module.parse(bytecode, context or ir.Context())
 
 
 @contextmanager
@@ -31,6 +36,14 @@ def bytecode_of(module: ir.Module) -> bytes:
     stream = io.BytesIO()
     module.operation.write_bytecode(stream)
     return stream.getvalue()
+
+
+def spilled_bytecode(module: ir.Module) -> Spilled:
+    """Serializes a module that may hold weights, with no copy in memory."""
+    with tempfile.NamedTemporaryFile() as file:
+        module.operation.write_bytecode(file)
+        file.flush()
+        return Spilled(Path(file.name))
 
 
 def descendants(op: ir.OpView) -> Iterator[ir.OpView]:

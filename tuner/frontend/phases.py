@@ -57,9 +57,10 @@ def offloaded(
     module: Data,
     *arguments: *_Arguments,
     timeout: float,
+    least_bytes: int = _LARGE_BYTES,
 ) -> _Result:
     """Calls a function of a module. Large parts of its result should be ``Spilled``."""
-    if not isinstance(module, Spilled) or module.path.stat().st_size < _LARGE_BYTES:
+    if not isinstance(module, Spilled) or module.path.stat().st_size < least_bytes:
         return function(module, *arguments)
     with closing(Host(preload=[])) as host, host.worker(ResourceLimits.of_machine()) as worker:
         try:

@@ -3,7 +3,7 @@
 import codecs
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from iree.compiler import ir
 from dispatch_ir.reference import NoReferenceError
 from dispatch_ir.storage import dtype_of
 from executors.base import Build, Executor
-from executors.spill import Data, Spilled, bytes_of, spilled
+from executors.spill import Data, Spilled, spilled
 from tuner.errors import InputError
 from tuner.frontend import limits
 from tuner.frontend.importers import Model, format_of, import_program
@@ -25,9 +25,26 @@ _HEAD_BYTES = 4096
 _BYTECODE_MAGIC = b"ML\xefR"
 _LOCATED_ERROR = re.compile(r"^(?P<file>.*?):(?P<place>\d+:\d+): error: (?P<message>.*)$", re.M)
 _ILLEGAL_OP = re.compile(r'failed to legalize .*?name = "(?P<name>onnx\.[\w.]+)"')
+_CUSTOM_OP = re.compile(r'failed to legalize .*?operator_name = "(?P<name>[^"]+)"')
 
 _ASYNC_SUFFIX = "$async"
 """The suffix of the second entry point that a PyTorch function is given."""
+
+
+@dataclass(frozen=True)
+class Version:
+    """A rewritten version of a program.
+
+    Attributes:
+        applied: The rules that changed something.
+        failures: For each rule of which a replacement was taken back, the reason.
+        original: A digest of the program that it was made from.
+    """
+
+    name: str
+    applied: tuple[str, ...]
+    failures: Mapping[str, str]
+    original: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +58,7 @@ class Program:
         is_converted: Whether ``source`` differs from the file, which ``iree-compile`` cannot take.
         reading_seconds: The CPU time of compiling ``source`` to ``module``.
         model: How the file was imported, if it is a model.
+        version: The rewritten version that its module holds beside the original, if any.
     """
 
     path: Path
@@ -52,6 +70,7 @@ class Program:
     is_converted: bool
     reading_seconds: float
     model: Model | None = None
+    version: Version | None = None
 
 
 def load_program(
@@ -113,7 +132,7 @@ def _entry_point(
     bytecode: Data, path: Path, wanted: str | None, is_run: bool
 ) -> tuple[str, list[Parameter]]:
     """Gives a function's name and, if it is to be run, its parameters."""
-    module = parse(bytes_of(bytecode))
+    module = parse(bytecode)
     if limits.regions_are_too_deep(module):
         raise InputError(f"{path} nests regions deeper than the limit of {limits.MAX_REGIONS}")
     function = choose_function(module, wanted, path)
@@ -153,7 +172,8 @@ def _read(path: Path, head: bytes) -> bytes:
 
 def _explain(build: Build, path: Path) -> str:
     """Gives the compiler's first error, under the user's name for the file."""
-    if format_of(path) and (op := _ILLEGAL_OP.search(build.diagnostics)):
+    op = _ILLEGAL_OP.search(build.diagnostics) or _CUSTOM_OP.search(build.diagnostics)
+    if format_of(path) and op:
         return f"{path} has an op that IREE does not support in this form: {op['name']}"
     error = _LOCATED_ERROR.search(build.diagnostics)
     if error is None or error["place"] == "0:0":

@@ -3,96 +3,56 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from random import Random
 
+from dispatch_ir.families.classify import summarize
+from dispatch_ir.problem import Problem
 from executors.base import Task
 from executors.outcome import Outcome, Status
 from results.query import neighbours
-from results.records import BuildRecord, Subject
+from results.records import BuildRecord, Subject, speedup
+from rewrites.options import Options
+from rewrites.recipes import BIG_GAINS, USUAL, Recipe, alternatives
 from search_spaces.transfer import with_loops_of
 from tuner.errors import TunerError
 from tuner.frontend.listing import Entry, Listing, list_dispatches
+from tuner.frontend.program import Program
+from tuner.frontend.rewriting import flag_for, rewritten
+from tuner.job.variant_budget import VariantBudget
 from tuner.records import VariantResult
 from tuner.search.dispatch import DispatchSearch
-from tuner.search.task_list import FEW_DISPATCHES, TaskList, WeightedTask
+from tuner.search.task_list import TaskList, WeightedTask
 from tuner.search.variants import (
     DATA_TILED,
     PLAIN,
     STOCK,
     ProgramFeatures,
     Variant,
+    allows_rewrites,
     codegen_flags,
     variants_for,
 )
+from tuner.selection.race import RaceResult
 from tuner.session import Session
 from tuner.tracing.tasks import ExtractedTask, prepare_tasks
 
-_VARIANTS_SHARE = 0.22
-_LATEST_START = 0.4
-"""The share of the budget after which no variant is worth preparing."""
-_SECONDS_FOR_A_DISPATCH = 1.5
-"""To isolate it and to try one config."""
-_LISTING_FACTOR = 1.5
-"""Reading and tracing come on top of the compiler's front end."""
-
+_CLEAR_LEAD = 1.15
+"""Over best stock. With that, a large program's rewritten version is not raced against flags."""
 _NO_TIME = "the budget had no time for it"
 
 _Prepared = tuple[Variant, Listing, Sequence[ExtractedTask]]
 
 
-class VariantBudget:
-    """The core seconds that are left for looking at further variants."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._left = _VARIANTS_SHARE * session.budget.seconds * session.executor.slots
-        self._signatures = {entry.dispatch.signature for entry in session.plain.entries}
-        verdict = session.store.verdict(session.workload)
-        self._last_winner = verdict.variant if verdict else ()
-
-    def in_order(self, variants: Sequence[Variant]) -> list[Variant]:
-        """Puts first the variant that an earlier run exported."""
-        return sorted(variants, key=lambda each: not self.won_before(each))
-
-    def affords_listing(self, variant: Variant) -> bool:
-        """Pays for finding a variant's dispatches, if there is enough."""
-        budget, plain = self._session.budget, self._session.plain
-        in_time = budget.spent <= _LATEST_START * budget.seconds
-        price = _LISTING_FACTOR * plain.front_end_seconds
-        is_small = len(plain.entries) <= FEW_DISPATCHES
-        return self.won_before(variant) or (in_time and (is_small or self._pay(price)))
-
-    def affords_trials(self, variant: Variant, listing: Listing) -> bool:
-        """Pays for a first trial of each dispatch that no earlier variant has."""
-        limit = self._session.scope.compile_budget
-        if limit and listing.front_end_seconds > limit:
-            return False
-        fresh = {entry.dispatch.signature for entry in listing.entries} - self._signatures
-        is_free = self.won_before(variant) or len(fresh) <= FEW_DISPATCHES
-        if not is_free and not self._pay(_SECONDS_FOR_A_DISPATCH * len(fresh)):
-            return False
-        self._signatures |= fresh
-        return True
-
-    def won_before(self, variant: Variant) -> bool:
-        """Tells whether the latest export of this program used a variant."""
-        return set(variant.flags) <= set(self._last_winner)
-
-    def _pay(self, seconds: float) -> bool:
-        if seconds > self._left:
-            return False
-        self._left -= seconds
-        return True
-
-
 class TaskExtraction:
-    """Prepares the plain variant at once, and the others one by one in the background.
+    """Extracts the lead variant at once, and the others one by one in the background.
+
+    The lead is the rewritten program if there is one, and otherwise the plain one.
 
     Attributes:
-        task_lists: Those that are ready, the plain one first.
+        task_lists: Those that are ready, the lead first.
         skipped: The variants that will have no task list, and why.
         equals: For each variant that gives the dispatches of an earlier one, that one.
     """
@@ -107,16 +67,88 @@ class TaskExtraction:
         self._known = {_identity(session.plain): PLAIN}
         self.skipped: list[VariantResult] = []
         self.equals: dict[Variant, Variant] = {}
-        chosen = [each for each in session.plain.entries if session.scope.selects(each.names)]
-        self.task_lists = [
-            self._task_list(PLAIN, session.plain, self._isolate(session.plain, chosen))
-        ]
-        self._variant_budget = VariantBudget(session)
-        self._waiting = self._variant_budget.in_order(
-            variants_for(self._features(), session.source.flags)
-        )
+        start = session.budget.spent
+        lead = self._rewritten() if _wants_rewrites(session) else None
+        self.task_lists = [lead, TaskList(PLAIN, session.plain, ())] if lead else [self._plain()]
+        listing = self.task_lists[0].listing
+        self._variant_budget = VariantBudget(session, listing, session.budget.spent - start)
+        others = variants_for(self._features(), session.source.flags)
+        if version := listing.program.version:
+            recipes = alternatives(version.applied).items()
+            others = [
+                *(self._variant(f"rewritten, {n}", recipe) for n, recipe in recipes),
+                PLAIN,
+                *others,
+            ]
+        self._waiting = self._variant_budget.in_order(others)
         if session.scope.only:  # Other variants give their dispatches other names.
             self._waiting = [each for each in self._waiting if each is DATA_TILED]
+        self._advises = session.scope.rewrite is None and not session.program.model
+
+    def withdraw(self, wrong: Collection[TaskList]) -> bool:
+        """Takes rewritten variants back. If the lead is one, the plain one takes its place."""
+        lead = self.task_lists[0]
+        for task_list in [each for each in self.task_lists if each in wrong]:
+            self.task_lists.remove(task_list)
+            self._skip(task_list.variant, "its build failed, so it was taken back")
+        if lead in wrong:
+            self._waiting = [each for each in self._waiting if each is not PLAIN]
+            self.task_lists[:] = [
+                self._plain(),
+                *(t for t in self.task_lists if t.variant is not PLAIN),
+            ]
+        return lead in wrong
+
+    def learn_from(self, result: RaceResult) -> None:
+        """Leaves the variants of flags out, once a large program's rewrites lead clearly."""
+        winner, stock = result.winner.task_list, result.best_stock
+        gain = speedup(stock.cost if stock else None, result.timing.cost) or 0.0
+        if winner.variant.recipe and not winner.is_small and gain > _CLEAR_LEAD:
+            for variant in [each for each in self._waiting if not each.recipe]:
+                self._waiting.remove(variant)
+                if variant not in STOCK:
+                    self._skip(variant, "the rewritten program leads clearly")
+
+    def _plain(self) -> TaskList:
+        plain, scope = self._session.plain, self._session.scope
+        chosen = [each for each in plain.entries if scope.selects(each.names)]
+        return self._task_list(PLAIN, plain, self._isolate(plain, chosen))
+
+    def _variant(self, name: str, recipe: Recipe) -> Variant:
+        return Variant(name, (flag_for(recipe, self._session.target),), recipe=recipe)
+
+    def _rewritten(self) -> TaskList | None:
+        variant = self._variant("rewritten", USUAL)
+        listing = self._list(variant)
+        if not listing or not listing.program.version or not listing.program.version.applied:
+            return None
+        self._known.setdefault(_identity(listing), variant)
+        task_list = self._task_list(
+            variant, replace(listing, constants={}), self._isolate_if_possible(listing)
+        )
+        return task_list if any(task_list.searches()) else None
+
+    def _program_of(self, variant: Variant, flags: Sequence[str]) -> Program:
+        session = self._session
+        if not variant.recipe:
+            return session.program
+        options = Options(session.target, session.source.strict_fp)
+        return rewritten(
+            session.program, flags, variant.recipe, options, session.executor, session.budget.left
+        )
+
+    def _advise(self) -> None:
+        """Tells a user who has not chosen if rewrites would be likely to pay."""
+        session, variant = self._session, self._variant("", USUAL)
+        plain, self._advises = session.plain, False
+        if _may_rewrite(session) and (plain.constants or len(plain.entries) > 1):
+            with contextlib.suppress(TunerError):
+                version = self._program_of(variant, (*plain.flags, *variant.flags)).version
+                if found := [rule for rule in BIG_GAINS if version and rule in version.applied]:
+                    session.warn(
+                        f"--rewrite is likely to pay here ({', '.join(found)}): the export then "
+                        "has its own program file, to compile in place of yours"
+                    )
 
     @property
     def is_busy(self) -> bool:
@@ -126,16 +158,15 @@ class TaskExtraction:
     @contextlib.contextmanager
     def for_first_guesses(self) -> Iterator[None]:
         """Of a large program's variants, prepares only the one that an earlier run exported."""
-        plain = self.task_lists[0]
+        lead, plain = self.task_lists[0], self._session.plain
         variants = [
-            each
-            for each in self._waiting
-            if plain.is_small or self._variant_budget.won_before(each)
+            each for each in self._waiting if lead.is_small or self._variant_budget.won_before(each)
         ]
-        if DATA_TILED in self._waiting and DATA_TILED not in variants:
-            flags = (*plain.listing.flags, *DATA_TILED.flags)
+        is_listed = any(each.variant is DATA_TILED for each in self.task_lists)
+        if DATA_TILED in self._waiting and DATA_TILED not in variants and not is_listed:
+            flags = (*plain.flags, *DATA_TILED.flags)
             self.task_lists.append(
-                TaskList(DATA_TILED, replace(plain.listing, flags=flags, sources=b""), ())
+                TaskList(DATA_TILED, replace(plain, flags=flags, sources=b""), ())
             )
         with self._preparing(variants):
             yield
@@ -182,6 +213,8 @@ class TaskExtraction:
                 self._prepare(variant, listing, variant_budget)
                 del listing
             self._waiting.remove(variant)
+        if self._advises and not self._stopped.is_set():
+            self._advise()
 
     def _prepare(self, variant: Variant, listing: Listing, variant_budget: VariantBudget) -> None:
         equal = self._known.setdefault(_identity(listing), variant)
@@ -199,9 +232,18 @@ class TaskExtraction:
     def _list(self, variant: Variant) -> Listing | None:
         session = self._session
         flags = (*session.plain.flags, *variant.flags)
+        if variant is PLAIN:
+            return session.plain
         try:
-            return list_dispatches(session.program, flags, session.executor, session.budget.left)
+            program = self._program_of(variant, flags)
+            for rule, fault in program.version.failures.items() if program.version else ():
+                session.warn(
+                    f"the rewrite {rule} failed its check, and was taken back there: {fault}"
+                )
+            return list_dispatches(program, flags, session.executor, session.budget.left)
         except TunerError as error:
+            if variant.recipe and session.budget.left > 0:
+                session.warn(f"the program stays as it is, since its rewrite failed: {error}")
             if session.budget.left > 0:
                 outcome = Outcome(Status.COMPILE_ERROR, str(error))
                 session.store.add_build(session.workload, BuildRecord(variant.flags, outcome))
@@ -264,19 +306,35 @@ class TaskExtraction:
             search = DispatchSearch(
                 task, subject, stored, borrowed, timeout, random, in_stock, session.params
             )
+            search.is_rewritten = bool(variant.recipe)
             session.executor.remember(task, search.code_costs)
             self._searches[key] = search
         return self._searches[key]
 
     def _features(self) -> ProgramFeatures:
-        plain = self.task_lists[0]
+        lead, plain = self.task_lists[0], self._session.plain
+        summaries = [search.subject.summary for _, search in lead.searches()]
+        if lead.variant is not PLAIN:
+            static = (entry.dispatch for entry in plain.entries if not entry.dispatch.scalars)
+            summaries = [summarize(Problem(each, (), self._session.target)) for each in static]
         return ProgramFeatures(
-            [search.subject.summary for _, search in plain.searches()],
-            sum(len(entry.names) for entry in plain.listing.entries),
-            bool(plain.listing.constants),
+            summaries,
+            sum(len(entry.names) for entry in plain.entries),
+            bool(plain.constants),
             self._session.source.strict_fp,
             self._session.target.is_vmvx,
         )
+
+
+def _may_rewrite(session: Session) -> bool:
+    return not (session.target.is_vmvx or session.scope.only) and allows_rewrites(
+        session.source.flags
+    )
+
+
+def _wants_rewrites(session: Session) -> bool:
+    wish = session.scope.rewrite
+    return _may_rewrite(session) and (bool(session.program.model) if wish is None else wish)
 
 
 def _untuned(listing: Listing, reason: str) -> list[ExtractedTask]:
@@ -286,4 +344,5 @@ def _untuned(listing: Listing, reason: str) -> list[ExtractedTask]:
 def _identity(listing: Listing) -> frozenset[object]:
     """Gives what is equal for two listings that compile to the same code."""
     dispatches = ((entry.dispatch.signature, len(entry.names)) for entry in listing.entries)
-    return frozenset((*dispatches, *codegen_flags(listing.flags)))
+    applied = listing.program.version.applied if listing.program.version else ()
+    return frozenset((*dispatches, *codegen_flags(listing.flags), *applied))

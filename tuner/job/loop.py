@@ -13,6 +13,7 @@ from tuner.job.extraction import TaskExtraction
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.scheduler import next_trial
 from tuner.search.task_list import ranked
+from tuner.search.variants import PLAIN
 from tuner.selection.baselines import Baselines
 from tuner.session import Session
 
@@ -139,7 +140,8 @@ class SearchLoop:
     def _best_and_default(self) -> tuple[float | None, float | None]:
         task_lists = self._extraction.task_lists
         complete = (each.estimate for each in ranked(task_lists) if each.is_measured)
-        return next(complete, None), task_lists[0].default_cost
+        plain = next(each for each in task_lists if each.variant is PLAIN)
+        return next(complete, None), plain.default_cost
 
 
 class Throttled(Generic[_Value]):

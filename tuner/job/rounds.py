@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from executors.spill import spilled
-from results.export import write_export
+from executors.spill import Spilled, spilled
+from results.export import PROGRAM, other_exports, write_export
 from results.records import Job
+from rewrites.recipes import version_in
 from tuner.errors import InputError, TunerError
+from tuner.frontend.phases import TIMEOUT
+from tuner.frontend.program import Program
+from tuner.frontend.rewriting import beside
 from tuner.job.extraction import TaskExtraction
 from tuner.job.loop import SearchLoop
 from tuner.job.start import within
@@ -64,11 +68,11 @@ class _Rounds:
         self._export()
 
     def tune(self) -> None:
-        session, plain = self._session, self._extraction.task_lists[0]
+        session, lead = self._session, self._extraction.task_lists[0]
         has_export = (
             session.store.verdict(session.workload) and (self._out / session.target.name).is_dir()
         )
-        is_soon_over = session.scope.trials and plain.is_small
+        is_soon_over = session.scope.trials and lead.is_small
         if has_export or is_soon_over or session.scope.compile_budget:
             self._job = session.store.start_job(session.workload)
             self._guess()
@@ -136,22 +140,44 @@ class _Rounds:
         session, job = self._session, self._open_job()
         try:
             final = self._selection.run(job)
+            if (
+                self._extraction.withdraw(self._selection.wrong_rewrites)
+                and not session.interrupted
+            ):
+                self._guess()
+                final = self._selection.run(job)
         except TunerError:
             self._job = None
             raise
-        verdict, program = (
-            verdict_of(session, final, self._baselines),
-            final.winner.task_list.listing.program,
-        )
-        module, source = (
-            spilled(final.build.data),
-            program.source.path if program.is_converted else None,
-        )
+        self._extraction.learn_from(final)
+        verdict, module = verdict_of(session, final, self._baselines), spilled(final.build.data)
+        program = final.winner.task_list.listing.program
+        joined = self._beside_other_targets(program)
+        source = joined or (program.source if program.is_converted else None)
         export = write_export(
-            self._out, session.workload, verdict, final.spec, module=module.path, program=source
+            self._out,
+            session.workload,
+            verdict,
+            final.spec,
+            module=module.path,
+            program=source.path if source else None,
+            serves_others=bool(joined),
         )
         session.store.finish_job(job, verdict)
         self._job = None
         for folder in export.stale:
             session.warn(f"{folder} was for an earlier program, and is set aside: export it again")
         self._result = summarize_job(session, self._extraction, final, export)
+
+    def _beside_other_targets(self, program: Program) -> Spilled | None:
+        """Gives a program that keeps their versions too, unless theirs is another by now."""
+        session, existing = self._session, self._out / PROGRAM
+        others = other_exports(self._out, session.target.name).values()
+        kept = {version for _, verdict in others if (version := version_in(verdict.flags))}
+        is_alike = all(workload.flags == session.workload.flags for workload, _ in others)
+        is_needed = others and program.is_converted and (kept or program.version)
+        return (
+            beside(program, existing, kept, TIMEOUT)
+            if is_needed and is_alike and existing.is_file()
+            else None
+        )

@@ -47,6 +47,7 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
         if default and default.status is Status.OK
         else None,
         repairs=listing.program.model.repairs if listing.program.model else (),
+        rewrites=listing.program.version.applied if listing.program.version else (),
     )
 
 
@@ -113,6 +114,7 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
         dispatches=dispatches,
         variants=(),
         measure=target.measure,
+        rewrites=verdict.rewrites,
         run_command=export.run_command(given, target.runtime_flags),
     )
 
@@ -174,7 +176,9 @@ def _wrong_defaults(extraction: TaskExtraction) -> list[str]:
     return [
         f"IREE's default computes a WRONG RESULT for {member.entry.name} ({default.reason}): "
         "do not compile this program without the export"
-        for member in extraction.task_lists[0].members
+        for task_list in extraction.task_lists
+        if task_list.variant is PLAIN
+        for member in task_list.members
         if (default := member.search and member.search.history.default)
         and default.status is Status.WRONG_RESULT
     ]

@@ -83,6 +83,7 @@ class Settings(_Table):
     compile_flags: list[str] = []
     only: list[str] = []
     strict_fp: bool = False
+    rewrite: bool | None = None
     seed: Annotated[int, Field(ge=0)] = 0
 
 

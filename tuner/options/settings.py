@@ -78,6 +78,7 @@ class SearchOptions:
         only: Shell patterns, of which one must occur in the name of a dispatch that is tuned.
         ray: The address of a Ray cluster, or ``local``.
         compile_budget: The CPU seconds that compiling the exported program may take.
+        rewrite: Whether the program's graph is rewritten. By default, only a model's is.
     """
 
     compile_timeout: float
@@ -85,10 +86,15 @@ class SearchOptions:
     only: tuple[str, ...] = ()
     ray: str | None = field(default=None, kw_only=True)
     compile_budget: float | None = field(default=None, kw_only=True)
+    rewrite: bool | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.trials is not None and self.trials < 1:
             raise InputError(f"--trials must be at least 1, not {self.trials}")
+        if self.rewrite and self.only:
+            raise InputError(
+                "--only names the dispatches of the plain program: leave --rewrite out"
+            )
 
     def selects(self, names: Iterable[str]) -> bool:
         """Tells whether a dispatch that goes by these names is to be tuned."""

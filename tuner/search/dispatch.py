@@ -36,6 +36,7 @@ class DispatchSearch:
 
     Attributes:
         checked: The keys of the configs whose present code has been built in this run.
+        is_rewritten: Whether only rewrites form it. IREE's choice is then the last resort.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class DispatchSearch:
         self._stored = History(each for each in stored if _counts(each, compile_timeout))
         self.history = History(filter(_is_current, self._stored.trials.values()))
         self.checked: set[str] = set()
+        self.is_rewritten = False
         self.borrowed: Sequence[Config] = ()
         self._compile_timeout, self._random = compile_timeout, random
         self._in_stock = in_stock
@@ -126,7 +128,8 @@ class DispatchSearch:
     def propose_baseline(self) -> Config | None:
         """Gives IREE's own choice and, if that fails, quick-compiling configs until one works."""
         if self._is_new(DEFAULT):
-            return self._start(DEFAULT)
+            is_needless = self.is_rewritten and (self.is_running or self.has_working_config)
+            return None if is_needless else self._start(DEFAULT)
         if not self.needs_config or self.cost or self.default_status is Status.WRONG_RESULT:
             return None
         return self._start(next(filter(self._is_new, cheap_configs(self.task.problem)), None))

@@ -20,8 +20,8 @@ class FirstGuesses:
 
     def __init__(self, store: Store, task_lists: Sequence[TaskList], needs_defaults: bool) -> None:
         self._store, self._task_lists, self._needs_defaults = store, task_lists, needs_defaults
-        plain = [search for _, search in task_lists[0].searches() if not search.unsupported]
-        self._was_tuned = bool(plain) and all(search.was_searched for search in plain)
+        lead = [search for _, search in task_lists[0].searches() if not search.unsupported]
+        self._was_tuned = bool(lead) and all(search.was_searched for search in lead)
         self._asked: set[DispatchSearch] = set()
 
     def next_trial(self) -> tuple[DispatchSearch, Config] | None:

@@ -104,7 +104,7 @@ class TaskList:
 def ranked(task_lists: Sequence[TaskList]) -> list[TaskList]:
     """Sorts the variants that can be built and have an estimate, the best first.
 
-    Only the plain one, which comes first, may be judged on a part of its dispatches.
+    Only the lead, which comes first, may be judged on a part of its dispatches.
     """
     judged = (each for each in task_lists if each is task_lists[0] or each.is_measured)
     usable = (each for each in judged if each.is_buildable and each.estimate)

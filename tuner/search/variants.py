@@ -54,11 +54,16 @@ class ProgramFeatures:
 
 @dataclass(frozen=True)
 class Variant:
-    """Flags that change which dispatches a program has, or how all of them compile."""
+    """Flags that change which dispatches a program has, or how all of them compile.
+
+    Attributes:
+        recipe: The rules that make the version of the program that the flags select, if any.
+    """
 
     name: str
     flags: tuple[str, ...]
-    is_applicable: Callable[[ProgramFeatures], bool]
+    is_applicable: Callable[[ProgramFeatures], bool] = lambda _: True
+    recipe: tuple[str, ...] = ()
 
 
 def _may_tile_data(features: ProgramFeatures) -> bool:
@@ -94,7 +99,7 @@ def _may_move_transposes(features: ProgramFeatures) -> bool:
     return features.dispatches > _FEW_DISPATCHES and features.has(_CONTRACTIONS)
 
 
-PLAIN = Variant("default", (), lambda _: True)
+PLAIN = Variant("default", ())
 DATA_TILED = Variant("data tiling", (_DATA_TILING,), _may_tile_data)
 STOCK = (PLAIN, DATA_TILED)
 """The builds that an export must not lose to."""
@@ -124,6 +129,11 @@ def variants_for(features: ProgramFeatures, user_flags: Sequence[str]) -> list[V
     decided = _topics(user_flags) | {flag.partition("=")[0] for flag in user_flags}
     free = (each for each in _OTHERS if decided.isdisjoint({*_topics(each.flags), *each.flags}))
     return [each for each in free if each.is_applicable(features)]
+
+
+def allows_rewrites(user_flags: Sequence[str]) -> bool:
+    """A version is selected by the preprocessing pipeline, of which there is only one."""
+    return _topics(user_flags).isdisjoint(("preprocessing",))
 
 
 def llvm_flags(user_flags: Sequence[str]) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from tuner.selection.winners import CLEAR_GAIN, pick_winner
 from tuner.session import Session
 
 HURRIED_BUILD_SECONDS = 8.0
-_BUILD_LIMIT_SECONDS = 3
+_BUILD_TIMEOUT_FACTOR = 3
 _LEAST_BUILD_SECONDS = 5.0
 
 _IREE_PIPELINES = (DEFAULT.strategy, "pipeline")
@@ -32,7 +32,7 @@ _WORTH_A_FLAG = 0.1
 
 
 class Selection:
-    """Ends each round of a job. The winner of one round is a starter in the race of the next."""
+    """Ends each round of a job. The winner of one round also runs in the race of the next."""
 
     def __init__(
         self, session: Session, task_lists: Sequence[TaskList], baselines: Baselines
@@ -41,6 +41,10 @@ class Selection:
         self._validation = Validation(session)
         self._incumbent: CandidateBuild | None = None
         self.planner = TimePlanner(session, task_lists, baselines.missing)
+
+    @property
+    def wrong_rewrites(self) -> set[TaskList]:
+        return self._validation.wrong_rewrites
 
     @property
     def expected_build_seconds(self) -> float:
@@ -55,7 +59,7 @@ class Selection:
         session, planner, validation = self._session, self.planner, self._validation
         session.announce("racing the best configs")
         tuned = [each for each in _tuned_candidates(session, planner) if not _is_stock(each)]
-        limit_seconds = _BUILD_LIMIT_SECONDS * self.expected_build_seconds + _LEAST_BUILD_SECONDS
+        limit_seconds = _BUILD_TIMEOUT_FACTOR * self.expected_build_seconds + _LEAST_BUILD_SECONDS
         validation.timeout = max(session.budget.slack, session.load.slowdown * limit_seconds)
         validation.job = job.id
 
@@ -128,7 +132,7 @@ def _no_export(session: Session, baselines: Baselines) -> TunerError:
 
 
 def _tuned_candidates(session: Session, planner: TimePlanner) -> list[Candidate]:
-    """Races each dispatch's finalists, and lists builds with the winners, the plainest first."""
+    """Races each dispatch's top k, and lists builds with the winners, the plainest first."""
     task_lists = planner.leaders()
     picks = {
         search: pick_winner(session, search, seconds if session.budget.slack > seconds else 0.0)

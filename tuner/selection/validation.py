@@ -12,6 +12,7 @@ from tuner.errors import TunerError
 from tuner.frontend.listing import Listing, applied_signatures
 from tuner.records import DispatchCheck
 from tuner.search.dispatch import DispatchSearch
+from tuner.search.task_list import TaskList
 from tuner.selection.candidate import Candidate
 from tuner.selection.outputs import OutputCheck
 from tuner.session import PendingBuild, Session
@@ -43,12 +44,14 @@ class Validation:
     Attributes:
         timeout: The seconds that one build may take.
         job: The ``id`` under which it stores trials.
+        wrong_rewrites: The rewritten variants whose build has failed.
     """
 
     def __init__(self, session: Session) -> None:
         self._session, self.timeout, self.job = session, _RUN_TIMEOUT, ""
         self.outputs = OutputCheck(session.plain, session.arguments.values, session.executor)
         self._started: dict[Candidate, tuple[str, PendingBuild]] = {}
+        self.wrong_rewrites: set[TaskList] = set()
         self._passed: dict[object, CandidateBuild] = {}
 
     def start(self, candidate: Candidate) -> None:
@@ -66,6 +69,9 @@ class Validation:
             self._session.warn(
                 f"the tuned build ({candidate.task_list.variant.name}) failed: {failure}"
             )
+            if candidate.task_list.variant.recipe and not failure.at_fault:
+                self.wrong_rewrites.add(candidate.task_list)  # Each config was checked alone.
+                return None
             unproven = candidate.optional
             if failure.at_fault:
                 rest = candidate.without(failure.at_fault)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from dispatch_ir.elements import is_float
 from dispatch_ir.sample import Array
 from executors.toolchain import install_command
 from tuner.errors import InputError
+from tuner.frontend.inputs import Input, distributions_for, element_of
 
 _SHARES = {"float64": 2.0**-45, "float32": 2.0**-18, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FEW_ELEMENTS = 16
@@ -56,13 +58,14 @@ class Format:
     inputs and a folder, and lists the model's distinct ops.
 
     Attributes:
-        extra: Also the file's suffix, and the name of the module here that reads it.
+        suffix: Also the name of the module here that reads such a file.
         packages: What the extra installs, by import name.
         runtime: What defines the meaning of such a model.
         integer_slack: By how much the runtime's own kernels differ in an integer result.
     """
 
     name: str
+    suffix: str
     extra: str
     packages: tuple[str, ...]
     runtime: str
@@ -75,14 +78,17 @@ class Format:
 
 
 _FORMATS = (
-    Format("ONNX", "onnx", ("onnx", "onnxruntime"), "onnxruntime"),
-    Format("TFLite", "tflite", ("ai_edge_litert", "tosa_converter_for_tflite"), "LiteRT", 1),
+    Format("ONNX", "onnx", "onnx", ("onnx", "onnxruntime"), "onnxruntime"),
+    Format(
+        "TFLite", "tflite", "tflite", ("ai_edge_litert", "tosa_converter_for_tflite"), "LiteRT", 1
+    ),
+    Format("PyTorch", "pt2", "torch", ("torch",), "PyTorch"),
 )
 
 
 def format_of(path: Path) -> Format | None:
     """Tells a model by its suffix. Any other file is taken for MLIR."""
-    return next((each for each in _FORMATS if path.suffix.lower() == f".{each.extra}"), None)
+    return next((each for each in _FORMATS if path.suffix.lower() == f".{each.suffix}"), None)
 
 
 def disturbed(array: Array, random: np.random.Generator) -> Array:
@@ -92,3 +98,18 @@ def disturbed(array: Array, random: np.random.Generator) -> Array:
         return array
     factors = 1 + np.float32(share) * (2 * random.random(array.shape, np.float32) - 1)
     return np.asarray(array * factors, array.dtype)
+
+
+def restored(given: Input, value: Array) -> Array:
+    """Gives data for an input that IREE ignores, and that has therefore lost its type and data."""
+    element = given.parameter.element
+    if (value.shape, element_of(value.dtype)) == (given.shape, element):
+        return value
+    drawn = distributions_for(element)[-1].sample(given.shape, element, (0,))
+    return (
+        given.data
+        if given.data is not None
+        else drawn
+        if is_float(element)
+        else np.ones_like(drawn)
+    )

@@ -36,14 +36,14 @@ def import_program(model: Model, archives: Sequence[str], timeout: float) -> Spi
     if archives:
         raise InputError(f"{kind.name} models name their own weights: leave --parameters out")
     kind.require_installed()
-    return _call(model.path, (kind.extra, "convert", (model,)), timeout)
+    return _call(model.path, (kind.suffix, "convert", (model,)), timeout)
 
 
 def ask(model: Model, function: str, *arguments: object, timeout: float) -> Any:
     """Calls another of the functions that ``Format`` lists."""
     kind = format_of(model.path)
     assert kind
-    answer = _call(model.path, (kind.extra, function, (model, *arguments)), timeout)
+    answer = _call(model.path, (kind.suffix, function, (model, *arguments)), timeout)
     return pickle.loads(answer.read())
 
 

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from dispatch_ir.sample import Array
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+MICROSOFT = "com.microsoft"
 
 
 def opset_of(model: onnx.ModelProto) -> int | None:
@@ -53,8 +54,13 @@ class Editor:
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         """Adds a standard op with one result."""
-        self.nodes.append(helper.make_node(kind, inputs, [self._fresh_name()], **attributes))
-        return str(self.nodes[-1].output[0])
+        return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def ops(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        """Adds one with several results."""
+        results = [self._fresh_name() for _ in range(count)]
+        self.nodes.append(helper.make_node(kind, inputs, results, **attributes))
+        return results
 
     def _fresh_name(self) -> str:
         name = f"tuner_{len(self._names)}"

@@ -13,7 +13,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model
-from tuner.frontend.importers.onnx.nodes import STANDARD_DOMAINS, opset_of
+from tuner.frontend.importers.onnx.nodes import MICROSOFT, STANDARD_DOMAINS, opset_of
 from tuner.frontend.importers.onnx.repairs import inline_bodies, replace_known
 from tuner.frontend.inputs import Parameter, bind_inputs, element_of
 from tuner.frontend.modules import bytecode_of
@@ -50,7 +50,9 @@ def prepared(proto: onnx.ModelProto, model: Model) -> onnx.ModelProto:
         proto = _typed(_upgraded(proto))
         for op in model.repairs:
             proto = _typed(inline_bodies(proto, [op]))
-        return _typed(proto) if replace_known(proto) else proto
+        while replace_known(proto):  # Each round shows the shapes that the next may need.
+            proto = _typed(proto)
+        return proto
     except onnx.shape_inference.InferenceError as error:
         raise InputError(f"the sizes in {model.path} and --input disagree: {error}") from None
     except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
@@ -126,6 +128,11 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     """A model that the converter refuses is left as it is, since IREE may still take it."""
     if (opset_of(model) or _LEAST_OPSET) >= _LEAST_OPSET:
         return model
+    for node in model.graph.node:  # onnxruntime had this op before ONNX did.
+        if node.op_type == "LayerNormalization":
+            node.domain = MICROSOFT
+    if all(each.domain != MICROSOFT for each in model.opset_import):
+        model.opset_import.append(onnx.helper.make_opsetid(MICROSOFT, 1))
     try:
         return onnx.version_converter.convert_version(model, _LEAST_OPSET)
     except (RuntimeError, onnx.version_converter.ConvertError):

@@ -8,7 +8,9 @@ import onnx
 from onnx import helper, inliner
 
 from tuner.errors import InputError
-from tuner.frontend.importers.onnx.nodes import Editor, attributes_of, opset_of
+from tuner.frontend.importers.onnx.fused import FUSED
+from tuner.frontend.importers.onnx.nodes import MICROSOFT, Editor, attributes_of, opset_of
+from tuner.frontend.importers.onnx.quantized import QUANTIZED
 
 Replacement = Callable[[Editor, onnx.NodeProto], Sequence[str] | None]
 """Gives the values that stand for a node's outputs, or ``None`` to keep it."""
@@ -30,10 +32,11 @@ def inline_bodies(model: onnx.ModelProto, ops: Sequence[str]) -> onnx.ModelProto
 
 
 def replace_known(model: onnx.ModelProto) -> bool:
-    """Applies ``_REPLACEMENTS`` in place, and tells whether any fitted."""
+    """Applies the replacements in place, and tells whether any fitted."""
     editor, is_changed = Editor(model), False
     for node in model.graph.node:
-        replacement = _REPLACEMENTS.get(node.op_type)
+        table = _OF_MICROSOFT if node.domain == MICROSOFT else _REPLACEMENTS
+        replacement, before = table.get(node.op_type), len(editor.nodes)
         if replacement and (values := replacement(editor, node)):
             pairs = zip(values, node.output, strict=False)
             editor.nodes += [
@@ -41,7 +44,7 @@ def replace_known(model: onnx.ModelProto) -> bool:
             ]
             is_changed = True
         else:
-            editor.nodes.append(node)
+            editor.nodes[before:] = [node]
     if is_changed:
         graph = onnx.GraphProto(node=editor.nodes)
         model.graph.ClearField("node")
@@ -78,4 +81,5 @@ def _average_pool(e: Editor, node: onnx.NodeProto) -> list[str] | None:
     return [e.op("Mul", means, e.constant((np.prod(window) / counts).astype(e.dtype(image))))]
 
 
-_REPLACEMENTS: dict[str, Replacement] = {"AveragePool": _average_pool}
+_REPLACEMENTS: dict[str, Replacement] = {"AveragePool": _average_pool, **QUANTIZED}
+_OF_MICROSOFT: dict[str, Replacement] = {**FUSED, **QUANTIZED}

@@ -11,10 +11,9 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from dispatch_ir.elements import is_float
 from dispatch_ir.sample import Array
 from tuner.errors import InputError
-from tuner.frontend.importers.formats import Model, SingleOp, disturbed
+from tuner.frontend.importers.formats import Model, SingleOp, disturbed, restored
 from tuner.frontend.importers.onnx.reading import (
     load_weights,
     parameter_of,
@@ -23,7 +22,7 @@ from tuner.frontend.importers.onnx.reading import (
     to_bytecode,
 )
 from tuner.frontend.importers.onnx.repairs import has_body
-from tuner.frontend.inputs import bind_inputs, distributions_for, element_of
+from tuner.frontend.inputs import bind_inputs
 
 _Feed = Mapping[str, Array]
 _Runtime = Callable[[onnx.ModelProto, _Feed], Sequence[object]]
@@ -87,17 +86,12 @@ def single_ops(model: Model, values: Sequence[Array], folder: Path) -> list[Sing
 
 
 def _feed(proto: onnx.ModelProto, model: Model, values: Sequence[Array]) -> _Feed:
-    """IREE's integers have no sign, and an input that it ignores has lost its type and data."""
+    """IREE's integers have no sign."""
     inputs = bind_inputs(list(map(parameter_of, proto.graph.input)), model.inputs or (), "main")
     feed: dict[str, Array] = {}
     for declared, given, value in zip(proto.graph.input, inputs, values, strict=True):
-        element = given.parameter.element
-        if (value.shape, element_of(value.dtype)) != (given.shape, element):
-            drawn = distributions_for(element)[-1].sample(given.shape, element, (len(feed),))
-            drawn = drawn if is_float(element) else np.ones_like(drawn)
-            value = drawn if given.data is None else given.data
         dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
-        feed[declared.name] = value.astype(dtype)
+        feed[declared.name] = restored(given, value).astype(dtype)
     return feed
 
 

@@ -1,5 +1,6 @@
 """Reads a TFLite file, and imports it through Arm's converter to TOSA."""
 
+import copy
 import io
 import re
 import struct
@@ -54,6 +55,7 @@ def read(model: Model) -> Any:
 
 
 def to_bytecode(flat: Any, path: Path) -> bytes:
+    flat = _with_builtin_ops(flat)
     with tempfile.NamedTemporaryFile(suffix=".tflite") as static:
         Path(static.name).write_bytes(pack(flat))
         try:
@@ -69,6 +71,33 @@ def to_bytecode(flat: Any, path: Path) -> bytes:
                 f"{cause or error.error_diagnostics[0].message}"
             ) from None
     return bytecode
+
+
+def _with_builtin_ops(flat: Any) -> Any:
+    """Gives a copy in which MediaPipe's transposed convolution is TFLite's own, which has a bias."""
+    flat, graph = copy.copy(flat), copy.copy(flat.subgraphs[0])
+    flat.subgraphs, graph.operators = [graph, *flat.subgraphs[1:]], list(graph.operators or ())
+    for position, op in enumerate(graph.operators):
+        if op_name(flat, op) != "Convolution2DTransposeBias":
+            continue
+        kind = schema.BuiltinOperator.TRANSPOSE_CONV
+        padding, across, down = struct.unpack_from("<3i", bytes(op.customOptions))
+        sizes = np.array(graph.tensors[op.outputs[0]].shape, "<i4")
+        flat.buffers = [*flat.buffers, schema.BufferT(sizes.view(np.uint8))]
+        graph.tensors = [
+            *graph.tensors,
+            schema.TensorT([4], schema.TensorType.INT32, len(flat.buffers) - 1),
+        ]
+        flat.operatorCodes = [*flat.operatorCodes, schema.OperatorCodeT(kind, None, 3, kind)]
+        image, filters, bias = op.inputs
+        graph.operators[position] = schema.OperatorT(
+            len(flat.operatorCodes) - 1,
+            [len(graph.tensors) - 1, filters, image, bias],
+            op.outputs,
+            schema.BuiltinOptions.TransposeConvOptions,
+            schema.TransposeConvOptionsT(padding - 1, across, down),
+        )
+    return flat
 
 
 def _to_tosa(path: str, form: Any) -> bytes:

@@ -1,0 +1,114 @@
+"""Gives a program a rewritten version, and joins the versions of several targets in one file."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from iree.compiler import ir
+
+from dispatch_ir.target import Target
+from executors.base import Executor
+from executors.spill import Data, Spilled, spilled
+from rewrites.options import Options
+from rewrites.pipeline import Report
+from rewrites.recipes import Recipe, version_flag, version_in
+from rewrites.versions import add_version, copy_versions, versions_of
+from tuner.errors import TunerError
+from tuner.frontend.modules import CALLS, called_ops, host_functions, parse, spilled_bytecode
+from tuner.frontend.phases import advance, data_of, offloaded
+from tuner.frontend.program import Program, Version
+
+_ORIGINAL = "tuner.original"
+
+
+def flag_for(recipe: Recipe, target: Target) -> str:
+    """Gives the flag that selects one target's version under a recipe."""
+    return version_flag(
+        "rw" + hashlib.sha256(ascii((target.name, recipe)).encode()).hexdigest()[:6]
+    )
+
+
+def rewritten(
+    program: Program,
+    flags: Sequence[str],
+    recipe: Recipe,
+    options: Options,
+    executor: Executor,
+    timeout: float,
+) -> Program:
+    """Adds the version that some flags select. The rules run in a child.
+
+    Raises:
+        TunerError: If they fail or run out of time.
+    """
+    name, original = version_in(flags), program.source.digest
+    assert name
+    build = advance(program.module, ("input", "abi"), flags, executor, timeout).result()
+    wrapped = spilled(data_of(build, f"rewrite {program.path}"))
+    arguments = program.function, name, recipe, options, original
+    module, report = offloaded(_with_version, wrapped, *arguments, timeout=timeout, least_bytes=0)
+    version = Version(name, tuple(report.applied), report.failures, original)
+    return replace(
+        program,
+        module=module,
+        source=module,
+        is_converted=True,
+        reading_seconds=build.seconds,
+        version=version,
+    )
+
+
+def _with_version(
+    bytecode: Data, function: str, name: str, recipe: Recipe, options: Options, original: str
+) -> tuple[Spilled, Report]:
+    module, report = parse(bytecode), Report()
+    if name not in versions_of(module):
+        calls = (op for op in called_ops(module, function) if op.operation.name in CALLS)
+        called = {function, *(op.attributes["callee"].value for op in calls)}
+        functions = {key: op for key, op in host_functions(module).items() if key in called}
+        report = add_version(module, functions, name, recipe, options)
+        module.operation.attributes[_ORIGINAL] = ir.StringAttr.get(original, module.context)
+    return spilled_bytecode(module), report
+
+
+def beside(
+    program: Program, existing: Path, kept: Collection[str], timeout: float
+) -> Spilled | None:
+    """Gives a file that serves a program, and the exports for which another file was written.
+
+    Args:
+        kept: The versions that those exports select.
+
+    Returns:
+        ``None`` if the other file is not of the same original.
+    """
+    other, original = (
+        Spilled(existing),
+        program.version.original if program.version else program.source.digest,
+    )
+    if other.digest == original:
+        return program.source
+    try:
+        return offloaded(
+            _joined, other, program.source, bool(program.version), original, kept, timeout=timeout
+        )
+    except TunerError:
+        return None
+
+
+def _joined(
+    other: Data, own: Spilled, has_version: bool, original: str, kept: Collection[str]
+) -> Spilled | None:
+    try:
+        source = parse(other)
+    except ir.MLIRError:
+        return None
+    attributes = source.operation.attributes
+    if _ORIGINAL not in attributes or attributes[_ORIGINAL].value != original:
+        return None
+    if not has_version:
+        return spilled(other)
+    goal = parse(own, source.context)
+    copy_versions(source, goal, set(kept) - versions_of(goal))
+    return spilled_bytecode(goal)
