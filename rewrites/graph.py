@@ -253,6 +253,12 @@ def elements_in(exprs: Iterable[Expr]) -> list[Element]:
     return [expr for expr in walk(exprs) if isinstance(expr, Element)]
 
 
+def is_constant(expr: Expr) -> bool:
+    """Tells whether an expression reads nothing but weights, and no running sum."""
+    is_closed = all(var.element == "index" for var in expr.free)
+    return is_closed and all(isinstance(each.node, Weights) for each in elements_in([expr]))
+
+
 def transformed(expr: Expr, change: Change) -> Expr:
     """Changes each subexpression, after its parts."""
     done: dict[Expr, Expr] = {}

@@ -6,8 +6,7 @@ from dispatch_ir.elements import is_float
 from dispatch_ir.loop_nest.algebra import factors
 from dispatch_ir.loop_nest.expression import Expr, Var, arith, zero
 from dispatch_ir.loop_nest.nest import Loop, Reduction, accumulator, fold
-from rewrites.graph import Compute, Node, extent_of, variables
-from rewrites.rules.constants import is_constant
+from rewrites.graph import Compute, Node, extent_of, is_constant, variables
 
 
 @dataclass(frozen=True)

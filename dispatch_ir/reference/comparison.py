@@ -12,6 +12,7 @@ from dispatch_ir.sample import Array, Value
 _TOLERANCES = {64: 1e-9, 32: 2e-4, 16: 2.0**-7}
 _NARROWEST_TOLERANCE = 2.0**-4
 _SPREADS = 2.0
+_FEWEST_LEVELS = 32
 
 
 def mismatch(expected: Sequence[Expected], actual: Sequence[Array]) -> str | None:
@@ -116,7 +117,7 @@ class Envelope:
             slack = flips + _SPREADS * (high - low + np.median(spread))
         else:
             rounding = self.tolerance * (np.abs(runs[0]) + _typical(size))
-            slack = rounding + _SPREADS * (high - low + _typical(spread))
+            slack = rounding + _SPREADS * (high - low + max(_typical(spread), _step(spread, size)))
         is_inside = (got >= low - slack) & (got <= high + slack)
         is_same = (got == runs[0]) | (np.isnan(got) & np.isnan(runs[0]))
         return np.asarray(np.where(is_finite, is_inside, is_same | ~is_alike))
@@ -126,3 +127,10 @@ def _typical(sizes: Array) -> float:
     """Gives the mean, which a few huge elements such as those of a mask must not decide."""
     present = sizes[sizes > 0]
     return float(min(sizes.mean(), 10 * np.median(present))) if present.size else 0.0
+
+
+def _step(spread: Array, size: Array) -> float:
+    """Gives the step of a dequantized output. If some elements flip by that much, any may."""
+    flips = spread[spread > 0]
+    step = float(np.median(flips)) if flips.size else 0.0
+    return step if step * _FEWEST_LEVELS <= size.max() else 0.0

@@ -24,6 +24,7 @@ from rewrites.graph import (
     compute,
     elements_in,
     extent_of,
+    is_constant,
     transformed,
     variables,
     weights,
@@ -64,12 +65,6 @@ def _is_fixed(node: Node) -> bool:
     return isinstance(node, Weights) or (
         isinstance(node, Compute) and node.is_view and all(map(_is_fixed, node.operands))
     )
-
-
-def is_constant(expr: Expr) -> bool:
-    """Tells whether an expression reads nothing but weights, and no running sum."""
-    is_closed = all(var.element == "index" for var in expr.free)
-    return is_closed and all(isinstance(each.node, Weights) for each in elements_in([expr]))
 
 
 def is_foldable(expr: Expr) -> bool:

@@ -23,6 +23,7 @@ from rewrites.graph import (
     Replacements,
     axes,
     compute,
+    is_constant,
     new_loop,
     over,
     variables,
@@ -31,7 +32,6 @@ from rewrites.graph import (
 from rewrites.options import Options
 from rewrites.products import Product, product_of, times, total
 from rewrites.rules.arithmetic import resized, simplified
-from rewrites.rules.constants import is_constant
 
 _ZERO = zero("i32")
 _MOST_TERMS = 1 << 15

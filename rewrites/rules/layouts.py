@@ -21,10 +21,10 @@ from rewrites.graph import (
     Weights,
     axes,
     compute,
+    is_constant,
     variables,
 )
 from rewrites.products import product_of
-from rewrites.rules.constants import is_constant
 
 _Order = list[int]
 

@@ -10,9 +10,8 @@ from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, wal
 from dispatch_ir.loop_nest.nest import substitute
 from dispatch_ir.sample import Array
 from rewrites.evaluation import tabulated
-from rewrites.graph import Graph, Replacements, compute
+from rewrites.graph import Graph, Replacements, compute, is_constant
 from rewrites.rules.arithmetic import simplified
-from rewrites.rules.constants import is_constant
 
 _HALF = Literal("i64", 32)
 

@@ -25,6 +25,7 @@ from rewrites.graph import (
     axes,
     compute,
     extent_of,
+    is_constant,
     new_loop,
     padded,
     variables,
@@ -32,7 +33,6 @@ from rewrites.graph import (
 )
 from rewrites.options import Options
 from rewrites.products import Product, innermost, product_of, times, total
-from rewrites.rules.constants import is_constant
 from rewrites.windows import Window, windows_of
 
 _Matrix = Sequence[Sequence[float]]

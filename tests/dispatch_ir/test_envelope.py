@@ -31,3 +31,20 @@ def test_integers_are_exact_unless_right_runs_differ():
     assert Envelope([[labels]], 0.0).difference([labels + (np.arange(1000) == 7)])
     assert Envelope([[labels], [flipped]], 0.0).difference([flipped]) is None
     assert Envelope([[labels], [flipped]], 0.0).difference([other])
+
+
+def test_a_dequantized_output_may_flip_by_the_step_that_right_runs_show():
+    levels = np.rint(VALUES * 30) * np.float32(0.1)
+    one, other = levels.copy(), levels.copy()
+    one[:5] += 0.1
+    other[5:60] -= 0.1
+    envelope = Envelope([[levels], [one]], tolerance_for(32))
+    assert envelope.difference([other]) is None
+    assert envelope.difference([other + (np.arange(1000) == 99)])
+
+
+def test_a_flipped_mask_excuses_no_other_element():
+    mask = (VALUES > 0).astype(np.float32)
+    one, other = mask.copy(), mask.copy()
+    one[1], other[2] = 1 - one[1], 1 - other[2]
+    assert Envelope([[mask], [one]], tolerance_for(32)).difference([other])

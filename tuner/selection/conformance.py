@@ -67,7 +67,7 @@ class Conformance:
         with tempfile.TemporaryDirectory() as folder:
             ops = ask(self._model, "single_ops", self._values, Path(folder), timeout=TIMEOUT)
             found = self._first_wrong(ops, flags, executor)
-        if found is None and len(ops) > 1 and self._is_small_drift(outputs):
+        if found is None and len(ops) > 1 and self._is_small_drift(outputs, ops):
             return
         op, difference = found or (None, difference)
         if op and op.is_repairable and op.name not in self._model.repairs:
@@ -81,9 +81,11 @@ class Conformance:
     def _runs(self, seeds: Sequence[int]) -> list[list[Array]]:
         return list(ask(self._model, "outputs", self._values, seeds, timeout=TIMEOUT))
 
-    def _is_small_drift(self, outputs: Sequence[Value]) -> bool:
+    def _is_small_drift(self, outputs: Sequence[Value], ops: Sequence[SingleOp]) -> bool:
         """Errors that each op may make add up, but not without end."""
         tolerance = _APPROXIMATION**2 * self._tolerance
+        if any(map(_quantizes, ops)):
+            tolerance = max(tolerance, tolerance_for(8))
         slack = _APPROXIMATION * self._kind.integer_slack
         return not Envelope(self.envelope.runs, tolerance, slack).difference(outputs)
 
@@ -110,6 +112,10 @@ class Conformance:
         arrays = (*op.inputs, *op.results[0])
         widths = [8 * array.itemsize for array in arrays if array.dtype.kind not in "iubO"]
         tolerance = tolerance_for(min(widths, default=None))
-        slack = max(self._kind.integer_slack, "Quantize" in op.name or "QLinear" in op.name)
+        slack = max(self._kind.integer_slack, _quantizes(op))
         faults = [Envelope([each], tolerance, slack).difference(outputs) for each in op.results]
         return faults[0] if all(faults) else None
+
+
+def _quantizes(op: SingleOp) -> bool:
+    return "Quantize" in op.name or "QLinear" in op.name

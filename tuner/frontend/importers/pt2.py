@@ -21,7 +21,12 @@ from tuner.frontend.modules import bytecode_of
 
 _WHOLE = ("upsample", "adaptive_avg_pool", "convolution")
 """Ops with these in their names keep their form, which IREE imports better than their pieces."""
-_IN_PIECES = ("_native_batch_norm_legit_no_training", "native_group_norm", "native_layer_norm")
+_IN_PIECES = (
+    "_native_batch_norm_legit_no_training",
+    "_native_batch_norm_legit",
+    "native_group_norm",
+    "native_layer_norm",
+)
 """Core ops whose pieces IREE imports better."""
 
 

@@ -74,7 +74,7 @@ def to_bytecode(flat: Any, path: Path) -> bytes:
 
 
 def _with_builtin_ops(flat: Any) -> Any:
-    """Gives a copy in which MediaPipe's transposed convolution is TFLite's own, which has a bias."""
+    """Gives a copy in which MediaPipe's transposed convolution is TFLite's, which has a bias."""
     flat, graph = copy.copy(flat), copy.copy(flat.subgraphs[0])
     flat.subgraphs, graph.operators = [graph, *flat.subgraphs[1:]], list(graph.operators or ())
     for position, op in enumerate(graph.operators):

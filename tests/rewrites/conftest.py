@@ -1,0 +1,41 @@
+import pytest
+
+from dispatch_ir.problem import Problem
+from executors.local import LocalExecutor
+from executors.outcome import Status
+from rewrites.options import Options
+from rewrites.recipes import USUAL
+from search_spaces.registry import spaces_for
+from strategies.spec.linking import Assignment
+from strategies.spec.writer import build_spec
+from tuner.frontend.listing import list_dispatches
+from tuner.frontend.program import load_program
+from tuner.frontend.rewriting import flag_for, rewritten
+from tuner.targets import resolve_target, target_flags
+
+
+@pytest.fixture(scope="module")
+def run_rewritten():
+    """Builds a rewritten program with first guesses. Gives its result and the rules applied."""
+    target = resolve_target("host", 1)
+
+    def first_guesses(listing):
+        for entry in listing.entries:
+            problem = Problem(entry.dispatch, (), target)
+            for space in () if entry.dispatch.unreadable else spaces_for(problem)[:1]:
+                yield Assignment(entry.site, problem, space.seeds()[0])
+
+    def run(path, inputs, recipe=USUAL, strict_fp=False):
+        program = load_program(path, None, [], 0, target_flags(target), executor)
+        flags = (*target_flags(target), flag_for(recipe, target))
+        program = rewritten(program, flags, recipe, Options(target, strict_fp), executor, 120)
+        assert not program.version.failures
+        spec = build_spec(list(first_guesses(list_dispatches(program, flags, executor))))
+        build = executor.compile(program.source.read(), flags, spec, 120).result()
+        assert build.status is Status.OK, build.diagnostics
+        ran = executor.run(build.data, program.function, list(inputs), 60).result()
+        assert ran.status is Status.OK, ran.reason
+        return ran.outputs[0], program.version.applied
+
+    with LocalExecutor(threads=1) as executor:
+        yield run

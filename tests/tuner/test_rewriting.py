@@ -1,0 +1,106 @@
+"""Jobs whose program is rewritten."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tuner
+from tests.support.commands import normal, run_exported, tuner_json
+from tests.support.networks import Network
+from tuner.frontend import rewriting
+
+(WEIGHTS,) = normal((64, 48))
+DENSE = f"""
+func.func @main(%a: tensor<24x64xf32>) -> tensor<24x48xf32> {{
+  %w = arith.constant dense<"0x{WEIGHTS.tobytes().hex()}"> : tensor<64x48xf32>
+  %zeros = arith.constant dense<0.0> : tensor<24x48xf32>
+  %product = linalg.matmul ins(%a, %w : tensor<24x64xf32>, tensor<64x48xf32>)
+                           outs(%zeros : tensor<24x48xf32>) -> tensor<24x48xf32>
+  return %product : tensor<24x48xf32>
+}}
+"""
+
+
+def _write_model(folder):
+    net = Network()
+    x = net.Conv(net.input(1, 16, 24, 24), net.random(32, 16, 3, 3), pads=[1] * 4)
+    return net, net.save(folder / "net.onnx", net.Conv(net.Relu(x), net.random(16, 32, 1, 1)))
+
+
+def _export(program, **options):
+    folder = program.parent
+    return tuner.export(program, threads=1, db=folder / "t.db", out=folder / "out", **options)
+
+
+def test_a_model_is_rewritten_verified_and_resumed(tmp_path):
+    net, expected = _write_model(tmp_path)
+    first = _export(tmp_path / "net.onnx").targets["host"]
+    manifest = json.loads((tmp_path / "out/host/configs.json").read_text())
+    assert "pack_weights" in manifest["rewrites"] and list(first.rewrites) == manifest["rewrites"]
+    got = run_exported(tmp_path / "out/program.mlirbc", tmp_path / "out/host", net.feed.values())
+    np.testing.assert_allclose(got, expected, atol=2e-3)
+    assert tuner.verify(tmp_path / "net.onnx", tmp_path / "out").ok
+    again = tuner.tune(
+        tmp_path / "net.onnx", threads=1, trials=3, db=tmp_path / "t.db", out=tmp_path / "out"
+    )
+    assert again.targets["host"].rewrites
+    trials = tuner.trials(db=tmp_path / "t.db")
+    assert not trials.duplicated(["signature", "strategy", "knobs"]).any()
+
+
+def test_no_rewrite_keeps_the_model_as_it_is(tmp_path):
+    _write_model(tmp_path)
+    result = tuner_json(tmp_path, "export", "net.onnx", "--threads=1", "--no-rewrite")
+    assert not result["targets"]["host"]["rewrites"]
+
+
+def test_one_program_file_serves_the_layouts_of_several_targets(tmp_path):
+    net, expected = _write_model(tmp_path)
+    (tmp_path / "targets.toml").write_text('[targets.narrow]\ncpu = "nehalem"\n')
+    result = _export(
+        tmp_path / "net.onnx", targets=["host", "narrow"], targets_file=tmp_path / "targets.toml"
+    )
+    for name in ("host", "narrow"):
+        assert result.targets[name].rewrites
+        folder = tmp_path / "out"
+        got = run_exported(folder / "program.mlirbc", folder / name, net.feed.values())
+        np.testing.assert_allclose(got, expected, atol=2e-3)
+    assert tuner.verify(tmp_path / "net.onnx", tmp_path / "out").ok
+
+
+def test_a_users_own_file_is_rewritten_only_on_request(tmp_path):
+    (program := tmp_path / "dense.mlir").write_text(DENSE)
+    options = {"threads": 1, "db": tmp_path / "t.db", "out": tmp_path / "out"}
+    result = tuner.tune(program, budget="20s", **options).targets["host"]
+    assert not result.rewrites and not (tmp_path / "out/program.mlirbc").exists()
+    assert any("--rewrite is likely to pay" in warning for warning in result.warnings)
+    explained = tuner.explain(program, rewrite=True, threads=1, db=tmp_path / "t.db")
+    assert "unpack" in explained[0].description
+
+
+def test_a_version_that_computes_something_else_is_taken_back(tmp_path, monkeypatch):
+    net, expected = _write_model(tmp_path)
+
+    def with_other_weights(function, wrapped, *arguments, **options):
+        module, report = function(wrapped, *arguments)
+        weights = net.weights[-1][:, 0].tobytes()
+        assert module.read().count(weights) == 1  # Only a packed panel has them side by side.
+        return type(module)(module.read().replace(weights, bytes(len(weights)))), report
+
+    monkeypatch.setattr(rewriting, "offloaded", with_other_weights)
+    result = _export(tmp_path / "net.onnx").targets["host"]
+    assert not result.rewrites and any("(rewritten) failed" in each for each in result.warnings)
+    got = run_exported(tmp_path / "out/program.mlirbc", tmp_path / "out/host", net.feed.values())
+    np.testing.assert_allclose(got, expected, atol=2e-3)
+
+
+def test_a_torch_export_archive_is_a_program(tmp_path):
+    torch = pytest.importorskip("torch")
+    nn, (image,) = torch.nn, normal((1, 8, 12, 12))
+    layers = nn.Conv2d(8, 16, 3, padding=1), nn.BatchNorm2d(16), nn.GELU(), nn.LayerNorm(12)
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * 144, 10)).eval()
+    torch.export.save(torch.export.export(model, (torch.tensor(image),)), tmp_path / "net.pt2")
+    assert _export(tmp_path / "net.pt2").targets["host"].rewrites
+    got = run_exported(tmp_path / "out/program.mlirbc", tmp_path / "out/host", [image])
+    np.testing.assert_allclose(got, model(torch.tensor(image)).detach(), atol=1e-4)
