@@ -84,16 +84,19 @@ class KernelWriter:
         [result] = self._generic(expr.updates, loops, [start], expr)
         return result, list(map(index, loops))
 
-    def _access(self, expr: Expr) -> _Access:
+    def _access(self, expr: Expr, is_summed: bool) -> _Access:
+        """In a sum, offsets go into a slice: IREE crashes on naming one that reads ``i + 1``."""
         if isinstance(expr, Reduction | Attend):
             return self._staged(expr)
         assert isinstance(expr, Element)
         value, point = self._tensor(expr.node), _proper(expr)
+        offsets = [at.offset if is_summed and _rises(at) else 0 for at in point]
+        point = [at + -offset for at, offset in zip(point, offsets, strict=True)]
         sizes = [  # A loop that is an axis alone has to cover it.
-            extent_of(next(iter(at.free))) if _is_loop(at) else size
-            for at, size in zip(point, value.type.shape, strict=True)
+            extent_of(next(iter(at.free))) if _is_loop(at) else size - offset
+            for at, size, offset in zip(point, value.type.shape, offsets, strict=True)
         ]
-        return _slice(value, [0] * len(sizes), sizes), point
+        return _slice(value, offsets, sizes), point
 
     def _generic(
         self,
@@ -108,7 +111,7 @@ class KernelWriter:
             list(walk(exprs, lambda expr: not _is_operand(expr))),
         )
         operands = list(filter(_is_operand, everything))
-        accesses = list(map(self._access, operands))
+        accesses = [self._access(each, bool(reduction)) for each in operands]
         bounded = {var for _, point in accesses for at in point if _is_loop(at) for var in at.free}
         if unbounded := [var for var in reduced if var not in bounded]:
             accesses.append((_empty(unbounded, "f32"), list(map(index, unbounded))))
@@ -212,6 +215,10 @@ def _is_operand(expr: Expr) -> bool:
 
 def _is_loop(at: Index) -> bool:
     return any(at is index(var) for var in at.free)
+
+
+def _rises(at: Index) -> bool:
+    return bool(at.free) and all(weight > 0 for _, weight in at.terms)
 
 
 def _proper(element: Element) -> list[Index]:

@@ -77,13 +77,15 @@ class FunctionWriter:
         return self._dispatch(node, [whole], None)
 
     def _placed(self, node: Placed, kind: ir.Type) -> ir.Value:
-        """Parts of one shape that need no sum are stored by one dispatch."""
+        """Different parts of one shape that need no sum are stored by one dispatch."""
         groups: dict[object, list[Part]] = defaultdict(list)
+        repeats = Counter[Expr]()
         for part in node.parts:
             inner = part.node
             if not isinstance(inner, Compute) or inner not in self._inside:
                 inner = Compute(inner.shape, inner.element, Node.at(inner, axes(inner.shape)))
-            key = part if inner.reductions else (inner.shape, part.strides)
+            repeats[inner.body] += 1
+            key = part if inner.reductions else (inner.shape, part.strides, repeats[inner.body])
             groups[key].append(Part(inner, part.offsets, part.strides))
         value = self._filled(node, node.background) if node.background else None
         for parts in groups.values():

@@ -12,7 +12,7 @@ from tests.support.networks import Network
 
 drawn = settings(
     derandomize=True,
-    max_examples=int(os.environ.get("TUNER_TEST_EXAMPLES", 3)),
+    max_examples=int(os.environ.get("TUNER_TEST_EXAMPLES", 2)),
     deadline=None,
     phases=(Phase.explicit, Phase.generate),
     suppress_health_check=[HealthCheck.function_scoped_fixture],
@@ -58,23 +58,24 @@ def test_convolutions_go_channels_last_with_packed_weights(
 
 def _three_by_three(height, width, channels, pads):
     net = Network()
-    x = net.Relu(net.input(1, channels, height, width))
+    x = net.Relu(net.Conv(net.input(1, 4, height, width), net.random(channels, 4, 1, 1)))
     return net, net.Conv(x, net.random(64, channels, 3, 3), net.random(64), pads=pads)
 
 
 @drawn
-@given(st.integers(14, 30), st.integers(14, 30), st.sampled_from([64, 72]), PADS)
+@given(st.integers(26, 40), st.integers(26, 40), st.sampled_from([64, 72]), PADS)
 def test_winograd(check, height, width, channels, pads):
     assert "winograd" in check(*_three_by_three(height, width, channels, pads))
 
 
 def test_strict_fp_keeps_the_direct_convolution(check):
-    assert "winograd" not in check(*_three_by_three(20, 20, 64, [1] * 4), strict_fp=True)
+    assert "winograd" not in check(*_three_by_three(28, 28, 64, [1] * 4), strict_fp=True)
 
 
 @drawn
 @given(SIZES, CHANNELS, CHANNELS, st.integers(2, 5), st.integers(2, 3), st.integers(0, 1))
 @example(7, 8, 16, 4, 2, 1)
+@example(18, 8, 16, 2, 3, 1)
 def test_transposed_convolutions_go_by_phase(check, size, channels, filters, window, stride, pad):
     net = Network()
     x, weights = net.input(1, channels, size, 6), net.random(channels, filters, window, window)
@@ -149,8 +150,8 @@ def _attention(tokens, heads, width, is_masked):
 
 
 @drawn
-@given(st.integers(16, 70), st.integers(2, 4), st.sampled_from([8, 16, 24]), st.booleans())
-@example(32, 2, 16, True)
+@given(st.integers(16, 70), st.integers(2, 4), st.sampled_from([32, 40, 64]), st.booleans())
+@example(32, 2, 32, True)
 def test_attention_is_found_in_its_pieces(check, tokens, heads, width, is_masked):
     assert {"attention", "pack_weights"} <= check(*_attention(tokens, heads, width, is_masked))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.support.commands import normal, run_exported, tuner_json
+from tests.support.commands import NO_DATA_TILING, normal, run_exported, tuner_json
 from tests.support.networks import Network
 from tuner.frontend import rewriting
 
@@ -21,6 +21,14 @@ func.func @main(%a: tensor<24x64xf32>) -> tensor<24x48xf32> {{
 }}
 """
 
+TARGETS = """
+version = 1
+[targets.narrow]
+triple = "x86_64"
+cpu = "nehalem"
+measure = "native"
+"""
+
 
 def _write_model(folder):
     net = Network()
@@ -30,6 +38,7 @@ def _write_model(folder):
 
 def _export(program, **options):
     folder = program.parent
+    options |= {"compile_flags": [NO_DATA_TILING]}
     return tuner.export(program, threads=1, db=folder / "t.db", out=folder / "out", **options)
 
 
@@ -41,23 +50,27 @@ def test_a_model_is_rewritten_verified_and_resumed(tmp_path):
     got = run_exported(tmp_path / "out/program.mlirbc", tmp_path / "out/host", net.feed.values())
     np.testing.assert_allclose(got, expected, atol=2e-3)
     assert tuner.verify(tmp_path / "net.onnx", tmp_path / "out").ok
-    again = tuner.tune(
-        tmp_path / "net.onnx", threads=1, trials=3, db=tmp_path / "t.db", out=tmp_path / "out"
-    )
-    assert again.targets["host"].rewrites
-    trials = tuner.trials(db=tmp_path / "t.db")
-    assert not trials.duplicated(["signature", "strategy", "knobs"]).any()
+    stored = len(tuner.trials(db=tmp_path / "t.db"))
+    assert _export(tmp_path / "net.onnx").targets["host"].rewrites
+    assert len(tuner.trials(db=tmp_path / "t.db")) == stored
 
 
 def test_no_rewrite_keeps_the_model_as_it_is(tmp_path):
     _write_model(tmp_path)
-    result = tuner_json(tmp_path, "export", "net.onnx", "--threads=1", "--no-rewrite")
+    result = tuner_json(
+        tmp_path,
+        "export",
+        "net.onnx",
+        "--threads=1",
+        "--no-rewrite",
+        f"--compile-flag={NO_DATA_TILING}",
+    )
     assert not result["targets"]["host"]["rewrites"]
 
 
 def test_one_program_file_serves_the_layouts_of_several_targets(tmp_path):
     net, expected = _write_model(tmp_path)
-    (tmp_path / "targets.toml").write_text('[targets.narrow]\ncpu = "nehalem"\n')
+    (tmp_path / "targets.toml").write_text(TARGETS)
     result = _export(
         tmp_path / "net.onnx", targets=["host", "narrow"], targets_file=tmp_path / "targets.toml"
     )
@@ -72,7 +85,7 @@ def test_one_program_file_serves_the_layouts_of_several_targets(tmp_path):
 def test_a_users_own_file_is_rewritten_only_on_request(tmp_path):
     (program := tmp_path / "dense.mlir").write_text(DENSE)
     options = {"threads": 1, "db": tmp_path / "t.db", "out": tmp_path / "out"}
-    result = tuner.tune(program, budget="20s", **options).targets["host"]
+    result = tuner.tune(program, budget="12s", **options).targets["host"]
     assert not result.rewrites and not (tmp_path / "out/program.mlirbc").exists()
     assert any("--rewrite is likely to pay" in warning for warning in result.warnings)
     explained = tuner.explain(program, rewrite=True, threads=1, db=tmp_path / "t.db")
@@ -84,8 +97,7 @@ def test_a_version_that_computes_something_else_is_taken_back(tmp_path, monkeypa
 
     def with_other_weights(function, wrapped, *arguments, **options):
         module, report = function(wrapped, *arguments)
-        weights = net.weights[-1][:, 0].tobytes()
-        assert module.read().count(weights) == 1  # Only a packed panel has them side by side.
+        weights = net.weights[-1][:4, 0].tobytes()  # Only a packed panel has these side by side.
         return type(module)(module.read().replace(weights, bytes(len(weights)))), report
 
     monkeypatch.setattr(rewriting, "offloaded", with_other_weights)

@@ -18,8 +18,9 @@ from tuner.frontend import limits
 from tuner.frontend.importers import Model, format_of, import_program
 from tuner.frontend.importers.archives import missing_weights
 from tuner.frontend.inputs import UNUSED, Input, Parameter, bind_inputs
-from tuner.frontend.modules import CALLS, host_functions, parse
+from tuner.frontend.modules import CALLS, host_functions, parse, spilled_bytecode
 from tuner.frontend.phases import TIMEOUT, advance, data_of, is_rejection, offloaded
+from tuner.frontend.resources import inline_resources
 
 _HEAD_BYTES = 4096
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -112,9 +113,13 @@ def load_program(
                 )
         raise InputError(_explain(build, path))
     module, is_run = spilled(data_of(build, f"read {path}")), inputs is not None
-    function, parameters = offloaded(_entry_point, module, path, function, is_run, timeout=timeout)
+    function, parameters, inlined = offloaded(
+        _entry_point, module, path, function, is_run, timeout=timeout
+    )
     bound = () if inputs is None else bind_inputs(parameters, inputs, function)
-    is_converted = is_imported or head.startswith(codecs.BOM_UTF8)
+    if inlined:
+        source = module = inlined
+    is_converted = is_imported or bool(inlined) or head.startswith(codecs.BOM_UTF8)
     return Program(
         path,
         function,
@@ -130,8 +135,8 @@ def load_program(
 
 def _entry_point(
     bytecode: Data, path: Path, wanted: str | None, is_run: bool
-) -> tuple[str, list[Parameter]]:
-    """Gives a function's name and, if it is to be run, its parameters."""
+) -> tuple[str, list[Parameter], Spilled | None]:
+    """Gives a function's name, its parameters if it is to be run, and the module if it changed."""
     module = parse(bytecode)
     if limits.regions_are_too_deep(module):
         raise InputError(f"{path} nests regions deeper than the limit of {limits.MAX_REGIONS}")
@@ -141,7 +146,8 @@ def _entry_point(
             f"{path} takes weights such as @{missing[0]} from a parameter archive: "
             "pass it as --parameters FILE.irpa, or as SCOPE=FILE.irpa if they name a scope"
         )
-    return function, parameters_of(module, function) if is_run else []
+    inlined = spilled_bytecode(module) if inline_resources(module) else None
+    return function, parameters_of(module, function) if is_run else [], inlined
 
 
 def _first_bytes(path: Path) -> bytes:

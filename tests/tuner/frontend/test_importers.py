@@ -10,6 +10,7 @@ import tflite
 from tests.support.commands import PLAIN_MATMUL
 from tests.support.lowering import run
 from tests.support.models import WIDTH, write_onnx, write_tflite
+from tests.support.networks import Network
 from tuner.errors import InputError
 from tuner.frontend.program import load_program
 from tuner.targets import target_flags
@@ -108,3 +109,26 @@ def test_local_functions_are_inlined(listing_of, tmp_path):
 def test_each_dynamic_tflite_size_follows_its_own_input(listing_of, tmp_path):
     path = write_tflite(tmp_path / "m.tflite", signature=(-1, -1), shape=(1, 1))
     assert listing_of(path, ["3x5xf32"]).program.inputs[0].parameter.shape == (3, 5)
+
+
+def test_weights_may_be_resources_as_pytorch_exporters_write_them(listing_of, executor):
+    values = np.arange(300, dtype=np.float32)
+    listing = listing_of(f"""
+    util.global private @bias = dense_resource<blob> : tensor<300xf32>
+    func.func @main(%a: tensor<300xf32>) -> tensor<300xf32> {{
+      %bias = util.global.load @bias : tensor<300xf32>
+      %sum = arith.addf %a, %bias : tensor<300xf32>
+      return %sum : tensor<300xf32>
+    }}
+    {{-# dialect_resources: {{ builtin: {{ blob: "0x04000000{values.tobytes().hex()}" }} }} #-}}""")
+    assert any(values.tobytes() in data.tobytes() for data in listing.constants.values())
+    binary = executor.compile(listing.program.source.read(), listing.flags, None, 60).result()
+    np.testing.assert_array_equal(run(binary.output, values)[0], 2 * values)
+
+
+def test_a_pool_that_the_runtimes_disagree_on_is_refused(load, tmp_path):
+    net, window = Network(19), {"kernel_shape": [3, 3], "strides": [2, 2], "dilations": [2, 2]}
+    pool = net.AveragePool(net.input(1, 2, 8, 8), ceil_mode=1, count_include_pad=1, **window)
+    net.save(tmp_path / "m.onnx", pool)
+    with pytest.raises(InputError, match="AveragePool hangs over its pads"):
+        load(tmp_path / "m.onnx")

@@ -81,5 +81,35 @@ def _average_pool(e: Editor, node: onnx.NodeProto) -> list[str] | None:
     return [e.op("Mul", means, e.constant((np.prod(window) / counts).astype(e.dtype(image))))]
 
 
-_REPLACEMENTS: dict[str, Replacement] = {"AveragePool": _average_pool, **QUANTIZED}
+def _conv_integer(e: Editor, node: onnx.NodeProto) -> list[str] | None:
+    """IREE takes only pads that are stated, and the same on both sides."""
+    given, (image, *others) = attributes_of(node), node.input
+    shape, filters = e.shape(image), e.shape(others[0])
+    if not (shape and filters):
+        return None
+    rank, mode = len(shape) - 2, given.pop("auto_pad", b"NOTSET")
+    pads = given.pop("pads", [0] * 2 * rank)
+    if mode == b"NOTSET" and pads[:rank] == pads[rank:]:
+        return None
+    if mode.startswith(b"SAME"):
+        strides, dilations = (given.get(name, [1] * rank) for name in ("strides", "dilations"))
+        totals = [
+            max(0, (size - 1) // stride * stride + (taps - 1) * step + 1 - size)
+            for size, taps, stride, step in zip(
+                shape[2:], filters[2:], strides, dilations, strict=True
+            )
+        ]
+        lows = [(total + (mode == b"SAME_LOWER")) // 2 for total in totals]
+        pads = [*lows, *(total - low for total, low in zip(totals, lows, strict=True))]
+    widths = e.constant([0, 0, *pads[:rank], 0, 0, *pads[rank:]])
+    wide = [e.op("Cast", each, to=onnx.TensorProto.FLOAT) for each in (image, *others[1:2]) if each]
+    padded = e.op("CastLike", e.op("Pad", wide[0], widths, *wide[1:]), image)
+    return [e.op("ConvInteger", padded, *others, **given)]
+
+
+_REPLACEMENTS: dict[str, Replacement] = {
+    "AveragePool": _average_pool,
+    "ConvInteger": _conv_integer,
+    **QUANTIZED,
+}
 _OF_MICROSOFT: dict[str, Replacement] = {**FUSED, **QUANTIZED}
