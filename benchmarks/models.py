@@ -1,7 +1,8 @@
-"""Tunes three models for one thread, and races each against stock IREE and its own runtime."""
+"""Tunes whole models, and races each against stock IREE, its own runtime and OpenVINO."""
 
 import argparse
-from collections.abc import Callable, Mapping, Sequence
+import importlib.util
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,26 +14,19 @@ from benchmarks.catalog import FUNCTION, Kernel
 from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.journal import Journal
 from benchmarks.peers.duel import Lap, Loader, race
-from benchmarks.peers.side import Side
-from benchmarks.peers.sides import iree_side, litert_side, onnxruntime_side
+from benchmarks.peers.sides import iree_side, litert_side, onnxruntime_side, openvino_side
 from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
-from benchmarks.suite import Suite, launch, parser_for, require
-from benchmarks.tuning import Tuning, build_export, tune
+from benchmarks.suite import Suite, emptied, launch, parser_for, require
+from benchmarks.tuning import Tuning, build_export, export, tune
 from benchmarks.zoo import MODELS, add_model_options, capping, imported, require_known
-from dispatch_ir.sample import Array
 from executors.base import Build
 from executors.local import LocalExecutor
 from executors.outcome import Status
 from results.units import format_seconds
 from tuner.errors import TunerError
 
-_TUNED, _PEER = "tuned", "peer"
-
-_PEERS: Mapping[str, Callable[[Path, Sequence[Array]], Side]] = {
-    "minilm": onnxruntime_side,
-    "mobilenet_v2": litert_side,
-}
-"""LiteRT refuses person_detect."""
+_TUNED, _PEER, _OPENVINO, _GUESSED = "tuned", "peer", "OpenVINO", "guessed"
+_PEERS = {".onnx": onnxruntime_side, ".tflite": litert_side}
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,7 @@ class ModelResult:
 
     Attributes:
         peer_difference: The largest difference between an element of the peer's output and ours.
+        export: The run of ``tuner export`` from an empty store, if one was asked for.
     """
 
     tuning: Tuning
@@ -50,6 +45,7 @@ class ModelResult:
     compile_budget: float | None
     peer_version: str | None
     peer_difference: float | None
+    export: Tuning | None = None
 
     def speedup(self, *others: str) -> float | None:
         """Compares the tuned build with the fastest of some others."""
@@ -62,9 +58,10 @@ _COLUMNS: Columns[ModelResult] = {
     "Data-tiled": lambda r: format_seconds(r.seconds.get(DATA_TILED)),
     "Tuned": lambda r: format_seconds(r.seconds[_TUNED]),
     "Peer": lambda r: format_seconds(r.seconds.get(_PEER)),
-    "Over default": lambda r: shown(r.speedup(DEFAULT)),
+    "OpenVINO": lambda r: format_seconds(r.seconds.get(_OPENVINO)),
     "Over best stock": lambda r: shown(r.speedup(DEFAULT, DATA_TILED)),
     "Over peer": lambda r: shown(r.speedup(_PEER)),
+    "Over OpenVINO": lambda r: shown(r.speedup(_OPENVINO)),
     "Difference from peer": lambda r: shown(r.peer_difference, "{:.2g}"),
     "Default compile": lambda r: format_seconds(r.compile_seconds[DEFAULT]),
     "Tuned compile": lambda r: format_seconds(r.compile_seconds[_TUNED]),
@@ -74,22 +71,34 @@ _COLUMNS: Columns[ModelResult] = {
     "Model MB": lambda r: f"{r.model_bytes / 1e6:.1f}",
     "Driver MB": lambda r: shown(ratio(r.tuning.peak_bytes, 1e6), "{:.0f}"),
 }
+_EXPORT_COLUMNS: Columns[ModelResult] = {
+    "Export": lambda r: format_seconds(r.seconds[_GUESSED]),
+    "Of tuned speed": lambda r: shown(ratio(r.seconds[_TUNED], r.seconds[_GUESSED]), "{:.0%}"),
+    "Wall time": lambda r: format_seconds(r.export and r.export.seconds),
+    "Default compile": _COLUMNS["Default compile"],
+}
 
 
 def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> ModelResult:
-    model = MODELS[name]
+    model, threads = MODELS[name], suite.target.threads
     kernel = model.kernel(options.models)
     builds = _stock_builds(suite, kernel, folder)
     limit, cap = capping(options.compile_budget_share, builds[DEFAULT].seconds)
-    tuning = tune(kernel, suite.budget, 1, folder, *cap)
+    tuning = tune(kernel, suite.budget, threads, folder, *cap)
     builds[_TUNED] = build_export(tuning, folder)
+    modules = {key: build.output for key, build in builds.items()}
+    exported = export(kernel, threads, emptied(folder / _GUESSED)) if options.export else None
+    if exported:
+        modules[_GUESSED] = (folder / _GUESSED / "export/host/module.vmfb").read_bytes()
     loaders: dict[str, Loader] = {
-        key: partial(iree_side, build.output, FUNCTION, 1) for key, build in builds.items()
+        key: partial(iree_side, module, FUNCTION, threads) for key, module in modules.items()
     }
-    if name in _PEERS:
-        loaders[_PEER] = partial(_PEERS[name], kernel.path)
-    laps = dict(zip(loaders, race(list(loaders.values()), model.values(kernel), 1), strict=True))
-    _check(laps)
+    if model.has_peers:
+        loaders |= _peers(MODELS[model.peer_model or name].kernel(options.models).path, threads)
+    laps = dict(
+        zip(loaders, race(list(loaders.values()), model.values(kernel), threads), strict=True)
+    )
+    (_check_quantized if model.quantizes else _check)(laps)
     peer, ours = laps.get(_PEER), laps[_TUNED].result.astype(np.float64)
     return ModelResult(
         tuning,
@@ -99,7 +108,15 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
         limit,
         peer.version if peer else None,
         float(np.abs(ours - peer.result).max()) if peer else None,
+        exported,
     )
+
+
+def _peers(path: Path, threads: int) -> dict[str, Loader]:
+    sides = {_PEER: _PEERS[path.suffix]}
+    if importlib.util.find_spec("openvino"):
+        sides[_OPENVINO] = openvino_side
+    return {name: partial(side, path, threads=threads) for name, side in sides.items()}
 
 
 def _stock_builds(suite: Suite, kernel: Kernel, folder: Path) -> dict[str, Build]:
@@ -120,16 +137,30 @@ def _check(laps: Mapping[str, Lap]) -> None:
             raise TunerError(f"the export disagrees with the {name}: {difference}")
 
 
+def _check_quantized(laps: Mapping[str, Lap]) -> None:
+    """Roundings flip between any two runtimes, so the peer shows how far a right result may lie."""
+    ours, theirs = (np.linalg.norm(laps[n].result - laps[DEFAULT].result) for n in (_TUNED, _PEER))
+    if not ours <= 2 * theirs:
+        raise TunerError(
+            f"the export is {ours:.3g} from the default, and the peer only {theirs:.3g}"
+        )
+
+
 def _report(results: Mapping[str, ModelResult]) -> str:
     speedups = {name: r.speedup(DEFAULT, DATA_TILED) for name, r in results.items()}
     peers = [f"The peer of {n} is {r.peer_version}." for n, r in results.items() if r.peer_version]
-    return "\n\n".join([table(_COLUMNS, results), overview("best stock", speedups), *peers])
+    leads = overview("the peers", {name: r.speedup(_PEER) for name, r in results.items()})
+    exports = {name: r for name, r in results.items() if r.export}
+    tables = [table(_COLUMNS, results), *([table(_EXPORT_COLUMNS, exports)] if exports else [])]
+    return "\n\n".join([*tables, overview("best stock", speedups), leads, *peers])
 
 
 def main() -> int:
     """Runs the command."""
     parser = parser_for("models", __doc__)
     add_model_options(parser, list(MODELS))
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--export", action="store_true", help="also race an export with no search")
     options = parser.parse_args()
     require("ai_edge_litert", "huggingface_hub", "onnxruntime")
     require_known(options.names)

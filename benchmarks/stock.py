@@ -3,7 +3,9 @@
 import hashlib
 import importlib.metadata
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.tuning import COMPILE_TIMEOUT
@@ -30,7 +32,9 @@ class StockCache:
 
     def builds(self, program: Path) -> dict[str, Build]:
         """Gives the default and the data-tiled build, by name."""
-        return {name: self.build(program.read_bytes(), flags) for name, flags in _FLAGS.items()}
+        with ThreadPoolExecutor() as pool:
+            builds = pool.map(partial(self.build, program.read_bytes()), _FLAGS.values())
+            return dict(zip(_FLAGS, builds, strict=True))
 
     def build(self, source: bytes, flags: tuple[str, ...]) -> Build:
         """Gives the build under any flags."""

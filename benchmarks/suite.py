@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import platform
 import shutil
+import subprocess
 import sys
 import time
 import traceback
@@ -89,7 +90,7 @@ class Suite:
                 self._record(journal, name, measure)
         failed = [name for name in names if name in journal.failures]
         print(report({name: journal.results[name] for name in names if name not in failed}))
-        print(f"\nMeasured on {journal.conditions}.")
+        print(f"\nMeasured on {journal.conditions}, at commit {_commit()}.")
         for name in failed:
             print(f"\n**{name} failed:** {journal.failures[name]}")
         return 1 if failed else 0
@@ -129,6 +130,12 @@ def launch(main: Callable[[], int]) -> NoReturn:
         sys.exit(error.exit_status if isinstance(error, TunerError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _commit() -> str:
+    command = ["git", "describe", "--always", "--dirty"]
+    found = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    return found.stdout.strip() or "unknown"
 
 
 def _cpu_name() -> str:

@@ -97,9 +97,9 @@ def _watch(process: psutil.Popen, deadline: float) -> int:
     return peak
 
 
-def build_export(tuning: Tuning, folder: Path) -> Build:
+def build_export(tuning: Tuning, folder: Path, *flags: str) -> Build:
     """Runs the printed command with the wheel's ``iree-compile``, without its Python launcher."""
-    command = shlex.split(tuning.command)
+    command = [*shlex.split(tuning.command), *flags]
     tools = Path(iree.compiler.__path__[0]) / "_mlir_libs"
     environment = os.environ | {"PATH": os.pathsep.join([str(tools), *os.get_exec_path()])}
     before = _cpu_seconds_of_children()

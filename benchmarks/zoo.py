@@ -23,6 +23,7 @@ class Model:
         bounds: Each input lies in this range of integers, if the whole of its type will not do.
         make: Writes the file if it is missing.
         peer_model: The model that the peers run, if they cannot read this one.
+        quantizes: Whether floats are rounded to integers inside it, so that right results differ.
     """
 
     file: str
@@ -31,6 +32,8 @@ class Model:
     bounds: tuple[tuple[int, int], ...] = ()
     make: Callable[[Path], None] | None = None
     peer_model: str | None = None
+    has_peers: bool = True
+    quantizes: bool = False
 
     def kernel(self, folder: Path) -> Kernel:
         """Finds, makes or downloads the file."""
@@ -53,10 +56,12 @@ _MINILM = ("1x128xi64",) * 3, "Xenova/all-MiniLM-L6-v2", ((0, 30522), (1, 2), (0
 _IMAGE = ("1x3x224x224xf32",)
 MODELS = {
     "minilm": Model("onnx/model.onnx", *_MINILM),
-    "minilm_quantized": Model("onnx/model_quantized.onnx", *_MINILM),
+    "minilm_quantized": Model("onnx/model_quantized.onnx", *_MINILM, quantizes=True),
     "resnet18": Model("resnet18.onnx", _IMAGE, make=exporting.resnet18),
     "resnet18_pt2": Model("resnet18.pt2", _IMAGE, make=exporting.resnet18, peer_model="resnet18"),
-    "resnet18_qdq": Model("resnet18_qdq.onnx", _IMAGE, make=exporting.quantized_resnet18),
+    "resnet18_qdq": Model(
+        "resnet18_qdq.onnx", _IMAGE, make=exporting.quantized_resnet18, quantizes=True
+    ),
     "whisper": Model("whisper_encoder.onnx", ("1x80x3000xf32",), make=exporting.whisper_encoder),
     "palm_detection": Model(
         "palm_detection_lite.tflite", ("1x192x192x3xf32",), make=exporting.from_mediapipe
@@ -65,7 +70,7 @@ MODELS = {
         "selfie_segmentation.tflite", ("1x256x256x3xf32",), make=exporting.from_mediapipe
     ),
     "mobilenet_v2": Model("mobilenet_v2_i8.tflite", ("1x3x224x224xi8",)),
-    "person_detect": Model("person_detect.tflite", ("1x96x96x1xi8",)),
+    "person_detect": Model("person_detect.tflite", ("1x96x96x1xi8",), has_peers=False),
 }
 
 

@@ -20,6 +20,8 @@ Loader = Callable[[Sequence[Array]], Side]
 _ROUNDS = 12
 _TURN_SECONDS = 0.06
 _TIMEOUT = 120.0
+_SLOW_SECONDS, _FAR_BEHIND = 0.25, 2
+"""A side that is both gets only two turns."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ def race(loaders: Sequence[Loader], inputs: Sequence[Array], threads: int) -> li
         ]
         times: list[list[float]] = [[] for _ in sides]
         for at in (*order, *reversed(order)) * (_ROUNDS // 2):
+            if times[at][1:] and min(times[at]) > max(
+                _SLOW_SECONDS, _FAR_BEHIND * min(map(min, times))
+            ):
+                continue
             with host.supervisor.exclusive(workers[at].child, cores):
                 times[at].append(sides[at].call(Side.turn, _TURN_SECONDS, timeout=_TIMEOUT))
         return [

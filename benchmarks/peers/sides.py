@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.peers.side import Side
 from benchmarks.peers.tvm_search import Search
-from dispatch_ir.sample import Array
+from dispatch_ir.sample import Array, Value
 
 
 def iree_side(module: bytes, name: str, threads: int, inputs: Sequence[Array]) -> Side:
@@ -19,8 +19,8 @@ def iree_side(module: bytes, name: str, threads: int, inputs: Sequence[Array]) -
 
     function = Device.for_threads(threads).load(module, name)
     arguments = function.arguments(inputs)
-    (result,) = values_of(function.call(arguments))
-    return Side(partial(function.repeat, repeat(arguments), 1), np.asarray(result))
+    result = _joined(values_of(function.call(arguments)))
+    return Side(partial(function.repeat, repeat(arguments), 1), result)
 
 
 def blas_side(threads: int, inputs: Sequence[Array]) -> Side:
@@ -48,30 +48,48 @@ def tvm_side(search: Search, inputs: Sequence[Array]) -> Side:
     return Side(call, tensors[-1].numpy(), search.version)
 
 
-def onnxruntime_side(model: Path, inputs: Sequence[Array]) -> Side:
-    """Runs an ONNX model on one thread, with all of onnxruntime's graph optimizations."""
+def onnxruntime_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
+    """Runs an ONNX model with all of onnxruntime's graph optimizations."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     feed = dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
     call = partial(session.run, None, feed)
-    return Side(call, call()[0], f"onnxruntime {onnxruntime.__version__}")
+    return Side(call, _joined(call()), f"onnxruntime {onnxruntime.__version__}")
 
 
-def litert_side(model: Path, inputs: Sequence[Array]) -> Side:
-    """Runs a TFLite model on one thread, with LiteRT's default delegate."""
+def litert_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
+    """Runs a TFLite model with LiteRT's default delegate."""
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(str(model), num_threads=1)
+    interpreter = Interpreter(str(model), num_threads=threads)
     interpreter.allocate_tensors()
     for details, value in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], value)
     interpreter.invoke()
-    result = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+    result = _joined(
+        [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
+    )
     version = importlib.metadata.version("ai-edge-litert")
     return Side(interpreter.invoke, result, f"LiteRT {version}")
+
+
+def openvino_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
+    """Runs an ONNX or TFLite model for the least latency, with floats as wide as it has them."""
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
+    call = partial(request.infer, list(inputs), share_inputs=True, share_outputs=True)
+    version = importlib.metadata.version("openvino")
+    return Side(call, _joined(list(call().values())), f"OpenVINO {version}")
+
+
+def _joined(results: Sequence[Value]) -> Array:
+    arrays = [np.array(each) for each in results]
+    return np.concatenate([each.ravel() for each in arrays]) if arrays[1:] else arrays[0]
 
 
 def _aligned(array: Array) -> Array:
