@@ -74,7 +74,7 @@ _COLUMNS: Columns[ModelResult] = {
 _EXPORT_COLUMNS: Columns[ModelResult] = {
     "Export": lambda r: format_seconds(r.seconds[_GUESSED]),
     "Of tuned speed": lambda r: shown(ratio(r.seconds[_TUNED], r.seconds[_GUESSED]), "{:.0%}"),
-    "Wall time": lambda r: format_seconds(r.export and r.export.seconds),
+    "Wall time": lambda r: format_seconds(r.export.seconds if r.export else None),
     "Default compile": _COLUMNS["Default compile"],
 }
 

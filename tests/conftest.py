@@ -1,4 +1,4 @@
-"""Databases on a PostgreSQL server that the tests start and stop."""
+"""A PostgreSQL server that the tests start and stop, and how they share processes."""
 
 import os
 import shutil
@@ -40,3 +40,11 @@ def postgres_url(postgres_socket):
     with psycopg.connect(**settings, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     return f"postgresql://tuner:hunter2@/{name}?host={postgres_socket}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keeps each file in one process, and all Ray tests too: Ray reads its token only once."""
+    for item in items:
+        group = "cluster" if item.path.parent.name == "cluster" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))

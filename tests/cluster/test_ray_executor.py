@@ -24,8 +24,8 @@ def executor(cluster, workers):
         yield opened
 
 
-def stations(cluster):
-    return descendants("ray::Station", cluster.process.pid)
+def actors(cluster):
+    return descendants("ray::WorkerActor", cluster.process.pid)
 
 
 def test_trials_are_checked_and_twins_are_found_across_nodes(executor):
@@ -43,7 +43,7 @@ def test_trials_are_checked_and_twins_are_found_across_nodes(executor):
 def test_nodes_on_one_machine_use_different_cores(cluster, executor):
     first, second = (
         {core for child in actor.children() for core in child.cpu_affinity()}
-        for actor in stations(cluster)
+        for actor in actors(cluster)
     )
     assert len(first) == len(second) == 1 and first != second
 
@@ -69,7 +69,7 @@ def test_work_that_is_given_up_frees_its_slot(executor):
 def test_the_trials_of_a_killed_worker_run_again(cluster, executor):
     futures = [executor.try_config(task_of(), square(), LIMITS) for _ in range(4)]
     futures[0].result()
-    stations(cluster)[0].kill()
+    actors(cluster)[0].kill()
     assert [future.result(120).status for future in futures] == [Status.OK] * 4
 
 

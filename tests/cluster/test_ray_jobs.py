@@ -35,9 +35,9 @@ def test_a_job_that_loses_a_node_ends_with_all_its_trials(cluster, workers, fold
 
 def test_a_killed_driver_frees_the_cluster_and_resumes(cluster, workers, folder):
     with job_under_way(folder, "--ray", cluster.address):
-        stations = descendants("ray::Station", cluster.process.pid)
-        children = [child for each in stations for child in each.children(recursive=True)]
-    assert_all_end([*stations, *children])
+        actors = descendants("ray::WorkerActor", cluster.process.pid)
+        children = [child for each in actors for child in each.children(recursive=True)]
+    assert_all_end([*actors, *children])
 
     before = stored_configs(folder)
     tuner_json(folder, *TUNE_PLAIN, "--ray", cluster.address, "--trials", 2)

@@ -26,11 +26,11 @@ FAMILY = ["sh", "-c", "sleep 3601 & sleep 3601"]
 STUCK_DRIVER = f"""
 import os, threading, time
 from executors.processes.host import Host
-from executors.processes.supervisor import Allowance
+from executors.processes.supervisor import ResourceLimits
 host = Host([])
-allowance = Allowance(tuple(os.sched_getaffinity(0)), 1 << 30, lambda: False)
-threading.Thread(target=host.command, args=({FAMILY}, b"", allowance, 3600)).start()
-with host.worker(allowance) as worker:
+limits = ResourceLimits(tuple(os.sched_getaffinity(0)), 1 << 30, lambda: False)
+threading.Thread(target=host.command, args=({FAMILY}, b"", limits, 3600)).start()
+with host.worker(limits) as worker:
     print("ready", flush=True)
     worker.call(time.sleep, 3600, timeout=3600)
 """

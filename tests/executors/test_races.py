@@ -45,7 +45,7 @@ def test_a_wide_gap_wins_a_short_race():
     assert wins(timing_of([1.0, 1.1]), timing_of([2.0, 2.1]))
 
 
-def test_an_candidate_that_ran_beats_one_that_did_not():
+def test_a_candidate_that_ran_beats_one_that_did_not():
     assert wins(timing_of([1.0]), Timing(None))
     assert not wins(Timing(None), Timing(None))
 
@@ -61,7 +61,7 @@ def test_the_verdict_of_a_very_long_race_is_found():
     assert wins(timing_of([1.0] * 5000), timing_of([2.0] * 5000))
 
 
-def test_a_race_survives_an_candidate_that_does_not_load(threaded):
+def test_a_race_survives_a_candidate_that_does_not_load(threaded):
     module = build(SQUARE)
     first, broken, second = threaded.race([module, b"junk" * 20, module], "main", [ramp()], 0.5)
     assert broken.cost is None
@@ -86,7 +86,7 @@ def test_a_short_race_spends_its_turns_on_the_candidates_that_are_close(local):
     assert compare(behind, close[0]) is Comparison.SLOWER
 
 
-def test_a_top_k_place_that_was_tried_needs_no_compiler(local):
+def test_a_finalist_that_was_tried_needs_no_compiler(local):
     task = task_of()
     local.try_config(task, DEFAULT, Limits(60)).result()
     (timing,) = local.race_configs(task, [DEFAULT], 0.1, Limits(compile_timeout=0))
@@ -105,10 +105,10 @@ def test_only_the_fastest_binaries_are_kept(tmp_path):
 TIMED = """
 import os, sys
 import numpy as np
-from executors.runtime.track import Track
-from executors.sample import NO_WEIGHTS
-track = Track("main", [np.ones(4096, "f")], NO_WEIGHTS, int(sys.argv[1]))
-track.enter(0, sys.stdin.buffer.read())
+from executors.runtime.harness import RaceHarness
+from dispatch_ir.sample import NO_WEIGHTS
+harness = RaceHarness("main", [np.ones(4096, "f")], NO_WEIGHTS, int(sys.argv[1]))
+harness.enter(0, sys.stdin.buffer.read())
 threads = map(int, os.listdir("/proc/self/task"))
 print([each == os.getpid() for each in threads if os.sched_getscheduler(each) == os.SCHED_BATCH])
 sys.stdout.flush()

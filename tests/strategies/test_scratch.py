@@ -52,7 +52,7 @@ func.func @main(%a: !a, %b: !b, %c: !c, %d: !d) -> !a {{
 }}"""
 
 
-@pytest.mark.parametrize("is_sealed", [False, True])
+@pytest.mark.parametrize("is_indexed", [False, True])
 def test_many_workers_without_local_memory_share_the_pool(is_indexed):
     chosen = [packed(each, threads=4) for each in assignments(TWO_PRODUCTS)]
     if is_indexed:

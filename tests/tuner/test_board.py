@@ -112,7 +112,7 @@ def test_a_lost_connection_ends_the_work_on_the_board(board, tmp_path):
     note = tmp_path / "pid"
     command = ["sh", "-c", 'echo $$ >"$0"; exec sleep 60', str(note)]
     call = f"run_commands({board.address!r}, {{}}, [{command}])"
-    script = f"from executors.board.shell import run_commands; {call}"
+    script = f"from executors.processes.remote import run_commands; {call}"
     with subprocess.Popen([sys.executable, "-c", script]) as client:
         wait_until(lambda: note.exists() and note.read_text())
         client.kill()

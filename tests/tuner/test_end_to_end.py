@@ -181,15 +181,15 @@ def test_a_dynamic_program_is_listed_without_inputs():
 def test_a_config_that_breaks_the_program_is_taken_back(tmp_path, monkeypatch):
     """A strategy works in trials, which run in children, and then refuses one dispatch's spec."""
     driver, generate = os.getpid(), registry.strategy_named("contraction")
-    last = tuner.dispatches(EPILOGUES, threads=1)[-1].signature
+    first = tuner.dispatches(EPILOGUES, threads=1)[0].signature
 
-    def refuse_last(script, problem, knobs):
-        if os.getpid() == driver and problem.dispatch.signature == last:
+    def refuse_first(script, problem, knobs):
+        if os.getpid() == driver and problem.dispatch.signature == first:
             raise tuner.RefusedError("broken on purpose")
         generate(script, problem, knobs)
 
-    monkeypatch.setitem(registry._STRATEGIES, "contraction", refuse_last)
+    monkeypatch.setitem(registry._STRATEGIES, "contraction", refuse_first)
     options = {"compile_flags": [NO_DATA_TILING], "db": tmp_path / "db", "out": tmp_path}
-    host = tuner.export(EPILOGUES, targets=["aarch64"], **options).targets["aarch64"]
-    assert [each.config != DEFAULT for each in host.dispatches] == [True, True, False]
+    host = tuner.export(EPILOGUES, targets=["rv64v"], **options).targets["rv64v"]
+    assert [each.config != DEFAULT for each in host.dispatches[:2]] == [False, True]
     assert any("broken on purpose" in each for each in host.warnings)

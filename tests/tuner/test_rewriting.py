@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import tuner
+from rewrites import writing
 from tests.support.commands import NO_DATA_TILING, normal, run_exported, tuner_json
 from tests.support.networks import Network
 from tuner.frontend import rewriting
+from tuner.job.variant_budget import VariantBudget
 
 (WEIGHTS,) = normal((64, 48))
 DENSE = f"""
@@ -30,10 +32,18 @@ measure = "native"
 """
 
 
+@pytest.fixture(autouse=True)
+def _no_other_variants(monkeypatch):
+    """Which variant wins is a matter of speed."""
+    monkeypatch.setattr(VariantBudget, "in_order", lambda *_: [])
+
+
 def _write_model(folder):
+    """Stock IREE sums this in 64 bits, and is far behind."""
     net = Network()
-    x = net.Conv(net.input(1, 16, 24, 24), net.random(32, 16, 3, 3), pads=[1] * 4)
-    return net, net.save(folder / "net.onnx", net.Conv(net.Relu(x), net.random(16, 32, 1, 1)))
+    a, weights = net.input(128, 256, dtype=np.uint8), net.random(256, 96, dtype=np.uint8)
+    product = net.MatMulInteger(a, weights, np.uint8(3), np.uint8(128))
+    return net, net.save(folder / "net.onnx", product)
 
 
 def _export(program, **options):
@@ -48,7 +58,7 @@ def test_a_model_is_rewritten_verified_and_resumed(tmp_path):
     manifest = json.loads((tmp_path / "out/host/configs.json").read_text())
     assert "pack_weights" in manifest["rewrites"] and list(first.rewrites) == manifest["rewrites"]
     got = run_exported(tmp_path / "out/program.mlirbc", tmp_path / "out/host", net.feed.values())
-    np.testing.assert_allclose(got, expected, atol=2e-3)
+    np.testing.assert_array_equal(got, expected)
     assert tuner.verify(tmp_path / "net.onnx", tmp_path / "out").ok
     stored = len(tuner.trials(db=tmp_path / "t.db"))
     assert _export(tmp_path / "net.onnx").targets["host"].rewrites
@@ -78,7 +88,7 @@ def test_one_program_file_serves_the_layouts_of_several_targets(tmp_path):
         assert result.targets[name].rewrites
         folder = tmp_path / "out"
         got = run_exported(folder / "program.mlirbc", folder / name, net.feed.values())
-        np.testing.assert_allclose(got, expected, atol=2e-3)
+        np.testing.assert_array_equal(got, expected)
     assert tuner.verify(tmp_path / "net.onnx", tmp_path / "out").ok
 
 
@@ -94,17 +104,13 @@ def test_a_users_own_file_is_rewritten_only_on_request(tmp_path):
 
 def test_a_version_that_computes_something_else_is_taken_back(tmp_path, monkeypatch):
     net, expected = _write_model(tmp_path)
-
-    def with_other_weights(function, wrapped, *arguments, **options):
-        module, report = function(wrapped, *arguments)
-        weights = net.weights[-1][:4, 0].tobytes()  # Only a packed panel has these side by side.
-        return type(module)(module.read().replace(weights, bytes(len(weights)))), report
-
-    monkeypatch.setattr(rewriting, "offloaded", with_other_weights)
+    tiled = writing._tiled
+    monkeypatch.setattr(writing, "_tiled", lambda node: tiled(node) // 2)
+    monkeypatch.setattr(rewriting, "offloaded", lambda work, *arguments, **_: work(*arguments))
     result = _export(tmp_path / "net.onnx").targets["host"]
     assert not result.rewrites and any("(rewritten) failed" in each for each in result.warnings)
     got = run_exported(tmp_path / "out/program.mlirbc", tmp_path / "out/host", net.feed.values())
-    np.testing.assert_allclose(got, expected, atol=2e-3)
+    np.testing.assert_array_equal(got, expected)
 
 
 def test_a_torch_export_archive_is_a_program(tmp_path):
@@ -113,6 +119,7 @@ def test_a_torch_export_archive_is_a_program(tmp_path):
     layers = nn.Conv2d(8, 16, 3, padding=1), nn.BatchNorm2d(16), nn.GELU(), nn.LayerNorm(12)
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * 144, 10)).eval()
     torch.export.save(torch.export.export(model, (torch.tensor(image),)), tmp_path / "net.pt2")
-    assert _export(tmp_path / "net.pt2").targets["host"].rewrites
+    result = _export(tmp_path / "net.pt2").targets["host"]
+    assert result.variants[0].name == "rewritten" and not result.variants[0].note
     got = run_exported(tmp_path / "out/program.mlirbc", tmp_path / "out/host", [image])
     np.testing.assert_allclose(got, model(torch.tensor(image)).detach(), atol=1e-4)

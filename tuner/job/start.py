@@ -23,7 +23,7 @@ from tuner.tracing.arguments import choose_arguments
 _LEAST_CODEGEN_SECONDS = 0.1
 """For one dispatch function."""
 
-_WAIT_SECONDS_SECONDS = 60.0
+_WAIT_SECONDS = 60.0
 """How long to wait while no node can serve the target."""
 
 
@@ -105,9 +105,7 @@ def open_executor(
         with connect(ray):
             from executors.cluster.executor import RayExecutor
 
-            with RayExecutor(
-                requirements, warn, min(_WAIT_SECONDS_SECONDS, budget.left)
-            ) as executor:
+            with RayExecutor(requirements, warn, min(_WAIT_SECONDS, budget.left)) as executor:
                 yield executor
     except AddressError as error:
         raise InputError(str(error)) from None

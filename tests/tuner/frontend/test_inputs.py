@@ -65,7 +65,7 @@ def test_the_inputs_have_a_limit_together():
 
 def test_a_pickle_is_not_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array([[{}, {}]]), allow_pickle=True)
-    with pytest.raises(InputError, match="objects"):
+    with pytest.raises(InputError, match="not of numbers"):
         bind(MATRIX, f"@{tmp_path}/a.npy")
 
 

@@ -124,9 +124,9 @@ def test_a_large_call_is_computed_in_a_child_under_limits(monkeypatch):
     monkeypatch.setattr(computing, "SMALL_ELEMENTS", 0)
     task = task_of(SQUARE)
     call = task.problem.dispatch, task.samples[0]
-    (output,) = computing.compute(*call, time.monotonic() + 300)
+    (output,) = computing.compute(*call, time.monotonic() + 300, None)
     np.testing.assert_allclose(output, ramp() ** 2, rtol=1e-6, atol=1e-30)
     with pytest.raises(TimeoutError):
-        computing.compute(*call, time.monotonic())
+        computing.compute(*call, time.monotonic(), None)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1 << 20))
-    assert isinstance(computing.compute(*call, time.monotonic() + 300), NoReferenceError)
+    assert isinstance(computing.compute(*call, time.monotonic() + 300, None), NoReferenceError)
