@@ -7,6 +7,7 @@ from dispatch_ir.loop_nest.expression import NATURAL, Expr, Literal, Op, arith, 
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.memory import Buffer, Write
 from dispatch_ir.loop_nest.nest import Loop, Substitution, accumulator, fold, substitute
+from dispatch_ir.loop_nest.passes import decay
 from search_spaces.attention import AttentionPlan
 from search_spaces.kernel import LoopTiling
 from strategies.emit.emitter import Emitter
@@ -40,7 +41,7 @@ def _sum(loop: Loop, init: Expr, term: Expr) -> Expr:
 
 
 def _decay(value: Expr, peak: Expr) -> Expr:
-    return Op("f32", "math.exp", (arith("subf", value, peak),))
+    return decay(arith("subf", value, peak))
 
 
 class _QueryTile:
