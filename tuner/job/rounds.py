@@ -23,6 +23,8 @@ from tuner.session import Session
 
 _CLOSING_SHARE = 0.04
 """Of the budget. Less than this is not worth starting trials for."""
+_RESERVED_SHARE = 0.25
+"""The most that is kept for the selection while a dispatch has no guess: it would gain nothing."""
 
 
 def tune_target(session: Session, out: Path) -> TargetResult:
@@ -110,12 +112,18 @@ class _Rounds:
         guesses = FirstGuesses(
             session.store, extraction.task_lists, bool(session.scope.compile_budget)
         )
+
+        def seconds_needed() -> float:
+            lead, needed = extraction.task_lists[0], planner.seconds_needed()
+            is_guessed = all(s.configs_tried or s.unsupported for _, s in lead.searches())
+            return needed if is_guessed else min(needed, _RESERVED_SHARE * session.budget.seconds)
+
         loop = SearchLoop(
             session,
             self._open_job(),
             extraction,
             self._baselines,
-            planner.seconds_needed,
+            seconds_needed,
             guesses.next_trial,
         )
         with extraction.for_first_guesses():
