@@ -205,9 +205,9 @@ class Puller(ABC):
             position -= len(op.inputs)
             return carried[position] if loops else operand(op.outputs[position])
 
-        updates = [self._scalar(each, argument, point, risk) for each in op.yields]
         if not loops:
-            return updates[result.position]
+            return self._scalar(op.yields[result.position], argument, point, risk)
+        updates = [self._scalar(each, argument, point, risk) for each in op.yields]
         needed = [result.position]
         for position in needed:
             used = updates[position].free
