@@ -9,18 +9,16 @@ from pathlib import Path
 
 from benchmarks import programs
 from benchmarks.figures import Columns, shown, table
+from benchmarks.guessing import first_guesses
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for
 from benchmarks.tuning import COMPILE_TIMEOUT
 from benchmarks.zoo import MODELS, add_folder_option, require_known
-from dispatch_ir.problem import Problem
 from executors.local import LocalExecutor
 from results.units import format_seconds
-from search_spaces.registry import spaces_for
-from strategies.spec.linking import Assignment
 from strategies.spec.writer import build_spec
 from tuner.errors import TunerError
-from tuner.frontend.listing import Listing, applied_signatures, list_source
+from tuner.frontend.listing import applied_signatures, list_source
 from tuner.frontend.phases import output_of
 from tuner.options.settings import ProgramOptions
 from tuner.targets import target_flags
@@ -40,15 +38,6 @@ class SpecCost:
     spec_seconds: float
 
 
-def _first_guesses(suite: Suite, listing: Listing) -> list[Assignment]:
-    problems = {each: Problem(each.dispatch, (), suite.target) for each in listing.entries}
-    return [
-        Assignment(entry.site, problem, spaces[0].seeds()[0])
-        for entry, problem in problems.items()
-        if (spaces := spaces_for(problem))
-    ]
-
-
 def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> SpecCost:
     """A model with fewer dispatches gets the rest of its configs from the chain of matmuls."""
     (chain := folder / "layers.mlir").write_text(programs.layers(_CONFIGS))
@@ -58,7 +47,7 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
             list_source(ProgramOptions(path), target_flags(suite.target), executor)
             for path in paths
         ]
-        guesses = [each for listing in listings for each in _first_guesses(suite, listing)]
+        guesses = [each for listing in listings for each in first_guesses(listing, suite.target)]
         own, spec = listings[0], build_spec(guesses[:_CONFIGS])
         applied, flags = len(applied_signatures(own, spec, executor)), (*own.flags, *_TIMERS)
         build = executor.compile(own.program.source.read(), flags, spec, COMPILE_TIMEOUT).result()
