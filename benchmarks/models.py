@@ -18,15 +18,23 @@ from benchmarks.peers.sides import iree_side, litert_side, onnxruntime_side, ope
 from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
 from benchmarks.suite import Suite, emptied, launch, parser_for, require
 from benchmarks.tuning import Tuning, build_export, export, tune
-from benchmarks.zoo import MODELS, add_model_options, capping, imported, require_known
+from benchmarks.zoo import (
+    MODELS,
+    OPENVINO,
+    PEER,
+    add_model_options,
+    capping,
+    imported,
+    require_known,
+)
 from executors.base import Build
 from executors.local import LocalExecutor
 from executors.outcome import Status
 from results.units import format_seconds
 from tuner.errors import TunerError
 
-_TUNED, _PEER, _OPENVINO, _GUESSED = "tuned", "peer", "OpenVINO", "guessed"
-_PEERS = {".onnx": onnxruntime_side, ".tflite": litert_side}
+_TUNED, _GUESSED = "tuned", "guessed"
+_RUNTIMES = {".onnx": onnxruntime_side, ".tflite": litert_side}
 
 
 @dataclass(frozen=True)
@@ -57,11 +65,11 @@ _COLUMNS: Columns[ModelResult] = {
     "Default": lambda r: format_seconds(r.seconds[DEFAULT]),
     "Data-tiled": lambda r: format_seconds(r.seconds.get(DATA_TILED)),
     "Tuned": lambda r: format_seconds(r.seconds[_TUNED]),
-    "Peer": lambda r: format_seconds(r.seconds.get(_PEER)),
-    "OpenVINO": lambda r: format_seconds(r.seconds.get(_OPENVINO)),
+    "Peer": lambda r: format_seconds(r.seconds.get(PEER)),
+    "OpenVINO": lambda r: format_seconds(r.seconds.get(OPENVINO)),
     "Over best stock": lambda r: shown(r.speedup(DEFAULT, DATA_TILED)),
-    "Over peer": lambda r: shown(r.speedup(_PEER)),
-    "Over OpenVINO": lambda r: shown(r.speedup(_OPENVINO)),
+    "Over peer": lambda r: shown(r.speedup(PEER)),
+    "Over OpenVINO": lambda r: shown(r.speedup(OPENVINO)),
     "Difference from peer": lambda r: shown(r.peer_difference, "{:.2g}"),
     "Default compile": lambda r: format_seconds(r.compile_seconds[DEFAULT]),
     "Tuned compile": lambda r: format_seconds(r.compile_seconds[_TUNED]),
@@ -93,13 +101,13 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     loaders: dict[str, Loader] = {
         key: partial(iree_side, module, FUNCTION, threads) for key, module in modules.items()
     }
-    if model.has_peers:
-        loaders |= _peers(MODELS[model.peer_model or name].kernel(options.models).path, threads)
+    peers = _peers(MODELS[model.peer_model or name].kernel(options.models).path, threads)
+    loaders |= {key: peer for key, peer in peers.items() if key in model.peers}
     laps = dict(
         zip(loaders, race(list(loaders.values()), model.values(kernel), threads), strict=True)
     )
     (_check_quantized if model.quantizes else _check)(laps)
-    peer, ours = laps.get(_PEER), laps[_TUNED].result.astype(np.float64)
+    peer, ours = laps.get(PEER), laps[_TUNED].result.astype(np.float64)
     return ModelResult(
         tuning,
         kernel.path.stat().st_size,
@@ -113,9 +121,9 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
 
 
 def _peers(path: Path, threads: int) -> dict[str, Loader]:
-    sides = {_PEER: _PEERS[path.suffix]}
+    sides = {PEER: _RUNTIMES[path.suffix]}
     if importlib.util.find_spec("openvino"):
-        sides[_OPENVINO] = openvino_side
+        sides[OPENVINO] = openvino_side
     return {name: partial(side, path, threads=threads) for name, side in sides.items()}
 
 
@@ -132,14 +140,14 @@ def _stock_builds(suite: Suite, kernel: Kernel, folder: Path) -> dict[str, Build
 def _check(laps: Mapping[str, Lap]) -> None:
     """Integers must equal the default's. A peer's need not, as it rounds them in its own way."""
     ours = laps[_TUNED].result
-    for name in (DEFAULT, _PEER) if ours.dtype.kind == "f" else (DEFAULT,):
+    for name in (DEFAULT, PEER) if ours.dtype.kind == "f" else (DEFAULT,):
         if name in laps and (difference := strict_disagreement([laps[name].result], [ours])):
             raise TunerError(f"the export disagrees with the {name}: {difference}")
 
 
 def _check_quantized(laps: Mapping[str, Lap]) -> None:
     """Roundings flip between any two runtimes, so the peer shows how far a right result may lie."""
-    ours, theirs = (np.linalg.norm(laps[n].result - laps[DEFAULT].result) for n in (_TUNED, _PEER))
+    ours, theirs = (np.linalg.norm(laps[n].result - laps[DEFAULT].result) for n in (_TUNED, PEER))
     if not ours <= 2 * theirs:
         raise TunerError(
             f"the export is {ours:.3g} from the default, and the peer only {theirs:.3g}"
@@ -149,7 +157,7 @@ def _check_quantized(laps: Mapping[str, Lap]) -> None:
 def _report(results: Mapping[str, ModelResult]) -> str:
     speedups = {name: r.speedup(DEFAULT, DATA_TILED) for name, r in results.items()}
     peers = [f"The peer of {n} is {r.peer_version}." for n, r in results.items() if r.peer_version]
-    leads = overview("the peers", {name: r.speedup(_PEER) for name, r in results.items()})
+    leads = overview("the peers", {name: r.speedup(PEER) for name, r in results.items()})
     exports = {name: r for name, r in results.items() if r.export}
     tables = [table(_COLUMNS, results), *([table(_EXPORT_COLUMNS, exports)] if exports else [])]
     return "\n\n".join([*tables, overview("best stock", speedups), leads, *peers])

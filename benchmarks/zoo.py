@@ -14,6 +14,8 @@ from dispatch_ir.sample import Array
 from tuner.errors import InputError
 from tuner.frontend import importers
 
+PEER, OPENVINO = "peer", "OpenVINO"
+
 
 @dataclass(frozen=True)
 class Model:
@@ -23,6 +25,7 @@ class Model:
         bounds: Each input lies in this range of integers, if the whole of its type will not do.
         make: Writes the file if it is missing.
         peer_model: The model that the peers run, if they cannot read this one.
+        peers: Those that open it. ``PEER`` is the runtime of its format.
         quantizes: Whether floats are rounded to integers inside it, so that right results differ.
     """
 
@@ -32,7 +35,7 @@ class Model:
     bounds: tuple[tuple[int, int], ...] = ()
     make: Callable[[Path], None] | None = None
     peer_model: str | None = None
-    has_peers: bool = True
+    peers: tuple[str, ...] = (PEER, OPENVINO)
     quantizes: bool = False
 
     def kernel(self, folder: Path) -> Kernel:
@@ -67,10 +70,13 @@ MODELS = {
         "palm_detection_lite.tflite", ("1x192x192x3xf32",), make=exporting.from_mediapipe
     ),
     "selfie_segmentation": Model(
-        "selfie_segmentation.tflite", ("1x256x256x3xf32",), make=exporting.from_mediapipe
+        "selfie_segmentation.tflite",
+        ("1x256x256x3xf32",),
+        make=exporting.from_mediapipe,
+        peers=(PEER,),
     ),
     "mobilenet_v2": Model("mobilenet_v2_i8.tflite", ("1x3x224x224xi8",)),
-    "person_detect": Model("person_detect.tflite", ("1x96x96x1xi8",), has_peers=False),
+    "person_detect": Model("person_detect.tflite", ("1x96x96x1xi8",), peers=()),
 }
 
 
