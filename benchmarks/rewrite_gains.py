@@ -35,9 +35,8 @@ from tuner.targets import target_flags
 _RULES = {
     "minilm": ("attention", "fuse", "merge_columns", "pack_weights"),
     "resnet18": ("layouts", "order_sums", "winograd", "read_inside_pads"),
-    "resnet18_qdq": ("integer_products", "share_kernels"),
-    "selfie_segmentation": ("fold_constants", "transposed_conv"),
-    "person_detect": ("requantize", "fold_operands"),
+    "minilm_quantized": ("integer_products", "share_kernels"),
+    "person_detect": ("requantize", "fold_constants", "fold_operands"),
 }
 """Each rule, under the model where it matters."""
 _ALL = ""

@@ -11,7 +11,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from dispatch_ir.loop_nest.expression import Change, Expr, Literal, Var, walk
 from dispatch_ir.loop_nest.index import Index, index

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from iree.compiler import ir
+from propcache.api import cached_property
 
 from dispatch_ir import graph as tensors
 from dispatch_ir.loop_nest.expression import Expr, Literal, walk

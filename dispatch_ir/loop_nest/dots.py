@@ -1,7 +1,8 @@
 """Widening integer multiply-add instructions, and the rewrite of a sum of products onto them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from dispatch_ir.isa import INSTRUCTIONS, Instruction
 from dispatch_ir.loop_nest.algebra import factors, value_range

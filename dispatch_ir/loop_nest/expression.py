@@ -2,17 +2,22 @@
 
 Expressions are interned: equal ones are one object. Common subexpressions therefore merge by
 themselves, and identity is the only comparison that is ever needed.
+
+Several threads make them. Python 3.11's own ``cached_property`` has one lock for each property, and
+would deadlock on nested expressions.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
+
+from propcache.api import cached_property
 
 ValueRange = tuple[float, float]
 """The least and the greatest value of an integer. Either may be infinite."""
@@ -21,6 +26,7 @@ UNBOUNDED: ValueRange = (-math.inf, math.inf)
 NATURAL: ValueRange = (0, math.inf)
 
 _instances: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
 _serials = itertools.count()
 
 
@@ -29,7 +35,8 @@ class _Interned(type):
         made = super().__call__(*args, **kwargs)
         # As floats, 0.0 equals -0.0 and NaN differs from itself.
         fields = (repr(each) if isinstance(each, float) else each for each in vars(made).values())
-        return _instances.setdefault((cls, *fields), made)
+        with _interning:
+            return _instances.setdefault((cls, *fields), made)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
+
+from propcache.api import cached_property
 
 from dispatch_ir.loop_nest.expression import Change, Expr, arith, zero
 from dispatch_ir.loop_nest.index import Index, index

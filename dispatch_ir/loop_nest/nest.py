@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar, cast
+
+from propcache.api import cached_property
 
 from dispatch_ir.loop_nest.expression import UNBOUNDED, Change, Expr, Value, Var, walk
 from dispatch_ir.loop_nest.index import Index, index, smaller
