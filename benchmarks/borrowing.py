@@ -12,7 +12,7 @@ from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.journal import Journal
 from benchmarks.stock import StockCache
 from benchmarks.suite import Suite, emptied, launch, parser_for, progress
-from benchmarks.tuning import Tuning, build_export, export, tune
+from benchmarks.tuning import EXPORT_BUDGET, Tuning, build_export, export, tune
 from dispatch_ir.families.canonical import OPERANDS, operand_shape
 from dispatch_ir.families.summary import Summary
 from executors.base import Build, Executor
@@ -118,7 +118,7 @@ class _Bench:
         kernel, target = _kernel(name, folder), self.suite.target
         lent, own = emptied(folder / "borrowed"), emptied(folder / "tuned")
         shutil.copy(self._store, lent / "tuning.db")
-        exporting = export(kernel, target.threads, lent)
+        exporting = export(kernel, EXPORT_BUDGET, target.threads, lent)
         tuning = tune(kernel, self.suite.budget, target.threads, own)
         stock = StockCache(self.suite.work / "stock", target, self.executor).builds(kernel.path)
         ours = {"borrowed": build_export(exporting, lent), "tuned": build_export(tuning, own)}

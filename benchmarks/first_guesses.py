@@ -12,7 +12,7 @@ from benchmarks.catalog import FUNCTION, examples
 from benchmarks.figures import Columns, overview, shown, table
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, emptied, launch, parser_for
-from benchmarks.tuning import build_export, export, tune
+from benchmarks.tuning import EXPORT_BUDGET, build_export, export, tune
 from executors.local import LocalExecutor
 from results.units import format_seconds
 from tuner.errors import TunerError
@@ -50,7 +50,7 @@ _COLUMNS: Columns[GuessResult] = {
 
 def _measure(suite: Suite, name: str, folder: Path) -> GuessResult:
     kernel, fresh = examples([name])[name], emptied(folder / "guessed")
-    exported = export(kernel, 1, fresh)
+    exported = export(kernel, EXPORT_BUDGET, 1, fresh)
     guessed = build_export(exported, fresh).output
     tuned = build_export(tune(kernel, suite.budget, 1, folder), folder).output
     levels = {n: build_export(exported, fresh, f"--iree-opt-level={n}").output for n in _LEVELS}

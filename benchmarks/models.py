@@ -17,7 +17,7 @@ from benchmarks.peers.duel import Lap, Loader, race
 from benchmarks.peers.sides import iree_side, litert_side, onnxruntime_side, openvino_side
 from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
 from benchmarks.suite import Suite, emptied, launch, parser_for, require
-from benchmarks.tuning import Tuning, build_export, export, tune
+from benchmarks.tuning import EXPORT_BUDGET, Tuning, build_export, export, tune
 from benchmarks.zoo import (
     MODELS,
     OPENVINO,
@@ -95,7 +95,11 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     tuning = tune(kernel, suite.budget, threads, folder, *cap)
     builds[_TUNED] = build_export(tuning, folder)
     modules = {key: build.output for key, build in builds.items()}
-    exported = export(kernel, threads, emptied(folder / _GUESSED)) if options.export else None
+    exported = (
+        export(kernel, EXPORT_BUDGET, threads, emptied(folder / _GUESSED))
+        if options.export
+        else None
+    )
     if exported:
         modules[_GUESSED] = (folder / _GUESSED / "export/host/module.vmfb").read_bytes()
     loaders: dict[str, Loader] = {

@@ -73,16 +73,16 @@ class Judge:
     def _verdict(self, source: ProgramOptions, case: Case) -> tuple[str, str]:
         executor = self._executor
         listing = list_source(source, self._flags, executor, _TIMEOUT)
-        values = choose_arguments(listing, _TIMEOUT).values
+        arguments = choose_arguments(listing, _TIMEOUT)[0]
         flags = [*self._flags, "--compile-from=executable-sources"]
         build = executor.compile(listing.sources, flags, None, _TIMEOUT / 2).result()
         if build.status is not Status.OK:
             return "refused", build.reason
-        run = executor.run(build.data, "main", values, _TIMEOUT).result()
+        run = executor.run(build.data, "main", arguments.values, _TIMEOUT).result()
         if run.status is not Status.OK:
             return "refused", run.reason
         try:
-            OutputCheck(listing, values, executor).difference(run.outputs, is_stock=True)
+            OutputCheck(listing, arguments, executor).difference(run.outputs, is_stock=True)
         except RepairNeededError as need:
             return self._verdict(replace(source, repairs=(*source.repairs, need.op)), case)
         tolerance = max(_SUITE_TOLERANCE, tolerance_for(narrowest_float(listing)))

@@ -45,7 +45,7 @@ def parts_of(kernel: Kernel, target: Target, executor: Executor) -> list[Part]:
     listing = list_source(
         ProgramOptions(kernel.path, FUNCTION, kernel.inputs), HOST_FLAGS, executor
     )
-    traced = trace(listing, kernel.values, time.monotonic() + TIMEOUT)
+    traced = trace(listing, listing.program.calls[0], kernel.values, time.monotonic() + TIMEOUT)
     if traced.fault:
         raise TunerError(f"{traced.fault.name} cannot run: {traced.fault.reason}")
     parts = []

@@ -30,6 +30,7 @@ from tuner.frontend.listing import list_dispatches
 from tuner.frontend.phases import output_of
 from tuner.frontend.program import Program, load_program
 from tuner.frontend.rewriting import flag_for, rewritten
+from tuner.options.settings import ProgramOptions
 from tuner.targets import target_flags
 
 _RULES = {
@@ -64,7 +65,9 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, _: Path) -> G
     model, target, rules = MODELS[name], suite.target, (_ALL, *_RULES[name])
     kernel = model.kernel(options.models)
     with LocalExecutor() as executor, ThreadPoolExecutor(executor.slots) as pool:
-        program = load_program(kernel.path, None, kernel.inputs, 0, target_flags(target), executor)
+        program = load_program(
+            ProgramOptions(kernel.path, inputs=kernel.inputs), target_flags(target), executor
+        )
         modules, counts = zip(
             *pool.map(partial(_build, program, target, executor), rules), strict=True
         )

@@ -23,6 +23,7 @@ from tuner.options.settings import DEFAULT_BUDGET, parse_duration
 
 COMPILE_TIMEOUT = 240.0
 """Seconds for a whole program. IREE's default takes over a minute for one of the examples."""
+EXPORT_BUDGET = parse_duration(DEFAULT_BUDGET, "--budget")
 NO_DATA_TILING = "--iree-opt-data-tiling=false"
 _WATCH_SECONDS = 0.1
 
@@ -59,9 +60,9 @@ def tune(kernel: Kernel, budget: float, threads: int, folder: Path, *options: st
     return _run("tune", kernel, budget, threads, folder, *options)
 
 
-def export(kernel: Kernel, threads: int, folder: Path) -> Tuning:
-    """Exports from the ``tuning.db`` in a folder, under the default budget."""
-    return _run("export", kernel, parse_duration(DEFAULT_BUDGET, "--budget"), threads, folder)
+def export(kernel: Kernel, budget: float, threads: int, folder: Path, *options: str) -> Tuning:
+    """Exports from the ``tuning.db`` in a folder."""
+    return _run("export", kernel, budget, threads, folder, *options)
 
 
 def _run(

@@ -1,5 +1,6 @@
 """The operands of one call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,8 +37,14 @@ class Sample:
         arrays: The contents of each binding before the call, in its shape; ``None`` for a
             write-only one. ``bf16`` and narrower floats are ``ml_dtypes`` types, ``i1`` is
             ``bool``, and ``i4`` is one sign-extended ``int8`` for each element.
+        share: Of the dispatch's calls, those that are like it. With 0 it is checked but not timed.
     """
 
     scalars: tuple[int | float, ...]
     arrays: tuple[Array | None, ...]
     weights: Weights = NO_WEIGHTS
+    share: float = 1.0
+
+
+def timed(samples: Sequence[Sample]) -> list[Sample]:
+    return [sample for sample in samples if sample.share]

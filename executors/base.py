@@ -7,6 +7,7 @@ from typing import Protocol, Self
 
 from dispatch_ir.problem import Problem, Site
 from dispatch_ir.sample import Sample, Value
+from executors.bundle import Module
 from executors.outcome import Failure, Outcome, Status
 from executors.spill import Data, bytes_of
 from search_spaces.space import Config
@@ -26,7 +27,7 @@ class Task:
             scalars (``index`` as ``i64``). It returns a tensor for each binding that is not
             read-only, in order. A read-write binding is tied: it is updated in place.
         flags: The ``iree-compile`` flags of the target and of the program's variant.
-        samples: All are checked, and the first is timed.
+        samples: All are checked. The cost is the mean of those that have a share, which come first.
     """
 
     problem: Problem
@@ -129,7 +130,7 @@ class Executor(Protocol):
         """How many trials or builds to keep in flight."""
 
     def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
-        """Compiles a config, checks it on every sample, and times it on the first.
+        """Compiles a config, checks it on every sample, and times it.
 
         Code that was already tried for this task is a ``duplicate``. A task without a reference
         gives a ``run_error`` that says so, since nothing unchecked may be ``ok``.
@@ -148,12 +149,12 @@ class Executor(Protocol):
         """
 
     def run(
-        self, module: Data, function: str, inputs: Sequence[Value], timeout: float
+        self, module: Module, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
         """Calls a function of a ``.vmfb`` once."""
 
     def race(
-        self, modules: Sequence[Data], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Module], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
         """Times several ``.vmfb`` in turns for about ``seconds``, while all other work is paused.
 

@@ -9,14 +9,16 @@ from concurrent.futures import CancelledError, Future, InvalidStateError
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
-from dispatch_ir.sample import Value
+from dispatch_ir.sample import Value, timed
 from dispatch_ir.target import Target
 from executors.base import CANCELLED, Build, Limits, Run, Task, Timing
 from executors.builder import build_candidate, build_program
+from executors.bundle import Module
 from executors.outcome import Outcome, Status
 from executors.processes.host import Host
 from executors.processes.machine import timing_group, usable_cores
 from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
+from executors.racing import weighted
 from executors.runners.base import Call, Slot, runner_for
 from executors.runtime.harness import ENTRY, inputs_of
 from executors.spill import Data
@@ -107,7 +109,7 @@ class LocalExecutor:
         return self._submit(lambda slot: build_program(slot, source, flags, spec, timeout), True)
 
     def run(
-        self, module: Data, function: str, inputs: Sequence[Value], timeout: float
+        self, module: Module, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
         def work(slot: Slot) -> Run:
             try:
@@ -123,7 +125,7 @@ class LocalExecutor:
         return self._submit(work, True)
 
     def race(
-        self, modules: Sequence[Data], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Module], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
         return self._race(modules, Call(function, inputs), seconds, self._target)
 
@@ -136,8 +138,15 @@ class LocalExecutor:
         except CancelledError:
             return [CANCELLED] * len(configs)
         modules = [build.output for build in builds if build.status is Status.OK]
-        call = Call(ENTRY, inputs_of(task.samples[0]), task.samples[0].weights)
-        timings = iter(self._race(modules, call, seconds, task.problem.target))
+        samples, target = timed(task.samples), task.problem.target
+        races = [
+            self._race(
+                modules, Call(ENTRY, inputs_of(s), s.weights), seconds / len(samples), target
+            )
+            for s in samples
+        ]
+        shares = [sample.share for sample in samples]
+        timings = (weighted(each, shares) for each in zip(*races, strict=True))
         return [
             next(timings) if build.status is Status.OK else Timing(None, reason=build.reason)
             for build in builds
@@ -160,7 +169,7 @@ class LocalExecutor:
         return self.build_config(task, config, limits)
 
     def _race(
-        self, modules: Sequence[Data], call: Call, seconds: float, target: Target | None
+        self, modules: Sequence[Module], call: Call, seconds: float, target: Target | None
     ) -> list[Timing]:
         """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
         job = self._job(lambda slot: runner_for(target).race(slot, modules, call, seconds), True)

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from executors.base import Timing
@@ -77,3 +78,27 @@ def timing_of(samples: list[float]) -> Timing:
     cost = statistics.median(samples)
     noise = statistics.median(abs(sample - cost) for sample in samples) / cost
     return Timing(cost, tuple(samples), noise)
+
+
+def weighted(timings: Sequence[Timing], weights: Sequence[float]) -> Timing:
+    """Adds up one candidate's timings of several calls, round by round."""
+    if failed := next((each for each in timings if each.cost is None), None):
+        return failed
+    if list(weights) == [1]:
+        return timings[0]
+
+    def total(values: Iterable[float | None]) -> float:
+        return sum(weight * (value or 0) for weight, value in zip(weights, values, strict=True))
+
+    rounds = min(len(each.samples) for each in timings)
+    parts = ([_part(each.samples, n, rounds) for each in timings] for n in range(rounds))
+    cost = total(each.cost for each in timings)
+    noise = total((each.cost or 0) * (each.noise or 0) for each in timings) / cost
+    return Timing(cost, tuple(map(total, parts)), noise, exact=timings[0].exact)
+
+
+def _part(samples: Sequence[float], number: int, parts: int) -> float:
+    """A call that got more rounds than another gives the median of a stretch of them."""
+    return statistics.median(
+        samples[number * len(samples) // parts : (number + 1) * len(samples) // parts]
+    )

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TYPE_CHECKING
 
 from dispatch_ir.families.classify import summarize
 from dispatch_ir.families.summary import Summary
@@ -14,6 +15,9 @@ from dispatch_ir.problem import Problem
 from dispatch_ir.target import Target
 from executors.outcome import Outcome
 from search_spaces.space import DEFAULT, Config
+
+if TYPE_CHECKING:
+    from dispatch_ir.sample import Sample
 
 _EXPORT_JOB = "export-"
 
@@ -36,7 +40,8 @@ class Subject:
     """What a trial is a trial of: one dispatch, and all that its costs depend on.
 
     Attributes:
-        scalars: The run-time values that it is tuned at.
+        scalars: The run-time values that it is tuned at. If there are several sets of them, each
+            is followed by its share of the calls, and ``summary`` is that of the first.
         flags: Only the compiler flags that change this dispatch's code. Programs and variants
             share the trials of equal subjects.
     """
@@ -50,12 +55,15 @@ class Subject:
     iree_version: str = field(default_factory=installed_iree)
 
     @classmethod
-    def of(cls, problem: Problem, flags: Sequence[str] = ()) -> Subject:
+    def of(
+        cls, problem: Problem, flags: Sequence[str] = (), samples: Sequence[Sample] = ()
+    ) -> Subject:
         """Describes a problem as compiled by the installed IREE."""
+        mix = [(*each.scalars, round(each.share, 4)) for each in samples if 0 < each.share < 1]
         return cls(
             problem.target,
             problem.dispatch.signature,
-            problem.scalars,
+            tuple(number for each in mix for number in each) or problem.scalars,
             summarize(problem),
             tuple(flags),
             problem.strict_fp,
@@ -114,6 +122,7 @@ class Workload:
         name: What the user calls the program. No part of the identity.
         digest: A digest of the program's contents.
         inputs: One text for each input that is equal for equal inputs, such as ``2x3xf32``.
+            With several calls, one for each call as ``--call`` spells it.
         flags: The user's own compiler flags.
     """
 
@@ -125,6 +134,11 @@ class Workload:
     flags: tuple[str, ...] = ()
     strict_fp: bool = False
     iree_version: str = field(default_factory=installed_iree)
+
+    @property
+    def calls(self) -> tuple[str, ...]:
+        """Its calls, if it has several."""
+        return tuple(text for text in self.inputs if " " in text)
 
 
 @dataclass(frozen=True)
@@ -179,6 +193,7 @@ class Verdict:
         noise: The spread of the race's samples, as a share of ``cost``.
         repairs: The ops of an imported model that were replaced, since IREE got them wrong.
         rewrites: The rules that made the version of the program that the flags select.
+        archives: The user's that the module needs, as ``SCOPE=FILE``, and the scope of its own.
     """
 
     flags: tuple[str, ...]
@@ -192,6 +207,7 @@ class Verdict:
     default_compile_seconds: float | None = None
     repairs: tuple[str, ...] = ()
     rewrites: tuple[str, ...] = ()
+    archives: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Computes chosen elements of a node with NumPy: to fold constants, and to check rewrites."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,10 +9,20 @@ import numpy as np
 
 from dispatch_ir.loop_nest.algebra import combiner
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var
-from dispatch_ir.loop_nest.index import Index
+from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Attend, Loop, Reduction
 from dispatch_ir.sample import Array
-from rewrites.graph import Compute, Element, Node, Placed, Reshaped, Weights, extent_of, variables
+from rewrites.graph import (
+    Compute,
+    Element,
+    Node,
+    Placed,
+    Reshaped,
+    Weights,
+    elements_in,
+    extent_of,
+    variables,
+)
 
 DTYPES: Mapping[str, Any] = {
     **{f"f{width}": np.dtype(f"float{width}") for width in (16, 32, 64)},
@@ -60,6 +71,7 @@ _ARITH: Mapping[str, Callable[..., Any]] = {
     "minui": _on_unsigned(np.minimum),
     "divsi": _truncating_quotient,
     "floordivsi": np.floor_divide,
+    "ceildivsi": lambda x, y: -(-x // y),
     "divui": _on_unsigned(np.floor_divide),
     "remui": _on_unsigned(np.remainder),
     "andi": np.bitwise_and,
@@ -129,7 +141,26 @@ def tabulated(expr: Expr, loops: Sequence[Var]) -> Array:
     """Gives a constant expression at every point of some loops."""
     shape = tuple(map(extent_of, loops))
     grid = dict(zip(loops, np.indices(shape, sparse=True), strict=True))
-    return np.broadcast_to(Evaluator().value(expr, grid, len(shape)), shape).copy()
+    reads = (read for read in elements_in([expr]) if read.is_affine and read.free <= set(loops))
+    views = {read: _view(read.node, read, loops) for read in reads if _is_inside_weights(read)}
+    return np.broadcast_to(Evaluator().value(expr, {**grid, **views}, len(shape)), shape).copy()
+
+
+def _is_inside_weights(read: Element) -> bool:
+    places = zip(read.point, read.node.shape, strict=True)
+    return isinstance(read.node, Weights) and all(
+        0 <= a.span[0] <= a.span[1] < n for a, n in places
+    )
+
+
+def _view(weights: Node, read: Element, loops: Sequence[Var]) -> Array:
+    """Gives a read at every point of some loops, and copies nothing."""
+    assert isinstance(weights, Weights)
+    first = weights.array[(*(slice(at.offset, None) for at in read.point), ...)]
+    steps = [[(at.stride(var) or index(0)).offset for at in read.point] for var in loops]
+    strides = [sum(map(operator.mul, step, first.strides)) for step in steps]
+    shape = [extent_of(var) if var in read.free else 1 for var in loops]
+    return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
 
 
 class Evaluator:

@@ -27,7 +27,7 @@ _serials = itertools.count()
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A tensor of static shape, which lies in memory in row-major order."""
+    """A tensor that lies in memory in row-major order. See ``sizes`` for dynamic shapes."""
 
     shape: Shape
     element: str
@@ -87,6 +87,13 @@ class Source(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Dimension(Source):
+    """An ``index`` that follows from the sizes of the function's arguments."""
+
+    value: Index = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
 class Weights(Node):
     """A constant."""
 
@@ -121,6 +128,12 @@ class Compute(Node):
     @cached_property
     def reductions(self) -> list[Reduction | Attend]:
         return [expr for expr in walk([self.body]) if isinstance(expr, Reduction | Attend)]
+
+    @property
+    def subscripts(self) -> list[Index]:
+        """All its index arithmetic, but not the extents of its sums."""
+        extents = {loop.extent for each in self.reductions for loop in each.loops}
+        return [e for e in walk([self.body]) if isinstance(e, Index) and e not in extents]
 
     @property
     def is_view(self) -> bool:

@@ -13,13 +13,10 @@ from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, walk
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Attend, Reduction
 from dispatch_ir.mlir.scalars import predicate_of
-from rewrites.graph import Element, Node, Packed, Shape, extent_of
+from rewrites.extents import Extent, Extents
+from rewrites.graph import Dimension, Element, Node, Packed, Shape, extent_of
 
 _Access = tuple[ir.Value, Sequence[Index]]
-
-
-def tensor_type(shape: Sequence[int], element: str) -> ir.Type:
-    return ir.RankedTensorType.get(list(shape), ir.Type.parse(element))
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -48,8 +45,8 @@ def number(literal: Literal) -> ir.Value:
 class KernelWriter:
     """Adds ops at the insertion point. ``load`` gives the whole buffer of a node."""
 
-    def __init__(self, load: Callable[[Node], ir.Value]) -> None:
-        self._load = load
+    def __init__(self, load: Callable[[Node], ir.Value], extents: Extents) -> None:
+        self._load, self._extents = load, extents
         self._tensor, self._staged = cache(self._unpacked), cache(self._stage)
 
     def tensors(self, exprs: Sequence[Expr], loops: Sequence[Var]) -> list[ir.Value]:
@@ -61,7 +58,7 @@ class KernelWriter:
             and self._staged(first)[1] == point
         ):
             return [self._staged(first)[0]]
-        return self._generic(exprs, loops, [_empty(loops, expr.element) for expr in exprs])
+        return self._generic(exprs, loops, [self._empty(loops, expr.element) for expr in exprs])
 
     def _unpacked(self, node: Node) -> ir.Value:
         if not isinstance(node, Packed):
@@ -76,7 +73,7 @@ class KernelWriter:
         if isinstance(expr, Attend):
             return self._attention(expr, loops), list(map(index, loops))
         init = expr.inits[0]
-        start = _empty(loops, expr.element)
+        start = self._empty(loops, expr.element)
         if isinstance(init, Literal):
             start = linalg.fill(number(init), outs=[start])
         else:
@@ -89,14 +86,29 @@ class KernelWriter:
         if isinstance(expr, Reduction | Attend):
             return self._staged(expr)
         assert isinstance(expr, Element)
-        value, point = self._tensor(expr.node), _proper(expr)
+        point = _proper(expr)
         offsets = [at.offset if is_summed and _rises(at) else 0 for at in point]
         point = [at + -offset for at, offset in zip(point, offsets, strict=True)]
+        of, shape = self._extents.of, squeezed(expr.node.shape)
         sizes = [  # A loop that is an axis alone has to cover it.
-            extent_of(next(iter(at.free))) if _is_loop(at) else size - offset
-            for at, size, offset in zip(point, value.type.shape, offsets, strict=True)
+            of(extent_of(next(iter(at.free)))) if _is_loop(at) else of(size) - offset
+            for at, size, offset in zip(point, shape, offsets, strict=True)
         ]
-        return _slice(value, offsets, sizes), point
+        return self._slice(expr.node, offsets, sizes, sizes), point
+
+    def _empty(self, loops: Sequence[Var], element: str) -> ir.Value:
+        shape = list(map(extent_of, loops))
+        kind, sizes = self._extents.type(shape, element), self._extents.dynamic(shape)
+        return ir.Operation.create("tensor.empty", [kind], sizes).result
+
+    def _slice(
+        self, node: Node, offsets: list[int], sizes: Sequence[Extent], shape: Sequence[Extent]
+    ) -> ir.Value:
+        value, extents = self._tensor(node), self._extents
+        if list(map(extents.of, sizes)) == list(map(extents.of, squeezed(node.shape))):
+            return value
+        window = [], extents.dynamic(sizes), [], offsets, extents.static(sizes), [1] * len(sizes)
+        return tensor.ExtractSliceOp(extents.type(shape, node.element), value, *window).result
 
     def _generic(
         self,
@@ -114,9 +126,9 @@ class KernelWriter:
         accesses = [self._access(each, bool(reduction)) for each in operands]
         bounded = {var for _, point in accesses for at in point if _is_loop(at) for var in at.free}
         if unbounded := [var for var in reduced if var not in bounded]:
-            accesses.append((_empty(unbounded, "f32"), list(map(index, unbounded))))
+            accesses.append((self._empty(unbounded, "f32"), list(map(index, unbounded))))
         for expr in everything:  # What a body gathers from is made before the op.
-            if isinstance(expr, Element):
+            if isinstance(expr, Element) and not isinstance(expr.node, Dimension):
                 self._tensor(expr.node)
         points = [*(point for _, point in accesses), *[list(map(index, parallel))] * len(outputs)]
         kinds = ["parallel"] * len(parallel) + ["reduction"] * len(reduced)
@@ -149,6 +161,8 @@ class KernelWriter:
                     return number(part)
                 case Var():
                     return linalg.IndexOp(loops.index(part)).result
+                case Element(node=Dimension(value=size)):
+                    return self._extents.value(size)
                 case Element():
                     return tensor.extract(self._tensor(part.node), list(map(value, _proper(part))))
                 case Index():
@@ -176,7 +190,7 @@ class KernelWriter:
         assert isinstance(scale, Literal)
         accesses = [*map(self._by_loop, (query, attend.key, attend.value)), (number(scale), ())]
         accesses += [self._by_loop(attend.bias)] if isinstance(attend.bias, Element) else []
-        accesses.append((_empty(parallel, "f32"), list(map(index, parallel))))
+        accesses.append((self._empty(parallel, "f32"), list(map(index, parallel))))
         maps = ir.ArrayAttr.get(
             [ir.AffineMapAttr.get(_affine_map(at, loops)) for _, at in accesses]
         )
@@ -198,19 +212,23 @@ class KernelWriter:
         point = _proper(element)
         groups = [sorted(at.free, key=element.stride, reverse=True) for at in point]
         sizes = [math.prod(map(extent_of, group)) for group in groups]
-        value = _slice(
-            self._tensor(element.node), [at.offset for at in point], sizes, squeezed(tuple(sizes))
+        value = self._slice(
+            element.node, [at.offset for at in point], sizes, squeezed(tuple(sizes))
         )
         loops, numbers = list(itertools.chain(*groups)), itertools.count()
         if len(loops) > value.type.rank:
             shape = list(map(extent_of, loops))
             parts = [[next(numbers) for _ in group] for group in groups if group]
-            value = tensor.ExpandShapeOp(tensor_type(shape, "f32"), value, parts, [], shape).result
+            extents = self._extents.dynamic(shape), self._extents.static(shape)
+            kind = self._extents.type(shape, "f32")
+            value = tensor.ExpandShapeOp(kind, value, parts, *extents).result
         return value, list(map(index, loops))
 
 
 def _is_operand(expr: Expr) -> bool:
-    return isinstance(expr, Reduction | Attend) or (isinstance(expr, Element) and expr.is_affine)
+    if isinstance(expr, Element):
+        return expr.is_affine and not isinstance(expr.node, Dimension)
+    return isinstance(expr, Reduction | Attend)
 
 
 def _is_loop(at: Index) -> bool:
@@ -223,19 +241,6 @@ def _rises(at: Index) -> bool:
 
 def _proper(element: Element) -> list[Index]:
     return [at for at, size in zip(element.point, element.node.shape, strict=True) if size > 1]
-
-
-def _empty(loops: Sequence[Var], element: str) -> ir.Value:
-    return tensor.empty(list(map(extent_of, loops)), ir.Type.parse(element))
-
-
-def _slice(
-    value: ir.Value, offsets: list[int], sizes: list[int], shape: Shape | None = None
-) -> ir.Value:
-    if sizes == value.type.shape:
-        return value
-    kind = ir.RankedTensorType.get(sizes if shape is None else list(shape), value.type.element_type)
-    return tensor.ExtractSliceOp(kind, value, [], [], [], offsets, sizes, [1] * len(sizes)).result
 
 
 def _affine_map(point: Sequence[Index], loops: Sequence[Expr]) -> ir.AffineMap:

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 from dispatch_ir.isa import INSTRUCTIONS, Instruction
 from dispatch_ir.target import Target
+from rewrites.sizes import STATIC, Sizes
 
 
 @dataclass(frozen=True)
 class Options:
-    """A target, and whether float sums must keep their order."""
+    """A target, whether float sums must keep their order, and the function's dynamic sizes."""
 
     target: Target
     strict_fp: bool = False
+    sizes: Sizes = STATIC
 
     @property
     def dot(self) -> Instruction | None:

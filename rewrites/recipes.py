@@ -11,6 +11,7 @@ Recipe = tuple[str, ...]
 
 USUAL: Recipe = (
     "integer_products",
+    "narrow_weights",
     "fold_constants",
     "attention",
     "layouts",

@@ -6,19 +6,24 @@ IREE drops unused symbols before that script can run, so a global that lives a l
 to them.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, transform, util
 from iree.compiler.dialects.transform import structured
 from iree.compiler.passmanager import PassManager
 
+from dispatch_ir.mlir.use_def import nested_ops
+from rewrites.globals import Constants
 from rewrites.options import Options
 from rewrites.pipeline import Report, rewrite
 from rewrites.reading import read_function
+from rewrites.size_inference import infer_sizes
 from rewrites.writing import FunctionWriter
 
 _OWNER = "tuner.version"
+_HOSTS = ("util.func", "util.initializer")
 _EXPANDED = (
     "iree_linalg_ext.quantize_affine",
     "iree_linalg_ext.dequantize_affine",
@@ -29,29 +34,49 @@ _PREPARATION = (
 )
 
 
+@dataclass(frozen=True)
+class Function:
+    """A function to rewrite. Its dynamic tensors stay as they are unless it has ``calls``.
+
+    Attributes:
+        calls: The shapes of its arguments, in each call that is tuned for.
+    """
+
+    op: ir.OpView
+    calls: Sequence[Sequence[tuple[int, ...]]] = ()
+
+
 def add_version(
     module: ir.Module,
-    functions: Mapping[str, ir.OpView],
+    functions: Mapping[str, Function],
     version: str,
     rules: Collection[str],
     options: Options,
+    constants: Constants,
 ) -> Report:
     """Rewrites copies of some functions, which are given by name. Those with loops stay."""
     report, old, copied = Report(), {op.operation for op in module.body}, {}
     with module.context, ir.Location.unknown():
-        writer = FunctionWriter(module, version)
+        writer = FunctionWriter(module, version, constants)
         for name, function in functions.items():
-            copy = function.operation.clone(ip=ir.InsertionPoint(module.body)).operation
+            copy = function.op.operation.clone(ip=ir.InsertionPoint(module.body)).operation
             PassManager.parse(_PREPARATION).run(copy)
-            blocks = copy.regions[0].blocks
-            graph, uses = read_function(blocks[0]) if len(blocks) == 1 else (None, [])
+            block, *others = copy.regions[0].blocks
+            sized = infer_sizes(block, () if others else function.calls)
+            graph, uses = (None, []) if others else read_function(block, sized, constants.read)
             if graph is None or not uses:
                 copy.erase()
                 continue
-            writer.write(rewrite(graph, rules, options, report), uses)
+            graph = rewrite(graph, rules, replace(options, sizes=sized.sizes), report)
+            writer.write(graph, uses, sized)
             PassManager.parse("util.func(cse)").run(copy)
             copied[name] = "private" if _is_private(copy) else "public"
             _rename(copy, f"{name}.{version}")
+        replaced = {functions[name].op.operation for name in copied}
+        for host in (op.operation for op in module.body if op.operation not in replaced):
+            for op in nested_ops(host) if host.name in _HOSTS else ():
+                if op.name == "util.global.load":
+                    constants.keep(op)
         with ir.InsertionPoint(module.body):
             _add_selection(version, copied)
             _keep_alive(version, [version, *(f"{name}.{version}" for name in copied)])

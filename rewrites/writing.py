@@ -3,75 +3,104 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import arith, flow, func, iree_tensor_ext
+from iree.compiler.dialects import flow
 
 from dispatch_ir.loop_nest.expression import Expr, Literal
 from dispatch_ir.loop_nest.nest import Attend
+from dispatch_ir.mlir.values import is_dynamic
 from dispatch_ir.sample import Array
+from rewrites.executables import write_dispatch
+from rewrites.extents import Extents
+from rewrites.globals import Constants
 from rewrites.graph import (
     Compute,
+    Dimension,
     Graph,
     Node,
     Packed,
     Part,
     Placed,
     Reshaped,
+    Shape,
     Source,
     Weights,
     axes,
-    elements_in,
-    extent_of,
     upstream,
-    variables,
 )
-from rewrites.kernels import KernelWriter, number, stored_shape, tensor_type
+from rewrites.kernels import number, stored_shape
 from rewrites.products import product_of
 from rewrites.reading import Use
+from rewrites.size_inference import SizedFunction
 
 
 class FunctionWriter:
     """Adds executables at the end of a module, under names that start with a stem."""
 
-    def __init__(self, module: ir.Module, stem: str) -> None:
+    def __init__(self, module: ir.Module, stem: str, constants: Constants) -> None:
         self._module, self._stem, self._serials = module, stem, itertools.count()
+        self._constants = constants
         self._values: dict[Node, ir.Value] = {}
         self._inside: set[Node] = set()
 
-    def write(self, graph: Graph, uses: Sequence[Use]) -> None:
+    def write(self, graph: Graph, uses: Sequence[Use], sized: SizedFunction) -> None:
         """Computes each result in front of the op that uses it."""
-        self._inside = _stored_in_place(graph)
+        self._inside, self._extents = (
+            _stored_in_place(graph),
+            Extents(sized.sizes, cache(sized.value)),
+        )
         for result, use in zip(graph.results, uses, strict=True):
             with ir.InsertionPoint(use.owner):
                 for node in upstream([result], lambda node: node not in self._values):
-                    if node not in self._values and node not in self._inside:
+                    if not (
+                        node in self._values or node in self._inside or isinstance(node, Dimension)
+                    ):
                         self._values[node] = self._value(node)
-                use.user.operands[use.position] = _as(self._values[result], result.shape)
+                kind, value = use.user.operands[use.position].type, self._values[result]
+                shaped = self._reshaped(value, stored_shape(result), result.shape, kind)
+                use.user.operands[use.position] = shaped
 
     def _value(self, node: Node) -> ir.Value:
-        kind = tensor_type(stored_shape(node), node.element)
+        shape = stored_shape(node)
+        kind = self._extents.type(shape, node.element)
         match node:
             case Source():
-                return _as(node.value, stored_shape(node))
+                return self._reshaped(node.value, node.shape, shape, kind)
             case Weights():
-                array = np.ascontiguousarray(_tiled(node)).reshape(stored_shape(node))
-                return arith.ConstantOp(
-                    kind, ir.DenseElementsAttr.get(array, type=kind.element_type)
-                ).result
+                return self._constants.write(
+                    np.ascontiguousarray(_tiled(node)).reshape(shape), kind
+                )
             case Reshaped():
-                return _as(self._values[node.source], stored_shape(node))
+                return self._reshaped(
+                    self._values[node.source], stored_shape(node.source), shape, kind
+                )
             case Placed():
                 return self._placed(node, kind)
         assert isinstance(node, Compute)
         return self._filled(node, node.body)
 
+    def _reshaped(self, value: ir.Value, old: Shape, new: Shape, kind: ir.Type) -> ir.Value:
+        """A type may be dynamic where the size is known."""
+        if (kind, new) == (value.type, old):
+            return value
+        before, after = (
+            [
+                self._extents.value(self._extents.of(size))
+                for size, declared in zip(shape, each.shape, strict=True)
+                if is_dynamic(declared)
+            ]
+            for shape, each in ((old, value.type), (new, kind))
+        )
+        return flow.tensor_reshape(kind, value, before, after)
+
     def _filled(self, node: Node, body: Expr) -> ir.Value:
         if isinstance(body, Literal):
-            return flow.tensor_splat(
-                tensor_type(stored_shape(node), node.element), number(body), []
-            )
+            shape, extents = stored_shape(node), self._extents
+            kind = extents.type(shape, node.element)
+            return flow.tensor_splat(kind, number(body), extents.dynamic(shape))
         rank = len(node.shape)
         whole = Part(Compute(node.shape, node.element, body), (0,) * rank, (1,) * rank)
         return self._dispatch(node, [whole], None)
@@ -90,42 +119,13 @@ class FunctionWriter:
         value = self._filled(node, node.background) if node.background else None
         for parts in groups.values():
             if value is None and len(groups) > 1:
-                value = flow.tensor_empty(kind, [])
+                value = flow.tensor_empty(kind, self._extents.dynamic(stored_shape(node)))
             value = self._dispatch(node, parts, value)
         return value
 
     def _dispatch(self, node: Node, parts: Sequence[Part], tied: ir.Value | None) -> ir.Value:
-        """Stores parts to a new buffer for a node, or to the one that is ``tied``."""
-        bodies = [part.node.body for part in parts if isinstance(part.node, Compute)]
-        operands = list(dict.fromkeys(element.node for element in elements_in(bodies)))
         name = f"{self._stem}_{next(self._serials)}_{_kind(parts[0].node)}"
-        types = [_bound(operand, "readonly") for operand in operands]
-        types.append(_bound(node, "writeonly" if tied is None else "readwrite"))
-        with ir.InsertionPoint(self._module.body):
-            block = _executable(name, types)
-        with ir.InsertionPoint(block):
-            writer = KernelWriter(lambda each: _load(block.arguments[operands.index(each)], each))
-            loops = [var for var in variables(parts[0].node.shape) if extent_of(var) > 1]
-            for part, value in zip(parts, writer.tensors(bodies, loops), strict=True):
-                sides = part.offsets, part.node.shape, part.strides
-                window = (
-                    [n for n, size in zip(side, node.shape, strict=True) if size > 1]
-                    for side in sides
-                )
-                iree_tensor_ext.dispatch_tensor_store(
-                    value, block.arguments[len(operands)], [], [], [], [], *window
-                )
-            func.ReturnOp([])
-        arguments = [
-            *(self._values[operand] for operand in operands),
-            *([] if tied is None else [tied]),
-        ]
-        tie = ir.IntegerAttr.get(ir.IndexType.get(), -1 if tied is None else len(operands))
-        callee = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
-        kind = tensor_type(stored_shape(node), node.element)
-        return flow.DispatchOp(
-            [kind], [], callee, arguments, [], [], tied_operands=ir.ArrayAttr.get([tie])
-        ).results[0]
+        return write_dispatch(self._module, name, node, parts, tied, self._values, self._extents)
 
 
 def _stored_in_place(graph: Graph) -> set[Node]:
@@ -159,35 +159,3 @@ def _tiled(node: Weights) -> Array:
     ]
     inner = [*tiles, *(axis for axis in range(array.ndim) if axis not in tiles)]
     return array.reshape(cut).transpose([*range(0, len(cut), 2), *(2 * axis + 1 for axis in inner)])
-
-
-def _as(value: ir.Value, shape: Sequence[int]) -> ir.Value:
-    kind = ir.RankedTensorType.get(list(shape), value.type.element_type)
-    return value if kind == value.type else flow.tensor_reshape(kind, value, [], [])
-
-
-def _bound(node: Node, access: str) -> ir.Type:
-    kind = tensor_type(stored_shape(node), node.element)
-    return ir.Type.parse(f"!iree_tensor_ext.dispatch.tensor<{access}:{kind}>")
-
-
-def _load(binding: ir.Value, node: Node) -> ir.Value:
-    shape = list(stored_shape(node))
-    window = [0] * len(shape), shape, [1] * len(shape)
-    return iree_tensor_ext.dispatch_tensor_load(
-        tensor_type(shape, node.element), binding, [], [], [], [], *window
-    )
-
-
-def _executable(name: str, bindings: Sequence[ir.Type]) -> ir.Block:
-    """Adds an executable of one function, and gives that function's empty body."""
-    executable = flow.ExecutableOp(name, sym_visibility="private")
-    with ir.InsertionPoint(executable.regions[0].blocks.append()):
-        with ir.InsertionPoint(flow.ExecutableExportOp(name, name).regions[0].blocks.append()):
-            count = iree_tensor_ext.DispatchWorkgroupCountFromSliceOp.OPERATION_NAME
-            flow.ReturnOp(ir.Operation.create(count, [ir.IndexType.get()] * 3).results)
-        inner = ir.Operation.create("builtin.module", regions=1)
-        with ir.InsertionPoint(inner.regions[0].blocks.append()):
-            block = func.FuncOp(name, (list(bindings), [])).add_entry_block()
-        flow.ExecutableEndOp()
-    return block

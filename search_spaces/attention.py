@@ -8,6 +8,7 @@ from dispatch_ir.loop_nest.memory import Read
 from dispatch_ir.loop_nest.nest import Attend, Loop, Nest
 from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.kernel import (
+    FEW,
     TAILS,
     LoopTiling,
     PlannedSpace,
@@ -34,6 +35,7 @@ class AttentionPlan:
         head: The loop that queries and keys are summed over; ``values`` is the output's last.
         rows: How many keys, or output columns, share a register tile.
         pack: Whether each block of keys and values is copied, as ``f32``.
+        few: Up to so many queries take a branch that has the keys in its lanes.
     """
 
     nest: Nest
@@ -47,6 +49,7 @@ class AttentionPlan:
     key_block: int
     pack: bool
     reducing: ReductionTiling
+    few: int = 0
 
     def pitch(self, across: Loop) -> int:
         """Gives the elements from one packed key or value to the next."""
@@ -57,7 +60,10 @@ class AttentionPlan:
         """The scratch space that the kernel needs."""
         widths = self.pitch(self.head) + self.pitch(self.values)
         per_query = widths + self.key_block + 3
-        return 4 * (self.queries.tile * per_query + self.pack * self.key_block * widths)
+        return 4 * (
+            (self.queries.tile + 2 * bool(self.few)) * per_query
+            + self.pack * self.key_block * widths
+        )
 
 
 class AttentionSpace(PlannedSpace[AttentionPlan]):
@@ -89,6 +95,7 @@ class AttentionSpace(PlannedSpace[AttentionPlan]):
             "pack": (False, True),
             "query_tail": TAILS,
             "unroll": _UNROLLS,
+            "few_queries": FEW,
         }
         if self.plan({"vectors": 1, "key_block": 1}).scratch_bytes > scratch_limit(problem.target):
             raise RefusedError("the heads do not fit in the scratch space")
@@ -122,6 +129,7 @@ class AttentionSpace(PlannedSpace[AttentionPlan]):
             key_block=1,
             pack=choices.pick("pack", (False, True), not isinstance(self._attend.key, Read)),
             reducing=ReductionTiling(unroll=choices.pick("unroll", _UNROLLS, 2)),
+            few=0 if queries.extent.constant else choices.pick("few_queries", FEW, FEW[-1]),
         )
         keys = length(self.problem, self._keys)
         fitting = [b for b in _KEY_BLOCKS if replace(plan, key_block=b).scratch_bytes <= limit]

@@ -11,10 +11,12 @@ from dispatch_ir.loop_nest.dots import Product, grouped, instructions_for
 from dispatch_ir.loop_nest.expression import Expr, Op, walk
 from dispatch_ir.loop_nest.memory import Read
 from dispatch_ir.loop_nest.nest import Loop, Nest, Reduction
+from dispatch_ir.loop_nest.passes import factor_scales
 from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.target import Target
 from search_spaces.kernel import (
     CACHE_LINE,
+    FEW,
     NEAR,
     PREFETCHES,
     TAILS,
@@ -62,6 +64,16 @@ class Operand:
 
 
 @dataclass(frozen=True)
+class FewRows:
+    """The branch for up to ``most`` rows. It packs nothing, since nothing would be reused."""
+
+    most: int
+    nest: Nest
+    reducing: ReductionTiling
+    prefetch: int
+
+
+@dataclass(frozen=True)
 class ContractionPlan:
     """A sum of products, with its left factor broadcast and its right one in vectors.
 
@@ -87,6 +99,7 @@ class ContractionPlan:
     reducing: ReductionTiling
     prefetch: int = 0
     fetched: Read | None = None
+    few: FewRows | None = None
 
     @property
     def outer(self) -> Operand:
@@ -175,6 +188,9 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             "unroll": _UNROLLS,
             "prefetch": PREFETCHES,
             "next_panel": (False, True),
+            "few_rows": FEW,
+            "few_unroll": _UNROLLS,
+            "few_prefetch": PREFETCHES,
         }
 
     def _lane_cost(self, loop: Loop) -> tuple[float, int]:
@@ -211,6 +227,10 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         problem, vector = self.problem, self._candidates[0]
         right = next(factor for factor, own in self._own.items() if vector in own)
         reads = [expr for expr in walk([right]) if isinstance(expr, Read)]
+        is_widened = is_float(right.element) and right not in reads
+        reads = sorted(reads, key=lambda read: -(read.buffer.size or 0))[
+            : 1 if is_widened else None
+        ]
         width, registers = length(problem, vector), problem.target.registers
         vectors = ceil_div(width, self._lanes)
         if (
@@ -235,9 +255,15 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             "rows": even_block(height, most),
             "outer": "rows" if is_cached else "vectors",
             "outer_shares": 1 if problem.target.threads == 1 else 2 * problem.target.threads,
-            "pack_vectors": "no" if bits(reads[0].element) * step == 32 else "cast",
+            "pack_vectors": "no"
+            if bits(reads[0].element) * step == 32 and not is_widened
+            else "cast",
             "next_panel": True,
+            "few_rows": FEW[-1] if is_widened else 1,
         }
+        panels = (
+            {**panels, "unroll": 8} if len(self._reduction.loops) > 1 and is_widened else panels
+        )
         yield panels
         yield {**panels, "next_panel": False, "unroll": 4, "outer": "vectors"}
         yield {**panels, "inner_block": _WHOLE, "outer": "vectors" if is_cached else "rows"}
@@ -286,6 +312,19 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             reducing=ReductionTiling(unroll=unroll, window=3),
             prefetch=self.pick_prefetch(choices),
             fetched=self._pick_fetched(choices, plan),
+            few=self._pick_few(choices, plan),
+        )
+
+    def _pick_few(self, choices: Choices, plan: ContractionPlan) -> FewRows | None:
+        is_dynamic = any(level.loop.extent.constant is None for level in plan.rows.levels)
+        if not is_dynamic or not (most := choices.pick("few_rows", FEW)):
+            return None
+        unroll = choices.pick("few_unroll", _UNROLLS, 2)
+        return FewRows(
+            most,
+            self.nest if self.problem.strict_fp else factor_scales(self.nest),
+            ReductionTiling(unroll=unroll, ways=min(unroll, 2), window=9),
+            choices.pick("few_prefetch", PREFETCHES, PREFETCHES[2]),
         )
 
     def _pick_fetched(self, choices: Choices, plan: ContractionPlan) -> Read | None:

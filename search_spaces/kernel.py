@@ -41,6 +41,8 @@ NEAR = 4
 P = TypeVar("P")
 
 PREFETCHES = (0, 256, 1024, 4096)
+FEW = (0, 1, 3)
+"""Up to so many rows, where their number is dynamic, take a branch that goes row by row."""
 _ONE_TILE: Knobs = {"unroll": 1, "vector_tail": "pad", "row_tail": "pad", "outer": "vectors"}
 _UNPACKED: Knobs = {**_ONE_TILE, "window": 1, "pack_vectors": "no", "pack_rows": "no"}
 SMALL_TILES: tuple[Knobs, ...] = (

@@ -10,7 +10,7 @@ from dispatch_ir.loop_nest.dots import with_dots
 from dispatch_ir.loop_nest.expression import Op, walk
 from dispatch_ir.loop_nest.memory import Memory
 from dispatch_ir.loop_nest.nest import Loop, Nest
-from dispatch_ir.loop_nest.passes import integer_extrema, reuse_row_results
+from dispatch_ir.loop_nest.passes import factor_scales, integer_extrema, reuse_row_results
 from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.kernel import (
     NEAR,
@@ -92,6 +92,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             "dot": (False, True),
             "keep": (False, True),
             "integer_extrema": (False, True),
+            "factor_scales": (False, True),
         }
 
     def guesses(self) -> Iterator[Knobs]:
@@ -116,6 +117,11 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
     def _guesses_across(self) -> Iterator[Knobs]:
         lanes = self._lanes
         overlap: Knobs = {"vector_tail": "pad", "row_tail": "pad"}
+        if panel := self._locality.panel_loop():
+            whole: Knobs = {"vector_loop": panel.name, "rows": 1, "unroll": 2}
+            whole = {**whole, "vectors": ceil_div(length(self.problem, panel), lanes)}
+            yield {**whole, "prefetch": PREFETCHES[2]}
+            yield whole
         if self.nest.reductions:
             yield from self._guesses_for_windows()
         yield {}
@@ -161,6 +167,9 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         ordered = integer_extrema(nest)
         if ordered is not nest and choices.pick("integer_extrema", (True, False)):
             nest = ordered
+        factored = nest if self.problem.strict_fp else factor_scales(nest)
+        if factored is not nest and choices.pick("factor_scales", (True, False)):
+            nest = factored
         dotted = with_dots(nest, self.problem.target) if along else nest
         return dotted if dotted is not nest and choices.pick("dot", (True, False)) else nest
 
@@ -328,6 +337,17 @@ class Locality:
             self._stride(self._main, loop) == 1 and length(self._problem, loop) >= self._lanes
             for loop in (each.loops[-1] for each in self._nest.reductions)
         )
+
+    def panel_loop(self) -> Loop | None:
+        """Finds the columns of a panel, if weights in panels are read once, as for one row."""
+        if len(self._nest.loops) != 2 or not all(
+            x.var in self._main.free for x in self._nest.loops
+        ):
+            return None
+        columns, steps = self._nest.loops[-1], [self._stride(self._main, x) for x in self._reduced]
+        width = length(self._problem, columns)
+        is_panel = self._stride(self._main, columns) == 1 and width in steps
+        return columns if is_panel and self._lanes <= width <= 8 * self._lanes else None
 
     def is_strided(self, loop: Loop) -> bool:
         """Tells whether lanes along a loop lie far apart in the largest operand."""

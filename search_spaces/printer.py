@@ -31,6 +31,7 @@ def _steps(plan: ContractionPlan | AttentionPlan | LoopsPlan) -> Iterator[str]:
         yield from _contraction(plan)
     elif isinstance(plan, AttentionPlan):
         yield from _distribute([*plan.batch, plan.queries])
+        yield from [f"up to {plan.few} queries go one by one; for more:"] * bool(plan.few)
         yield from _tile([plan.queries])
         yield f"block {plan.keys.name} by {plan.key_block}, with a running softmax"
         yield from ["pack the keys and values of a block"] * plan.pack
@@ -43,6 +44,8 @@ def _steps(plan: ContractionPlan | AttentionPlan | LoopsPlan) -> Iterator[str]:
 
 def _contraction(plan: ContractionPlan) -> Iterator[str]:
     yield from _distribute([*plan.batch, *plan.inner.levels, *plan.outer.levels])
+    if plan.few:
+        yield f"up to {plan.few.most} rows go one by one, with nothing packed; for more:"
     if plan.blocks_depth:
         yield f"block {plan.product.loops[0].name} by {plan.depth[0]}"
     names = {plan.rows: "broadcast", plan.vectors: "vector"}

@@ -12,9 +12,11 @@ from executors.base import Build, Executor
 from executors.outcome import Outcome, Status
 from results.records import Subject, Trial, Workload
 from results.store import Store
+from tuner.frontend.inputs import Call
 from tuner.frontend.listing import Listing
 from tuner.frontend.program import Program
 from tuner.options.budget import Budget, LoadFactor
+from tuner.options.calls import CallOptions
 from tuner.options.settings import ProgramOptions, SearchOptions
 from tuner.records import Progress, Watcher
 from tuner.search.params import DEFAULT_PARAMS, SearchParams
@@ -39,6 +41,7 @@ class Session:
 
     Attributes:
         plain: The program's dispatches under the target's flags and the user's, and no others.
+        arguments: Of each call that is tuned for, and then of those at other sizes.
         counts: This run's trials, by outcome.
         interrupted: Whether the user has pressed Ctrl-C, and is waiting for an export.
     """
@@ -48,7 +51,7 @@ class Session:
     budget: Budget
     workload: Workload
     plain: Listing
-    arguments: Arguments
+    arguments: Sequence[Arguments]
     executor: Executor
     store: Store
     watcher: Watcher
@@ -111,14 +114,18 @@ def file_digest(path: Path) -> str:
 
 def workload_of(source: ProgramOptions, program: Program, target: Target) -> Workload:
     """Describes a job as the store knows it."""
-    digest = file_digest(source.path)
-    inputs = []
-    for each in program.inputs:
-        data = (
-            "" if each.data is None else "=" + hashlib.sha256(each.data.tobytes()).hexdigest()[:16]
-        )
-        inputs.append("x".join([*map(str, each.shape), each.parameter.element]) + data)
-    function, flags = program.function, source.flags
+    calls = [CallOptions(call.function, _stored(call), call.weight) for call in program.calls]
+    inputs = tuple(map(str, calls)) if calls[1:] else calls[0].inputs or ()
+    digest, function = file_digest(source.path), program.calls[0].function
     return Workload(
-        source.path.name, digest, target, function, tuple(inputs), flags, source.strict_fp
+        source.path.name, digest, target, function, inputs, source.flags, source.strict_fp
+    )
+
+
+def _stored(call: Call) -> tuple[str, ...]:
+    return tuple(
+        text
+        if each.data is None
+        else f"{text}={hashlib.sha256(each.data.tobytes()).hexdigest()[:16]}"
+        for text, each in zip(call.spellings, call.inputs, strict=True)
     )

@@ -25,6 +25,9 @@ from dispatch_ir.loop_nest.pulling import (
 )
 from dispatch_ir.problem import RefusedError
 
+_ENDLESS = 1 << 12
+"""Stands for a dynamic extent. Only the outermost axis has one and a static stride."""
+
 
 @lru_cache(maxsize=64)
 def lower(dispatch: graph.Dispatch) -> Nest:
@@ -108,8 +111,8 @@ def _checked(nest: Nest) -> Nest:
 def _are_apart(writes: Sequence[Memory], nest: Nest) -> bool:
     """Tells whether writes that differ only by an offset never meet."""
     first = writes[0].address
-    steps = [(first.stride(loop.var), loop.extent.constant) for loop in nest.loops]
-    axes = [(step.constant, extent) for step, extent in steps if step and step.constant and extent]
+    steps = [(first.stride(loop.var), loop.extent.constant or _ENDLESS) for loop in nest.loops]
+    axes = [(step.constant, extent) for step, extent in steps if step and step.constant]
     offsets = [at for write in writes if (at := (write.address - first).constant) is not None]
     if len(axes) < len(steps) or len(offsets) < len(writes):
         return False

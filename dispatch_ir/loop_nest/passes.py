@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from dispatch_ir.elements import bits, is_float
-from dispatch_ir.loop_nest.algebra import Combiner, combiner
+from dispatch_ir.loop_nest.algebra import Combiner, combiner, factors
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, compare, walk, zero
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.lowering import lower
@@ -152,6 +153,26 @@ def _wide(expr: Expr) -> Expr:
         case Op(name="arith.mulf", operands=operands):
             return arith("mulf", *(cast("extf", each, "f32") for each in operands))
     return cast("extf", expr, "f32")
+
+
+def factor_scales(nest: Nest) -> Nest:
+    """Takes the scale of a group of weights out of the sum over that group, which rounds anew."""
+    for reduction in nest.reductions:
+        match factors(reduction):
+            case (left, Op(name="arith.mulf", operands=(weight, scale))) if scale.free & {
+                loop.var for loop in reduction.loops
+            }:
+                inner = tuple(takewhile(lambda x: x.var not in scale.free, reduction.loops[::-1]))
+                if inner:
+                    (so_far,), outer = reduction.carried, reduction.loops[: -len(inner)]
+                    part = accumulator(so_far.element, f"{so_far.name}.group")
+                    step = arith("addf", part, arith("mulf", left, weight))
+                    group = fold(inner[::-1], part, zero(part.element), step)
+                    update = arith("addf", so_far, arith("mulf", group, scale))
+                    return nest.substituted(
+                        {reduction: fold(outer, so_far, reduction.inits[0], update)}
+                    )
+    return nest
 
 
 def _ordered_as_integers(reduction: Reduction, found: Combiner) -> Expr:

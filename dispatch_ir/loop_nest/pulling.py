@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from dispatch_ir import graph
 from dispatch_ir.elements import is_float
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, compare, zero
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast, compare, zero
 from dispatch_ir.loop_nest.index import Index, index, quotient
 from dispatch_ir.loop_nest.memory import InBounds, Mask, mask_of, where
 from dispatch_ir.loop_nest.nest import Attend, Loop, Reduction, accumulator, symbol
@@ -184,6 +184,12 @@ class Puller(ABC):
                 overruns = self.may_overrun and loop.name.startswith("d")
                 if loop.extent.span[1] > tile // weight and (exact or overruns):
                     raise _SplitNeededError(loop.name, tile // weight)
+        elif len(part.terms) == 1 and len(size := part.terms[0][0]) == part.terms[0][1] == 1:
+            rest = Index.sum(term for term in total.terms if size[0] not in term[0])
+            loops = (loop for loop in self._loops.values() if loop.extent is part)
+            whole = total.stride(size[0]) if isinstance(size[0], Var) else None
+            if whole and (rest.constant == 0 or any(rest is index(loop.var) for loop in loops)):
+                return whole, rest
         return index(arith("divui", total, part)), index(arith("remui", total, part))
 
     def _computed(self, op: graph.Structured, result: graph.Result, at: Point, risk: Mask) -> Expr:
@@ -272,3 +278,19 @@ class Puller(ABC):
             raise RefusedError(f"no kernel can compute {node}")
 
         return translate(root)
+
+
+class _NoTensors(Puller):
+    def _leaf(self, tensor: graph.Tensor, point: Point, risk: Mask) -> Expr:
+        raise RefusedError("a scalar depends on a tensor")
+
+    def _name_of(self, op: graph.Structured) -> str:
+        raise RefusedError("a scalar depends on a tensor")
+
+    def expression(self, scalar: graph.Scalar) -> Expr:
+        return self._scalar(scalar)
+
+
+def scalar_expression(scalar: graph.Scalar) -> Expr:
+    """Translates a scalar that depends on numbers and symbols alone."""
+    return _NoTensors({}).expression(scalar)

@@ -14,6 +14,7 @@ import ray
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Value
 from executors.base import CANCELLED, Build, Limits, Run, Task, Timing
+from executors.bundle import Module
 from executors.cluster.node_pool import Node, NodePool
 from executors.cluster.requirements import Requirements
 from executors.cluster.scheduler import Scheduler, Work
@@ -117,12 +118,12 @@ class RayExecutor:
         return self._scheduler.submit(Work("compile", lambda _: (source, flags, spec, timeout)))
 
     def run(
-        self, module: Data, function: str, inputs: Sequence[Value], timeout: float
+        self, module: Module, function: str, inputs: Sequence[Value], timeout: float
     ) -> Future[Run]:
         return self._scheduler.submit(Work("run", lambda _: (module, function, inputs, timeout)))
 
     def race(
-        self, modules: Sequence[Data], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Module], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
         work = Work("race", lambda _: (modules, function, inputs, seconds))
         return self._race(work, len(modules))

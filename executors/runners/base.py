@@ -14,11 +14,11 @@ from typing import Protocol
 from dispatch_ir.sample import NO_WEIGHTS, Value, Weights
 from dispatch_ir.target import NATIVE, Target
 from executors.base import Task, Timing
+from executors.bundle import Module
 from executors.outcome import Outcome
 from executors.processes.host import Host, Worker
 from executors.processes.machine import Cores
 from executors.processes.supervisor import ResourceLimits
-from executors.spill import Data
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,14 @@ class Runner(Protocol):
     def evaluate(
         self, slot: Slot, task: Task, module: bytes, cases: Path, best_cost: float | None
     ) -> Outcome:
-        """Checks a candidate on all ``cases``, and measures it on the first."""
+        """Checks a candidate on all ``cases``, and measures it on those that have a share."""
 
-    def run(self, slot: Slot, module: Data, call: Call, timeout: float) -> tuple[Value, ...]:
+    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> tuple[Value, ...]:
         """Gives the results of one call."""
 
-    def race(self, slot: Slot, modules: Sequence[Data], call: Call, seconds: float) -> list[Timing]:
+    def race(
+        self, slot: Slot, modules: Sequence[Module], call: Call, seconds: float
+    ) -> list[Timing]:
         """Measures modules side by side. One that fails has no cost, and nothing is raised."""
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from dispatch_ir.target import Target
 from executors.base import Timing
+from executors.bundle import Module
 from executors.emulation.tools import EmulatorError, tools_for
 from executors.processes.host import Remote
 from executors.processes.supervisor import ChildError
 from executors.runners.base import Call, Slot
 from executors.runners.native import NativeRunner
 from executors.runtime.harness import TrialHarness, count_program
-from executors.spill import Data
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class QemuRunner(NativeRunner):
             return str(error)
         return ""
 
-    def race(self, slot: Slot, modules: Sequence[Data], call: Call, seconds: float) -> list[Timing]:
+    def race(
+        self, slot: Slot, modules: Sequence[Module], call: Call, seconds: float
+    ) -> list[Timing]:
         return [self._count(slot, module, call) for module in modules]
 
     def _measure(
@@ -40,7 +42,7 @@ class QemuRunner(NativeRunner):
     ) -> Timing:
         return harness.call(TrialHarness.count, timeout=timeout)
 
-    def _count(self, slot: Slot, module: Data, call: Call) -> Timing:
+    def _count(self, slot: Slot, module: Module, call: Call) -> Timing:
         arguments = module, call.function, call.inputs, self.target
         try:
             with slot.timer() as worker:

@@ -8,6 +8,7 @@ from pathlib import Path
 from dispatch_ir.sample import Value
 from dispatch_ir.target import Target
 from executors.base import Task, Timing
+from executors.bundle import Module
 from executors.outcome import Outcome, Status
 from executors.processes.host import Remote
 from executors.processes.supervisor import ChildError
@@ -19,7 +20,6 @@ from executors.runtime.harness import (
     is_clear_loser,
     run_program,
 )
-from executors.spill import Data
 
 _HOPELESS_FACTOR = 10
 _SPARE_SECONDS = 1.0
@@ -59,21 +59,23 @@ class NativeRunner:
             )
             timeout = slot.run_timeout * slot.threads
             if best_cost is not None:
-                usual = target.seconds_to_measure(best_cost) * slot.threads
+                usual = target.seconds_to_measure(best_cost) * slot.threads / task.samples[0].share
                 timeout = _SPARE_SECONDS + _HOPELESS_FACTOR * usual
             first = harness.call(TrialHarness.call, 0, False, timeout=timeout)
             timeout = 3 * _SPARE_SECONDS + _HOPELESS_FACTOR * first
             if wrong := _check(slot, harness, task, timeout):
                 return Outcome(Status.WRONG_RESULT, wrong)
-            timing = self._measure(slot, harness, first, best_cost, timeout)
+            timing = self._measure(slot, harness, first * task.samples[0].share, best_cost, timeout)
         return Outcome(Status.OK, cost=timing.cost, noise=timing.noise)
 
-    def run(self, slot: Slot, module: Data, call: Call, timeout: float) -> tuple[Value, ...]:
+    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> tuple[Value, ...]:
         arguments = module, call.function, call.inputs, slot.threads, self.target
         with slot.timer() as worker:
             return worker.call(run_program, *arguments, timeout=timeout)
 
-    def race(self, slot: Slot, modules: Sequence[Data], call: Call, seconds: float) -> list[Timing]:
+    def race(
+        self, slot: Slot, modules: Sequence[Module], call: Call, seconds: float
+    ) -> list[Timing]:
         """A module that fails is dropped, and the others start over in a fresh worker."""
         candidates = list(range(len(modules)))
         timings: dict[int, Timing] = {}
@@ -95,7 +97,7 @@ class NativeRunner:
         best_cost: float | None,
         timeout: float,
     ) -> Timing:
-        """Measures a candidate that is right, and whose first call took ``first`` seconds."""
+        """Measures a candidate that is right, and that costs at least what its first call took."""
         is_slow = slot.threads == 1 and first > _SLOW_CALL_SECONDS
         if is_slow and is_clear_loser(first, best_cost):
             return Timing(first)
@@ -120,7 +122,7 @@ def _check(slot: Slot, harness: Remote[TrialHarness], task: Task, timeout: float
 
 def _attempt(
     slot: Slot,
-    modules: Sequence[Data],
+    modules: Sequence[Module],
     order: list[int],
     call: Call,
     seconds: float,

@@ -14,17 +14,18 @@ import numpy as np
 from iree import runtime as rt
 
 from dispatch_ir.reference.comparison import mismatch
-from dispatch_ir.sample import Array, Value
+from dispatch_ir.sample import Array, Value, timed
 from dispatch_ir.target import Target
 from executors.base import Task, Timing
+from executors.bundle import Module, bundled
 from executors.outcome import Outcome, Status
 from executors.processes.remote import BoardError, CommandResults, run_commands
 from executors.processes.supervisor import ChildError
-from executors.racing import timing_of
+from executors.racing import timing_of, weighted
 from executors.runners.base import Call, Slot
 from executors.runtime.device import worker_memory_flag
 from executors.runtime.harness import ENTRY, Case, inputs_of
-from executors.spill import Data, bytes_of
+from executors.spill import bytes_of
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -60,16 +61,21 @@ class SshRunner:
     ) -> Outcome:
         if wrong := self._ask(slot, slot.run_timeout, check, module, cases):
             return Outcome(Status.WRONG_RESULT, wrong)
-        turn = [module], ENTRY, inputs_of(task.samples[0]), 1, _TRIAL_SECONDS
-        (timing,) = self._ask(slot, slot.run_timeout, time_in_turns, *turn)
+        timings = []
+        for sample in timed(task.samples):
+            turn = [module], ENTRY, inputs_of(sample), 1, _TRIAL_SECONDS
+            timings += self._ask(slot, slot.run_timeout, time_in_turns, *turn)
+        timing = weighted(timings, [sample.share for sample in timed(task.samples)])
         return Outcome(Status.OK if timing.cost else Status.RUN_ERROR, timing.reason, timing.cost)
 
-    def run(self, slot: Slot, module: Data, call: Call, timeout: float) -> tuple[Value, ...]:
-        return self._ask(slot, timeout, call_once, bytes_of(module), call.function, call.inputs)
+    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> tuple[Value, ...]:
+        return self._ask(slot, timeout, call_once, _code(module), call.function, call.inputs)
 
-    def race(self, slot: Slot, modules: Sequence[Data], call: Call, seconds: float) -> list[Timing]:
+    def race(
+        self, slot: Slot, modules: Sequence[Module], call: Call, seconds: float
+    ) -> list[Timing]:
         timeout = seconds + slot.run_timeout * len(modules)
-        turns = list(map(bytes_of, modules)), call.function, call.inputs, _RACE_ROUNDS, seconds
+        turns = list(map(_code, modules)), call.function, call.inputs, _RACE_ROUNDS, seconds
         try:
             return self._ask(slot, timeout, time_in_turns, *turns)
         except ChildError as error:
@@ -132,6 +138,10 @@ def time_in_turns(
     results = run_commands(target.measure, files, commands * rounds)
     turns = range(rounds * len(modules))
     return [_timing(results, turns[position :: len(modules)]) for position in range(len(modules))]
+
+
+def _code(module: Module) -> bytes:
+    return bytes_of(bundled(module).module)
 
 
 def _timing(results: CommandResults, turns: Sequence[int]) -> Timing:

@@ -14,11 +14,14 @@ import numpy as np
 from iree import runtime as rt
 from iree.runtime.flags import parse_flags
 
+from dispatch_ir.archives import open_archive
 from dispatch_ir.sample import NO_WEIGHTS, Array, Value, Weights
 from dispatch_ir.storage import pack, unpack
 from dispatch_ir.target import Target
 from executors.base import Timing
+from executors.bundle import Module, bundled
 from executors.emulation.forwarding import Forwarding
+from executors.spill import bytes_of
 
 _MOST_WEIGHT_BYTES = 64 << 20
 _MOST_COPIES = 128
@@ -89,15 +92,20 @@ class Device:
         """Gives the device that code is timed on."""
         return cls(threads if threads > 1 else None, target)
 
-    def load(self, module: bytes, name: str) -> "Function":
+    def load(self, module: Module, name: str) -> "Function":
         """Loads a ``.vmfb``, runs its initializers, and finds one of its functions."""
-        forwarding = Forwarding(module, self._emulated) if self._emulated else None
+        code, archives = bytes_of(bundled(module).module), bundled(module).archives
+        forwarding = Forwarding(code, self._emulated) if self._emulated else None
         with _plain_errors(f"the module does not load on {self.name}", forwarding):
-            hal = rt.create_hal_module(self.instance, self.hal)
+            imports = [rt.create_hal_module(self.instance, self.hal)]
+            if providers := [
+                open_archive(a.data.path, a.kind).create_provider(a.scope) for a in archives
+            ]:
+                imports.append(rt.create_io_parameters_module(self.instance, *providers))
             program = rt.VmModule.copy_buffer(
-                self.instance, forwarding.module if forwarding else module
+                self.instance, forwarding.module if forwarding else code
             )
-            context = rt.VmContext(self.instance, [hal, program])
+            context = rt.VmContext(self.instance, [*imports, program])
         function = program.lookup_function(name)
         if function is None:
             raise ModuleError(f"the module has no function @{name}")

@@ -8,9 +8,10 @@ import os
 import pickle
 import statistics
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, repeat
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,9 @@ from dispatch_ir.reference.comparison import mismatch
 from dispatch_ir.sample import Sample, Value, Weights
 from dispatch_ir.target import Target
 from executors.base import Timing
-from executors.racing import timing_of
+from executors.bundle import Bundle, Module
+from executors.racing import timing_of, weighted
 from executors.runtime.device import Device, Function, values_of
-from executors.spill import Data, bytes_of
 
 _BATCH_SECONDS = 3e-4
 """Short calls are timed in batches this long, beside which reading the clock costs nothing."""
@@ -94,6 +95,7 @@ class Case:
     inputs: tuple[Value, ...]
     expected: tuple[Expected, ...]
     weights: Weights
+    share: float
 
 
 def inputs_of(sample: Sample) -> tuple[Value, ...]:
@@ -103,7 +105,9 @@ def inputs_of(sample: Sample) -> tuple[Value, ...]:
 
 def write_cases(dispatch: Dispatch, samples: Sequence[Sample], path: Path) -> None:
     """Computes the reference for each sample, and leaves it where ``TrialHarness`` reads it."""
-    cases = [Case(inputs_of(each), expect(dispatch, each), each.weights) for each in samples]
+    cases = [
+        Case(inputs_of(each), expect(dispatch, each), each.weights, each.share) for each in samples
+    ]
     with path.open("wb") as file:
         pickle.dump(cases, file, pickle.HIGHEST_PROTOCOL)
 
@@ -139,12 +143,22 @@ class TrialHarness:
         return mismatch(self._cases[case].expected, actual)
 
     def count(self) -> Timing:
-        """Gives the instructions of an emulated target's last threaded call."""
-        return self._threaded.last_count()
+        """Gives the instructions of an emulated target, whose last call was of the first case."""
+        counts, shares = [], [case.share for case in self._cases if case.share]
+        for case in range(len(shares)):
+            if case:
+                self.call(case, threaded=True)
+            counts.append(self._threaded.last_count())
+        return weighted(counts, shares)
 
     def time(self, best_cost: float | None) -> Timing:
-        """Times the first case. A clear loser gets one call, or two if they are short."""
-        case = self._cases[0]
+        """Times the cases that have a share."""
+        cases = [case for case in self._cases if case.share]
+        timings = [self._time(case, best_cost and best_cost / case.share) for case in cases]
+        return weighted(timings, [case.share for case in cases])
+
+    def _time(self, case: Case, best_cost: float | None) -> Timing:
+        """A clear loser gets one call, or two if they are short."""
         watch = Stopwatch(self._timed, cycle(self._timed.argument_cycle(case.inputs, case.weights)))
         first = watch.batch()
         if first < _WARM_CALL_SECONDS:
@@ -178,12 +192,22 @@ class RaceHarness:
         self._copies: list[Iterator[Any]] = []
         self._functions: dict[int, Function] = {}
         self._latest: dict[int, float] = {}
+        self._changing: dict[int, Bundle] = {}
 
-    def enter(self, candidate: int, module: Data) -> float:
+    def enter(self, candidate: int, module: Module) -> float:
         """Loads a module, and gives the seconds of its first call."""
-        self._functions[candidate] = self._device.load(bytes_of(module), self._name)
+        self._functions[candidate] = self._device.load(module, self._name)
+        if isinstance(module, Bundle):
+            function = self._functions[candidate]
+            arguments = function.arguments(self._inputs)
+            before = _digests(arguments)
+            self._latest[candidate] = Stopwatch(function, repeat(arguments)).batch()
+            if module.keeps_state or _digests(arguments) != before:
+                self._changing[candidate] = module
         if not self._copies:
             self.move_inputs()
+        if candidate in self._latest:
+            return self._latest[candidate]
         self._latest[candidate] = self._watch(candidate).batch()
         return self._latest[candidate]
 
@@ -199,16 +223,32 @@ class RaceHarness:
 
     def turn(self, candidate: int, seconds: float) -> float:
         """Gives a candidate's seconds for one call. The first of several batches is a warm-up."""
+        if candidate in self._changing:
+            end, samples = time.perf_counter() + seconds, [self._fresh_call(candidate)]
+            while time.perf_counter() < end:
+                samples.append(self._fresh_call(candidate))
+            return statistics.median(samples)
         samples = self._watch(candidate).batches(seconds, self._latest[candidate])
         self._latest[candidate] = statistics.median(samples[1:] or samples)
         return self._latest[candidate]
 
+    def _fresh_call(self, candidate: int) -> float:
+        """Times a call on new copies of the inputs, with the globals as they are at the start."""
+        if (module := self._changing[candidate]).keeps_state:
+            self._functions[candidate] = self._device.load(module, self._name)
+        function = self._functions[candidate]
+        return Stopwatch(function, repeat(function.arguments(self._inputs))).batch()
+
+
+def _digests(arguments: Any) -> list[int]:
+    return [zlib.crc32(np.asarray(value).tobytes()) for value in values_of(arguments)]
+
 
 def run_program(
-    module: Data, name: str, inputs: Sequence[Value], threads: int, target: Target | None
+    module: Module, name: str, inputs: Sequence[Value], threads: int, target: Target | None
 ) -> tuple[Value, ...]:
     """Calls a function once."""
-    function = Device.for_threads(threads, target).load(bytes_of(module), name)
+    function = Device.for_threads(threads, target).load(module, name)
     arguments = function.arguments(inputs)
     results = function.call(arguments)
     outputs = values_of(results)
@@ -216,8 +256,8 @@ def run_program(
     return outputs
 
 
-def count_program(module: Data, name: str, inputs: Sequence[Value], target: Target) -> Timing:
+def count_program(module: Module, name: str, inputs: Sequence[Value], target: Target) -> Timing:
     """Counts the instructions of one call, without those of the module's initializers."""
-    function = Device(None, target).load(bytes_of(module), name)
+    function = Device(None, target).load(module, name)
     function.call(function.arguments(inputs))
     return function.last_count()

@@ -24,6 +24,7 @@ SPEC = "spec.mlir"
 FLAGS = "flags.txt"
 CONFIGS = "configs.json"
 MODULE = "module.vmfb"
+WEIGHTS = "weights.irpa"
 PROGRAM = "program.mlirbc"
 STALE = "stale-export"
 """Where in a target's folder its export is set aside, once the program has changed."""
@@ -62,20 +63,22 @@ class Export:
         source = f"./{program}" if str(program).startswith(("-", "@")) else str(program)
         return shlex.join(["iree-compile", source, *self.arguments, "-o", output])
 
-    def run_command(self, inputs: Sequence[str] = (), flags: Sequence[str] = ()) -> str:
+    def run_command(self, inputs: Sequence[str], flags: Sequence[str] = ()) -> str:
         """Gives the line that runs the exported module as it was timed.
 
         Args:
-            inputs: The ``--input`` values. By default, zeros of the shapes that were tuned for.
+            inputs: The ``--input`` values.
             flags: Further flags that the runtime needs.
         """
         threads = self.workload.target.threads
         pool = ["--device=local-task", f"--task_topology_group_count={threads}"]
-        inputs = inputs or [f"{each.partition('=')[0]}=0" for each in self.workload.inputs]
+        own = f"={self.folder / WEIGHTS}"
+        archives = (each if "=" in each else each + own for each in self.verdict.archives)
         arguments = [
             f"--module={self.folder / MODULE}",
             *(pool if threads > 1 else ["--device=local-sync"]),
             *flags,
+            *(f"--parameters={each.removeprefix('=')}" for each in archives),
             f"--function={self.workload.function}",
             *(f"--input={each}" for each in inputs),
         ]
@@ -117,6 +120,7 @@ def write_export(
     spec: str,
     *,
     module: Path | None = None,
+    weights: Path | None = None,
     program: Path | None = None,
     serves_others: bool = False,
 ) -> Export:
@@ -126,6 +130,7 @@ def write_export(
 
     Args:
         module: The binary that won the race, which is copied to the target's folder.
+        weights: The archive that the tuner wrote for it, which is too.
         program: What the user's file was converted to, which is copied to ``out``.
         serves_others: Whether it has all that the other targets use of the one that it replaces.
     """
@@ -135,6 +140,7 @@ def write_export(
         FLAGS: os.fsencode("".join(f"{_quote(flag)}\n" for flag in verdict.flags)),
         CONFIGS: manifest.dump(workload, verdict).encode(),
         MODULE: module,
+        WEIGHTS: weights,
         STALE: None,
     }
     try:
@@ -211,7 +217,7 @@ def _set_aside(folder: Path, program: Path, undo: ExitStack) -> None:
             (aside / PROGRAM).hardlink_to(program)
         except OSError:
             shutil.copyfile(program, aside / PROGRAM)
-    for name in (FLAGS, SPEC, MODULE, CONFIGS):
+    for name in (FLAGS, SPEC, MODULE, WEIGHTS, CONFIGS):
         if (folder / name).exists():
             undo.callback((folder / name).rename(aside / name).rename, folder / name)
 

@@ -60,6 +60,7 @@ class _Manifest(_Costs):
     noise: float | None
     repairs: tuple[str, ...] = ()
     rewrites: tuple[str, ...] = ()
+    archives: tuple[str, ...] = ()
     dispatches: tuple[_Dispatch, ...]
 
 

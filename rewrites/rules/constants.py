@@ -17,6 +17,7 @@ from rewrites.graph import (
     Element,
     Graph,
     Node,
+    Packed,
     Placed,
     Replacements,
     Reshaped,
@@ -29,7 +30,9 @@ from rewrites.graph import (
     variables,
     weights,
 )
+from rewrites.options import Options
 from rewrites.rules.arithmetic import simplified
+from rewrites.sizes import Sizes
 
 _SMALL_BYTES = 4 << 20
 """Beyond this, a constant may not grow: weights that are widened on the fly are read faster."""
@@ -38,25 +41,25 @@ _SMALL_TABLE = 1 << 12
 _MOST_WORK = 1 << 26
 
 
-def fold_constants(graph: Graph) -> Replacements:
+def fold_constants(graph: Graph, options: Options) -> Replacements:
     """Folds whole nodes."""
     folded: dict[Node, Node] = {}
     for node in graph.nodes:
         is_ready = not any(operand in folded for operand in node.operands)
         current = node if is_ready else node.rebuilt(lambda operand: folded.get(operand, operand))
         is_reshape = current is not node and isinstance(current, Weights)
-        if new := current if is_reshape else _folded(current):
+        if new := current if is_reshape else _folded(current, options.sizes):
             folded[node] = new
             yield node, new
 
 
-def _folded(node: Node) -> Node | None:
-    if not all(map(_is_fixed, node.operands)):
+def _folded(node: Node, sizes: Sizes) -> Node | None:
+    if not all(map(_is_fixed, node.operands)) or sizes.is_dynamic(*node.shape):
         return None
     if isinstance(node, Placed | Reshaped) and node.size <= _MOST_WORK >> 2:
         positions = np.arange(node.size).reshape(node.shape)
         return weights(Evaluator().elements(node, positions), node.element)
-    if isinstance(node, Compute) and not node.is_view and is_foldable(node.body):
+    if isinstance(node, Compute) and not node.is_view and is_foldable(node.body, sizes):
         return compute(node.shape, constant(node.body, variables(node.shape)))
     return None
 
@@ -67,13 +70,15 @@ def _is_fixed(node: Node) -> bool:
     )
 
 
-def is_foldable(expr: Expr) -> bool:
+def is_foldable(expr: Expr, sizes: Sizes) -> bool:
     """Also asks that the result is not much larger than what it is computed from."""
     if expr.element == "index" or not is_constant(expr):
         return False
     size, read = math.prod(map(extent_of, expr.free)), [e.node for e in elements_in([expr])]
     sums = (each for each in walk([expr]) if isinstance(each, Reduction | Attend))
     work = size * math.prod(loop.extent.offset for each in sums for loop in each.loops)
+    if sizes.is_dynamic(work) or any(isinstance(node, Packed) for node in read):
+        return False
     most_bytes = max([_SMALL_BYTES, *(node.size * byte_size(node.element) for node in read)])
     most = max([_SMALL_TABLE, *(node.size for node in read)])
     return size <= most and size * byte_size(expr.element) <= most_bytes and work <= _MOST_WORK
@@ -92,12 +97,12 @@ def loop_order(node: Compute) -> list[Var]:
     return [*own[:-1], *reduced, *own[-1:]]
 
 
-def fold_operands(graph: Graph) -> Replacements:
+def fold_operands(graph: Graph, options: Options) -> Replacements:
     """Gives each largest constant subexpression weights of its own."""
     for node in graph.computes:
         order = loop_order(node)
         body = transformed(node.body, _addends_gathered)
-        found = _largest_constants(body)
+        found = _largest_constants(body, options.sizes)
         changes = {
             expr: constant(expr, order)
             for expr in found
@@ -130,7 +135,7 @@ def _addends_gathered(expr: Expr) -> Expr:
     return expr
 
 
-def _largest_constants(body: Expr) -> list[Expr]:
+def _largest_constants(body: Expr, sizes: Sizes) -> list[Expr]:
     """An integer factor stays narrow, so that a widening multiplication can take it."""
     products = (e for e in walk([body]) if isinstance(e, Op) and e.name == "arith.muli")
     narrow = {
@@ -138,7 +143,7 @@ def _largest_constants(body: Expr) -> list[Expr]:
     }
 
     def is_taken(expr: Expr) -> bool:
-        return expr not in narrow and is_foldable(expr)
+        return expr not in narrow and is_foldable(expr, sizes)
 
     return list(
         filter(is_taken, walk([body], lambda e: not (isinstance(e, Attend) or is_taken(e))))

@@ -72,7 +72,7 @@ def integer_products(graph: Graph, options: Options) -> Replacements:
         terms = math.prod(loop.extent.offset for loop in product.reduction.loops)
         if not left or not right or terms > _MOST_TERMS or bits(element) < 32:
             continue
-        if is_float(element) and options.strict_fp:
+        if (is_float(element) and options.strict_fp) or options.sizes.is_dynamic(terms):
             continue
         left, right = sorted((left, right), key=lambda factor: is_constant(factor.data))
         scales = [factor.scale for factor in (left, right) if factor.scale]

@@ -17,11 +17,16 @@ def pack_weights(graph: Graph, options: Options, *, is_narrow: bool = False) -> 
     """``is_narrow`` takes the second choice of a panel's width, where there is one."""
     for product in filter(None, map(product_of, graph.nodes)):
         read, column = _weights_in(product.right), innermost(product.node)
-        if not read or not column or column not in product.own_loops(product.right):
+        if (
+            not read
+            or isinstance(read.node, Packed)
+            or not column
+            or column not in product.own_loops(product.right)
+        ):
             continue
         batch = [v for v in variables(product.node.shape) if v in read.free and v is not column]
         reduced = [var for var in product.reduced if var in read.free]
-        width, group = _panel(product, column, options, is_narrow), _group(product, options)
+        width, group = panel_width(product, column, options, is_narrow), _group(product, options)
         loops = [*batch, column, *reduced] if width else [*batch, *reduced, column]
         tiles = [(loops.index(column), width)] if width else []
         if group and reduced[-1:] == product.reduced[-1:]:
@@ -39,7 +44,7 @@ def _weights_in(factor: Expr) -> Element | None:
     return factor if is_weights and isinstance(factor, Element) and factor.is_affine else None
 
 
-def _panel(product: Product, column: Var, options: Options, is_narrow: bool) -> int:
+def panel_width(product: Product, column: Var, options: Options, is_narrow: bool) -> int:
     """Gives the columns of a panel, or 0 if there are too few for two."""
     target, columns, lanes = options.target, extent_of(column), options.lanes
     vectors: tuple[int, ...]

@@ -3,32 +3,76 @@
 Scores are kept transposed, so the softmax needs no work across lanes.
 """
 
+from dataclasses import dataclass, replace
+
 from dispatch_ir.loop_nest.expression import NATURAL, Expr, Literal, Op, arith, zero
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.memory import Buffer, Write
 from dispatch_ir.loop_nest.nest import Loop, Substitution, accumulator, fold, substitute
 from dispatch_ir.loop_nest.passes import decay
 from search_spaces.attention import AttentionPlan
-from search_spaces.kernel import LoopTiling
+from search_spaces.kernel import LoopTiling, ReductionTiling
 from strategies.emit.emitter import Emitter
-from strategies.schedules.loops import LoopContext
-from strategies.schedules.tiling import distribute
+from strategies.schedules.loops import PLAIN, LoopContext
+from strategies.schedules.tiling import branch_on_size, distribute
 
 _ZERO = zero("f32")
+_HELD_VECTORS = 8
 _LOWEST = Literal("f32", -3.4028234663852886e38)
 """Finite, so that a block of masked keys gives weights of zero rather than NaN."""
 
 
 def schedule_attention(e: Emitter, plan: AttentionPlan) -> None:
     """Emits the kernel."""
-    levels = (*plan.batch, plan.queries)
-    with distribute(e, levels) as ranges:
-        for place in LoopContext(e, ranges).tile(levels):
-            tile = _QueryTile(place, plan)
-            tile.start()
-            with e.loop(index(0), plan.keys.extent, plan.key_block, NATURAL, []) as first:
-                tile.take_in(first)
-            tile.finish()
+    with distribute(e, (*plan.batch, plan.queries)) as ranges:
+        for is_few in branch_on_size(e, [plan.queries.loop], plan.few):
+            tilings = _one_query(plan) if is_few else _many_queries(plan)
+            own = replace(plan, queries=tilings.queries, pack=plan.pack and not is_few)
+            for place in LoopContext(e, ranges).tile((*plan.batch, tilings.queries)):
+                tile = _QueryTile(place, own, tilings)
+                tile.start()
+                with e.loop(index(0), plan.keys.extent, plan.key_block, NATURAL, []) as first:
+                    tile.take_in(first)
+                tile.finish()
+
+
+@dataclass(frozen=True)
+class _Tilings:
+    """How each step cuts its loop, and how its sum runs.
+
+    Attributes:
+        head, values: For copying the queries in, and the output out.
+    """
+
+    queries: LoopTiling
+    head: LoopTiling
+    values: LoopTiling
+    scored: LoopTiling
+    scoring: ReductionTiling
+    weighing: ReductionTiling
+    mixed: LoopTiling
+
+
+def _many_queries(plan: AttentionPlan) -> _Tilings:
+    head, values = (LoopTiling(x, unroll=plan.queries.lanes) for x in (plan.head, plan.values))
+    scored, mixed = (LoopTiling(x, unroll=plan.rows) for x in (plan.keys, plan.values))
+    return _Tilings(plan.queries, head, values, scored, plan.reducing, PLAIN, mixed)
+
+
+def _one_query(plan: AttentionPlan) -> _Tilings:
+    """Has no lanes to give to queries, so sums run along the head and along the keys."""
+    lanes = plan.queries.lanes
+    head, values = (LoopTiling(x, lanes, tail="scalar") for x in (plan.head, plan.values))
+    along = ReductionTiling(lanes, tail="scalar")
+    return _Tilings(
+        LoopTiling(plan.queries.loop),
+        head,
+        values,
+        LoopTiling(plan.keys, lanes, tail="scalar"),
+        replace(along, unroll=plan.reducing.unroll),
+        along,
+        replace(values, unroll=_HELD_VECTORS),
+    )
 
 
 def _scratch(name: str, address: Index, size: int) -> Write:
@@ -47,8 +91,8 @@ def _decay(value: Expr, peak: Expr) -> Expr:
 class _QueryTile:
     """The running state of one tile of queries."""
 
-    def __init__(self, place: LoopContext, plan: AttentionPlan) -> None:
-        self._place, self._plan = place, plan
+    def __init__(self, place: LoopContext, plan: AttentionPlan, tilings: _Tilings) -> None:
+        self._place, self._plan, self._tilings = place, plan, tilings
         self._queries = self._per_query("queries", plan.head, plan.head.extent.offset)
         self._scores = self._per_query("scores", plan.keys, plan.key_block)
         self._output = self._per_query("output", plan.values, plan.values.extent.offset)
@@ -64,10 +108,9 @@ class _QueryTile:
     def start(self) -> None:
         """Packs the queries and clears the state."""
         plan, place = self._plan, self._place
-        turned = LoopTiling(plan.head, unroll=plan.queries.lanes)
-        place.vectorize([self._queries.storing(plan.attend.query)], [turned])
+        place.vectorize([self._queries.storing(plan.attend.query)], [self._tilings.head])
         place.vectorize([self._peak.storing(_LOWEST), self._total])
-        place.vectorize([self._output], [LoopTiling(plan.values)])
+        place.vectorize([self._output], [replace(self._tilings.values, unroll=1)])
 
     def take_in(self, first: Index) -> None:
         """Adds the block of keys that begins at ``first``."""
@@ -80,14 +123,16 @@ class _QueryTile:
             plan.head, moved(plan.attend.bias), arith("mulf", self._queries.read_back(), key)
         )
         place.vectorize(
-            [self._scores.storing(score)], [LoopTiling(keys, unroll=plan.rows)], plan.reducing
+            [self._scores.storing(score)],
+            [replace(self._tilings.scored, loop=keys)],
+            self._tilings.scoring,
         )
         self._weigh(keys)
         faded = arith("mulf", self._output.read_back(), self._fade.read_back())
         mixed = _sum(keys, faded, arith("mulf", self._scores.read_back(), value))
         place.vectorize(
             [self._output.storing(mixed)],
-            [LoopTiling(plan.values, unroll=plan.rows)],
+            [self._tilings.mixed],
             plan.reducing,
         )
 
@@ -112,11 +157,13 @@ class _QueryTile:
         higher = arith("select", Op("i1", "arith.cmpf", (score, top), "ogt"), score, top)
         new_peak = fold([keys], top, peak, higher)
         self._place.vectorize(
-            [self._fade.storing(_decay(peak, new_peak)), self._peak.storing(new_peak)]
+            [self._fade.storing(_decay(peak, new_peak)), self._peak.storing(new_peak)],
+            (),
+            self._tilings.weighing,
         )
         faded = arith("mulf", self._total.read_back(), self._fade.read_back())
         total = _sum(keys, faded, self._scores.storing(_decay(score, peak)))
-        self._place.vectorize([self._total.storing(total)])
+        self._place.vectorize([self._total.storing(total)], (), self._tilings.weighing)
 
     def finish(self) -> None:
         """Normalizes, and runs what is fused after the attention. No key at all gives zeros."""
@@ -127,4 +174,4 @@ class _QueryTile:
         writes = substitute(
             plan.nest.writes, {plan.attend: arith("mulf", self._output.read_back(), total)}
         )
-        self._place.vectorize(writes, [LoopTiling(plan.values, unroll=plan.queries.lanes)])
+        self._place.vectorize(writes, [self._tilings.values])

@@ -10,33 +10,42 @@ from dispatch_ir.loop_nest.index import Index, index, quotient
 from dispatch_ir.loop_nest.memory import Prefetch, Prefetched, Read, Write
 from dispatch_ir.loop_nest.nest import Substitution, fold, substitute
 from search_spaces.contraction import ContractionPlan, Operand
+from search_spaces.kernel import LoopTiling
 from strategies.emit.emitter import Emitter
 from strategies.schedules.loops import LoopContext
 from strategies.schedules.packing import Copy, pack_panels, pack_rows, per_element
-from strategies.schedules.tiling import distribute
+from strategies.schedules.tiling import branch_on_size, distribute
 
 
 def schedule_contraction(e: Emitter, plan: ContractionPlan) -> None:
     """Emits the kernel. One side's block stays in cache while the other passes tile by tile."""
-    e.lookahead = plan.prefetch
-    tiled = (*plan.outer.levels, *plan.inner.levels)
     with distribute(e, (*plan.batch, *plan.inner.levels, *plan.outer.levels)) as ranges:
-        for batch in LoopContext(e, ranges).tile(plan.batch):
-            if not plan.blocks_depth:
-                step = _step(batch, plan, index(0), plan.reduction.inits[0])
-                _multiply(
-                    batch, plan, step, substitute(plan.nest.writes, {plan.reduction: step.total})
-                )
-                continue
-            partial = _partial_sums(plan)
-            for start in _depth_blocks(e, plan):
-                first = compare("eq", start, index(0))
-                so_far = arith("select", first, plan.reduction.inits[0], partial.read_back())
-                step = _step(batch, plan, start, so_far)
-                _multiply(batch, plan, step, [partial.storing(step.total)])
-            epilogue = substitute(plan.nest.writes, {plan.reduction: partial.read_back()})
-            if epilogue != [partial.storing(partial.read_back())]:
-                batch.vectorize(epilogue, tiled)
+        place, rows = LoopContext(e, ranges), [level.loop for level in plan.rows.levels]
+        for is_few in branch_on_size(e, rows, plan.few.most if plan.few else 0):
+            if plan.few and is_few:
+                e.lookahead = plan.few.prefetch
+                levels = (*plan.batch, *plan.vectors.levels, *map(LoopTiling, rows))
+                place.vectorize(plan.few.nest.writes, levels, plan.few.reducing)
+            else:
+                e.lookahead = plan.prefetch
+                _blocked(place, plan)
+
+
+def _blocked(place: LoopContext, plan: ContractionPlan) -> None:
+    for batch in place.tile(plan.batch):
+        if not plan.blocks_depth:
+            step = _step(batch, plan, index(0), plan.reduction.inits[0])
+            _multiply(batch, plan, step, substitute(plan.nest.writes, {plan.reduction: step.total}))
+            continue
+        partial = _partial_sums(plan)
+        for start in _depth_blocks(place.e, plan):
+            first = compare("eq", start, index(0))
+            so_far = arith("select", first, plan.reduction.inits[0], partial.read_back())
+            step = _step(batch, plan, start, so_far)
+            _multiply(batch, plan, step, [partial.storing(step.total)])
+        epilogue = substitute(plan.nest.writes, {plan.reduction: partial.read_back()})
+        if epilogue != [partial.storing(partial.read_back())]:
+            batch.vectorize(epilogue, (*plan.outer.levels, *plan.inner.levels))
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from dispatch_ir.loop_nest.expression import NATURAL, Var, arith, lane
+from dispatch_ir.loop_nest.expression import NATURAL, Var, arith, compare, lane
 from dispatch_ir.loop_nest.index import Index, index, quotient, smaller
 from dispatch_ir.loop_nest.memory import InBounds, Mask, mask_of
-from dispatch_ir.loop_nest.nest import Substitution
+from dispatch_ir.loop_nest.nest import Loop, Substitution
 from search_spaces.kernel import LoopTiling
 from strategies.emit.builder import SsaValue
 from strategies.emit.emitter import Emitter
@@ -46,6 +46,17 @@ def distribute(e: Emitter, levels: Sequence[LoopTiling]) -> Iterator[Ranges]:
                 )
                 rest = index(arith("divui", rest, count))
         yield ranges
+
+
+def branch_on_size(e: Emitter, loops: Sequence[Loop], few: int) -> Iterator[bool]:
+    """Yields whether some loops make at most so many steps, while that branch is open."""
+    if not few:
+        yield False
+        return
+    steps = math.prod((loop.extent for loop in loops), start=index(1))
+    for is_few in (True, False):
+        with e.builder.when(e.code(compare("sle" if is_few else "sgt", steps, index(few)))):
+            yield is_few
 
 
 def _count_blocks(level: LoopTiling) -> Index:

@@ -11,6 +11,7 @@ from strategies.spec.writer import build_spec
 from tuner.frontend.listing import list_dispatches
 from tuner.frontend.program import load_program
 from tuner.frontend.rewriting import flag_for, rewritten
+from tuner.options.settings import ProgramOptions
 from tuner.targets import resolve_target, target_flags
 
 
@@ -26,14 +27,14 @@ def run_rewritten():
                 yield Assignment(entry.site, problem, space.seeds()[0])
 
     def run(path, inputs, recipe=USUAL, strict_fp=False):
-        program = load_program(path, None, [], 0, target_flags(target), executor)
+        program = load_program(ProgramOptions(path), target_flags(target), executor)
         flags = (*target_flags(target), flag_for(recipe, target))
         program = rewritten(program, flags, recipe, Options(target, strict_fp), executor, 120)
         assert not program.version.failures
         spec = build_spec(list(first_guesses(list_dispatches(program, flags, executor))))
         build = executor.compile(program.source.read(), flags, spec, 120).result()
         assert build.status is Status.OK, build.diagnostics
-        ran = executor.run(build.data, program.function, list(inputs), 60).result()
+        ran = executor.run(build.data, program.calls[0].function, list(inputs), 60).result()
         assert ran.status is Status.OK, ran.reason
         return ran.outputs[0], program.version.applied
 

@@ -8,6 +8,7 @@ from executors.base import Task
 from executors.local import LocalExecutor
 from tuner.frontend.listing import list_dispatches
 from tuner.frontend.program import load_program
+from tuner.options.settings import ProgramOptions
 from tuner.targets import resolve_target, target_flags
 from tuner.tracing.arguments import choose_arguments
 from tuner.tracing.tasks import prepare_tasks
@@ -34,7 +35,9 @@ def tasks_of(
     target = resolve_target(target_name, threads, flags)
     flags = target_flags(target, flags)
     with LocalExecutor(threads) as executor:
-        program = load_program(path, None, inputs or inputs_of(path), 0, flags, executor)
+        program = load_program(
+            ProgramOptions(path, inputs=tuple(inputs or inputs_of(path))), flags, executor
+        )
         listing = list_dispatches(program, flags, executor)
         arguments = choose_arguments(listing)
         isolated = prepare_tasks(listing, arguments, target, executor, strict_fp=strict_fp)

@@ -6,6 +6,8 @@ from executors.local import LocalExecutor
 from tests.support.tasks import inputs_of
 from tuner.frontend.listing import list_dispatches
 from tuner.frontend.program import load_program
+from tuner.options.calls import CallOptions
+from tuner.options.settings import ProgramOptions
 from tuner.targets import resolve_target, target_flags
 
 
@@ -30,7 +32,11 @@ def load(executor, target, tmp_path):
             path = tmp_path / "mödel 1.mlir"
             path.write_bytes(source.encode() if isinstance(source, str) else source)
         inputs = inputs or inputs_of(path)
-        return load_program(path, function, inputs, seed, target_flags(target), executor)
+        source, calls = (
+            ProgramOptions(path, seed=seed),
+            [CallOptions(function, inputs and tuple(inputs))],
+        )
+        return load_program(source, target_flags(target), executor, calls=calls)
 
     return load
 

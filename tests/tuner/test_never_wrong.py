@@ -54,10 +54,11 @@ def test_a_stored_winner_whose_kernel_became_wrong_is_not_exported(
 
 def test_the_reference_decides_between_a_stock_build_and_a_tuned_one(listing_of, executor):
     listing = listing_of(PRODUCT)
-    a, b = values = choose_arguments(listing).values
+    arguments = choose_arguments(listing)[0]
+    a, b = arguments.values
     right, wrong = a @ b, a @ b
     wrong[100, 7] += 1
-    check = OutputCheck(listing, values, executor)
+    check = OutputCheck(listing, arguments, executor)
     assert check.difference([wrong], is_stock=True) is None
     assert check.difference([right], is_stock=False) is None
     assert "[100, 7]" in check.refutation([wrong])

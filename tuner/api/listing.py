@@ -9,6 +9,7 @@ from search_spaces.registry import spaces_for
 from tuner.errors import InputError, translating_resource_errors
 from tuner.frontend.listing import Entry, list_dispatches
 from tuner.frontend.program import load_program
+from tuner.options.calls import CallOptions
 from tuner.options.settings import DEFAULT_TARGET, PathLike, ProgramOptions, as_tuple
 from tuner.records import DispatchInfo
 from tuner.targets import resolve_target, target_flags
@@ -42,15 +43,11 @@ def dispatches(
     flags = target_flags(machine, source.flags)
     with translating_resource_errors(), LocalExecutor() as executor:
         try:
-            loaded = load_program(
-                source.path, function, source.inputs, 0, flags, executor, archives=source.parameters
-            )
+            loaded = load_program(source, flags, executor)
         except InputError:
             if source.inputs:
                 raise
-            loaded = load_program(
-                source.path, function, None, 0, flags, executor, archives=source.parameters
-            )
+            loaded = load_program(source, flags, executor, calls=[CallOptions(function, None)])
             entries = list_dispatches(loaded, flags, executor).entries
             return [_unsized(each, None, each.dispatch.unreadable or "") for each in entries]
         listing = list_dispatches(loaded, flags, executor)

@@ -17,6 +17,7 @@ from tuner.api.tuning import export, tune
 from tuner.api.verifying import verify
 from tuner.errors import TunerError, translating_errors
 from tuner.job.summary import as_counts, summarize_export
+from tuner.options.calls import parse_call
 from tuner.options.job_file import Job, JobFile, read_job_file
 from tuner.options.settings import PathLike, ProgramOptions, as_tuple
 from tuner.records import Interrupted, Progress, TargetResult, Verification, Watcher
@@ -236,7 +237,8 @@ class _Work:
         settings = self.settings
         flags, file = settings["compile_flags"], settings["targets_file"]
         target = resolve_target(self.target, settings["threads"], flags, file)
-        data = [text.rpartition("@")[2] for text in settings["inputs"] if "@" in text]
+        called = (text for call in settings["calls"] for text in parse_call(call).inputs or ())
+        data = [text.rpartition("@")[2] for text in (*settings["inputs"], *called) if "@" in text]
         archives = [text.rpartition("=")[2] for text in settings["parameters"]]
         paths = map(Path, (self.job.program, *data, *archives))
         digests = [file_digest(path) if path.is_file() else "" for path in paths]

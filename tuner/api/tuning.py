@@ -38,7 +38,9 @@ def tune(
     program: PathLike,
     *,
     inputs: Iterable[str] = (),
+    calls: Iterable[str] = (),
     parameters: Iterable[str] = (),
+    external_weights: bool = False,
     function: str | None = None,
     targets: Iterable[str] = (DEFAULT_TARGET,),
     targets_file: PathLike | None = None,
@@ -79,6 +81,8 @@ def tune(
         strict_fp,
         seed,
         parameters=as_tuple(parameters),
+        calls=as_tuple(calls),
+        external_weights=external_weights,
     )
     scope = SearchOptions(
         parse_duration(compile_timeout, "--compile-timeout"),
@@ -96,7 +100,9 @@ def export(
     program: PathLike,
     *,
     inputs: Iterable[str] = (),
+    calls: Iterable[str] = (),
     parameters: Iterable[str] = (),
+    external_weights: bool = False,
     function: str | None = None,
     targets: Iterable[str] = (DEFAULT_TARGET,),
     targets_file: PathLike | None = None,
@@ -126,6 +132,8 @@ def export(
         as_tuple(compile_flags),
         strict_fp,
         parameters=as_tuple(parameters),
+        calls=as_tuple(calls),
+        external_weights=external_weights,
     )
     scope = SearchOptions(
         parse_duration(compile_timeout, "--compile-timeout"),
@@ -159,6 +167,8 @@ def _run(
         budget = Budget(parse_duration(budget, "--budget"))
     names = dict.fromkeys(as_tuple(names) or [DEFAULT_TARGET])
     targets = [resolve(name) for name in names]
+    if source.external_weights and any(target.is_board for target in targets):
+        raise InputError("archives are not copied to boards: leave --external-weights out")
     with translating_errors(), contextlib.suppress(NoStoreError):
         check_writable(out, names)
         _require_apart(db, out)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from executors.base import Executor
@@ -19,6 +18,7 @@ from tuner.frontend.listing import Listing, applied_signatures, list_dispatches
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import load_program
 from tuner.frontend.rewriting import rewritten
+from tuner.options.calls import CallOptions, parse_call
 from tuner.options.settings import PathLike, ProgramOptions, as_tuple
 from tuner.records import DispatchCheck, TargetCheck, Verification
 from tuner.selection.validation import spec_coverage
@@ -55,15 +55,25 @@ def verify(
 
 
 def _list(source: ProgramOptions, export: Export, flags: list[str], executor: Executor) -> Listing:
-    path, workload = source.path, export.workload
-    sizes = [each.partition("=")[0] for each in workload.inputs] if format_of(path) else None
-    load = partial(
-        load_program, seed=0, flags=flags, executor=executor, repairs=export.verdict.repairs
+    workload, verdict = export.workload, export.verdict
+    calls = [parse_call(text) for text in workload.calls]
+    if not calls:
+        sizes = workload.inputs if format_of(source.path) else None
+        calls = [CallOptions(source.function or workload.function, sizes)]
+    calls = [
+        replace(call, inputs=call.inputs and tuple(each.partition("=")[0] for each in call.inputs))
+        for call in calls
+    ]
+    source = replace(
+        source,
+        repairs=verdict.repairs,
+        parameters=tuple(each for each in verdict.archives if "=" in each),
+        external_weights=bool(verdict.archives),
     )
     try:
-        program = load(path, source.function or workload.function, sizes)
+        program = load_program(source, flags, executor, calls=calls)
     except InputError:  # The function may have been renamed, or a model's inputs changed.
-        program = load(path, source.function, None)
+        program = load_program(source, flags, executor, calls=[CallOptions(source.function, None)])
     if version_in(flags):
         options = Options(workload.target, workload.strict_fp)
         program = rewritten(program, flags, export.verdict.rewrites, options, executor, TIMEOUT)

@@ -55,6 +55,17 @@ Inputs = Annotated[
         "A static program needs none.",
     ),
 ]
+Calls = Annotated[
+    list[str] | None,
+    Option(
+        "--call",
+        metavar="CALL",
+        help="One of several calls to tune for: '[FUNCTION] [COUNT*]INPUT... [weight=NUMBER]'.",
+    ),
+]
+ExternalWeights = Annotated[
+    bool, Option("--external-weights", help="Leave the weights in archives beside the module.")
+]
 Parameters = Annotated[
     list[str] | None,
     Option(

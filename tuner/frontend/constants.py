@@ -23,6 +23,11 @@ from tuner.frontend.phases import data_of
 _LEAST_MAPPED_BYTES = 1 << 20
 
 
+def parameter_name(scope: str, key: str) -> str:
+    """Gives the name among a listing's constants of a weight that lies in an archive."""
+    return f"{scope}::{key}"
+
+
 def split_constants(bytecode: Data) -> tuple[bytes, list[str], Spilled]:
     """Replaces the value of each ``util.buffer.constant`` in the host code by a name.
 

@@ -47,6 +47,33 @@ class Input:
     data: Array | None = field(default=None, repr=False)
 
 
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A function and its inputs. With a ``weight`` of 0, it is checked but not timed."""
+
+    function: str
+    inputs: tuple[Input, ...]
+    weight: float = 1.0
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """The shape and the type of each input."""
+        return tuple(_format(each.shape, each.parameter.element) for each in self.inputs)
+
+
+def varying_axes(
+    parameters: Sequence[Parameter], calls: Sequence[Sequence[str]]
+) -> dict[tuple[int, int], tuple[int, ...]]:
+    """Gives the sizes of each axis that differs between calls, by its input and its position."""
+    bound = zip(*(bind_inputs(parameters, spellings, "main") for spellings in calls), strict=True)
+    return {
+        (position, axis): sizes
+        for position, inputs in enumerate(bound)
+        for axis, sizes in enumerate(zip(*(each.shape for each in inputs), strict=True))
+        if len(set(sizes)) > 1
+    }
+
+
 def bind_inputs(
     parameters: Sequence[Parameter], spellings: Sequence[str], function: str
 ) -> tuple[Input, ...]:

@@ -16,7 +16,8 @@ from executors.base import Executor
 from executors.spill import Data
 from strategies.spec.writer import applied_signature
 from tuner.errors import InputError
-from tuner.frontend.constants import read_constants, split_constants
+from tuner.frontend.constants import parameter_name, read_constants, split_constants
+from tuner.frontend.importers.archives import parameters_in
 from tuner.frontend.modules import called_ops, parse, symbol_name
 from tuner.frontend.phases import TIMEOUT, advance, data_of, is_rejection, offloaded, output_of
 from tuner.frontend.program import Program, load_program
@@ -28,7 +29,7 @@ class Entry:
     """One distinct dispatch.
 
     Attributes:
-        name: The first dispatch function with this signature that the program's function calls.
+        name: The first dispatch function with this signature that the program calls.
         names: Every dispatch function in the module with this signature.
     """
 
@@ -44,7 +45,7 @@ class Listing:
 
     Attributes:
         module: Bytecode at ``executable-sources``, with names in place of its weights.
-        entries: The distinct dispatches that the program's function reaches.
+        entries: The distinct dispatches that the program's calls reach.
         view: ``module`` with its dispatch functions as a spec sees them.
         functions: Every dispatch function of ``view`` and its reading, by name.
         constants: The weights, by those names.
@@ -74,9 +75,11 @@ def list_dispatches(
     sources = data_of(build, f"compile {program.path}")
     bytecode, names, holder = offloaded(split_constants, sources, timeout=timeout)
     constants = read_constants(names, holder, executor, timeout)
+    parameters = parameters_in(program.archives or ())
+    constants |= {parameter_name(*name): data for name, data in parameters.items()}
     view = parse(bytecode)
     functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
-    entries = _distinct(functions, called_ops(view, program.function))
+    entries = _distinct(functions, called_ops(view, *program.functions))
     seconds = program.reading_seconds + build.seconds
     return Listing(
         program, tuple(flags), bytecode, entries, view, functions, constants, seconds, sources
@@ -88,18 +91,7 @@ def list_source(
 ) -> Listing:
     """Reads a user's file and lists its dispatches, with one timeout for both."""
     deadline = time.monotonic() + timeout
-    path, function, inputs = source.path, source.function, source.inputs
-    program = load_program(
-        path,
-        function,
-        inputs,
-        source.seed,
-        flags,
-        executor,
-        timeout,
-        source.parameters,
-        source.repairs,
-    )
+    program = load_program(source, flags, executor, timeout)
     return list_dispatches(program, flags, executor, deadline - time.monotonic())
 
 

@@ -74,10 +74,10 @@ def host_functions(module: ir.Module) -> dict[str, ir.OpView]:
     }
 
 
-def called_ops(module: ir.Module, function: str) -> Iterator[ir.OpView]:
-    """Yields the ops of a function and, once each, of all functions that it may call."""
+def called_ops(module: ir.Module, *functions: str) -> Iterator[ir.OpView]:
+    """Yields the ops of some functions and, once each, of all functions that they may call."""
     unvisited = host_functions(module)
-    pending = [unvisited.pop(function)]
+    pending = [unvisited.pop(function) for function in reversed(functions)]
     while pending:
         for op in descendants(pending.pop()):
             yield op

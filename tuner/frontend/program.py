@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from iree.compiler import ir
@@ -12,15 +12,18 @@ from iree.compiler import ir
 from dispatch_ir.reference import NoReferenceError
 from dispatch_ir.storage import dtype_of
 from executors.base import Build, Executor
+from executors.bundle import Archive, Bundle
 from executors.spill import Data, Spilled, spilled
 from tuner.errors import InputError
 from tuner.frontend import limits
-from tuner.frontend.importers import Model, format_of, import_program
-from tuner.frontend.importers.archives import missing_weights
-from tuner.frontend.inputs import UNUSED, Input, Parameter, bind_inputs
+from tuner.frontend.importers import Model, format_of, import_program, import_with_archive
+from tuner.frontend.importers.archives import missing_weights, open_archives
+from tuner.frontend.inputs import UNUSED, Call, Parameter, bind_inputs
 from tuner.frontend.modules import CALLS, host_functions, parse, spilled_bytecode
 from tuner.frontend.phases import TIMEOUT, advance, data_of, is_rejection, offloaded
 from tuner.frontend.resources import inline_resources
+from tuner.options.calls import CallOptions
+from tuner.options.settings import ProgramOptions
 
 _HEAD_BYTES = 4096
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -28,7 +31,7 @@ _LOCATED_ERROR = re.compile(r"^(?P<file>.*?):(?P<place>\d+:\d+): error: (?P<mess
 _ILLEGAL_OP = re.compile(r'failed to legalize .*?name = "(?P<name>onnx\.[\w.]+)"')
 _CUSTOM_OP = re.compile(r'failed to legalize .*?operator_name = "(?P<name>[^"]+)"')
 
-_ASYNC_SUFFIX = "$async"
+ASYNC_SUFFIX = "$async"
 """The suffix of the second entry point that a PyTorch function is given."""
 
 
@@ -50,7 +53,7 @@ class Version:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A module, the function of it that is tuned for, and what that function is called with.
+    """A module, and the calls of its functions that are tuned for.
 
     Attributes:
         module: Bytecode at the ``input`` phase, from which every variant is compiled.
@@ -59,95 +62,117 @@ class Program:
         is_converted: Whether ``source`` differs from the file, which ``iree-compile`` cannot take.
         reading_seconds: The CPU time of compiling ``source`` to ``module``.
         model: How the file was imported, if it is a model.
+        archives: Those of its weights, or ``None`` if it is to hold them all itself.
+        keeps_state: Whether it has globals that a call may change.
         version: The rewritten version that its module holds beside the original, if any.
     """
 
     path: Path
-    function: str
+    calls: tuple[Call, ...]
     module: Spilled = field(repr=False)
-    inputs: tuple[Input, ...]
     seed: int
     source: Spilled = field(repr=False)
     is_converted: bool
     reading_seconds: float
     model: Model | None = None
+    archives: tuple[Archive, ...] | None = None
+    keeps_state: bool = False
     version: Version | None = None
+
+    @property
+    def functions(self) -> list[str]:
+        return list(dict.fromkeys(call.function for call in self.calls))
+
+    def bundle(self, module: Data) -> Bundle:
+        """Gives a build of it what it needs to run."""
+        return Bundle(module, self.archives or (), self.keeps_state)
 
 
 def load_program(
-    path: Path,
-    function: str | None,
-    inputs: Sequence[str] | None,
-    seed: int,
+    source: ProgramOptions,
     flags: Sequence[str],
     executor: Executor,
     timeout: float = TIMEOUT,
-    archives: Sequence[str] = (),
-    repairs: Sequence[str] = (),
+    *,
+    calls: Sequence[CallOptions] = (),
 ) -> Program:
-    """Reads an ONNX or TFLite model, or MLIR in any dialect that ``iree-compile`` accepts.
+    """Reads a model, or MLIR in any dialect that ``iree-compile`` accepts.
+
+    An op of a model that IREE refuses is replaced by its definition, if it has one.
 
     Args:
-        function: May be left out if there is one public function, or one named ``main``.
-        inputs: The ``--input`` values. A function with static shapes needs none. With
-            ``None`` the program can be listed but not run, whatever its shapes.
         flags: The target's flags and the user's own.
-        archives: The ``--parameters`` values, whose weights become part of the program.
-        repairs: The ops of a model to replace by their definitions. One that IREE refuses is added.
+        calls: In place of the source's own. Without inputs, a program can be listed but not run.
 
     Raises:
         InputError: If the file, the function or the inputs are at fault.
     """
-    head = _first_bytes(path)
-    is_imported = bool(format_of(path) or archives)
-    model = Model(path, None if inputs is None else tuple(inputs), function, tuple(repairs))
-    source = spilled(import_program(model, archives, timeout) if is_imported else _read(path, head))
-    build = advance(source, ("start", "input"), flags, executor, timeout).result()
+    path, calls, head = source.path, calls or source.all_calls, _first_bytes(source.path)
+    others = tuple(call.inputs or () for call in calls[1:])
+    model = Model(path, calls[0].inputs, calls[0].function, source.repairs, others)
+    if format_of(path) and len({call.function or "main" for call in calls}) > 1:
+        raise InputError(f"one function of {path} is imported: name the same in each --call")
+    is_imported = bool(format_of(path) or (source.parameters and not source.external_weights))
+    archives = open_archives(source.parameters) if source.external_weights else None
+    if is_imported and source.external_weights:
+        data, own = import_with_archive(model, source.parameters, timeout)
+        archives = (own,)
+    else:
+        data = spilled(
+            import_program(model, source.parameters, timeout) if is_imported else _read(path, head)
+        )
+    build = advance(data, ("start", "input"), flags, executor, timeout).result()
     if is_rejection(build):
         refused = format_of(path) and _ILLEGAL_OP.search(build.diagnostics)
-        if refused and (op := refused["name"].removeprefix("onnx.")) not in repairs:
+        if refused and (op := refused["name"].removeprefix("onnx.")) not in source.repairs:
             with contextlib.suppress(InputError):
-                more = (*repairs, op)
-                return load_program(
-                    path, function, inputs, seed, flags, executor, timeout, (), more
-                )
-        raise InputError(_explain(build, path))
-    module, is_run = spilled(data_of(build, f"read {path}")), inputs is not None
-    function, parameters, inlined = offloaded(
-        _entry_point, module, path, function, is_run, timeout=timeout
+                repaired = replace(source, repairs=(*source.repairs, op))
+                return load_program(repaired, flags, executor, timeout, calls=calls)
+        hint = ", or give it one set of sizes" if format_of(path) and others else ""
+        raise InputError(_explain(build, path) + hint)
+    module = spilled(data_of(build, f"read {path}"))
+    entries, keeps_state, inlined = offloaded(
+        _entry_points, module, path, calls, archives, timeout=timeout
     )
-    bound = () if inputs is None else bind_inputs(parameters, inputs, function)
-    if inlined:
-        source = module = inlined
-    is_converted = is_imported or bool(inlined) or head.startswith(codecs.BOM_UTF8)
+    least = min(call.weight for call in calls)
+    bound = tuple(
+        Call(
+            name,
+            () if call.inputs is None else bind_inputs(takes, call.inputs, name),
+            call.weight / least,
+        )
+        for call, (name, takes) in zip(calls, entries, strict=True)
+    )
     return Program(
         path,
-        function,
-        module,
         bound,
-        seed,
-        source,
-        is_converted,
+        inlined or module,
+        source.seed,
+        inlined or data,
+        is_imported or bool(inlined) or head.startswith(codecs.BOM_UTF8),
         build.seconds,
         model if format_of(path) else None,
+        archives,
+        keeps_state,
     )
 
 
-def _entry_point(
-    bytecode: Data, path: Path, wanted: str | None, is_run: bool
-) -> tuple[str, list[Parameter], Spilled | None]:
-    """Gives a function's name, its parameters if it is to be run, and the module if it changed."""
-    module = parse(bytecode)
+def _entry_points(
+    bytecode: Data, path: Path, calls: Sequence[CallOptions], archives: Sequence[Archive] | None
+) -> tuple[list[tuple[str, list[Parameter]]], bool, Spilled | None]:
+    """Gives each call's function and its parameters, any state, and the module if it changed."""
+    module, is_run = parse(bytecode), calls[0].inputs is not None
     if limits.regions_are_too_deep(module):
         raise InputError(f"{path} nests regions deeper than the limit of {limits.MAX_REGIONS}")
-    function = choose_function(module, wanted, path)
-    if is_run and (missing := missing_weights(module)):
+    names = [choose_function(module, call.function, path) for call in calls]
+    if is_run and (missing := missing_weights(module, archives)):
         raise InputError(
             f"{path} takes weights such as @{missing[0]} from a parameter archive: "
             "pass it as --parameters FILE.irpa, or as SCOPE=FILE.irpa if they name a scope"
         )
-    inlined = spilled_bytecode(module) if inline_resources(module) else None
-    return function, parameters_of(module, function) if is_run else [], inlined
+    entries = [(name, parameters_of(module, name) if is_run else []) for name in names]
+    keeps_state = any("is_mutable" in op.attributes for op in module.body)
+    return entries, keeps_state, spilled_bytecode(module) if inline_resources(module) else None
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -193,7 +218,7 @@ def choose_function(module: ir.Module, wanted: str | None, path: Path) -> str:
     names = [
         name
         for name, op in host_functions(module).items()
-        if _is_public(op) and not name.endswith(_ASYNC_SUFFIX)
+        if _is_public(op) and not name.endswith(ASYNC_SUFFIX)
     ]
     if not names:
         raise InputError(f"{path} has no public function")

@@ -1,23 +1,28 @@
 """Gives a program a rewritten version, and joins the versions of several targets in one file."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from iree.compiler import ir
 
+from dispatch_ir.archives import OWN_SCOPE, write_archive
 from dispatch_ir.target import Target
 from executors.base import Executor
+from executors.bundle import Archive
 from executors.spill import Data, Spilled, spilled
+from rewrites.globals import Constants
 from rewrites.options import Options
 from rewrites.pipeline import Report
 from rewrites.recipes import Recipe, version_flag, version_in
-from rewrites.versions import add_version, copy_versions, versions_of
+from rewrites.versions import Function, add_version, copy_versions, versions_of
 from tuner.errors import TunerError
+from tuner.frontend.importers.archives import parameters_in
 from tuner.frontend.modules import CALLS, called_ops, host_functions, parse, spilled_bytecode
 from tuner.frontend.phases import advance, data_of, offloaded
-from tuner.frontend.program import Program, Version
+from tuner.frontend.program import ASYNC_SUFFIX, Program, Version
 
 _ORIGINAL = "tuner.original"
 
@@ -46,8 +51,13 @@ def rewritten(
     assert name
     build = advance(program.module, ("input", "abi"), flags, executor, timeout).result()
     wrapped = spilled(data_of(build, f"rewrite {program.path}"))
-    arguments = program.function, name, recipe, options, original
-    module, report = offloaded(_with_version, wrapped, *arguments, timeout=timeout, least_bytes=0)
+    shapes: dict[str, list[list[tuple[int, ...]]]] = {name: [] for name in program.functions}
+    for call in program.calls if program.calls[1:] else ():
+        shapes[call.function].append([each.shape for each in call.inputs])
+    arguments = shapes, program.archives, name, recipe, options, original
+    module, report, archives = offloaded(
+        _with_version, wrapped, *arguments, timeout=timeout, least_bytes=0
+    )
     version = Version(name, tuple(report.applied), report.failures, original)
     return replace(
         program,
@@ -55,21 +65,42 @@ def rewritten(
         source=module,
         is_converted=True,
         reading_seconds=build.seconds,
+        archives=archives,
         version=version,
     )
 
 
 def _with_version(
-    bytecode: Data, function: str, name: str, recipe: Recipe, options: Options, original: str
-) -> tuple[Spilled, Report]:
-    module, report = parse(bytecode), Report()
-    if name not in versions_of(module):
-        calls = (op for op in called_ops(module, function) if op.operation.name in CALLS)
-        called = {function, *(op.attributes["callee"].value for op in calls)}
-        functions = {key: op for key, op in host_functions(module).items() if key in called}
-        report = add_version(module, functions, name, recipe, options)
-        module.operation.attributes[_ORIGINAL] = ir.StringAttr.get(original, module.context)
-    return spilled_bytecode(module), report
+    bytecode: Data,
+    shapes: Mapping[str, Sequence[Sequence[tuple[int, ...]]]],
+    archives: tuple[Archive, ...] | None,
+    name: str,
+    recipe: Recipe,
+    options: Options,
+    original: str,
+) -> tuple[Spilled, Report, tuple[Archive, ...] | None]:
+    """``shapes`` has those of each function's calls. The version's archive replaces the old."""
+    module = parse(bytecode)
+    if name in versions_of(module):
+        return spilled_bytecode(module), Report(), archives
+    calls = (op for op in called_ops(module, *shapes) if op.operation.name in CALLS)
+    called = {*shapes, *(op.attributes["callee"].value for op in calls)}
+    functions = {
+        key: Function(op, shapes.get(key.removesuffix(ASYNC_SUFFIX), ()))
+        for key, op in host_functions(module).items()
+        if key in called
+    }
+    constants = Constants(module, name, None if archives is None else parameters_in(archives))
+    report = add_version(module, functions, name, recipe, options, constants)
+    module.operation.attributes[_ORIGINAL] = ir.StringAttr.get(original, module.context)
+    if archives is not None and constants.archived:
+        with tempfile.TemporaryDirectory() as folder:
+            write_archive(path := Path(folder, "weights.irpa"), constants.archived)
+            archives = (
+                *(each for each in archives if each.path),
+                Archive(OWN_SCOPE, Spilled(path)),
+            )
+    return spilled_bytecode(module), report, archives
 
 
 def beside(

@@ -295,7 +295,9 @@ class TaskExtraction:
         session, problem = self._session, task.problem
         key = (problem.dispatch.signature, *problem.scalars, *codegen_flags(variant.flags))
         if key not in self._searches:
-            subject = Subject.of(problem, codegen_flags((*session.source.flags, *variant.flags)))
+            subject = Subject.of(
+                problem, codegen_flags((*session.source.flags, *variant.flags)), task.samples
+            )
             stored = session.store.trials(subject)
             borrowed = [
                 with_loops_of(each.config, each.subject.summary, subject.summary)

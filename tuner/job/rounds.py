@@ -168,6 +168,7 @@ class _Rounds:
             verdict,
             final.spec,
             module=module.path,
+            weights=next((a.data.path for a in program.archives or () if not a.path), None),
             program=source.path if source else None,
             serves_others=bool(joined),
         )

@@ -12,6 +12,7 @@ from results.export import PROGRAM, Export
 from results.records import Choice, Verdict, speedup
 from search_spaces.space import DEFAULT
 from tuner.job.extraction import TaskExtraction
+from tuner.options.calls import parse_call
 from tuner.options.settings import ProgramOptions
 from tuner.records import DispatchResult, TargetResult, VariantResult
 from tuner.search.dispatch import DispatchSearch
@@ -48,6 +49,10 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
         else None,
         repairs=listing.program.model.repairs if listing.program.model else (),
         rewrites=listing.program.version.applied if listing.program.version else (),
+        archives=tuple(
+            f"{each.scope}={each.path}" if each.path else each.scope
+            for each in listing.program.archives or ()
+        ),
     )
 
 
@@ -81,6 +86,10 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
     """Gives what an export's own files say."""
     verdict, target = export.verdict, export.workload.target
     given = source.inputs if all("@" in text or "=" in text for text in source.inputs) else ()
+    first = parse_call(export.workload.calls[0]).inputs if export.workload.calls else None
+    given = given or tuple(
+        f"{each.partition('=')[0]}=0" for each in first or export.workload.inputs
+    )
     dispatches = tuple(
         DispatchResult(
             choice.name,

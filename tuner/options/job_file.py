@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from results.store.location import is_path
 from tuner.errors import InputError
+from tuner.options.calls import parse_call
 from tuner.options.settings import (
     DEFAULT_BUDGET,
     DEFAULT_COMPILE_TIMEOUT,
@@ -34,6 +36,14 @@ def _beside_file(path: str, info: ValidationInfo) -> str:
 def _input(value: str, info: ValidationInfo) -> str:
     found = _DATA_FILE.fullmatch(value)
     return found["head"] + _beside_file(found["path"], info) if found else value
+
+
+def _call(text: str, info: ValidationInfo) -> str:
+    try:
+        call = parse_call(text)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return str(replace(call, inputs=tuple(_input(each, info) for each in call.inputs or ())))
 
 
 def _archive(value: str, info: ValidationInfo) -> str:
@@ -71,6 +81,8 @@ class Settings(_Table):
     """The keys of ``[defaults]``, which are also arguments of ``tune``."""
 
     inputs: list[Annotated[str, AfterValidator(_input)]] = []
+    calls: list[Annotated[str, AfterValidator(_call)]] = []
+    external_weights: bool = False
     parameters: list[Annotated[str, AfterValidator(_archive)]] = []
     function: str | None = None
     targets: Annotated[list[str], Field(min_length=1)] = [DEFAULT_TARGET]

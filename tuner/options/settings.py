@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.errors import InputError
+from tuner.options.calls import CallOptions, parse_call
 
 PathLike = str | os.PathLike[str]
 
@@ -47,6 +48,8 @@ class ProgramOptions:
     Attributes:
         flags: The user's own ``iree-compile`` flags.
         parameters: The archives that hold its weights, as ``FILE`` or ``SCOPE=FILE``.
+        calls: The ``--call`` values, which take the place of ``inputs``.
+        external_weights: Whether the export leaves large weights in archives.
         repairs: The ops of a model that IREE was found to import wrongly.
     """
 
@@ -58,8 +61,17 @@ class ProgramOptions:
     seed: int = 0
     parameters: tuple[str, ...] = field(default=(), kw_only=True)
     repairs: tuple[str, ...] = field(default=(), kw_only=True)
+    calls: tuple[str, ...] = field(default=(), kw_only=True)
+    external_weights: bool = field(default=False, kw_only=True)
+
+    @property
+    def all_calls(self) -> tuple[CallOptions, ...]:
+        calls = tuple(parse_call(text, self.function) for text in self.calls)
+        return calls or (CallOptions(self.function, self.inputs),)
 
     def __post_init__(self) -> None:
+        if self.all_calls and self.calls and self.inputs:
+            raise InputError("--call has its own inputs: leave --input out, or make it a --call")
         for flag in self.flags:
             if not flag.startswith("-") or not flag.isprintable():
                 raise InputError(

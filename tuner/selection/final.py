@@ -97,15 +97,14 @@ class Selection:
         for candidate in tuned[: session.executor.slots]:  # Each holds the weights.
             with contextlib.suppress(RefusedError):  # Validation meets it again, and says so.
                 self._validation.start(candidate)
-        if conformance := self._validation.outputs.conformance:
-            conformance.prefetch()
+        self._validation.prefetch()
         is_hurried = session.interrupted and tuned
         baselines.wait(HURRIED_BUILD_SECONDS if is_hurried else None)
         return _compiled_stock(session, self._task_lists, baselines.builds)
 
     def _stands(self, built: CandidateBuild) -> bool:
         """A tuned build that differs from a stock one may show that the stock one is wrong."""
-        if difference := self._validation.outputs.refutation(built.outputs):
+        if difference := self._validation.refutation(built):
             name = built.candidate.task_list.variant.name
             whose = f"IREE's {name}" if _is_stock(built.candidate) else f"a tuned ({name})"
             self._session.warn(f"{whose} build computes a WRONG RESULT ({difference})")

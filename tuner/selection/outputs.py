@@ -7,6 +7,7 @@ model's own runtime, and those of the reference, which also tell whether IREE's 
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.reference.comparison import Envelope, tolerance_for
@@ -15,6 +16,7 @@ from executors.base import Executor
 from tuner.frontend.listing import Listing
 from tuner.frontend.phases import TIMEOUT
 from tuner.selection.conformance import Conformance
+from tuner.tracing.arguments import Arguments
 from tuner.tracing.trace import extreme_outputs
 
 _REFERENCE_RUNS = (3, 6, 12)
@@ -31,21 +33,24 @@ def narrowest_float(listing: Listing) -> int | None:
 
 
 class OutputCheck:
-    """Judges the outputs of one program's builds, the stock ones first."""
+    """Judges the outputs of one call in a program's builds, the stock ones first."""
 
-    def __init__(self, plain: Listing, values: Sequence[Value], executor: Executor) -> None:
-        self._plain, self._values, self._executor = plain, values, executor
+    def __init__(self, plain: Listing, arguments: Arguments, executor: Executor) -> None:
+        self._plain, self._executor = plain, executor
+        self._call, self._values = arguments.call, arguments.values
         self._tolerance = tolerance_for(narrowest_float(plain))
         self._golden: Sequence[Value] | None = None
         self._reference_runs: list[list[Value]] = []
         self._has_reference = True
         model, tolerance = plain.program.model, self._tolerance or tolerance_for(32)
-        self.conformance = Conformance(model, values, tolerance) if model else None
+        if model and model.others:
+            model = replace(model, inputs=self._call.spellings, others=())
+        self.conformance = Conformance(model, self._values, tolerance) if model else None
 
     def difference(self, outputs: Sequence[Value], *, is_stock: bool) -> str | None:
         """Says how some outputs are wrong, if they are. Raises as ``Conformance.require`` does."""
         if self._golden is None:
-            if self.conformance:
+            if self.conformance and (self._call.weight or not is_stock):
                 self.conformance.require(outputs, self._plain.flags, self._executor)
             elif not is_stock and (found := self._against_reference(outputs)):
                 return found
@@ -71,7 +76,7 @@ class OutputCheck:
         for count in _REFERENCE_RUNS if self._tolerance else (1,):
             while self._has_reference and len(runs) < count:
                 run = extreme_outputs(
-                    self._plain, self._values, len(runs), time.monotonic() + TIMEOUT
+                    self._plain, self._call, self._values, len(runs), time.monotonic() + TIMEOUT
                 )
                 self._has_reference = run is not None
                 runs += [run] if run is not None else []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from executors.base import Build, Timing
 from executors.outcome import Outcome, Status
-from executors.racing import Comparison, compare, wins
+from executors.racing import Comparison, compare, weighted, wins
 from results.records import BuildRecord
 from tuner.search.variants import PLAIN, Variant
 from tuner.selection.candidate import Candidate
@@ -76,12 +76,15 @@ def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
     """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
     stock, right, admitted = builds.stock, builds.right, builds.admitted
     entered = list(dict.fromkeys((*stock, *admitted)))
-    modules = [each.build.data for each in entered]
+    modules = [each.bundle for each in entered]
     seconds = max(min(seconds, session.budget.slack - _CLOSING_SECONDS), seconds / 2)
-    function, values = session.program.function, session.arguments.values
-    timings = dict(
-        zip(entered, session.executor.race(modules, function, values, seconds), strict=True)
-    )
+    calls = [each for each in session.arguments if each.call.weight]
+    races = [
+        session.executor.race(modules, each.call.function, each.values, seconds / len(calls))
+        for each in calls
+    ]
+    weights = [each.call.weight for each in calls]
+    timings = {built: weighted(own, weights) for built, *own in zip(entered, *races, strict=True)}
     for built, timing in timings.items():
         _store(session, built, timing, is_stock=built in stock)
     winner = admitted[0]

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Value
 from executors.base import Build, Limits
+from executors.bundle import Bundle
 from executors.outcome import Status
 from strategies.spec.writer import build_spec
 from tuner.errors import TunerError
 from tuner.frontend.listing import Listing, applied_signatures
+from tuner.options.calls import CallOptions
 from tuner.records import DispatchCheck
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.task_list import TaskList
@@ -30,12 +32,16 @@ class InvalidBuildError(TunerError):
 
 @dataclass(frozen=True, eq=False)
 class CandidateBuild:
-    """A candidate with its spec, its binary and what that computed."""
+    """A candidate with its spec, its binary and what that computed in each call."""
 
     candidate: Candidate
     spec: str
     build: Build
-    outputs: Sequence[Value] = field(default=(), repr=False)
+    outputs: Sequence[Sequence[Value]] = field(default=(), repr=False)
+
+    @property
+    def bundle(self) -> Bundle:
+        return self.candidate.task_list.listing.program.bundle(self.build.data)
 
 
 class Validation:
@@ -49,7 +55,8 @@ class Validation:
 
     def __init__(self, session: Session) -> None:
         self._session, self.timeout, self.job = session, _RUN_TIMEOUT, ""
-        self.outputs = OutputCheck(session.plain, session.arguments.values, session.executor)
+        self._calls = session.arguments if session.program.calls[1:] else session.arguments[:1]
+        self._checks = [OutputCheck(session.plain, each, session.executor) for each in self._calls]
         self._started: dict[Candidate, tuple[str, PendingBuild]] = {}
         self.wrong_rewrites: set[TaskList] = set()
         self._passed: dict[object, CandidateBuild] = {}
@@ -98,14 +105,34 @@ class Validation:
         """Raises ``InvalidBuildError`` unless a build runs and all its outputs are right."""
         if built.build.status is not Status.OK:
             raise InvalidBuildError(built.build.reason)
-        session = self._session
-        function, values = session.program.function, session.arguments.values
-        run = session.executor.run(built.build.data, function, values, _RUN_TIMEOUT).result()
-        if run.status is not Status.OK:
-            raise InvalidBuildError(run.reason)
-        if difference := self.outputs.difference(run.outputs, is_stock=is_stock):
-            raise InvalidBuildError(difference)
-        return replace(built, outputs=run.outputs)
+        executor, outputs = self._session.executor, []
+        runs = [
+            executor.run(built.bundle, e.call.function, e.values, _RUN_TIMEOUT) for e in self._calls
+        ]
+        try:
+            for arguments, check, pending in zip(self._calls, self._checks, runs, strict=True):
+                run, call = pending.result(), arguments.call
+                if fault := run.reason or check.difference(run.outputs, is_stock=is_stock):
+                    spelled = CallOptions(call.function, call.spellings, call.weight)
+                    raise InvalidBuildError(
+                        f"in the call {spelled}: {fault}" if runs[1:] else fault
+                    )
+                outputs.append(run.outputs)
+        finally:
+            for pending in runs:
+                pending.cancel()
+        return replace(built, outputs=outputs)
+
+    def prefetch(self) -> None:
+        """Runs a model on its own runtime, while the driver has nothing else to do."""
+        for arguments, check in zip(self._calls, self._checks, strict=True):
+            if check.conformance and arguments.call.weight:
+                check.conformance.prefetch()
+
+    def refutation(self, built: CandidateBuild) -> str | None:
+        """Judges a build again, by what the reference has been asked since it passed."""
+        faults = map(OutputCheck.refutation, self._checks, built.outputs)
+        return next(filter(None, faults), None)
 
     def _attempt(self, candidate: Candidate) -> CandidateBuild:
         try:

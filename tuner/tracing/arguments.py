@@ -13,8 +13,9 @@ import numpy as np
 
 from dispatch_ir.elements import is_float
 from dispatch_ir.sample import Array, Value
+from rewrites.sizes import relations
 from tuner.errors import InputError
-from tuner.frontend.inputs import Distribution, Input, distributions_for
+from tuner.frontend.inputs import Call, Distribution, Input, distributions_for
 from tuner.frontend.listing import Listing
 from tuner.frontend.phases import TIMEOUT
 from tuner.tracing.computing import may_hide_indices
@@ -38,24 +39,23 @@ _RESIZINGS: tuple[Callable[[int, int], int], ...] = (
 
 @dataclass(frozen=True, eq=False)
 class Arguments:
-    """What a program's function is called with, in every variant: pass ``values`` to executors.
+    """The data of one call, in every variant: pass ``values`` to executors.
 
     Attributes:
         distributions: For each input, where its data comes from if the user gave none.
     """
 
-    inputs: tuple[Input, ...]
+    call: Call
     distributions: tuple[Distribution, ...]
     seed: int
     values: tuple[Value, ...] = field(repr=False)
 
     @classmethod
-    def generate(
-        cls, inputs: Sequence[Input], distributions: Sequence[Distribution], seed: int
-    ) -> "Arguments":
-        """Draws the data that ``inputs`` lack."""
+    def generate(cls, call: Call, distributions: Sequence[Distribution], seed: int) -> "Arguments":
+        """Draws the data that a call's inputs lack."""
+        inputs = call.inputs
         values = map(_value, inputs, distributions, [(abs(seed), n) for n in range(len(inputs))])
-        return cls(tuple(inputs), tuple(distributions), seed, tuple(values))
+        return cls(call, tuple(distributions), seed, tuple(values))
 
     def resampled(self, changes: Mapping[int, Distribution]) -> "Arguments":
         """Draws the inputs at some positions from other distributions."""
@@ -64,28 +64,37 @@ class Arguments:
             if distribution != distributions[position]:
                 distributions[position] = distribution
                 values[position] = _value(
-                    self.inputs[position], distribution, (abs(self.seed), position)
+                    self.call.inputs[position], distribution, (abs(self.seed), position)
                 )
         return replace(self, distributions=tuple(distributions), values=tuple(values))
 
 
-def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> Arguments:
-    """Generates the inputs that have no data.
+def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> tuple[Arguments, ...]:
+    """Generates the inputs that have no data, for each call, and adds calls at other sizes.
 
     Raises:
         InputError: If the inputs make a dispatch reach outside a tensor whatever is generated.
     """
-    deadline = time.monotonic() + timeout
+    deadline, chosen = time.monotonic() + timeout, list[Arguments]()
+    for function in listing.program.functions:
+        first, *others = (call for call in listing.program.calls if call.function == function)
+        own = [_chosen(listing, first, deadline)]
+        for call in others:
+            alike = Arguments.generate(call, own[0].distributions, own[0].seed)
+            own.append(_score(listing, alike, deadline)[1])
+        chosen += [*own, *_at_other_sizes(listing, own, deadline)]
+    return tuple(sorted(chosen, key=lambda each: not each.call.weight))
+
+
+def _chosen(listing: Listing, call: Call, deadline: float) -> Arguments:
     program = listing.program
-    sequences = [_fallbacks(each, listing) for each in program.inputs]
+    sequences = [_fallbacks(each, listing) for each in call.inputs]
     steps = list(dict.fromkeys(zip(*sequences, strict=True))) or [()]
     tolerated = int(len(listing.entries) * _TOLERATED_SHARE)
     tried = []
     for distributions in steps:
         tried.append(
-            _score(
-                listing, Arguments.generate(program.inputs, distributions, program.seed), deadline
-            )
+            _score(listing, Arguments.generate(call, distributions, program.seed), deadline)
         )
         if tried[-1][0] <= tolerated:
             break
@@ -113,7 +122,9 @@ def trace_in_range(
 
     The trace has a fault only if no such narrowing helps. It flags the degenerate outputs.
     """
-    while (found := trace(listing, arguments.values, deadline, observe=_is_degenerate)).fault:
+    while (
+        found := trace(listing, arguments.call, arguments.values, deadline, observe=_is_degenerate)
+    ).fault:
         narrowed = _narrow(listing, arguments, found.fault, deadline)
         if narrowed.distributions == arguments.distributions:
             break
@@ -171,11 +182,13 @@ def _narrow(listing: Listing, arguments: Arguments, fault: Fault, deadline: floa
     """
 
     def passes(attempt: Arguments) -> bool:
-        return not trace(listing, attempt.values, deadline, last_call=fault.call).fault
+        return not trace(
+            listing, attempt.call, attempt.values, deadline, last_call=fault.call
+        ).fault
 
     unproven = [
         position
-        for position, each in enumerate(arguments.inputs)
+        for position, each in enumerate(arguments.call.inputs)
         if each.data is None and not is_float(each.parameter.element)
     ]
     safe = arguments.resampled(dict.fromkeys(unproven, _ZEROS))
@@ -201,34 +214,37 @@ def _narrow(listing: Listing, arguments: Arguments, fault: Fault, deadline: floa
     return safe
 
 
-def traces_at_other_sizes(
-    listing: Listing, arguments: Arguments, deadline: float
-) -> Iterator[Trace]:
-    """Traces a program with each dynamic size changed. Equal sizes stay equal.
+def _at_other_sizes(
+    listing: Listing, calls: Sequence[Arguments], deadline: float
+) -> Iterator[Arguments]:
+    """Changes each dynamic size of one function, and keeps those that are equal or sums so.
 
     A size that equals a static one may have to, so it is left alone if changing it fails.
     """
-    pairs = [
-        pair
-        for each in arguments.inputs
-        for pair in zip(each.parameter.shape, each.shape, strict=True)
-    ]
-    dynamic = sorted({size for declared, size in pairs if declared is None})
-    free = [size for size in dynamic if (size, size) not in pairs]
+    first = calls[0]
+    axes = {
+        (position, axis): (declared, tuple(e.call.inputs[position].shape[axis] for e in calls))
+        for position, each in enumerate(first.call.inputs)
+        for axis, declared in enumerate(each.parameter.shape)
+    }
+    dynamic = {axis: sizes for axis, (declared, sizes) in axes.items() if declared is None}
+    sums, static = relations(dynamic), {sizes for d, sizes in axes.values() if d is not None}
+    free = [axis for axis, parts in sums.items() if parts == (axis,)]
+    untied = [axis for axis in free if dynamic[axis] not in static]
     for resizing in _RESIZINGS:
-        for sizes in filter(None, dict.fromkeys([tuple(dynamic), tuple(free)])):
-            new = {size: resizing(size, rank) for rank, size in enumerate(sizes)}
-            inputs = [_resize(each, new) for each in arguments.inputs]
-            resized = Arguments.generate(inputs, arguments.distributions, arguments.seed)
-            _, found = trace_in_range(listing, resized, deadline)
+        for changed in filter(None, dict.fromkeys([tuple(free), tuple(untied)])):
+            new = {axis: dynamic[axis][0] for axis in free}
+            new |= {axis: resizing(max(dynamic[axis]), rank) for rank, axis in enumerate(changed)}
+            sizes = {axis: sum(new[part] for part in parts) for axis, parts in sums.items()}
+            inputs = (_resize(each, at, sizes) for at, each in enumerate(first.call.inputs))
+            call = Call(first.call.function, tuple(inputs), weight=0)
+            resized = Arguments.generate(call, first.distributions, first.seed)
+            resized, found = trace_in_range(listing, resized, deadline)
             if not found.fault:
-                yield found
+                yield resized
                 break
 
 
-def _resize(source: Input, sizes: Mapping[int, int]) -> Input:
-    shape = tuple(
-        sizes.get(size, size) if declared is None else size
-        for declared, size in zip(source.parameter.shape, source.shape, strict=True)
-    )
+def _resize(source: Input, position: int, sizes: Mapping[tuple[int, int], int]) -> Input:
+    shape = tuple(sizes.get((position, axis), size) for axis, size in enumerate(source.shape))
     return source if shape == source.shape else Input(source.parameter, shape)

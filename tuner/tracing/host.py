@@ -9,6 +9,7 @@ are signed, except that ``i1`` is 0 or 1.
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +24,7 @@ from dispatch_ir.reference.intervals import Interval
 from dispatch_ir.reference.scalars import apply, given
 from dispatch_ir.sample import Array
 from dispatch_ir.storage import dtype_of, from_bytes, storage_bytes, to_bytes
+from tuner.frontend.constants import parameter_name
 from tuner.frontend.limits import MAX_BUFFER_BYTES
 from tuner.frontend.modules import CALLS, host_functions, symbol_name
 
@@ -207,6 +209,9 @@ class HostInterpreter:
                 return [operands[0], 0]
         if name.startswith(_IGNORED):
             return [0] * len(op.results)
+        if name == "stream.cmd.parameter.load":
+            parts = zip(op.source_keys, op.source_offsets, op.result_sizes, strict=True)
+            return [*(self._parameter(op, frame, *part) for part in parts), 0]
         if name.startswith(("stream.cmd.", "stream.file.read")):
             self._command(op, frame)
             return [0] * len(op.results)
@@ -253,8 +258,22 @@ class HostInterpreter:
                 source = window(op.source, op.source_offset, op.length)
                 target = window(op.target, op.target_offset, op.length)
                 self._device.enqueue(lambda: np.copyto(target, source))
+            case "stream.cmd.parameter.gather":
+                places = op.source_keys, op.source_offsets, op.target_lengths, op.target_offsets
+                for key, offset, length, start in zip(*places, strict=True):
+                    source = self._parameter(op, frame, key, offset, length)
+                    self._device.enqueue(
+                        partial(np.copyto, window(op.target, start, length), source)
+                    )
             case _:
                 raise _unsupported(op)
+
+    def _parameter(
+        self, op: ir.OpView, frame: Frame, key: ir.Value, offset: ir.Value, length: ir.Value
+    ) -> Array:
+        names = (b"" if each is None else bytes(frame[each]) for each in (op.source_scope, key))
+        data = self._constants[parameter_name(*(name.decode() for name in names))]
+        return data[frame[offset] :][: frame[length]]
 
     def _resource(self, op: ir.OpView, operands: list[Any]) -> Sequence[Any]:
         match op.operation.name.removeprefix("stream."), operands:

@@ -1,9 +1,12 @@
 """Turning a listing's dispatches into tasks."""
 
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
+
+import numpy as np
 
 from dispatch_ir.mlir.function import read_function, site_of
 from dispatch_ir.mlir.view import spec_view
@@ -12,18 +15,19 @@ from dispatch_ir.sample import Array, Sample, Weights
 from dispatch_ir.target import Target
 from executors.base import Build, Executor, Task
 from executors.outcome import Status
+from executors.spill import LARGE_BYTES
 from tuner.errors import TunerError
 from tuner.frontend.isolation import isolate
 from tuner.frontend.listing import Entry, Listing
 from tuner.frontend.modules import parse
 from tuner.frontend.phases import TIMEOUT, advance
-from tuner.tracing.arguments import Arguments, traces_at_other_sizes
+from tuner.tracing.arguments import Arguments
 from tuner.tracing.trace import Trace, trace
 
 
 @dataclass(frozen=True, eq=False)
 class ExtractedTask:
-    """A distinct dispatch, how often one call of the program runs it, and how to tune it.
+    """A distinct dispatch, how often the weighted calls run it, and how to tune it.
 
     Attributes:
         task: ``None`` if the dispatch cannot be tuned, in which case ``reason`` says why.
@@ -37,7 +41,7 @@ class ExtractedTask:
 
 def prepare_tasks(
     listing: Listing,
-    arguments: Arguments,
+    arguments: Sequence[Arguments],
     target: Target,
     executor: Executor,
     *,
@@ -62,7 +66,7 @@ def prepare_tasks(
     traces = _traces(listing, arguments, deadline)
     isolated = []
     for entry in entries:
-        calls, samples = traces[0].calls[entry.dispatch.signature], _samples(entry, traces)
+        calls, samples = _samples(entry.dispatch.signature, traces)
         made: Task | str
         if entry.dispatch.unreadable:
             made = entry.dispatch.unreadable
@@ -83,34 +87,53 @@ def _isolate(entry: Entry, listing: Listing) -> bytes:
     return isolate(listing.view, function, entry.dispatch)
 
 
-def _traces(listing: Listing, arguments: Arguments, deadline: float) -> list[Trace]:
-    tuned = trace(listing, arguments.values, deadline)
-    if tuned.fault:
-        raise TunerError(f"{tuned.fault.name} cannot run: {tuned.fault.reason}")
-    others = [
-        replace(found, samples={key: each for key, each in found.samples.items() if each.scalars})
-        for found in traces_at_other_sizes(listing, arguments, deadline)
-    ]
-    return [tuned, *others]
+def _traces(
+    listing: Listing, calls: Sequence[Arguments], deadline: float
+) -> list[tuple[float, Trace]]:
+    """Gives each call's weight and trace. One that is only checked may not suit a variant."""
+    traces = []
+    for arguments in calls:
+        found, weight = (
+            trace(listing, arguments.call, arguments.values, deadline),
+            arguments.call.weight,
+        )
+        if found.fault and weight:
+            raise TunerError(f"{found.fault.name} cannot run: {found.fault.reason}")
+        if not found.fault:
+            kept = {key: each for key, each in found.samples.items() if weight or each.scalars}
+            traces.append((weight, replace(found, samples=kept)))
+    return traces
 
 
-def _samples(entry: Entry, traces: Sequence[Trace]) -> tuple[Sample, ...]:
-    """Gives one sample for each set of scalars, or none if the first trace has none."""
+def _samples(
+    signature: str, traces: Sequence[tuple[float, Trace]]
+) -> tuple[int, tuple[Sample, ...]]:
+    """Counts a dispatch's calls, and gives a sample for each set of scalars: the largest first."""
     distinct: dict[tuple[int | float, ...], Sample] = {}
-    for found in traces:
-        sample = found.samples.get(entry.dispatch.signature)
+    counts: dict[tuple[int | float, ...], float] = defaultdict(float)
+    constants: dict[object, Array] = {}
+    for weight, found in traces:
+        sample = found.samples.get(signature)
         if sample and all(array is None or array.size for array in sample.arrays):
-            weights = Weights(found.weights[entry.dispatch.signature], found.weight_bytes)
-            arrays = tuple(map(_owned, sample.arrays))
+            counts[sample.scalars] += weight * found.calls[signature]
+            weights = Weights(found.weights[signature], found.weight_bytes)
+            arrays = tuple(_owned(array, constants) for array in sample.arrays)
             distinct.setdefault(sample.scalars, Sample(sample.scalars, arrays, weights))
-        elif not distinct:
-            break
-    return tuple(distinct.values())
+    if not (total := sum(counts.values())):
+        return round(sum(weight * found.calls[signature] for weight, found in traces)), ()
+    samples = [replace(sample, share=counts[key] / total) for key, sample in distinct.items()]
+    samples.sort(
+        key=lambda each: -bool(each.share) * sum(np.size(a) for a in each.arrays if a is not None)
+    )
+    return round(total), tuple(samples)
 
 
-def _owned(array: Array | None) -> Array | None:
-    """A view of a constant would keep all the variant's weights in memory."""
-    return array if array is None or array.flags.writeable else array.copy()
+def _owned(array: Array | None, constants: dict[object, Array]) -> Array | None:
+    """Samples share a constant. A view of it would keep all the variant's weights in memory."""
+    if array is None or array.flags.writeable:
+        return array
+    key = array.ctypes.data, array.shape, array.dtype
+    return constants.setdefault(key, array if array.nbytes > LARGE_BYTES else array.copy())
 
 
 def _task(

@@ -21,7 +21,7 @@ from dispatch_ir.reference import NoReferenceError, OutOfRangeError
 from dispatch_ir.sample import Array, Sample, Value
 from dispatch_ir.storage import dtype_of, from_bytes, storage_bytes, to_bytes
 from tuner.errors import InputError, TunerError
-from tuner.frontend.inputs import distributions_for
+from tuner.frontend.inputs import Call, distributions_for
 from tuner.frontend.limits import tensor_excess
 from tuner.frontend.listing import Listing, callee_of
 from tuner.tracing.computing import compute, gather_extents
@@ -68,13 +68,14 @@ class Trace:
 
 def trace(
     listing: Listing,
+    call: Call,
     values: Sequence[Value],
     deadline: float,
     *,
     observe: Observer | None = None,
     last_call: int | None = None,
 ) -> Trace:
-    """Calls a listing's function.
+    """Calls one of a listing's functions.
 
     Args:
         deadline: The ``time.monotonic()`` at which to give up with a ``TunerError``.
@@ -82,12 +83,12 @@ def trace(
         last_call: Stops after the dispatch that has this ``Fault.call``.
     """
     device = _LazyQueue(listing, deadline, observe, last_call)
-    _call(listing, values, device, deadline)
+    _call(listing, call, values, device, deadline)
     return device.trace
 
 
 def extreme_outputs(
-    listing: Listing, values: Sequence[Value], seed: int, deadline: float
+    listing: Listing, call: Call, values: Sequence[Value], seed: int, deadline: float
 ) -> list[Value] | None:
     """Computes a whole call, in which each dispatch errs by as much as a right one may.
 
@@ -95,14 +96,14 @@ def extreme_outputs(
         The function's results, or ``None`` if some dispatch has no reference.
     """
     device = _LazyQueue(listing, deadline, seed=seed)
-    results = _call(listing, values, device, deadline)
+    results = _call(listing, call, values, device, deadline)
     if device.trace.fault or device.has_guessed:
         return None
     return [each.array() if isinstance(each, BufferView) else each for each in results]
 
 
 def _call(
-    listing: Listing, values: Sequence[Value], device: "_LazyQueue", deadline: float
+    listing: Listing, call: Call, values: Sequence[Value], device: "_LazyQueue", deadline: float
 ) -> Sequence[Any]:
     program = listing.program
     arguments = [
@@ -111,25 +112,25 @@ def _call(
         )
         if isinstance(value, np.ndarray)
         else value
-        for each, value in zip(program.inputs, values, strict=True)
+        for each, value in zip(call.inputs, values, strict=True)
     ]
     try:
         host = HostInterpreter(listing.view, listing.constants, device, deadline)
         device.recording = True
-        results = host.call(program.function, arguments)
+        results = host.call(call.function, arguments)
         if device.seed is not None:
             device.flush()
         return results
     except _StopError:
         pass
     except OutOfRangeError as error:
-        device.trace.fault = Fault(f"@{program.function}", str(error), device.count, frozenset())
+        device.trace.fault = Fault(f"@{call.function}", str(error), device.count, frozenset())
     except TimeoutError:
         raise TunerError(f"tracing {program.path} took too long: raise --budget") from None
     except MemoryError:
         raise InputError(f"the tensors of {program.path} do not fit in memory") from None
     except UntraceableError as error:
-        raise TunerError(f"cannot trace @{program.function} of {program.path}: {error}") from None
+        raise TunerError(f"cannot trace @{call.function} of {program.path}: {error}") from None
     return ()
 
 
@@ -138,7 +139,7 @@ class _StopError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class _Call:
+class _Launch:
     """One call of a dispatch. ``windows`` are the bytes of its bindings, not copies of them."""
 
     name: str
@@ -183,6 +184,7 @@ class _LazyQueue:
         self._observe = observe
         self._last_call = last_call
         self.count = 0
+        self._earlier: dict[object, list[Array]] = {}
         self._queue: deque[Callable[[], None]] = deque()
 
     def enqueue(self, command: Callable[[], None]) -> None:
@@ -215,7 +217,7 @@ class _LazyQueue:
         if is_last:
             raise _StopError
 
-    def _note_weights(self, call: _Call) -> None:
+    def _note_weights(self, call: _Launch) -> None:
         """Only constants are read-only. A gather reads too little of its table to count."""
         pairs = zip(call.dispatch.bindings, call.windows, strict=False)
         given = [window for binding, window in pairs if binding.access != "writeonly"]
@@ -228,9 +230,12 @@ class _LazyQueue:
         self.trace.weights.setdefault(call.dispatch.signature, tuple(weights))
         self.trace.weight_bytes += sum(weights.values())
 
-    def _compute(self, call: _Call, observe: Observer | None) -> None:
+    def _compute(self, call: _Launch, observe: Observer | None) -> None:
         written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
-        outputs = self._guard(call, partial(self._outputs, call, written))
+        key = call.dispatch.signature, call.scalars
+        outputs = self._earlier.get(key) or self._guard(call, partial(self._outputs, call, written))
+        if self.seed is None and _may_stand_in(call, outputs):
+            self._earlier[key] = outputs
         for position, output in zip(written, outputs, strict=True):
             element = call.dispatch.bindings[position].element
             with np.errstate(all="ignore"):
@@ -239,7 +244,7 @@ class _LazyQueue:
             if observe and not call.dispatch.unreadable:
                 self.trace.flagged += observe(stored)
 
-    def _outputs(self, call: _Call, written: Sequence[int]) -> list[Array]:
+    def _outputs(self, call: _Launch, written: Sequence[int]) -> list[Array]:
         """Computes a call. Without a reference, tame random data stands in for its outputs."""
         seed = None if self.seed is None else (self.seed, call.number)
         outputs = compute(call.dispatch, call.sample(), self._deadline, seed)
@@ -254,7 +259,7 @@ class _LazyQueue:
             for position, element in zip(written, elements, strict=True)
         ]
 
-    def _guard(self, call: _Call, step: Callable[[], T]) -> T:
+    def _guard(self, call: _Launch, step: Callable[[], T]) -> T:
         try:
             return step()
         except OutOfRangeError as error:
@@ -263,9 +268,19 @@ class _LazyQueue:
             raise _StopError from None
 
 
+def _may_stand_in(call: _Launch, outputs: Sequence[Array]) -> bool:
+    """Tells whether a dispatch's outputs will do for its later calls, as those of a model's layers.
+
+    Floats from a sum over weights steer nothing, so that only their range matters.
+    """
+    has_weights = any(not window.flags.writeable for window in call.windows)
+    is_float = all(np.asarray(output).dtype.kind == "f" for output in outputs)
+    return has_weights and is_float and not gather_extents(call.dispatch, call.scalars)
+
+
 def _bind(
     name: str, number: int, reading: Reading, constants: Sequence[int], buffers: Sequence[Array]
-) -> _Call:
+) -> _Launch:
     """Runs a function's prologue on its push constants, to find its scalars and bindings."""
     known: dict[ir.Value, Any] = {}
 
@@ -289,4 +304,4 @@ def _bind(
         windows.append(
             buffers[subspan.binding.value][start:][: storage_bytes(shape, binding.element)]
         )
-    return _Call(name, number, reading.dispatch, scalars, shapes, windows)
+    return _Launch(name, number, reading.dispatch, scalars, shapes, windows)

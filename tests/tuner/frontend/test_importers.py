@@ -13,6 +13,7 @@ from tests.support.models import WIDTH, write_onnx, write_tflite
 from tests.support.networks import Network
 from tuner.errors import InputError
 from tuner.frontend.program import load_program
+from tuner.options.settings import ProgramOptions
 from tuner.targets import target_flags
 
 WITH_PARAMETER = """
@@ -57,7 +58,7 @@ def test_a_missing_extra_gives_the_install_command(load, tmp_path, monkeypatch):
 
 def test_a_dynamic_tflite_batch_follows_the_input(listing_of, tmp_path):
     listing = listing_of(write_tflite(tmp_path / "m.tflite"), [f"4x{WIDTH}xf32"])
-    assert listing.program.inputs[0].parameter.shape == (4, WIDTH)
+    assert listing.program.calls[0].inputs[0].parameter.shape == (4, WIDTH)
     assert not any(entry.dispatch.scalars for entry in listing.entries)
 
 
@@ -74,7 +75,7 @@ def test_weights_come_from_a_parameter_archive(load, tmp_path, target, executor)
     with pytest.raises(InputError, match=r"@bias.*--parameters"):
         load(path)
     flags = target_flags(target)
-    program = load_program(path, None, [], 0, flags, executor, archives=[f"model={archive}"])
+    program = load_program(ProgramOptions(path, parameters=(f"model={archive}",)), flags, executor)
     binary = executor.compile(program.source.read(), flags, None, 60).result().output
     np.testing.assert_array_equal(run(binary, bias)[0], 2 * bias)
 
@@ -108,7 +109,7 @@ def test_local_functions_are_inlined(listing_of, tmp_path):
 
 def test_each_dynamic_tflite_size_follows_its_own_input(listing_of, tmp_path):
     path = write_tflite(tmp_path / "m.tflite", signature=(-1, -1), shape=(1, 1))
-    assert listing_of(path, ["3x5xf32"]).program.inputs[0].parameter.shape == (3, 5)
+    assert listing_of(path, ["3x5xf32"]).program.calls[0].inputs[0].parameter.shape == (3, 5)
 
 
 def test_weights_may_be_resources_as_pytorch_exporters_write_them(listing_of, executor):

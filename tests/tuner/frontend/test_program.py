@@ -51,7 +51,7 @@ def test_main_is_chosen_among_several(load):
 
 def test_a_torch_function_has_tensor_parameters(load):
     program = load(TORCH, ["5x16xf32", "3xi64"])
-    assert (program.function, program.inputs[0].shape) == ("forward", (5, 16))
+    assert (program.calls[0].function, program.calls[0].inputs[0].shape) == ("forward", (5, 16))
 
 
 @pytest.mark.parametrize(

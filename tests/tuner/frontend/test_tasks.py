@@ -141,7 +141,9 @@ def test_a_dynamic_dispatch_has_samples_at_other_sizes(workloads_of):
 
 
 def test_indices_span_their_range_and_no_more(listing_of):
-    choices = choose_arguments(listing_of(EXPERTS, ["4x64xf32", "8x4x4xf32", "2x64xi32"])).values[2]
+    choices = choose_arguments(listing_of(EXPERTS, ["4x64xf32", "8x4x4xf32", "2x64xi32"]))[
+        0
+    ].values[2]
     assert set(choices.flat) == set(range(8))
 
 
@@ -159,23 +161,27 @@ def test_the_traces_do_not_grow_with_the_inputs(listing_of, monkeypatch):
     body = f"%y = math.log %x0 : {kind}\n return %y : {kind}"
     listing = listing_of(f"func.func @main({parameters}) -> {kind} {{ {body} }}")
     monkeypatch.setattr("tuner.tracing.arguments.trace", counted := Mock(wraps=trace))
-    first, *_, last = choose_arguments(listing).values
+    first, *_, last = choose_arguments(listing)[0].values
     assert first.min() > 0 > last.min() and counted.call_count < count / 4
 
 
 def test_only_the_input_that_spoils_the_output_is_changed(listing_of):
-    x, variance = choose_arguments(listing_of(NORMALIZE)).values
+    x, variance = choose_arguments(listing_of(NORMALIZE))[0].values
     assert x.min() < 0 < variance.min()
 
 
 def test_a_bias_does_not_saturate_the_output(listing_of):
-    image, _, bias = choose_arguments(listing_of(KERNELS / "depthwise_i8_requantize.mlir")).values
+    image, _, bias = choose_arguments(listing_of(KERNELS / "depthwise_i8_requantize.mlir"))[
+        0
+    ].values
     assert (image.min(), image.max()) == (-128, 127)
     assert 100 < abs(bias).max() < 1 << 16
 
 
 def test_data_depends_on_the_seed_alone(listing_of):
-    a, b, c = (choose_arguments(listing_of(NORMALIZE, seed=seed)).values[0] for seed in (1, 1, 2))
+    a, b, c = (
+        choose_arguments(listing_of(NORMALIZE, seed=seed))[0].values[0] for seed in (1, 1, 2)
+    )
     assert np.array_equal(a, b)
     assert not np.array_equal(a, c)
 

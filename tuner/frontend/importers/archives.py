@@ -6,11 +6,31 @@ from pathlib import Path
 
 from iree.compiler import ir, passmanager
 
+from dispatch_ir.archives import OWN_SCOPE, Parameters, map_archive, parameter_of
+from executors.bundle import Archive
+from executors.spill import Spilled
 from tuner.errors import InputError
 from tuner.frontend.modules import bytecode_of, parse, symbol_name
 
 _ANY_SIZE = 1 << 62
-_REFERENCES = ("#flow.parameter.named", "#stream.parameter.named")
+
+
+def open_archives(spellings: Sequence[str]) -> tuple[Archive, ...]:
+    """Holds on to the files that ``--parameters`` names, and copies none."""
+    archives = []
+    for spelling in spellings:
+        scope, _, name = spelling.rpartition("=")
+        try:
+            archives.append(Archive(scope, Spilled(Path(name)), Path(name)))
+            parameters_in(archives[-1:])
+        except (OSError, RuntimeError, ValueError):
+            raise InputError(f"--parameters {spelling} is no readable archive") from None
+    return tuple(archives)
+
+
+def parameters_in(archives: Sequence[Archive]) -> Parameters:
+    mapped = ((each.scope, map_archive(each.data.path, each.kind)) for each in archives)
+    return {(scope, key): data for scope, entries in mapped for key, data in entries.items()}
 
 
 def embed(path: Path, archives: Sequence[str]) -> bytes:
@@ -31,15 +51,11 @@ def embed(path: Path, archives: Sequence[str]) -> bytes:
     return bytecode_of(module)
 
 
-def missing_weights(module: ir.Module) -> list[str]:
-    """Names the globals whose values are still in an archive."""
-    values = (
-        (op, op.attributes["initial_value"])
-        for op in module.body
-        if op.operation.name == "util.global" and "initial_value" in op.attributes
-    )
+def missing_weights(module: ir.Module, archives: Sequence[Archive] | None) -> list[str]:
+    """Names the globals that lie in none of the archives. The tuner's own is taken on trust."""
+    known, named = parameters_in(archives or ()), ((op, parameter_of(op)) for op in module.body)
     return [
         symbol_name(op)
-        for op, value in values
-        if type(value) is ir.Attribute and str(value).startswith(_REFERENCES)
+        for op, name in named
+        if name and name not in known and (archives is None or name[0] != OWN_SCOPE)
     ]

@@ -23,12 +23,20 @@ class Model:
     Attributes:
         inputs: The ``--input`` values. With ``None``, sizes stay as the file has them.
         repairs: The ops that are replaced by their definition in terms of others.
+        others: The inputs of further calls. A size that differs between calls stays dynamic.
+        archive: Where its large weights are written, if they are to stay outside the program.
     """
 
     path: Path
     inputs: tuple[str, ...] | None = None
     function: str | None = None
     repairs: tuple[str, ...] = ()
+    others: tuple[tuple[str, ...], ...] = ()
+    archive: Path | None = None
+
+    @property
+    def calls(self) -> tuple[tuple[str, ...], ...]:
+        return self.inputs or (), *self.others
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from dispatch_ir.sample import Array
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model, SingleOp, disturbed, restored
-from tuner.frontend.inputs import Input, Parameter, bind_inputs, element_of
+from tuner.frontend.inputs import Input, Parameter, bind_inputs, element_of, varying_axes
 from tuner.frontend.modules import bytecode_of
 
 _WHOLE = ("upsample", "adaptive_avg_pool", "convolution")
@@ -99,13 +99,21 @@ def _read(model: Model) -> Any:
         ) from None
     declared = _arguments(saved)
     fakes = [each for each in declared if isinstance(each, torch.Tensor)]
-    examples = [
-        torch.ones(given.shape, dtype=fake.dtype)
-        for fake, given in zip(fakes, _inputs(fakes, model), strict=True)
-    ]
+    varying = varying_axes(_parameters(fakes, model), model.calls)
+    examples, dynamic = [], []
+    for position, (fake, given) in enumerate(zip(fakes, _inputs(fakes, model), strict=True)):
+        sizes = {axis: each for (at, axis), each in varying.items() if at == position}
+        # PyTorch takes an example of 0 or 1 for a static size.
+        shape = [max(2, *sizes[axis]) if axis in sizes else n for axis, n in enumerate(given.shape)]
+        examples.append(torch.ones(shape, dtype=fake.dtype))
+        dynamic.append(dict.fromkeys(sizes, torch.export.Dim.DYNAMIC))
     module = saved.module()
     return _exported(
-        _applying(module, declared, saved.call_spec.in_spec), examples, model.path, module
+        _applying(module, declared, saved.call_spec.in_spec),
+        examples,
+        model.path,
+        module,
+        dynamic if varying else None,
     )
 
 
@@ -118,8 +126,12 @@ def _arguments(program: Any) -> list[Any]:
 
 
 def _inputs(fakes: Sequence[Any], model: Model) -> Sequence[Input]:
+    return bind_inputs(_parameters(fakes, model), model.inputs or (), "main")
+
+
+def _parameters(fakes: Sequence[Any], model: Model) -> list[Parameter]:
     """With no ``--input`` at all, dynamic sizes are those that the model was exported with."""
-    parameters = [
+    return [
         Parameter(
             tuple(
                 n if isinstance(n, int) else None if model.inputs else n.node.hint or 2
@@ -130,7 +142,6 @@ def _inputs(fakes: Sequence[Any], model: Model) -> Sequence[Input]:
         )
         for fake in fakes
     ]
-    return bind_inputs(parameters, model.inputs or (), "main")
 
 
 def _feed(program: Any, model: Model, values: Sequence[Array]) -> list[Array]:
@@ -140,7 +151,11 @@ def _feed(program: Any, model: Model, values: Sequence[Array]) -> list[Array]:
 
 
 def _exported(
-    function: Callable[..., Any], examples: Sequence[Any], path: Path, weights: Any = None
+    function: Callable[..., Any],
+    examples: Sequence[Any],
+    path: Path,
+    weights: Any = None,
+    dynamic: Sequence[Any] | None = None,
 ) -> Any:
     holder = type("Flat", (torch.nn.Module,), {"forward": lambda _, *flat: function(*flat)})()
     holder.weights = weights
@@ -148,7 +163,10 @@ def _exported(
     pieces = {op: rule for op, rule in table.items() if not any(w in str(op) for w in _WHOLE)}
     pieces |= get_decompositions([getattr(torch.ops.aten, name) for name in _IN_PIECES])
     try:
-        return torch.export.export(holder, tuple(examples)).run_decompositions(pieces)
+        shapes = (tuple(dynamic),) if dynamic else None
+        return torch.export.export(
+            holder, tuple(examples), dynamic_shapes=shapes
+        ).run_decompositions(pieces)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path} cannot be exported at the sizes of --input: {cause}") from None

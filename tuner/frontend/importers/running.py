@@ -4,12 +4,16 @@ import importlib
 import pickle
 import re
 import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dispatch_ir.archives import OWN_SCOPE
+from executors.bundle import Archive
 from executors.processes.host import Host
 from executors.processes.supervisor import ResourceLimits, describe_exit
 from executors.spill import Spilled
@@ -37,6 +41,20 @@ def import_program(model: Model, archives: Sequence[str], timeout: float) -> Spi
         raise InputError(f"{kind.name} models name their own weights: leave --parameters out")
     kind.require_installed()
     return _call(model.path, (kind.suffix, "convert", (model,)), timeout)
+
+
+def import_with_archive(
+    model: Model, archives: Sequence[str], timeout: float
+) -> tuple[Spilled, Archive]:
+    """Gives a model that takes its large weights from an archive, and that archive."""
+    if model.path.suffix.lower() != ".onnx":
+        raise InputError(
+            "only ONNX and MLIR keep weights in archives: leave --external-weights out"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "weights.irpa")
+        program = import_program(replace(model, archive=path), archives, timeout)
+        return program, Archive(OWN_SCOPE, Spilled(path))
 
 
 def ask(model: Model, function: str, *arguments: object, timeout: float) -> Any:

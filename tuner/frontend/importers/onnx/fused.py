@@ -12,15 +12,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tuner.frontend.importers.onnx.nodes import Editor, attributes_of
+from tuner.frontend.importers.onnx.nodes import Editor, attributes_of, inputs_of
 
 _FLOAT, _INT32, _INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64
 _Results = Sequence[str] | None
-
-
-def _inputs(node: onnx.NodeProto, count: int) -> list[str]:
-    """Gives ``""`` for those that are left out."""
-    return [*node.input, *[""] * count][:count]
 
 
 def _number(e: Editor, value: float, like: str) -> str:
@@ -69,13 +64,13 @@ def _normalized(e: Editor, node: onnx.NodeProto, x: str, gamma: str, beta: str) 
 
 
 def _layer_norm(e: Editor, node: onnx.NodeProto) -> _Results:
-    return None if any(node.output[1:]) else [_normalized(e, node, *_inputs(node, 3))]
+    return None if any(node.output[1:]) else [_normalized(e, node, *inputs_of(node, 3))]
 
 
 def _skip_layer_norm(e: Editor, node: onnx.NodeProto) -> _Results:
     if any(node.output[1:3]):
         return None
-    x, skip, gamma, beta, bias = _inputs(node, 5)
+    x, skip, gamma, beta, bias = inputs_of(node, 5)
     summed = _plus(e, x, bias, skip)
     return [_normalized(e, node, summed, gamma, beta), "", "", summed]
 
@@ -87,7 +82,7 @@ def _positions(e: Editor, like: str) -> str:
 
 
 def _embed_layer_norm(e: Editor, node: onnx.NodeProto) -> _Results:
-    ids, kinds, words, places, segments, gamma, beta, mask, positions = _inputs(node, 9)
+    ids, kinds, words, places, segments, gamma, beta, mask, positions = inputs_of(node, 9)
     tables = (words, ids), (places, positions or _positions(e, ids)), (segments, kinds)
     summed = _plus(e, *(e.op("Gather", table, at) for table, at in tables if table))
     kept = e.op("Cast", e.op("Equal", mask or ids, e.constant(np.array(1, np.int32))), to=_INT32)
@@ -145,7 +140,7 @@ def _thirds(e: Editor, value: str, sizes: Sequence[int]) -> list[str]:
 
 
 def _attention(e: Editor, node: onnx.NodeProto) -> _Results:
-    x, weights, bias, mask, past, added = _inputs(node, 6)
+    x, weights, bias, mask, past, added = inputs_of(node, 6)
     if past or not (shape := e.shape(weights)):
         return None
     sizes = attributes_of(node).get("qkv_hidden_sizes", [shape[1] // 3] * 3)
@@ -154,7 +149,7 @@ def _attention(e: Editor, node: onnx.NodeProto) -> _Results:
 
 
 def _multi_head_attention(e: Editor, node: onnx.NodeProto) -> _Results:
-    *parts, bias, mask, added, past = _inputs(node, 7)
+    *parts, bias, mask, added, past = inputs_of(node, 7)
     shape = e.shape(bias) or e.shape(parts[0])
     if (
         past
@@ -186,7 +181,7 @@ def _activated(e: Editor, x: str, given: dict[str, Any]) -> str:
 
 def _fused(kind: str) -> Callable[[Editor, onnx.NodeProto], _Results]:
     def replace(e: Editor, node: onnx.NodeProto) -> _Results:
-        given, (*operands, skip) = attributes_of(node), _inputs(node, 4)
+        given, (*operands, skip) = attributes_of(node), inputs_of(node, 4)
         own = {key: value for key, value in given.items() if not key.startswith("activation")}
         result = _plus(e, e.op(kind, *filter(None, operands), **own), skip)
         return [_activated(e, result, given) if "activation" in given else result]
@@ -217,12 +212,12 @@ def _integer_matmul(
 
 
 def _matmul_integer_to_float(e: Editor, node: onnx.NodeProto) -> _Results:
-    a, b, *rest, bias = _inputs(node, 7)
+    a, b, *rest, bias = inputs_of(node, 7)
     return _integer_matmul(e, a, b, rest[:2], rest[2:], bias)
 
 
 def _dynamic_quantize_matmul(e: Editor, node: onnx.NodeProto) -> _Results:
-    x, b, b_scale, b_zero, bias = _inputs(node, 5)
+    x, b, b_scale, b_zero, bias = inputs_of(node, 5)
     a, a_scale, a_zero = e.ops("DynamicQuantizeLinear", 3, x)
     return _integer_matmul(e, a, b, (a_scale, b_scale), (a_zero, b_zero), bias)
 

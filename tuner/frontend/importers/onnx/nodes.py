@@ -22,6 +22,11 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
+def inputs_of(node: onnx.NodeProto, count: int) -> list[str]:
+    """Gives ``""`` for those that are left out."""
+    return [*node.input, *[""] * count][:count]
+
+
 class Editor:
     """Writes the nodes that take the place of others, and knows the graph's types and weights."""
 
@@ -41,6 +46,11 @@ class Editor:
             return None
         sizes = [dim.dim_value for dim in self._types[name].shape.dim]
         return sizes if all(size > 0 for size in sizes) else None
+
+    def known_sizes(self, name: str) -> list[int]:
+        """Gives 0 for each that is not, and no size if the rank is not known either."""
+        dims = self._types[name].shape.dim if name in self._types else ()
+        return self.shape(name) or [dim.dim_value for dim in dims]
 
     def dtype(self, name: str) -> np.dtype[Any]:
         weight = self._weights.get(name)

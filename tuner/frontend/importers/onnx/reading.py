@@ -1,21 +1,22 @@
 """Reads an ONNX file, and imports it through the importer that comes with IREE."""
 
-import math
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import onnx
 from google.protobuf.message import DecodeError
 from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 from onnx import inliner
-from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model
 from tuner.frontend.importers.onnx.nodes import MICROSOFT, STANDARD_DOMAINS, opset_of
 from tuner.frontend.importers.onnx.repairs import inline_bodies, replace_known
-from tuner.frontend.inputs import Parameter, bind_inputs, element_of
+from tuner.frontend.importers.onnx.weights import archive_weights, load_from_archive, load_weights
+from tuner.frontend.inputs import Parameter, bind_inputs, element_of, varying_axes
 from tuner.frontend.modules import bytecode_of
 
 _LEAST_OPSET = 17
@@ -26,9 +27,30 @@ _SHAPE_DATA_ELEMENTS = 128
 
 def convert(model: Model) -> bytes:
     """Imports a model as ``@main``."""
-    proto = prepared(read(model), model)
+    proto = read(model)
+    archived = archive_weights(proto, model.path, model.archive) if model.archive else 0
+    proto = prepared(proto, model)
     load_weights(proto, model.path)
-    return to_bytecode(proto, model.path)
+    return to_bytecode(
+        _with_symbolic_shapes(proto) if model.others else proto, model.path, archived
+    )
+
+
+def _with_symbolic_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's own inference loses static sizes beside dynamic ones, and IREE then fails."""
+    from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+    bare = onnx.ModelProto()
+    bare.CopyFrom(proto)
+    bare.graph.ClearField("value_info")
+    for dim in (dim for value in bare.graph.output for dim in value.type.tensor_type.shape.dim):
+        dim.Clear()
+    with contextlib.suppress(Exception):  # It has no class for its errors, and IREE may do without.
+        return (
+            cast(onnx.ModelProto, SymbolicShapeInference.infer_shapes(bare, auto_merge=True))
+            or proto
+        )
+    return proto
 
 
 def read(model: Model) -> onnx.ModelProto:
@@ -38,7 +60,7 @@ def read(model: Model) -> onnx.ModelProto:
     """
     proto = _load(model.path)
     if model.inputs is not None:
-        _fix_sizes(proto.graph, model.inputs)
+        _fix_sizes(proto.graph, model.calls)
     load_weights(proto, model.path, _SHAPE_DATA_ELEMENTS)
     return proto
 
@@ -59,11 +81,13 @@ def prepared(proto: onnx.ModelProto, model: Model) -> onnx.ModelProto:
         raise InputError(f"cannot import {model.path}: {' '.join(str(error).split())}") from None
 
 
-def to_bytecode(proto: onnx.ModelProto, path: Path) -> bytes:
+def to_bytecode(proto: onnx.ModelProto, path: Path, archived: int = 0) -> bytes:
+    """``archived`` counts the last inputs, which are weights."""
     try:
         info = onnx_importer.ModelInfo(proto)
         module = info.create_module(context=ir.Context())
         onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+        load_from_archive(module, archived)
         module.operation.verify()
     except (onnx_importer.OnnxImportError, ir.MLIRError) as error:
         raise InputError(f"cannot import {path}: {' '.join(str(error).split())}") from None
@@ -90,16 +114,21 @@ def _load(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _fix_sizes(graph: onnx.GraphProto, spellings: Sequence[str]) -> None:
-    """Gives the inputs their sizes, and forgets all others that can be inferred again."""
-    named: dict[str, int] = {}
-    inputs = bind_inputs([parameter_of(each) for each in graph.input], spellings, "main")
-    for value, given in zip(graph.input, inputs, strict=True):
-        for dim, size in zip(value.type.tensor_type.shape.dim, given.shape, strict=True):
-            if dim.dim_param.isidentifier() and named.setdefault(dim.dim_param, size) != size:
-                sizes = f"{named[dim.dim_param]} and {size}"
-                raise InputError(f"--input gives the size '{dim.dim_param}' as both {sizes}")
-            dim.dim_value = size
+def _fix_sizes(graph: onnx.GraphProto, calls: Sequence[Sequence[str]]) -> None:
+    """Gives the inputs the sizes that all calls share, and forgets those that can be inferred."""
+    parameters = [parameter_of(each) for each in graph.input]
+    varying, inputs = varying_axes(parameters, calls), bind_inputs(parameters, calls[0], "main")
+    named: dict[str, tuple[int, ...]] = {}
+    for position, (value, given) in enumerate(zip(graph.input, inputs, strict=True)):
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            name, sizes = dim.dim_param, varying.get((position, axis), (given.shape[axis],))
+            if name.isidentifier() and named.setdefault(name, sizes) != sizes:
+                both = " and ".join("/".join(map(str, each)) for each in (named[name], sizes))
+                raise InputError(f"--input gives the size '{name}' as both {both}")
+            if sizes[1:]:
+                dim.dim_param = f"size_{'_'.join(map(str, sizes))}"
+            else:
+                dim.dim_value = sizes[0]
     if not any(None in each.parameter.shape for each in inputs):
         return
     opaque = {name for n in graph.node if n.domain not in STANDARD_DOMAINS for name in n.output}
@@ -108,8 +137,8 @@ def _fix_sizes(graph: onnx.GraphProto, spellings: Sequence[str]) -> None:
     graph.value_info.extend(kept.value_info)
     for value in (*graph.value_info, *graph.output):
         for dim in value.type.tensor_type.shape.dim:
-            if value.name in opaque and dim.dim_param in named:
-                dim.dim_value = named[dim.dim_param]
+            if value.name in opaque and len(named.get(dim.dim_param, ())) == 1:
+                dim.dim_value = named[dim.dim_param][0]
             elif value.name not in opaque or dim.dim_param:
                 dim.Clear()
 
@@ -137,37 +166,3 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
         return onnx.version_converter.convert_version(model, _LEAST_OPSET)
     except (RuntimeError, onnx.version_converter.ConvertError):
         return model
-
-
-def load_weights(model: onnx.ModelProto, path: Path, most_elements: float = math.inf) -> None:
-    """Reads those up to a size into the model.
-
-    ONNX's own loader refuses links, and a Hugging Face cache has nothing else. A link is followed
-    here if it stays in the model's folder, or leads to where the model's own link does.
-    """
-    homes = (path.parent.resolve(), path.resolve().parent)
-    for tensor in filter(uses_external_data, _tensors(model.graph)):
-        if math.prod(tensor.dims) > most_elements:
-            continue
-        try:
-            place = ExternalDataInfo(tensor)
-            file = (path.parent / place.location).resolve(strict=True)
-            if not file.is_file() or not any(map(file.is_relative_to, homes)):
-                raise ValueError(f"{place.location} is not a file in the model's folder")
-            with file.open("rb") as data:
-                data.seek(place.offset or 0)
-                tensor.raw_data = data.read(place.length or -1)
-            if len(tensor.raw_data) < (place.length or 0):
-                raise ValueError(f"{place.location} is truncated")
-        except (onnx.checker.ValidationError, OSError, ValueError) as error:
-            raise InputError(f"cannot read the weights of {path}: {error}") from None
-        tensor.ClearField("data_location")
-        tensor.ClearField("external_data")
-
-
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        yield from (attribute.t, *attribute.tensors)
-        for inner in (attribute.g, *attribute.graphs):
-            yield from _tensors(inner) if inner.node else ()

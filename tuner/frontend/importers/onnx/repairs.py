@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, inliner
 
 from tuner.errors import InputError
+from tuner.frontend.importers.onnx.decoders import DECODING
 from tuner.frontend.importers.onnx.fused import FUSED
 from tuner.frontend.importers.onnx.nodes import MICROSOFT, Editor, attributes_of, opset_of
 from tuner.frontend.importers.onnx.quantized import QUANTIZED
@@ -110,6 +111,7 @@ def _conv_integer(e: Editor, node: onnx.NodeProto) -> list[str] | None:
 _REPLACEMENTS: dict[str, Replacement] = {
     "AveragePool": _average_pool,
     "ConvInteger": _conv_integer,
+    "SimplifiedLayerNormalization": DECODING["SimplifiedLayerNormalization"],
     **QUANTIZED,
 }
-_OF_MICROSOFT: dict[str, Replacement] = {**FUSED, **QUANTIZED}
+_OF_MICROSOFT: dict[str, Replacement] = {**FUSED, **QUANTIZED, **DECODING}

@@ -15,13 +15,13 @@ from dispatch_ir.sample import Array
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model, SingleOp, disturbed, restored
 from tuner.frontend.importers.onnx.reading import (
-    load_weights,
     parameter_of,
     prepared,
     read,
     to_bytecode,
 )
 from tuner.frontend.importers.onnx.repairs import has_body
+from tuner.frontend.importers.onnx.weights import load_weights
 from tuner.frontend.inputs import bind_inputs
 
 _Feed = Mapping[str, Array]
@@ -122,6 +122,9 @@ def _on_onnxruntime(proto: onnx.ModelProto, feed: _Feed) -> Sequence[object]:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.add_session_config_entry("session.x64quantprecision", "1")
+    for node in (each for each in proto.graph.node if each.op_type == "MatMulNBits"):
+        for attribute in (each for each in node.attribute if each.name == "accuracy_level"):
+            attribute.i = 0  # It allows rounding the activations, and does not ask for that.
     proto.ir_version = min(proto.ir_version, _KNOWN_IR_VERSION)
     with tempfile.TemporaryDirectory() as folder:
         source: bytes | str = f"{folder}/model.onnx"

@@ -19,7 +19,7 @@ from tosa_converter_for_tflite import TosaConverterOutputFormat, tflite_flatbuff
 from dispatch_ir.sample import Array
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model
-from tuner.frontend.inputs import Parameter, bind_inputs, element_of
+from tuner.frontend.inputs import Parameter, bind_inputs, element_of, varying_axes
 from tuner.frontend.modules import parse
 
 _UNCONVERTED = re.compile(r'= "?(tfl?\.(?!no_value|pseudo_)\w+)')
@@ -40,11 +40,13 @@ def convert(model: Model) -> bytes:
 
 
 def read(model: Model) -> Any:
-    """Gives a model whose first subgraph is the wanted function, and has only static sizes."""
+    """Gives a model whose first subgraph is the wanted function, static if all calls agree."""
     flat = unpack(model.path)
     _choose_signature(flat, model)
     graph = flat.subgraphs[0]
     inputs = [graph.tensors[index] for index in graph.inputs]
+    if model.others and varying_axes(list(map(_parameter, inputs)), model.calls):
+        return flat
     if model.inputs:
         given = bind_inputs(list(map(_parameter, inputs)), model.inputs, model.function or "main")
         if [list(each.shape) for each in given] != [tensor.shape for tensor in inputs]:

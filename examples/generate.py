@@ -1,0 +1,106 @@
+"""From a language model's name on Hugging Face to generated text, on the tuned module.
+
+pip install '.[onnx,torch]' transformers
+python examples/generate.py HuggingFaceTB/SmolLM2-135M-Instruct "The capital of France is"
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import iree.runtime
+import numpy as np
+import onnx
+import torch
+import transformers
+
+import tuner
+
+
+class Cache(list[Any]):
+    """The keys and the values of each layer, in turns."""
+
+    def update(self, keys: Any, values: Any, layer: int, *_: Any, **__: Any) -> tuple[Any, Any]:
+        for at, new in enumerate((keys, values), start=2 * layer):
+            self[at] = torch.cat([self[at], new], dim=2)
+        return self[2 * layer], self[2 * layer + 1]
+
+
+class Decoder(torch.nn.Module):  # type: ignore[misc]
+    """Takes new tokens and a cache, and gives the last token's logits and the longer cache."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens: Any, *past: Any) -> Any:
+        cache, seen = Cache(past), past[0].shape[2]
+        everything = torch.arange(seen + tokens.shape[1])
+        positions = torch.arange(tokens.shape[1]) + seen
+        mask = torch.where(everything <= positions[:, None], 0.0, torch.finfo(torch.float32).min)
+        hidden = self.model.model(tokens, mask[None, None], positions[None], cache)[0]
+        return self.model.lm_head(hidden[:, -1:]), *cache
+
+
+def empty_cache(config: Any, length: int = 0) -> list[Any]:
+    shape = (1, config.num_key_value_heads, length, config.head_dim)
+    return [np.zeros(shape, np.float32) for _ in range(2 * config.num_hidden_layers)]
+
+
+def export_onnx(model: Any, path: Path) -> None:
+    cache = empty_cache(model.config, 3)
+    names = [f"past{n}" for n in range(len(cache))]
+    torch.onnx.export(
+        Decoder(model).eval(),
+        (torch.ones(1, 5, dtype=torch.int64), *map(torch.from_numpy, cache)),
+        path,
+        input_names=["tokens", *names],
+        dynamic_axes={"tokens": {1: "new"}} | {name: {2: "seen"} for name in names},
+        opset_version=17,
+        dynamo=False,
+    )
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location=f"{path.name}.data")
+
+
+def calls_of(config: Any, prompt: int, generated: int) -> list[str]:
+    """One call reads the prompt, and many add a token each."""
+
+    def cache(length: int) -> str:
+        first, *_ = arrays = empty_cache(config, length)
+        return f"{len(arrays)}*{'x'.join(map(str, first.shape))}xf32"
+
+    step = f"1x1xi64 {cache(prompt + generated // 2)} weight={generated}"
+    return [f"1x{prompt}xi64 {cache(0)}", step]
+
+
+def main(name: str, prompt: str, folder: Path = Path("generated")) -> None:
+    folder.mkdir(exist_ok=True)
+    options = {"attn_implementation": "eager", "dtype": torch.float32}
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, **options)
+    if not (path := folder / "model.onnx").exists():
+        export_onnx(model, path)
+    calls = calls_of(model.config, prompt=128, generated=64)
+    tuner.tune(path, calls=calls, external_weights=True, threads=1, budget="10m", out=folder)
+
+    runtime, weights = iree.runtime.Config("local-sync"), iree.runtime.ParameterIndex()
+    weights.load(str(folder / "host/weights.irpa"))
+    *_, module = iree.runtime.load_vm_modules(
+        iree.runtime.create_io_parameters_module(
+            runtime.vm_instance, weights.create_provider("tuned")
+        ),
+        runtime.default_vm_modules[0],
+        iree.runtime.VmModule.mmap(runtime.vm_instance, str(folder / "host/module.vmfb")),
+        config=runtime,
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens, cache = tokenizer(prompt).input_ids, empty_cache(model.config)
+    new = tokens
+    while len(tokens) < 100 and tokens[-1] != tokenizer.eos_token_id:
+        logits, *cache = module.main(np.array([new]), *cache)
+        new = [int(logits.to_host().argmax())]
+        tokens = tokens + new
+    print(tokenizer.decode(tokens))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:3])

@@ -1,0 +1,67 @@
+"""Reads the constant globals of a module, and writes new weights: inline, or to an archive."""
+
+import hashlib
+
+import numpy as np
+from iree.compiler import ir
+from iree.compiler.dialects import arith
+
+from dispatch_ir import archives
+from dispatch_ir.sample import Array
+from rewrites.evaluation import DTYPES
+
+
+class Constants:
+    """The weights of one version of a module.
+
+    Args:
+        parameters: Those of the module's archives. With ``None``, all weights are inline.
+
+    Attributes:
+        archived: What the version's own archive has to hold, by key.
+    """
+
+    def __init__(
+        self, module: ir.Module, stem: str, parameters: archives.Parameters | None
+    ) -> None:
+        self._module, self._stem, self._parameters = module, stem, parameters
+        self._globals = {
+            op.attributes["sym_name"].value: op
+            for op in module.body
+            if op.operation.name == "util.global"
+            and "initial_value" in op.attributes
+            and "is_mutable" not in op.attributes
+        }
+        self.archived: dict[str, Array] = {}
+
+    def read(self, load: ir.Operation) -> Array | None:
+        """Gives the data that a load of a global gets, if that is constant."""
+        if (op := self._globals.get(load.attributes["global"].value)) is None:
+            return None
+        kind, value = load.result.type, op.attributes["initial_value"]
+        if isinstance(value, ir.DenseElementsAttr) and not value.is_splat:
+            return np.asarray(memoryview(value)).reshape(kind.shape)
+        if (name := archives.parameter_of(op)) and self._parameters and name in self._parameters:
+            return self._parameters[name].view(DTYPES[str(kind.element_type)]).reshape(kind.shape)
+        return None
+
+    def write(self, array: Array, kind: ir.Type) -> ir.Value:
+        """Equal weights share a key, whichever function has them."""
+        if self._parameters is None or array.nbytes < archives.LEAST_BYTES:
+            return arith.ConstantOp(
+                kind, ir.DenseElementsAttr.get(array, type=kind.element_type)
+            ).result
+        digest = hashlib.sha256(array.reshape(-1).view(np.uint8).data)
+        digest.update(str(kind).encode())
+        key = digest.hexdigest()[:24]
+        if self.archived.setdefault(key, array) is array:
+            with ir.InsertionPoint.at_block_begin(self._module.body):
+                archives.declare_parameter(f"{self._stem}_{key}", key, kind)
+        return archives.load_global(f"{self._stem}_{key}", kind)
+
+    def keep(self, load: ir.Operation) -> None:
+        """Carries over a weight of the tuner's own archive that is still loaded as it was."""
+        op = self._globals.get(load.attributes["global"].value)
+        name = archives.parameter_of(op) if op is not None else None
+        if name and name[0] == archives.OWN_SCOPE and self._parameters:
+            self.archived[name[1]] = self._parameters[name]

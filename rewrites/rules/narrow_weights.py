@@ -1,0 +1,169 @@
+"""Keeps the weights of a float product as narrow as the model has them, in panels.
+
+With few rows, a product takes as long as reading its weights does. So ``f16`` weights, and whole
+numbers with a scale for each group, are widened only in the kernel. A word holds eight of 4 bits.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dispatch_ir.elements import bits
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast
+from dispatch_ir.loop_nest.index import index
+from dispatch_ir.loop_nest.nest import Substitution
+from dispatch_ir.sample import Array
+from rewrites.evaluation import tabulated
+from rewrites.graph import (
+    Compute,
+    Element,
+    Graph,
+    Packed,
+    Replacements,
+    extent_of,
+    is_constant,
+    new_loop,
+    transformed,
+)
+from rewrites.options import Options
+from rewrites.products import Product, innermost, product_of, total
+from rewrites.rules.arithmetic import simplified
+from rewrites.rules.packing import panel_width
+
+_NIBBLES = 8
+_FEW_ROWS = 16
+_MOST_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class _Panels:
+    """Makes tables over some of a product's loops, cut into panels of its columns.
+
+    Attributes:
+        axes: The columns, and then any others that only the weights have, such as heads.
+    """
+
+    axes: tuple[Var, ...]
+    width: int
+
+    def read(self, array: Array, element: str, loops: Sequence[Var]) -> Expr:
+        """``loops`` start with the columns."""
+        shape = [extent_of(var) for var in loops if extent_of(var) > 1]
+        table = Packed(tuple(shape), element, array.reshape(shape), ((0, self.width),))
+        return table.at([index(var) for var in loops if extent_of(var) > 1])
+
+    def table(self, expr: Expr, reduced: Sequence[Var]) -> Expr:
+        loops = [self.axes[0], *(var for var in (*self.axes[1:], *reduced) if var in expr.free)]
+        array = tabulated(expr, loops)
+        if (array == array.flat[0]).all():
+            return Literal(expr.element, array.flat[0].item())
+        return self.read(array, expr.element, loops)
+
+
+def narrow_weights(graph: Graph, options: Options) -> Replacements:
+    for found in filter(None, map(product_of, graph.nodes)):
+        column = innermost(found.node)
+        for left, right in (found.left, found.right), (found.right, found.left):
+            if not column or column not in right.free - left.free or right.element != "f32":
+                continue
+            rows = found.node.size // extent_of(column)
+            if rows > _FEW_ROWS and not options.sizes.is_dynamic(rows):
+                continue
+            product = replace(found, left=left, right=_opened(right))
+            own = [var for var in product.own_loops(product.right) if var is not column]
+            is_matrix = product.right.free == {column, *own, *product.reduced}
+            width = panel_width(product, column, options, False)
+            if width > _MOST_VECTORS * options.lanes:  # Widening takes registers too.
+                width = math.gcd(extent_of(column), _MOST_VECTORS * options.lanes)
+            is_static = not options.sizes.is_dynamic(*map(extent_of, product.right.free))
+            if is_matrix and is_static and width and is_constant(product.right):
+                if summed := _narrow_sum(product, _Panels((column, *own), width)):
+                    yield found.node, found.node.changed({found.reduction: summed})
+                break
+
+
+def _opened(expr: Expr, depth: int = 16) -> Expr:
+    """Gives a factor in terms of what is stored, as far as a dequantization goes."""
+
+    def opened(part: Expr) -> Expr:
+        if isinstance(part, Element) and isinstance(part.node, Compute) and depth:
+            return (
+                part if part.node.reductions else _opened(part.node.inlined(part.point), depth - 1)
+            )
+        return part
+
+    return transformed(expr, opened)
+
+
+def _narrow_sum(product: Product, panels: _Panels) -> Expr | None:
+    reduced, init = product.reduced, product.reduction.inits[0]
+    match simplified(product.right):
+        case Op(name="arith.extf", operands=(Element() as narrow,)):
+            wide = cast("extf", panels.table(narrow, reduced), "f32")
+            return total(product.reduction.loops, arith("mulf", product.left, wide), init)
+        case Op(name="arith.mulf", operands=operands):
+            for value, scale in operands, operands[::-1]:
+                if (parts := _whole_numbers(value)) and scale.free < value.free:
+                    return _quantized_sum(product, panels, *parts, scale)
+    return None
+
+
+def _whole_numbers(value: Expr) -> tuple[Expr, Expr] | None:
+    """Takes ``float(data - zero)`` apart, in whichever type it subtracts."""
+    match value:
+        case Op(name="arith.sitofp" | "arith.uitofp" as name, operands=(whole,)):
+            is_difference = isinstance(whole, Op) and whole.name == "arith.subi"
+            if is_difference and name == "arith.sitofp" and bits(whole.element) > 8:
+                return whole.parts[0], cast("sitofp", whole.parts[1], "f32")
+            return value, Literal("f32", 0.0)
+        case Op(name="arith.subf", operands=(data, zero)) if zero.free < data.free:
+            return (data, zero) if isinstance(data, Op) and data.name.endswith("itofp") else None
+    return None
+
+
+def _quantized_sum(
+    product: Product, panels: _Panels, data: Expr, zero: Expr, scale: Expr
+) -> Expr | None:
+    """Orders the sum as groups, words and the numbers in a word."""
+    outer = [x for x in product.reduction.loops if x.var in scale.free | zero.free]
+    inner = [x for x in product.reduction.loops if x not in outer]
+    groups = [loop.var for loop in outer]
+    numbers = tabulated(data, [*panels.axes, *groups, *(loop.var for loop in inner)])
+    low, high = int(numbers.min()), int(numbers.max())
+    if not inner or high - low > 255 or max(high, -low) > 1 << 14:
+        return None
+    steps = numbers.size // numbers[(..., *[0] * len(inner))].size
+    whole = new_loop(steps)
+    position, left = index(0), product.left
+    for loop in inner:
+        position = position * loop.extent + loop.var
+    flat = Substitution({**{x.var: index(0) for x in inner[:-1]}, inner[-1].var: whole.var})(left)
+    if Substitution({whole.var: position})(flat) is not left:
+        return None
+    is_packed = high - low < 16 and steps % _NIBBLES == 0
+    reach = 8 if is_packed else 128
+    is_centred = isinstance(zero, Literal) and zero.value in range(
+        high - reach + 1, low + reach + 1
+    )
+    middle = int(zero.value) if isinstance(zero, Literal) and is_centred else low + reach
+    signed = (numbers.astype(np.int16) - middle).astype(np.int8)
+    if is_packed:
+        words, nibble = new_loop(steps // _NIBBLES), new_loop(_NIBBLES)
+        loops = [loop for loop in (words, nibble) if extent_of(loop.var) > 1]
+        at = index(words.var if words in loops else 0) * _NIBBLES + nibble.var
+        left, pairs = Substitution({whole.var: at})(flat), signed.view(np.uint8).reshape(-1, 2)
+        packed = (pairs[:, 0] & 15 | pairs[:, 1] << 4).view("<i4")
+        word = panels.read(packed, "i32", [*panels.axes, *groups, words.var])
+        shift = cast("index_cast", index(nibble.var) * -4 + 28, "i32")
+        stored: Expr = arith("shrsi", arith("shli", word, shift), Literal("i32", 28))
+    else:
+        loops, left = [whole], flat
+        stored = cast("extsi", panels.read(signed, "i8", [*panels.axes, *groups, whole.var]), "i32")
+    weight = cast("sitofp", stored, "f32")
+    rest = panels.table(arith("subf", zero, Literal("f32", float(middle))), groups)
+    if not isinstance(rest, Literal) or rest.value:
+        weight = arith("subf", weight, rest)
+    term = arith("mulf", left, arith("mulf", weight, panels.table(scale, groups)))
+    return total((*outer, *loops), term, product.reduction.inits[0])
