@@ -208,6 +208,7 @@ class Verdict:
     repairs: tuple[str, ...] = ()
     rewrites: tuple[str, ...] = ()
     archives: tuple[str, ...] = ()
+    fixed_cache: bool = False
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,8 @@ def _is_inside_weights(read: Element) -> bool:
 def _view(weights: Node, read: Element, loops: Sequence[Var]) -> Array:
     """Gives a read at every point of some loops, and copies nothing."""
     assert isinstance(weights, Weights)
-    first = weights.array[(*(slice(at.offset, None) for at in read.point), ...)]
+    corner: Any = (*(slice(at.offset, None) for at in read.point), ...)
+    first = weights.array[corner]
     steps = [[(at.stride(var) or index(0)).offset for at in read.point] for var in loops]
     strides = [sum(map(operator.mul, step, first.strides)) for step in steps]
     shape = [extent_of(var) if var in read.free else 1 for var in loops]

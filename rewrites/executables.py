@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import flow, func, iree_tensor_ext
@@ -90,7 +91,7 @@ class _Function:
         extents, shape = self._extents, stored_shape(node)
         sizes = extents.dynamic(shape)
         binding = _shaped(self._block.arguments[self.operands.index(node)], sizes)
-        window = [], sizes, [], [0] * len(shape), extents.static(shape), [1] * len(shape)
+        window: Any = [], sizes, [], [0] * len(shape), extents.static(shape), [1] * len(shape)
         kind = extents.type(shape, node.element)
         return iree_tensor_ext.dispatch_tensor_load(kind, binding, sizes, *window)
 
@@ -103,7 +104,7 @@ class _Function:
                 [n for n, size in zip(side, node.shape, strict=True) if size > 1]
                 for side in (part.offsets, part.node.shape, part.strides)
             )
-            dynamic = extents.dynamic(offsets), extents.dynamic(sizes), []
+            dynamic: Any = extents.dynamic(offsets), extents.dynamic(sizes), []
             windows.append((*dynamic, extents.static(offsets), extents.static(sizes), strides))
         whole = extents.dynamic(stored_shape(node))
         argument = self._block.add_argument(self._bound(node, access), ir.Location.unknown())

@@ -42,7 +42,8 @@ class Constants:
         if isinstance(value, ir.DenseElementsAttr) and not value.is_splat:
             return np.asarray(memoryview(value)).reshape(kind.shape)
         if (name := archives.parameter_of(op)) and self._parameters and name in self._parameters:
-            return self._parameters[name].view(DTYPES[str(kind.element_type)]).reshape(kind.shape)
+            data = self._parameters[name].view(DTYPES[str(kind.element_type)])
+            return np.asarray(data).reshape(kind.shape)
         return None
 
     def write(self, array: Array, kind: ir.Type) -> ir.Value:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
+from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, linalg, tensor
@@ -107,7 +108,14 @@ class KernelWriter:
         value, extents = self._tensor(node), self._extents
         if list(map(extents.of, sizes)) == list(map(extents.of, squeezed(node.shape))):
             return value
-        window = [], extents.dynamic(sizes), [], offsets, extents.static(sizes), [1] * len(sizes)
+        window: Any = (
+            [],
+            extents.dynamic(sizes),
+            [],
+            offsets,
+            extents.static(sizes),
+            [1] * len(sizes),
+        )
         return tensor.ExtractSliceOp(extents.type(shape, node.element), value, *window).result
 
     def _generic(

@@ -25,6 +25,7 @@ _SMALL = 24
 _LARGE = (97, 600, 5003)
 """These show a size that is clamped."""
 _MOST_TERMS = 40
+_SIZING = ("arith.", "affine.", "cf.assert", "hal.buffer_view.dim")
 _MESSAGE = "the tuned module takes only sizes that are related as in the calls it was tuned for"
 
 
@@ -88,6 +89,7 @@ def infer_sizes(block: ir.Block, calls: Sequence[Sequence[tuple[int, ...]]]) -> 
         dict(symbols.items()),
     )
     _enforce(function, block)
+    _hoist_assertions(block)
     return function
 
 
@@ -127,7 +129,7 @@ class _Fitting:
             edges = random.choice([*given, 1, 2, *_LARGE], self._small)
             values[axis] = np.concatenate([random.integers(1, _SMALL, self._small), edges])
         self.probes = Probes(block, {a: sum(values[part] for part in sums[a]) for a in sums})  # type: ignore[misc]
-        self._terms = [math.prod((free[axis][0] for axis in t), start=index(1)) for t in terms]
+        self._terms = [reduce(Index.__mul__, (free[a][0] for a in t), index(1)) for t in terms]
         ones = np.ones(2 * self._small, np.int64)
         table = np.stack([math.prod((values[axis] for axis in t), start=ones) for t in terms], 1)
         self._table, self._fit = table[self.probes.valid], cache(self._solve)
@@ -175,6 +177,19 @@ def _enforce(function: SizedFunction, block: ir.Block) -> None:
                     wanted if wanted.type == value.type else arith.index_cast(value.type, wanted)
                 )
                 cf.AssertOp(arith.cmpi(arith.CmpIPredicate.eq, value, wanted), _MESSAGE)
+
+
+def _hoist_assertions(block: ir.Block) -> None:
+    """IREE would wait for the device at each one that stands between dispatches."""
+    known, first = set(block.arguments), None
+    for op in [each.operation for each in block]:
+        is_sizing = op.name.startswith(_SIZING) and all(map(is_scalar, op.results))
+        if is_sizing and known.issuperset(op.operands):
+            known.update(op.results)
+            if first:
+                op.move_before(first)
+        else:
+            first = first or op
 
 
 def _constant(number: int) -> ir.Value:

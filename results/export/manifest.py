@@ -61,6 +61,7 @@ class _Manifest(_Costs):
     repairs: tuple[str, ...] = ()
     rewrites: tuple[str, ...] = ()
     archives: tuple[str, ...] = ()
+    fixed_cache: bool = False
     dispatches: tuple[_Dispatch, ...]
 
 

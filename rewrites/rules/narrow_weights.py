@@ -134,7 +134,7 @@ def _quantized_sum(
     low, high = int(numbers.min()), int(numbers.max())
     if not inner or high - low > 255 or max(high, -low) > 1 << 14:
         return None
-    steps = numbers.size // numbers[(..., *[0] * len(inner))].size
+    steps = math.prod(extent_of(loop.var) for loop in inner)
     whole = new_loop(steps)
     position, left = index(0), product.left
     for loop in inner:

@@ -41,6 +41,7 @@ def tune(
     calls: Iterable[str] = (),
     parameters: Iterable[str] = (),
     external_weights: bool = False,
+    fixed_cache: bool = False,
     function: str | None = None,
     targets: Iterable[str] = (DEFAULT_TARGET,),
     targets_file: PathLike | None = None,
@@ -83,6 +84,7 @@ def tune(
         parameters=as_tuple(parameters),
         calls=as_tuple(calls),
         external_weights=external_weights,
+        fixed_cache=fixed_cache,
     )
     scope = SearchOptions(
         parse_duration(compile_timeout, "--compile-timeout"),
@@ -103,6 +105,7 @@ def export(
     calls: Iterable[str] = (),
     parameters: Iterable[str] = (),
     external_weights: bool = False,
+    fixed_cache: bool = False,
     function: str | None = None,
     targets: Iterable[str] = (DEFAULT_TARGET,),
     targets_file: PathLike | None = None,
@@ -134,6 +137,7 @@ def export(
         parameters=as_tuple(parameters),
         calls=as_tuple(calls),
         external_weights=external_weights,
+        fixed_cache=fixed_cache,
     )
     scope = SearchOptions(
         parse_duration(compile_timeout, "--compile-timeout"),

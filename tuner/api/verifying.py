@@ -68,6 +68,7 @@ def _list(source: ProgramOptions, export: Export, flags: list[str], executor: Ex
         source,
         repairs=verdict.repairs,
         parameters=tuple(each for each in verdict.archives if "=" in each),
+        fixed_cache=verdict.fixed_cache and bool(format_of(source.path)),
         external_weights=bool(verdict.archives),
     )
     try:

@@ -66,6 +66,9 @@ Calls = Annotated[
 ExternalWeights = Annotated[
     bool, Option("--external-weights", help="Leave the weights in archives beside the module.")
 ]
+FixedCache = Annotated[
+    bool, Option("--fixed-cache", help="Give a decoder a cache of one size, updated in place.")
+]
 Parameters = Annotated[
     list[str] | None,
     Option(

@@ -109,7 +109,11 @@ def load_program(
     """
     path, calls, head = source.path, calls or source.all_calls, _first_bytes(source.path)
     others = tuple(call.inputs or () for call in calls[1:])
-    model = Model(path, calls[0].inputs, calls[0].function, source.repairs, others)
+    model = Model(
+        path, calls[0].inputs, calls[0].function, source.repairs, others, source.fixed_cache
+    )
+    if source.fixed_cache and path.suffix.lower() != ".onnx":
+        raise InputError("only an ONNX model's cache can be fixed: leave --fixed-cache out")
     if format_of(path) and len({call.function or "main" for call in calls}) > 1:
         raise InputError(f"one function of {path} is imported: name the same in each --call")
     is_imported = bool(format_of(path) or (source.parameters and not source.external_weights))

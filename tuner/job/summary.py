@@ -49,6 +49,7 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
         else None,
         repairs=listing.program.model.repairs if listing.program.model else (),
         rewrites=listing.program.version.applied if listing.program.version else (),
+        fixed_cache=session.source.fixed_cache,
         archives=tuple(
             f"{each.scope}={each.path}" if each.path else each.scope
             for each in listing.program.archives or ()

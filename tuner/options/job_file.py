@@ -82,6 +82,7 @@ class Settings(_Table):
 
     inputs: list[Annotated[str, AfterValidator(_input)]] = []
     calls: list[Annotated[str, AfterValidator(_call)]] = []
+    fixed_cache: bool = False
     external_weights: bool = False
     parameters: list[Annotated[str, AfterValidator(_archive)]] = []
     function: str | None = None

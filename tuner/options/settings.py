@@ -49,6 +49,7 @@ class ProgramOptions:
         flags: The user's own ``iree-compile`` flags.
         parameters: The archives that hold its weights, as ``FILE`` or ``SCOPE=FILE``.
         calls: The ``--call`` values, which take the place of ``inputs``.
+        fixed_cache: Whether a decoder gets a cache of one size, which it updates in place.
         external_weights: Whether the export leaves large weights in archives.
         repairs: The ops of a model that IREE was found to import wrongly.
     """
@@ -62,6 +63,7 @@ class ProgramOptions:
     parameters: tuple[str, ...] = field(default=(), kw_only=True)
     repairs: tuple[str, ...] = field(default=(), kw_only=True)
     calls: tuple[str, ...] = field(default=(), kw_only=True)
+    fixed_cache: bool = field(default=False, kw_only=True)
     external_weights: bool = field(default=False, kw_only=True)
 
     @property

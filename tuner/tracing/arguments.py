@@ -247,4 +247,8 @@ def _at_other_sizes(
 
 def _resize(source: Input, position: int, sizes: Mapping[tuple[int, int], int]) -> Input:
     shape = tuple(sizes.get((position, axis), size) for axis, size in enumerate(source.shape))
-    return source if shape == source.shape else Input(source.parameter, shape)
+    if shape == source.shape:
+        return source
+    is_splat = source.data is not None and np.unique(source.data).size == 1
+    data = np.resize(source.data, shape) if source.data is not None and is_splat else None
+    return Input(source.parameter, shape, data)

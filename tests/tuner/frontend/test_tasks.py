@@ -119,8 +119,8 @@ def test_a_dispatch_is_given_the_real_weights_and_activations(listing_of, target
     _, second = prepare_tasks(listing, arguments, target, executor)
     activations, weights, accumulator = second.task.samples[0].arrays
     np.testing.assert_array_equal(weights, WEIGHTS)
-    np.testing.assert_array_equal(accumulator, arguments.values[0])
-    np.testing.assert_allclose(activations, arguments.values[0] @ WEIGHTS, atol=1e-4)
+    np.testing.assert_array_equal(accumulator, arguments[0].values[0])
+    np.testing.assert_allclose(activations, arguments[0].values[0] @ WEIGHTS, atol=1e-4)
 
 
 def test_calls_follow_loops_and_branches(workloads_of):
@@ -189,7 +189,7 @@ def test_data_depends_on_the_seed_alone(listing_of):
 def test_an_unreadable_dispatch_gets_safe_indices_and_no_task(listing_of, target, executor):
     listing = listing_of(SCATTER)
     arguments = choose_arguments(listing)
-    assert 0 <= arguments.values[1].min() <= arguments.values[1].max() < 16
+    assert 0 <= arguments[0].values[1].min() <= arguments[0].values[1].max() < 16
     (scatter,) = prepare_tasks(listing, arguments, target, executor)
     assert scatter.task is None
     assert "scatter" in scatter.reason

@@ -24,6 +24,7 @@ class Model:
         inputs: The ``--input`` values. With ``None``, sizes stay as the file has them.
         repairs: The ops that are replaced by their definition in terms of others.
         others: The inputs of further calls. A size that differs between calls stays dynamic.
+        fixed_cache: Whether its cache is to be a buffer of one size, updated in place.
         archive: Where its large weights are written, if they are to stay outside the program.
     """
 
@@ -32,6 +33,7 @@ class Model:
     function: str | None = None
     repairs: tuple[str, ...] = ()
     others: tuple[tuple[str, ...], ...] = ()
+    fixed_cache: bool = False
     archive: Path | None = None
 
     @property

@@ -20,7 +20,7 @@ def _unpacked(e: Editor, data: str, shape: Sequence[int], bits: int) -> str:
     wide = e.op("Cast", e.op("Reshape", data, e.constant([*shape, 1])), to=_INT32)
     if bits == 8:
         return wide
-    shifted = e.op("Div", wide, e.constant(2 ** np.arange(0, 8, bits, np.int32)))
+    shifted = e.op("Div", wide, e.constant(2 ** np.arange(0, 8, bits, dtype=np.int32)))
     limit = e.constant(np.array(1 << bits, np.int32))
     return e.op("Sub", shifted, e.op("Mul", e.op("Div", shifted, limit), limit))
 
@@ -135,8 +135,8 @@ def _rotary_embedding(e: Editor, node: onnx.NodeProto) -> _Results:
 
 
 def _group_query_attention(e: Editor, node: onnx.NodeProto) -> _Results:
-    """Takes one sequence, whose cache holds only the past: its stated lengths are not read."""
-    *parts, past_key, past_value, _, _, cos, sin = inputs_of(node, 9)
+    """Takes one sequence, whose cache holds just the past. Another stated length gives NaN."""
+    *parts, past_key, past_value, last, _, cos, sin = inputs_of(node, 9)
     given, sizes = attributes_of(node), e.known_sizes(past_key)
     heads, shared = given["num_heads"], given["kv_num_heads"]
     unusual = ("rotary_interleaved", "softcap", "qk_output", "k_quant_type")
@@ -169,14 +169,20 @@ def _group_query_attention(e: Editor, node: onnx.NodeProto) -> _Results:
         query, key = (_rotated(e, x, positions, (cos, sin), size // 2) for x in (query, key))
     key, value = e.op("Concat", past_key, key, axis=2), e.op("Concat", past_value, value, axis=2)
     is_seen = e.op("LessOrEqual", _counting(e, key, 2), e.op("Unsqueeze", places, e.constant([1])))
-    zero, lowest, scale = (
+    stated = e.op("Add", e.op("Cast", last, to=onnx.TensorProto.INT64), e.constant(1))
+    is_whole = e.op("Equal", e.op("Reshape", stated, e.constant([1])), _size(e, key, 2))
+    zero, invalid, lowest, scale = (
         e.op("CastLike", e.constant(np.array(number, np.float32)), query)
-        for number in (0, -np.inf, given.get("scale") or size**-0.5)
+        for number in (0, np.nan, -np.inf, given.get("scale") or size**-0.5)
     )
     groups = e.op("Reshape", query, e.constant([1, shared, heads // shared, -1, size]))
     keys, values = (e.op("Unsqueeze", each, e.constant([2])) for each in (key, value))
     scores = e.op("MatMul", groups, e.op("Transpose", keys, perm=[0, 1, 2, 4, 3]))
-    masked = e.op("Add", e.op("Mul", scores, scale), e.op("Where", is_seen, zero, lowest))
+    masked = e.op(
+        "Add",
+        e.op("Mul", scores, scale),
+        e.op("Where", is_seen, e.op("Where", is_whole, zero, invalid), lowest),
+    )
     mixed = e.op("MatMul", e.op("Softmax", masked, axis=-1), values)
     return [
         _joined(e, e.op("Reshape", mixed, e.constant([1, heads, -1, size])), heads * size),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from iree.compiler import ir
 from onnx import helper, numpy_helper
 
 from dispatch_ir.sample import Array
@@ -20,6 +21,12 @@ def opset_of(model: onnx.ModelProto) -> int | None:
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def builtin_type(imported: ir.Type) -> ir.Type:
+    """Gives the type of a tensor for that which the importer gives it."""
+    sizes, _, element = str(imported).removeprefix("!torch.vtensor<[").partition("],")
+    return ir.Type.parse(f"tensor<{'x'.join([*sizes.split(','), element.lstrip('su')])}")
 
 
 def inputs_of(node: onnx.NodeProto, count: int) -> list[str]:

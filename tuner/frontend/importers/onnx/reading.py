@@ -13,6 +13,7 @@ from onnx import inliner
 
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model
+from tuner.frontend.importers.onnx.caches import fix_caches, write_updates
 from tuner.frontend.importers.onnx.nodes import MICROSOFT, STANDARD_DOMAINS, opset_of
 from tuner.frontend.importers.onnx.repairs import inline_bodies, replace_known
 from tuner.frontend.importers.onnx.weights import archive_weights, load_from_archive, load_weights
@@ -27,7 +28,7 @@ _SHAPE_DATA_ELEMENTS = 128
 
 def convert(model: Model) -> bytes:
     """Imports a model as ``@main``."""
-    proto = read(model)
+    proto = read(model, for_iree=True)
     archived = archive_weights(proto, model.path, model.archive) if model.archive else 0
     proto = prepared(proto, model)
     load_weights(proto, model.path)
@@ -53,12 +54,14 @@ def _with_symbolic_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:
     return proto
 
 
-def read(model: Model) -> onnx.ModelProto:
+def read(model: Model, *, for_iree: bool = False) -> onnx.ModelProto:
     """Gives a model at the sizes of its inputs.
 
     Large external weights must wait, as ONNX's tools take no model that holds over 2 GB.
     """
     proto = _load(model.path)
+    if model.fixed_cache:
+        fix_caches(proto, model.path, for_iree=for_iree)
     if model.inputs is not None:
         _fix_sizes(proto.graph, model.calls)
     load_weights(proto, model.path, _SHAPE_DATA_ELEMENTS)
@@ -87,6 +90,7 @@ def to_bytecode(proto: onnx.ModelProto, path: Path, archived: int = 0) -> bytes:
         info = onnx_importer.ModelInfo(proto)
         module = info.create_module(context=ir.Context())
         onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+        write_updates(module, proto.graph)
         load_from_archive(module, archived)
         module.operation.verify()
     except (onnx_importer.OnnxImportError, ir.MLIRError) as error:

@@ -13,6 +13,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from dispatch_ir import archives
 from dispatch_ir.sample import Array
 from tuner.errors import InputError
+from tuner.frontend.importers.onnx.nodes import builtin_type
 
 _NUMBERS = "fiu"
 
@@ -57,8 +58,7 @@ def load_from_archive(module: ir.Module, count: int) -> None:
     with module.context, ir.Location.unknown():
         for key in map(str, reversed(range(count))):
             *_, argument = block.arguments
-            sizes, _, element = str(argument.type).removeprefix("!torch.vtensor<[").partition("],")
-            kind = ir.Type.parse(f"tensor<{'x'.join([*sizes.split(','), element.lstrip('su')])}")
+            kind = builtin_type(argument.type)
             with ir.InsertionPoint(function):
                 archives.declare_parameter(f"weight{key}", key, kind)
             with ir.InsertionPoint.at_block_begin(block):
