@@ -41,7 +41,8 @@ class Session:
 
     Attributes:
         plain: The program's dispatches under the target's flags and the user's, and no others.
-        arguments: Of each call that is tuned for, and then of those at other sizes.
+        arguments: Of each call that is tuned for, and then of those at other sizes. They may
+            wait for the first variant that is traced, since a rewritten one is traced quicker.
         counts: This run's trials, by outcome.
         interrupted: Whether the user has pressed Ctrl-C, and is waiting for an export.
     """

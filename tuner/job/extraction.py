@@ -37,6 +37,7 @@ from tuner.search.variants import (
 )
 from tuner.selection.race import RaceResult
 from tuner.session import Session
+from tuner.tracing.arguments import choose_arguments
 from tuner.tracing.tasks import ExtractedTask, prepare_tasks
 
 _CLEAR_LEAD = 1.15
@@ -259,6 +260,7 @@ class TaskExtraction:
 
     def _isolate(self, listing: Listing, entries: Sequence[Entry]) -> list[ExtractedTask]:
         session = self._session
+        session.arguments = session.arguments or choose_arguments(listing, session.budget.left)
         known = self._static_tasks.setdefault(codegen_flags(listing.flags), {})
         isolated = prepare_tasks(
             listing,

@@ -46,7 +46,8 @@ def open_session(
             plain = list_source(source, flags, executor, budget.left)
             _require_time_to_compile(plain, budget, executor.slots)
             scope.require_matches([name for entry in plain.entries for name in entry.names])
-            arguments = choose_arguments(plain, budget.left)
+            may_be_rewritten = plain.program.model or scope.rewrite
+            arguments = () if may_be_rewritten else choose_arguments(plain, budget.left)
         with translating_errors():
             store = stack.enter_context(Store(db, create=True))
         workload = workload_of(source, plain.program, target)

@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 import numpy as np
 from iree.compiler import ir
 
+from dispatch_ir.elements import is_float
 from dispatch_ir.graph import Dispatch, Symbol
 from dispatch_ir.mlir.function import Reading
 from dispatch_ir.mlir.use_def import producer
-from dispatch_ir.reference import NoReferenceError, OutOfRangeError
+from dispatch_ir.reference import OutOfRangeError
 from dispatch_ir.sample import Array, Sample, Value
 from dispatch_ir.storage import dtype_of, from_bytes, storage_bytes, to_bytes
 from tuner.errors import InputError, TunerError
@@ -28,6 +29,7 @@ from tuner.tracing.computing import compute, gather_extents
 from tuner.tracing.host import BufferView, HostInterpreter, UntraceableError, evaluate
 
 T = TypeVar("T")
+_LARGE_LAYER_BYTES = 12 << 20
 Observer = Callable[[Array], bool]
 
 
@@ -234,7 +236,7 @@ class _LazyQueue:
         written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
         key = call.dispatch.signature, call.scalars
         outputs = self._earlier.get(key) or self._guard(call, partial(self._outputs, call, written))
-        if self.seed is None and _may_stand_in(call, outputs):
+        if self.seed is None and _weight_bytes(call):  # Its outputs do for the layers like it.
             self._earlier[key] = outputs
         for position, output in zip(written, outputs, strict=True):
             element = call.dispatch.bindings[position].element
@@ -245,12 +247,15 @@ class _LazyQueue:
                 self.trace.flagged += observe(stored)
 
     def _outputs(self, call: _Launch, written: Sequence[int]) -> list[Array]:
-        """Computes a call. Without a reference, tame random data stands in for its outputs."""
+        """Computes a call. Without a reference, or for a large layer, tame random data stands in."""
         seed = None if self.seed is None else (self.seed, call.number)
-        outputs = compute(call.dispatch, call.sample(), self._deadline, seed)
+        is_skipped = seed is None and _weight_bytes(call) > _LARGE_LAYER_BYTES
+        outputs = (
+            None if is_skipped else compute(call.dispatch, call.sample(), self._deadline, seed)
+        )
         if isinstance(outputs, OutOfRangeError):
             raise outputs
-        if not isinstance(outputs, NoReferenceError):
+        if isinstance(outputs, list):
             return outputs
         self.has_guessed = True
         elements = [call.dispatch.bindings[position].element for position in written]
@@ -268,14 +273,12 @@ class _LazyQueue:
             raise _StopError from None
 
 
-def _may_stand_in(call: _Launch, outputs: Sequence[Array]) -> bool:
-    """Tells whether a dispatch's outputs will do for its later calls, as those of a model's layers.
-
-    Floats from a sum over weights steer nothing, so that only their range matters.
-    """
-    has_weights = any(not window.flags.writeable for window in call.windows)
-    is_float = all(np.asarray(output).dtype.kind == "f" for output in outputs)
-    return has_weights and is_float and not gather_extents(call.dispatch, call.scalars)
+def _weight_bytes(call: _Launch) -> int:
+    """Counts the constants of a layer: a dispatch whose outputs are floats, and steer nothing."""
+    written = (each.element for each in call.dispatch.bindings if each.access != "readonly")
+    if not all(map(is_float, written)) or gather_extents(call.dispatch, call.scalars):
+        return 0
+    return sum(window.size for window in call.windows if not window.flags.writeable)
 
 
 def _bind(
