@@ -161,17 +161,16 @@ def _static(block: ir.Block) -> set[int]:
 
 def _enforce(function: SizedFunction, block: ir.Block) -> None:
     """Asserts the scalars that tensors are made with, and so knows every tensor's size."""
-    ops = [op.operation for op in block]
-    followers = dict(itertools.pairwise(ops))
-    for value, size in list(function.scalars.items()):
-        op = producer(value)
+    for op, follower in itertools.pairwise([op.operation for op in block]):
+        if len(op.results) != 1 or (size := function.scalars.get(value := op.result)) is None:
+            continue
         users = (use.owner.operation for use in value.uses)
         if op.name == "tensor.dim":
             with ir.InsertionPoint(op):
                 function.scalars[known := function.value(size)] = size
             value.replace_all_uses_with(known)
         elif any(user.block != block or not all(map(is_scalar, user.results)) for user in users):
-            with ir.InsertionPoint(followers[op]):
+            with ir.InsertionPoint(follower):
                 wanted = function.value(size)
                 wanted = (
                     wanted if wanted.type == value.type else arith.index_cast(value.type, wanted)

@@ -15,17 +15,21 @@ from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Substitution
 from dispatch_ir.sample import Array
-from rewrites.evaluation import tabulated
+from rewrites.evaluation import Evaluator, tabulated
 from rewrites.graph import (
     Compute,
     Element,
     Graph,
+    Node,
     Packed,
     Replacements,
+    Reshaped,
+    Source,
     extent_of,
     is_constant,
     new_loop,
     transformed,
+    weights,
 )
 from rewrites.options import Options
 from rewrites.products import Product, innermost, product_of, total
@@ -88,13 +92,22 @@ def _opened(expr: Expr, depth: int = 16) -> Expr:
     """Gives a factor in terms of what is stored, as far as a dequantization goes."""
 
     def opened(part: Expr) -> Expr:
-        if isinstance(part, Element) and isinstance(part.node, Compute) and depth:
-            return (
-                part if part.node.reductions else _opened(part.node.inlined(part.point), depth - 1)
-            )
+        if not isinstance(part, Element) or not depth:
+            return part
+        node = part.node
+        if isinstance(node, Compute):
+            return part if node.reductions else _opened(node.inlined(part.point), depth - 1)
+        if isinstance(node, Reshaped) and node.element != "f32" and _is_fixed(node):
+            positions = np.arange(node.size).reshape(node.shape)
+            return weights(Evaluator().elements(node, positions), node.element).at(part.point)
         return part
 
     return transformed(expr, opened)
+
+
+def _is_fixed(node: Node, depth: int = 16) -> bool:
+    is_made = depth and not isinstance(node, Source)
+    return bool(is_made) and all(_is_fixed(operand, depth - 1) for operand in node.operands)
 
 
 def _narrow_sum(product: Product, panels: _Panels) -> Expr | None:

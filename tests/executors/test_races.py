@@ -9,11 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from executors.base import Limits, Timing
-from executors.racing import Comparison, compare, timing_of, wins
+from executors.bundle import Bundle
+from executors.racing import Comparison, compare, timing_of, weighted, wins
 from executors.trial import KEPT_BINARIES, TaskCache
 from search_spaces.space import DEFAULT
 from tests.support.faults import SQUARE, misbehave, ramp, square, task_of
 from tests.support.lowering import build
+from tuner.targets import resolve_target, target_flags
 
 
 def simulated(random, rounds, spread, ratio=1.0):
@@ -121,3 +123,31 @@ def test_only_the_caller_of_a_pool_gives_way_when_it_wakes(threads, yielding):
     command = [sys.executable, "-c", TIMED, str(threads)]
     ended = subprocess.run(command, input=build(SQUARE), capture_output=True, check=True)
     assert ended.stdout.decode().strip() == yielding
+
+
+COUNTING = """
+util.global private mutable @calls = 0 : i32
+func.func @main() -> i32 {
+  %calls = util.global.load @calls : i32
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %is_first = arith.cmpi eq, %calls, %zero : i32
+  cf.assert %is_first, "called twice"
+  util.global.store %one, @calls : i32
+  return %calls : i32
+}
+"""
+
+
+def test_a_program_with_state_is_raced_from_a_fresh_one(local):
+    flags = target_flags(resolve_target("host", 1))
+    module = local.compile(COUNTING.encode(), flags, None, 60).result().output
+    fresh, used = local.race([Bundle(module, keeps_state=True), module], "main", [], 0.2)
+    assert fresh.cost and "called twice" in used.reason
+
+
+def test_the_timings_of_several_calls_add_up_by_their_weights():
+    slow, quick = timing_of([10.0, 12.0]), timing_of([1.0, 1.0, 2.0, 2.0])
+    total = weighted([slow, quick], [1, 4])
+    assert (total.cost, total.samples) == (17, (14, 20))
+    assert weighted([slow, Timing(None, reason="failed")], [1, 4]).reason == "failed"

@@ -26,6 +26,16 @@ def _decoder(net):
     return net.QuickGelu(net.FastGelu(y, net.random(32), **MS), **MS)
 
 
+def _grouped_queries(net):
+    angles, cache = net.random(16, 8), [net.input(1, 2, 3, 16) for _ in range(2)]
+    x = net.SkipSimplifiedLayerNormalization(
+        net.input(1, 1, 128), net.input(1, 1, 128), net.random(128), **MS
+    )
+    lengths, tables = (np.array([3], np.int32), np.int32(4)), (np.cos(angles), np.sin(angles))
+    options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "results": 3}
+    return net.GroupQueryAttention(x, "", "", *cache, *lengths, *tables, **options, **MS)[0]
+
+
 def _classifier(net):
     clip = {"activation": "Clip", "activation_params": [0.0, 6.0]}
     x, filters = net.input(1, 4, 6, 6), net.random(8, 4, 3, 3)
@@ -49,7 +59,7 @@ def _qlinear(net):
 
 
 @pytest.mark.parametrize(
-    "build", [_encoder, _decoder, _classifier, _dynamically_quantized, _qlinear]
+    "build", [_encoder, _decoder, _grouped_queries, _classifier, _dynamically_quantized, _qlinear]
 )
 def test_it_means_what_onnxruntime_computes(run_rewritten, tmp_path, build):
     net = Network()

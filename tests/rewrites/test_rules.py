@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from rewrites.recipes import USUAL, alternatives
+from tests.support.decoders import grouped
 from tests.support.networks import Network
 
 drawn = settings(
@@ -205,3 +206,20 @@ def test_requantization_stays_exact(run_rewritten, tmp_path, least_shift, zero, 
     got, applied = run_rewritten(path, [x.astype(np.int32)])
     np.testing.assert_array_equal(got, np.clip(scaled + zero, -128, 127))
     assert "requantize" in applied or least_shift < 33
+
+
+@drawn
+@given(st.sampled_from([1, 5]), st.sampled_from([72, 100]), st.sampled_from([4, 8]), st.booleans())
+@example(1, 96, 4, False)
+@example(5, 72, 4, True)
+@example(1, 100, 8, True)
+def test_grouped_weights_stay_narrow(check, rows, columns, bits, zeros):
+    net = Network()
+    product = grouped(net, net.input(rows, 96), 96, columns, bits, zeros=zeros)
+    assert "narrow_weights" in check(net, product)
+
+
+def test_half_precision_weights_stay_narrow(check):
+    net = Network()
+    weights = net.Cast(net.random(64, 160, dtype=np.float16), to=1)
+    assert "narrow_weights" in check(net, net.MatMul(net.input(1, 64), weights))

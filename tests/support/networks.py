@@ -40,6 +40,20 @@ class Network:
         self.weights.append(np.asarray(array))
         return f"w{len(self.weights) - 1}"
 
+    def save_dynamic(self, path: Path, results: list[str], axes: dict[str, dict[int, str]]):
+        """Names some axes of the inputs, and leaves the sizes of the results open."""
+        model = self._model(onnx.ValueInfoProto(name=results[0]))
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in results[1:])
+        for value in model.graph.input:
+            for axis, name in axes.get(value.name, {}).items():
+                value.type.tensor_type.shape.dim[axis].dim_param = name
+        outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, self.feed)
+        for value, array in zip(model.graph.output, outputs, strict=True):
+            value.CopyFrom(_typed(value.name, array))
+            for dim in value.type.tensor_type.shape.dim:
+                dim.Clear()
+        onnx.save(model, path)
+
     def save(self, path: Path, result: str) -> np.ndarray:
         """Gives what onnxruntime computes from ``feed``."""
         options = onnxruntime.SessionOptions()

@@ -247,7 +247,7 @@ class _LazyQueue:
                 self.trace.flagged += observe(stored)
 
     def _outputs(self, call: _Launch, written: Sequence[int]) -> list[Array]:
-        """Computes a call. Without a reference, or for a large layer, tame random data stands in."""
+        """Computes a call. For a large layer, or with no reference, tame random data stands in."""
         seed = None if self.seed is None else (self.seed, call.number)
         is_skipped = seed is None and _weight_bytes(call) > _LARGE_LAYER_BYTES
         outputs = (
