@@ -94,16 +94,18 @@ def files_of(name: str, folder: Path) -> tuple[Path, Path]:
 def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> DecoderResult:
     from transformers import AutoTokenizer
 
-    from examples.generate import calls_of, empty_cache
+    from examples.generate import CAPACITY, calls_of, empty_cache
 
     (ours, theirs), config = files_of(name, options.models), _model().config
     threads, kernel, empty = suite.target.threads, Kernel(ours, ()), empty_cache(config)
     flags = [f"--call={call}" for call in calls_of(config, _PROMPT, decoders.GENERATED)]
     run = export if options.export else tune
-    tuning = run(kernel, suite.budget, threads, folder, "--external-weights", *flags)
+    tuning = run(
+        kernel, suite.budget, threads, folder, "--external-weights", "--fixed-cache", *flags
+    )
     peer = partial(decoders.on_onnxruntime, theirs, empty, threads)
     runtimes = (
-        partial(decoders.on_iree, folder / "export/host", empty, threads),
+        partial(decoders.on_iree, folder / "export/host", empty_cache(config, CAPACITY), threads),
         peer if ours == theirs else partial(decoders.on_llama_cpp, theirs, threads),
     )
     prompt = [np.array(AutoTokenizer.from_pretrained(_MODEL)(_TEXT * 8).input_ids[:_PROMPT])]

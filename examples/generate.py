@@ -16,6 +16,8 @@ import transformers
 
 import tuner
 
+CAPACITY = 256
+
 
 class Cache(list[Any]):
     """The keys and the values of each layer, in turns."""
@@ -63,14 +65,11 @@ def export_onnx(model: Any, path: Path) -> None:
 
 
 def calls_of(config: Any, prompt: int, generated: int) -> list[str]:
-    """One call reads the prompt, and many add a token each."""
-
-    def cache(length: int) -> str:
-        first, *_ = arrays = empty_cache(config, length)
-        return f"{len(arrays)}*{'x'.join(map(str, first.shape))}xf32"
-
-    step = f"1x1xi64 {cache(prompt + generated // 2)} weight={generated}"
-    return [f"1x{prompt}xi64 {cache(0)}", step]
+    """One call reads the prompt, and many add a token each. The last input is the cache's use."""
+    first, *_ = arrays = empty_cache(config, CAPACITY)
+    cache = f"{len(arrays)}*{'x'.join(map(str, first.shape))}xf32"
+    step = f"1x1xi64 {cache} {prompt + generated // 2}xi64 weight={generated}"
+    return [f"1x{prompt}xi64 {cache} 0xi64", step]
 
 
 def main(name: str, prompt: str, folder: Path = Path("generated")) -> None:
@@ -80,7 +79,15 @@ def main(name: str, prompt: str, folder: Path = Path("generated")) -> None:
     if not (path := folder / "model.onnx").exists():
         export_onnx(model, path)
     calls = calls_of(model.config, prompt=128, generated=64)
-    tuner.tune(path, calls=calls, external_weights=True, threads=1, budget="10m", out=folder)
+    tuner.export(
+        path,
+        calls=calls,
+        fixed_cache=True,
+        external_weights=True,
+        threads=1,
+        out=folder,
+        budget="10m",
+    )
 
     runtime, weights = iree.runtime.Config("local-sync"), iree.runtime.ParameterIndex()
     weights.load(str(folder / "host/weights.irpa"))
@@ -93,10 +100,11 @@ def main(name: str, prompt: str, folder: Path = Path("generated")) -> None:
         config=runtime,
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    tokens, cache = tokenizer(prompt).input_ids, empty_cache(model.config)
+    tokens, cache = tokenizer(prompt).input_ids, empty_cache(model.config, CAPACITY)
     new = tokens
     while len(tokens) < 100 and tokens[-1] != tokenizer.eos_token_id:
-        logits, *cache = module.main(np.array([new]), *cache)
+        used = np.zeros(len(tokens) - len(new), np.int64)
+        logits, *cache = module.main(np.array([new]), *cache, used)
         new = [int(logits.to_host().argmax())]
         tokens = tokens + new
     print(tokenizer.decode(tokens))

@@ -101,6 +101,11 @@ class Weights(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Narrow(Weights):
+    """Weights, or their scales, that only a kernel may widen."""
+
+
+@dataclass(frozen=True, eq=False)
 class Packed(Weights):
     """Weights that lie in tiles, as ``linalg.pack`` would lay them out. ``array`` is not tiled.
 

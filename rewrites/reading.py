@@ -225,7 +225,9 @@ class _Reader(GraphReader):
         node = with_splits(lambda splits: _NodePuller(splits, stem, self._dimensions).node(tensor))
         is_sized = isinstance(node, Compute) and self._sized.sizes.occur_in(node.subscripts)
         if isinstance(tensor, tensors.Reshape) and isinstance(source := tensor.source, _Known):
-            is_copy = isinstance(node, Compute) and node is not source.node and not node.is_view
+            is_copy = (
+                isinstance(node, Compute) and isinstance(node.body, Element) and not node.is_view
+            )
             if is_copy or is_sized:
                 return reshaped(source.node, _static(tensor.shape))
         if is_sized:

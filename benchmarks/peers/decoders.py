@@ -39,7 +39,7 @@ def decoding_side(runtime: Runtime, inputs: Sequence[Array]) -> Side:
 
 
 def on_iree(folder: Path, cache: Sequence[Array], threads: int) -> tuple[Step, Any, str]:
-    """The cache stays on the device."""
+    """The cache is fixed and stays on the device, and a step passes on how much of it is used."""
     from iree import runtime as rt
 
     from dispatch_ir.archives import OWN_SCOPE
@@ -53,11 +53,13 @@ def on_iree(folder: Path, cache: Sequence[Array], threads: int) -> tuple[Step, A
     function = device.load(Bundle(Spilled(folder / files.MODULE), (archive,)), "main")
 
     def step(tokens: Sequence[int], past: Any) -> tuple[int, Any]:
-        results = function.call(function.arguments([np.array([tokens]), *past]))
+        buffers, seen = past
+        inputs = [np.array([tokens]), *buffers, np.zeros(seen, np.int64)]
+        results = function.call(function.arguments(inputs))
         logits, *present = (results.get_as_object(n, rt.HalBufferView) for n in range(len(results)))
-        return int(download(logits).argmax()), present
+        return int(download(logits).argmax()), (present, seen + len(tokens))
 
-    return step, [upload(device.hal, each) for each in cache], "IREE"
+    return step, ([upload(device.hal, each) for each in cache], 0), "IREE"
 
 
 def on_onnxruntime(model: Path, cache: Sequence[Array], threads: int) -> tuple[Step, Any, str]:

@@ -16,8 +16,8 @@ from rewrites.graph import (
     Compute,
     Element,
     Graph,
+    Narrow,
     Node,
-    Packed,
     Placed,
     Replacements,
     Reshaped,
@@ -77,7 +77,7 @@ def is_foldable(expr: Expr, sizes: Sizes) -> bool:
     size, read = math.prod(map(extent_of, expr.free)), [e.node for e in elements_in([expr])]
     sums = (each for each in walk([expr]) if isinstance(each, Reduction | Attend))
     work = size * math.prod(loop.extent.offset for each in sums for loop in each.loops)
-    if sizes.is_dynamic(work) or any(isinstance(node, Packed) for node in read):
+    if sizes.is_dynamic(work) or any(isinstance(node, Narrow) for node in read):
         return False
     most_bytes = max([_SMALL_BYTES, *(node.size * byte_size(node.element) for node in read)])
     most = max([_SMALL_TABLE, *(node.size for node in read)])

@@ -1,4 +1,4 @@
-"""Keeps the weights of a float product as narrow as the model has them, in panels.
+"""Keeps the weights of a float product as narrow as the model has them.
 
 With few rows, a product takes as long as reading its weights does. So ``f16`` weights, and whole
 numbers with a scale for each group, are widened only in the kernel. A word holds eight of 4 bits.
@@ -6,7 +6,7 @@ numbers with a scale for each group, are widened only in the kernel. A word hold
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from rewrites.graph import (
     Compute,
     Element,
     Graph,
+    Narrow,
     Node,
-    Packed,
     Replacements,
     Reshaped,
     Source,
@@ -29,63 +29,48 @@ from rewrites.graph import (
     is_constant,
     new_loop,
     transformed,
+    variables,
     weights,
 )
 from rewrites.options import Options
-from rewrites.products import Product, innermost, product_of, total
+from rewrites.products import Product, product_of, total
 from rewrites.rules.arithmetic import simplified
-from rewrites.rules.packing import panel_width
 
 _NIBBLES = 8
 _FEW_ROWS = 16
-_MOST_VECTORS = 4
-
-
-@dataclass(frozen=True)
-class _Panels:
-    """Makes tables over some of a product's loops, cut into panels of its columns.
-
-    Attributes:
-        axes: The columns, and then any others that only the weights have, such as heads.
-    """
-
-    axes: tuple[Var, ...]
-    width: int
-
-    def read(self, array: Array, element: str, loops: Sequence[Var]) -> Expr:
-        """``loops`` start with the columns."""
-        shape = [extent_of(var) for var in loops if extent_of(var) > 1]
-        table = Packed(tuple(shape), element, array.reshape(shape), ((0, self.width),))
-        return table.at([index(var) for var in loops if extent_of(var) > 1])
-
-    def table(self, expr: Expr, reduced: Sequence[Var]) -> Expr:
-        loops = [self.axes[0], *(var for var in (*self.axes[1:], *reduced) if var in expr.free)]
-        array = tabulated(expr, loops)
-        if (array == array.flat[0]).all():
-            return Literal(expr.element, array.flat[0].item())
-        return self.read(array, expr.element, loops)
 
 
 def narrow_weights(graph: Graph, options: Options) -> Replacements:
     for found in filter(None, map(product_of, graph.nodes)):
-        column = innermost(found.node)
         for left, right in (found.left, found.right), (found.right, found.left):
-            if not column or column not in right.free - left.free or right.element != "f32":
-                continue
-            rows = found.node.size // extent_of(column)
-            if rows > _FEW_ROWS and not options.sizes.is_dynamic(rows):
-                continue
-            product = replace(found, left=left, right=_opened(right))
-            own = [var for var in product.own_loops(product.right) if var is not column]
-            is_matrix = product.right.free == {column, *own, *product.reduced}
-            width = panel_width(product, column, options, False)
-            if width > _MOST_VECTORS * options.lanes:  # Widening takes registers too.
-                width = math.gcd(extent_of(column), _MOST_VECTORS * options.lanes)
-            is_static = not options.sizes.is_dynamic(*map(extent_of, product.right.free))
-            if is_matrix and is_static and width and is_constant(product.right):
-                if summed := _narrow_sum(product, _Panels((column, *own), width)):
+            columns = [var for var in variables(found.node.shape) if var in right.free - left.free]
+            rows = found.node.size // math.prod(map(extent_of, columns))
+            has_few = rows <= _FEW_ROWS or options.sizes.is_dynamic(rows)
+            is_matrix = (
+                columns and right.element == "f32" and right.free == {*columns, *found.reduced}
+            )
+            if has_few and is_matrix and not options.sizes.is_dynamic(*map(extent_of, right.free)):
+                product = replace(found, left=left, right=_opened(right))
+                if is_constant(product.right) and (summed := _narrow_sum(product, columns)):
                     yield found.node, found.node.changed({found.reduction: summed})
-                break
+                    break
+
+
+def _stored(array: Array, element: str, loops: Sequence[Var]) -> Expr:
+    proper = [var for var in loops if extent_of(var) > 1]
+    shape = tuple(map(extent_of, proper))
+    return Narrow(shape, element, array.reshape(shape)).at(list(map(index, proper)))
+
+
+def _table(expr: Expr, order: Sequence[Var]) -> Expr:
+    loops = [var for var in order if var in expr.free]
+    array = tabulated(expr, loops)
+    is_even = (array == array.flat[0]).all()
+    return (
+        Literal(expr.element, array.flat[0].item())
+        if is_even
+        else _stored(array, expr.element, loops)
+    )
 
 
 def _opened(expr: Expr, depth: int = 16) -> Expr:
@@ -110,16 +95,16 @@ def _is_fixed(node: Node, depth: int = 16) -> bool:
     return bool(is_made) and all(_is_fixed(operand, depth - 1) for operand in node.operands)
 
 
-def _narrow_sum(product: Product, panels: _Panels) -> Expr | None:
+def _narrow_sum(product: Product, columns: Sequence[Var]) -> Expr | None:
     reduced, init = product.reduced, product.reduction.inits[0]
     match simplified(product.right):
         case Op(name="arith.extf", operands=(Element() as narrow,)):
-            wide = cast("extf", panels.table(narrow, reduced), "f32")
+            wide = cast("extf", _table(narrow, [*columns, *reduced]), "f32")
             return total(product.reduction.loops, arith("mulf", product.left, wide), init)
         case Op(name="arith.mulf", operands=operands):
             for value, scale in operands, operands[::-1]:
                 if (parts := _whole_numbers(value)) and scale.free < value.free:
-                    return _quantized_sum(product, panels, *parts, scale)
+                    return _quantized_sum(product, columns, *parts, scale)
     return None
 
 
@@ -137,13 +122,13 @@ def _whole_numbers(value: Expr) -> tuple[Expr, Expr] | None:
 
 
 def _quantized_sum(
-    product: Product, panels: _Panels, data: Expr, zero: Expr, scale: Expr
+    product: Product, columns: Sequence[Var], data: Expr, zero: Expr, scale: Expr
 ) -> Expr | None:
     """Orders the sum as groups, words and the numbers in a word."""
     outer = [x for x in product.reduction.loops if x.var in scale.free | zero.free]
     inner = [x for x in product.reduction.loops if x not in outer]
     groups = [loop.var for loop in outer]
-    numbers = tabulated(data, [*panels.axes, *groups, *(loop.var for loop in inner)])
+    numbers = tabulated(data, [*columns, *groups, *(loop.var for loop in inner)])
     low, high = int(numbers.min()), int(numbers.max())
     if not inner or high - low > 255 or max(high, -low) > 1 << 14:
         return None
@@ -168,15 +153,15 @@ def _quantized_sum(
         at = index(words.var if words in loops else 0) * _NIBBLES + nibble.var
         left, pairs = Substitution({whole.var: at})(flat), signed.view(np.uint8).reshape(-1, 2)
         packed = (pairs[:, 0] & 15 | pairs[:, 1] << 4).view("<i4")
-        word = panels.read(packed, "i32", [*panels.axes, *groups, words.var])
+        word = _stored(packed, "i32", [*columns, *groups, words.var])
         shift = cast("index_cast", index(nibble.var) * -4 + 28, "i32")
         stored: Expr = arith("shrsi", arith("shli", word, shift), Literal("i32", 28))
     else:
         loops, left = [whole], flat
-        stored = cast("extsi", panels.read(signed, "i8", [*panels.axes, *groups, whole.var]), "i32")
+        stored = cast("extsi", _stored(signed, "i8", [*columns, *groups, whole.var]), "i32")
     weight = cast("sitofp", stored, "f32")
-    rest = panels.table(arith("subf", zero, Literal("f32", float(middle))), groups)
+    rest = _table(arith("subf", zero, Literal("f32", float(middle))), [*columns, *groups])
     if not isinstance(rest, Literal) or rest.value:
         weight = arith("subf", weight, rest)
-    term = arith("mulf", left, arith("mulf", weight, panels.table(scale, groups)))
+    term = arith("mulf", left, arith("mulf", weight, _table(scale, [*columns, *groups])))
     return total((*outer, *loops), term, product.reduction.inits[0])

@@ -4,37 +4,60 @@ A panel has the columns of one register tile for every step of the sum. For a do
 steps of one group lie side by side.
 """
 
+import math
+
 from dispatch_ir.elements import is_float
 from dispatch_ir.loop_nest.expression import Expr, Op, Var
 from dispatch_ir.loop_nest.index import index
 from rewrites.evaluation import tabulated
-from rewrites.graph import Element, Graph, Packed, Replacements, Weights, extent_of, variables
+from rewrites.graph import (
+    Element,
+    Graph,
+    Narrow,
+    Packed,
+    Replacements,
+    Weights,
+    elements_in,
+    extent_of,
+    variables,
+)
 from rewrites.options import Options
 from rewrites.products import Product, innermost, product_of
+
+_WIDENED_VECTORS = 4
+"""Widening weights takes registers too."""
 
 
 def pack_weights(graph: Graph, options: Options, *, is_narrow: bool = False) -> Replacements:
     """``is_narrow`` takes the second choice of a panel's width, where there is one."""
     for product in filter(None, map(product_of, graph.nodes)):
-        read, column = _weights_in(product.right), innermost(product.node)
-        if (
-            not read
-            or isinstance(read.node, Packed)
-            or not column
-            or column not in product.own_loops(product.right)
-        ):
+        column, reads = innermost(product.node), elements_in([product.right])
+        if not column or column not in product.own_loops(product.right):
             continue
-        batch = [v for v in variables(product.node.shape) if v in read.free and v is not column]
-        reduced = [var for var in product.reduced if var in read.free]
-        width, group = panel_width(product, column, options, is_narrow), _group(product, options)
-        loops = [*batch, column, *reduced] if width else [*batch, *reduced, column]
-        tiles = [(loops.index(column), width)] if width else []
-        if group and reduced[-1:] == product.reduced[-1:]:
-            tiles.append((loops.index(reduced[-1]), group))
-        if tiles:
-            array = tabulated(read, loops)
-            packed = Packed(array.shape, read.element, array, tuple(tiles))
-            yield product.node, product.node.changed({read: packed.at(list(map(index, loops)))})
+        width, group = _panel(product, column, options, is_narrow), _group(product, options)
+        tables = [read for read in reads if isinstance(read.node, Narrow) and column in read.free]
+        if tables and width > _WIDENED_VECTORS * options.lanes:
+            width = math.gcd(extent_of(column), _WIDENED_VECTORS * options.lanes)
+        changes = {
+            read: packed
+            for read in tables or filter(None, [_weights_in(product.right)])
+            if (packed := _packed(read, product, column, width, group))
+        }
+        if changes:
+            yield product.node, product.node.changed(dict(changes.items()))
+
+
+def _packed(read: Element, product: Product, column: Var, width: int, group: int) -> Expr | None:
+    batch = [v for v in variables(product.node.shape) if v in read.free and v is not column]
+    reduced = [var for var in product.reduced if var in read.free]
+    loops = [*batch, column, *reduced] if width else [*batch, *reduced, column]
+    tiles = [(loops.index(column), width)] if width else []
+    if group and reduced[-1:] == product.reduced[-1:]:
+        tiles.append((loops.index(reduced[-1]), group))
+    if not tiles:
+        return None
+    array = tabulated(read, loops)
+    return Packed(array.shape, read.element, array, tuple(tiles)).at(list(map(index, loops)))
 
 
 def _weights_in(factor: Expr) -> Element | None:
@@ -44,7 +67,7 @@ def _weights_in(factor: Expr) -> Element | None:
     return factor if is_weights and isinstance(factor, Element) and factor.is_affine else None
 
 
-def panel_width(product: Product, column: Var, options: Options, is_narrow: bool) -> int:
+def _panel(product: Product, column: Var, options: Options, is_narrow: bool) -> int:
     """Gives the columns of a panel, or 0 if there are too few for two."""
     target, columns, lanes = options.target, extent_of(column), options.lanes
     vectors: tuple[int, ...]

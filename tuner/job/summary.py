@@ -89,7 +89,7 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
     given = source.inputs if all("@" in text or "=" in text for text in source.inputs) else ()
     first = parse_call(export.workload.calls[0]).inputs if export.workload.calls else None
     given = given or tuple(
-        f"{each.partition('=')[0]}=0" for each in first or export.workload.inputs
+        _zeros(each.partition("=")[0]) for each in first or export.workload.inputs
     )
     dispatches = tuple(
         DispatchResult(
@@ -127,6 +127,11 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
         rewrites=verdict.rewrites,
         run_command=export.run_command(given, target.runtime_flags),
     )
+
+
+def _zeros(kind: str) -> str:
+    """IREE's tools take no value for an empty tensor."""
+    return kind if "0" in kind.split("x") else f"{kind}=0"
 
 
 def summarize_job(
