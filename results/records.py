@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dispatch_ir.sample import Sample
 
 _EXPORT_JOB = "export-"
+_MEAN = "mean of "
 
 
 @cache
@@ -40,10 +41,10 @@ class Subject:
     """What a trial is a trial of: one dispatch, and all that its costs depend on.
 
     Attributes:
-        scalars: The run-time values that it is tuned at. If there are several sets of them, each
-            is followed by its share of the calls, and ``summary`` is that of the first.
+        scalars: The run-time values that it is tuned at, or the largest of several sets of them.
         flags: Only the compiler flags that change this dispatch's code. Programs and variants
-            share the trials of equal subjects.
+            share the trials of equal subjects. If costs are means over several sizes, one more
+            entry lists those with their shares.
     """
 
     target: Target
@@ -59,15 +60,20 @@ class Subject:
         cls, problem: Problem, flags: Sequence[str] = (), samples: Sequence[Sample] = ()
     ) -> Subject:
         """Describes a problem as compiled by the installed IREE."""
-        mix = [(*each.scalars, round(each.share, 4)) for each in samples if 0 < each.share < 1]
+        mix = [f"{list(each.scalars)}*{each.share:.3g}" for each in samples if 0 < each.share < 1]
         return cls(
             problem.target,
             problem.dispatch.signature,
-            tuple(number for each in mix for number in each) or problem.scalars,
+            problem.scalars,
             summarize(problem),
-            tuple(flags),
+            (*flags, _MEAN + " + ".join(mix)) if mix else tuple(flags),
             problem.strict_fp,
         )
+
+    @property
+    def is_mean(self) -> bool:
+        """Whether its costs are those of no one size."""
+        return any(each.startswith(_MEAN) for each in self.flags)
 
     @property
     def current(self) -> bool:

@@ -63,15 +63,16 @@ class Export:
         source = f"./{program}" if str(program).startswith(("-", "@")) else str(program)
         return shlex.join(["iree-compile", source, *self.arguments, "-o", output])
 
-    def run_command(self, inputs: Sequence[str], flags: Sequence[str] = ()) -> str:
+    def run_command(self, inputs: Sequence[str] = (), flags: Sequence[str] = ()) -> str:
         """Gives the line that runs the exported module as it was timed.
 
         Args:
-            inputs: The ``--input`` values.
+            inputs: The ``--input`` values. By default, zeros of the shapes that were tuned for.
             flags: Further flags that the runtime needs.
         """
         threads = self.workload.target.threads
         pool = ["--device=local-task", f"--task_topology_group_count={threads}"]
+        inputs = inputs or list(map(zeros, () if self.workload.calls else self.workload.inputs))
         own = f"={self.folder / WEIGHTS}"
         archives = (each if "=" in each else each + own for each in self.verdict.archives)
         arguments = [
@@ -102,6 +103,12 @@ class Export:
 
         symbols = reversed(scripts_of(self.spec).split("\n\n"))
         return {text: each for each in symbols for text in re.findall(r'"[^"\n]*"', each)}
+
+
+def zeros(stored: str) -> str:
+    """Spells zeros like a workload's input. IREE's tools take no value for an empty tensor."""
+    kind = stored.partition("=")[0]
+    return kind if "0" in kind.split("x") else f"{kind}=0"
 
 
 def check_writable(out: Path, target_names: Iterable[str] = ()) -> None:

@@ -108,7 +108,8 @@ def _exact(connection: Connection, request: Request, target: Target) -> list[Sub
         values = {"family": family.value, "sizes": sizes, "target": rows.target_id(target)}
         same_shape = connection.execute(SAME_SHAPE, values).mappings()
         found += [rows.read_subject(row, target) for row in same_shape]
-    fits = (each for each in found if each.current and request.has_types_of(each.summary))
+    usable = (each for each in found if each.current and not each.is_mean)
+    fits = (each for each in usable if request.has_types_of(each.summary))
     return sorted((each for each in fits if request.is_whole_in(each.summary)), key=_complexity)
 
 

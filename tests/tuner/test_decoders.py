@@ -97,7 +97,8 @@ def test_a_fixed_cache_gets_the_new_entries_and_keeps_the_rest(tmp_path):
 def test_one_export_serves_two_functions_of_which_one_keeps_state(tmp_path):
     (path := tmp_path / "two.mlir").write_text(TWO_FUNCTIONS)
     result = _export(path, "prefill 40x64xf32", "decode weight=8", rewrite=True)
-    assert sorted(each.calls for each in result.dispatches) == [1, 8]
+    assert result.variants[0].name == "rewritten" and result.variants[0].prospect_seconds
+    assert not [each for each in result.warnings if "failed" in each]
     for function, rows in ("prefill", 1), ("prefill", 77), ("decode", 1):
         (a,) = normal((rows, 64))
         (run,) = call_export(tmp_path / "out/host", function, [a])

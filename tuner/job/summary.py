@@ -9,6 +9,7 @@ from executors.base import Timing
 from executors.outcome import Status
 from executors.toolchain import ONE_THREAD
 from results.export import PROGRAM, Export
+from results.export.folder import zeros
 from results.records import Choice, Verdict, speedup
 from search_spaces.space import DEFAULT
 from tuner.job.extraction import TaskExtraction
@@ -88,9 +89,6 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
     verdict, target = export.verdict, export.workload.target
     given = source.inputs if all("@" in text or "=" in text for text in source.inputs) else ()
     first = parse_call(export.workload.calls[0]).inputs if export.workload.calls else None
-    given = given or tuple(
-        _zeros(each.partition("=")[0]) for each in first or export.workload.inputs
-    )
     dispatches = tuple(
         DispatchResult(
             choice.name,
@@ -125,13 +123,10 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
         variants=(),
         measure=target.measure,
         rewrites=verdict.rewrites,
-        run_command=export.run_command(given, target.runtime_flags),
+        run_command=export.run_command(
+            given or list(map(zeros, first or ())), target.runtime_flags
+        ),
     )
-
-
-def _zeros(kind: str) -> str:
-    """IREE's tools take no value for an empty tensor."""
-    return kind if "0" in kind.split("x") else f"{kind}=0"
 
 
 def summarize_job(

@@ -46,7 +46,7 @@ def test_only_the_chosen_functions_dispatches_are_listed(listing_of):
 
 
 def test_main_is_chosen_among_several(load):
-    assert load(SQUARE + DOUBLE.replace("@double", "@main")).function == "main"
+    assert load(SQUARE + DOUBLE.replace("@double", "@main")).functions == ["main"]
 
 
 def test_a_torch_function_has_tensor_parameters(load):
