@@ -39,10 +39,13 @@ _BLOCKS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 _DEPTHS = (1, 4, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096, 16384)
 _SHARES = (1, 2, 3, 4, 8, 16, 32, 64)
 _UNROLLS = (1, 2, 3, 4, 8)
+_PANELS = (1, 2, 3, 4)
 _PACKINGS = ("cast", "no", "raw")
 _LONG_EPILOGUE = 20
 
 _WHOLE = 1 << 20
+_FEW_PLAIN: Knobs = {"few_rows": 1, "few_panels": 4, "few_unroll": 2, "few_prefetch": 0}
+_FEW_WIDENED: Knobs = {"few_rows": 3, "few_panels": 2, "few_unroll": 1, "few_prefetch": 1024}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,7 @@ class FewRows:
 
     most: int
     nest: Nest
+    columns: tuple[LoopTiling, ...]
     reducing: ReductionTiling
     prefetch: int
 
@@ -189,6 +193,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             "prefetch": PREFETCHES,
             "next_panel": (False, True),
             "few_rows": FEW,
+            "few_panels": _PANELS,
             "few_unroll": _UNROLLS,
             "few_prefetch": PREFETCHES,
         }
@@ -259,11 +264,18 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             if bits(reads[0].element) * step == 32 and not is_widened
             else "cast",
             "next_panel": True,
-            "few_rows": FEW[-1] if is_widened else 1,
         }
-        panels = (
-            {**panels, "unroll": 8} if len(self._reduction.loops) > 1 and is_widened else panels
-        )
+        if any(loop.extent.constant is None for loop in rows):
+            few = _FEW_WIDENED if is_widened else _FEW_PLAIN
+            shares_words = is_widened and bits(reads[0].element) == 32
+            panels = {
+                **panels,
+                **few,
+                "inner_block": 128,
+                **({"few_panels": 1} if shares_words else {}),
+            }
+        if is_widened and len(self._reduction.loops) > 1:
+            panels = {**panels, "unroll": 8}
         yield panels
         yield {**panels, "next_panel": False, "unroll": 4, "outer": "vectors"}
         yield {**panels, "inner_block": _WHOLE, "outer": "vectors" if is_cached else "rows"}
@@ -319,11 +331,17 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         is_dynamic = any(level.loop.extent.constant is None for level in plan.rows.levels)
         if not is_dynamic or not (most := choices.pick("few_rows", FEW)):
             return None
+        columns, panels = list(plan.vectors.levels), 1
+        if columns[1:] and columns[-2].tile == 1:  # Memory is faster with several streams.
+            even = [count for count in _PANELS if columns[-2].block % count == 0]
+            panels = choices.pick("few_panels", even)
+            columns[-2] = replace(columns[-2], unroll=panels)
         unroll = choices.pick("few_unroll", _UNROLLS, 2)
         return FewRows(
             most,
             self.nest if self.problem.strict_fp else factor_scales(self.nest),
-            ReductionTiling(unroll=unroll, ways=min(unroll, 2), window=9),
+            tuple(columns),
+            ReductionTiling(unroll=unroll, ways=min(unroll, 2) if panels == 1 else 1, window=9),
             choices.pick("few_prefetch", PREFETCHES, PREFETCHES[2]),
         )
 

@@ -118,10 +118,13 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         lanes = self._lanes
         overlap: Knobs = {"vector_tail": "pad", "row_tail": "pad"}
         if panel := self._locality.panel_loop():
-            whole: Knobs = {"vector_loop": panel.name, "rows": 1, "unroll": 2}
-            whole = {**whole, "vectors": ceil_div(length(self.problem, panel), lanes)}
-            yield {**whole, "prefetch": PREFETCHES[2]}
-            yield whole
+            vectors = ceil_div(length(self.problem, panel), lanes)
+            whole: Knobs = {"vector_loop": panel.name, "vectors": vectors, "unroll": 1}
+            counts = {"f32": (4, 2), "i32": (max(4 // vectors, 1), 2)}.get(
+                self._locality.element, (2, 1)
+            )
+            for count in counts:  # Memory is faster with several streams, if registers allow.
+                yield {**whole, "rows": count, "prefetch": PREFETCHES[2] if count < 4 else 0}
         if self.nest.reductions:
             yield from self._guesses_for_windows()
         yield {}
@@ -303,6 +306,11 @@ class Locality:
             nest.reads or self._accesses,
             key=lambda each: (self._footprint(each), self._is_reduced(each)),
         )
+
+    @property
+    def element(self) -> str:
+        """That of the largest operand."""
+        return self._main.element
 
     def _stride(self, access: Memory, loop: Loop) -> int:
         return stride_of(self._problem, access, loop.var)

@@ -4,8 +4,6 @@ A panel has the columns of one register tile for every step of the sum. For a do
 steps of one group lie side by side.
 """
 
-import math
-
 from dispatch_ir.elements import is_float
 from dispatch_ir.loop_nest.expression import Expr, Op, Var
 from dispatch_ir.loop_nest.index import index
@@ -24,9 +22,6 @@ from rewrites.graph import (
 from rewrites.options import Options
 from rewrites.products import Product, innermost, product_of
 
-_WIDENED_VECTORS = 4
-"""Widening weights takes registers too."""
-
 
 def pack_weights(graph: Graph, options: Options, *, is_narrow: bool = False) -> Replacements:
     """``is_narrow`` takes the second choice of a panel's width, where there is one."""
@@ -36,8 +31,6 @@ def pack_weights(graph: Graph, options: Options, *, is_narrow: bool = False) -> 
             continue
         width, group = _panel(product, column, options, is_narrow), _group(product, options)
         tables = [read for read in reads if isinstance(read.node, Narrow) and column in read.free]
-        if tables and width > _WIDENED_VECTORS * options.lanes:
-            width = math.gcd(extent_of(column), _WIDENED_VECTORS * options.lanes)
         changes = {
             read: packed
             for read in tables or filter(None, [_weights_in(product.right)])
@@ -71,8 +64,8 @@ def _panel(product: Product, column: Var, options: Options, is_narrow: bool) -> 
     """Gives the columns of a panel, or 0 if there are too few for two."""
     target, columns, lanes = options.target, extent_of(column), options.lanes
     vectors: tuple[int, ...]
-    if not product.own_loops(product.left):  # One row: only the sums take registers.
-        vectors = (8, 6, 5, 4, 3, 2, 1)
+    if not product.own_loops(product.left):  # One row: a kernel streams several narrow panels.
+        vectors = (3, 2, 4, 1)
     elif target.registers >= 32:
         vectors = (4, 3, 2, 1)
     else:  # An integer product needs a register of its own.

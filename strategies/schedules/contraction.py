@@ -24,7 +24,7 @@ def schedule_contraction(e: Emitter, plan: ContractionPlan) -> None:
         for is_few in branch_on_size(e, rows, plan.few.most if plan.few else 0):
             if plan.few and is_few:
                 e.lookahead = plan.few.prefetch
-                levels = (*plan.batch, *plan.vectors.levels, *map(LoopTiling, rows))
+                levels = (*plan.batch, *plan.few.columns, *map(LoopTiling, rows))
                 place.vectorize(plan.few.nest.writes, levels, plan.few.reducing)
             else:
                 e.lookahead = plan.prefetch
