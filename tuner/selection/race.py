@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from executors.base import Build, Timing
 from executors.outcome import Outcome, Status
-from executors.racing import Comparison, compare, weighted, wins
+from executors.racing import LEAST_ROUNDS, Comparison, compare, weighted, wins
 from results.records import BuildRecord
 from tuner.search.variants import PLAIN, Variant
 from tuner.selection.candidate import Candidate
@@ -16,6 +16,7 @@ from tuner.session import Session
 _WIDE_GAP = 1.1
 _CLOSING_SECONDS = 0.3
 _LONGER = 2.5
+_LONGEST_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,14 @@ class Builds:
 
 
 def race_builds(session: Session, builds: Builds, seconds: float) -> RaceResult:
-    """Races once, and again for longer if that was too noisy and there is time."""
+    """Races once. If that was too noisy and there is time, races until each call has its rounds."""
     final = _race(session, builds, seconds)
-    if final.noisy and not session.interrupted and session.budget.slack > _LONGER * seconds:
-        return _race(session, builds, _LONGER * seconds)
-    return final
+    slack = session.budget.slack
+    if not final.noisy or session.interrupted or slack <= _LONGER * seconds:
+        return final
+    one_round = sum(each.cost or 0.0 for each in (final.timing, *final.stock.values()))
+    needed = LEAST_ROUNDS * one_round * len(session.program.calls)
+    return _race(session, builds, max(_LONGER * seconds, min(needed, slack / 2, _LONGEST_SECONDS)))
 
 
 def _store(session: Session, built: CandidateBuild, timing: Timing, *, is_stock: bool) -> None:
