@@ -10,6 +10,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from executors.cluster.head import private_settings
+
 
 @pytest.fixture(scope="session")
 def postgres_socket():
@@ -40,6 +42,11 @@ def postgres_url(postgres_socket):
     with psycopg.connect(**settings, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
     return f"postgresql://tuner:hunter2@/{name}?host={postgres_socket}"
+
+
+def pytest_configure():
+    """Ray reads its token when it is imported, which any test may be the first to cause."""
+    os.environ.update(private_settings())
 
 
 @pytest.hookimpl(tryfirst=True)
