@@ -111,4 +111,4 @@ def main(name: str, prompt: str, folder: Path = Path("generated")) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:3])
+    main(name=sys.argv[1], prompt=sys.argv[2])
