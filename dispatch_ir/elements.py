@@ -2,6 +2,8 @@
 
 import re
 
+INFINITY_BITS = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80_0000, "f64": 0x7FF0 << 48}
+
 
 def is_float(element: str) -> bool:
     """Tells floating-point types from integers."""

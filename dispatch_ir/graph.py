@@ -6,9 +6,9 @@ by identity, so a value with two users is one object.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ Shape = tuple[Size, ...]
 
 @dataclass(frozen=True)
 class Binding:
-    """One dense, row-major buffer of a dispatch."""
+    """One dense, row-major buffer. A complex one is of floats, with a last axis for both parts."""
 
     shape: Shape
     element: str
@@ -219,10 +219,45 @@ class Attention:
 
 
 @dataclass(frozen=True, eq=False)
-class Result(Tensor):
-    """One result of a structured op or of attention."""
+class LinalgExt:
+    """An op of ``iree_linalg_ext`` whose points depend on one another, such as a scan or a sort.
 
-    op: Structured | Attention
+    Attributes:
+        name: Without the dialect. A scalar operand is a ``Splat`` of rank 0.
+        yields: What its region gives. An ``Argument`` there is one of that region's.
+    """
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    attributes: Mapping[str, Any]
+    yields: tuple[Scalar, ...]
+
+    @property
+    def kind(self) -> str:
+        """The name of its family, which all versions of the op share."""
+        return self.name.partition("_v")[0]
+
+    @property
+    def data(self) -> Tensor:
+        """The operand that it runs over."""
+        return self.inputs[0] if self.inputs and self.inputs[0].shape else self.outputs[0]
+
+    @property
+    def extents(self) -> Shape:
+        return self.data.shape
+
+    @property
+    def axis(self) -> int:
+        """The axis of ``data`` along which it works."""
+        return int(self.attributes.get("dimension", len(self.extents) - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Tensor):
+    """One result of an op."""
+
+    op: Structured | Attention | LinalgExt
     position: int = 0
 
 
@@ -233,6 +268,9 @@ class Store:
     tensor: Tensor
     binding: int
     window: Window
+
+
+Root = Structured | Attention | LinalgExt | Pack | Unpack | Pad
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,7 +288,7 @@ class Dispatch:
     bindings: tuple[Binding, ...]
     scalars: tuple[str, ...]
     stores: tuple[Store, ...]
-    root: Structured | Attention | Pack | Unpack | Pad | None
+    root: Root | None
     unreadable: str | None = None
 
     def tensors(self) -> list[Tensor]:
@@ -266,6 +304,11 @@ class Dispatch:
         for store in self.stores:
             visit(store.tensor)
         return [node for node in seen if isinstance(node, Tensor)]
+
+    def linalg_ext(self) -> list[LinalgExt]:
+        """Lists its ops of that kind."""
+        ops = dict.fromkeys(each.op for each in self.tensors() if isinstance(each, Result))
+        return [op for op in ops if isinstance(op, LinalgExt)]
 
 
 def loops_of(subscripts: Sequence[Subscript]) -> list[int]:
@@ -292,3 +335,5 @@ def operands_of(node: Tensor | Scalar) -> Iterator[Tensor | Scalar]:
         case Result(op=Attention() as op):
             yield from (each.tensor for each in (op.query, op.key, op.value, op.mask) if each)
             yield op.scale
+        case Result(op=LinalgExt() as op):
+            yield from (*op.inputs, *op.outputs, *op.yields)

@@ -45,6 +45,9 @@ def _definition(tensor: graph.Tensor, names: dict[graph.Tensor, str]) -> str:
             )
             inputs, outputs = (_accesses(side, names) for side in (op.inputs, op.outputs))
             return f"{op.name}({inputs}) into {outputs} for {', '.join(loops)}"
+        case graph.Result(op=graph.LinalgExt() as op):
+            inputs, outputs = (", ".join(names[t] for t in ts) for ts in (op.inputs, op.outputs))
+            return f"{op.name}({inputs}) into {outputs} along axis {op.axis}"
     operands = (names[each] for each in graph.operands_of(tensor) if isinstance(each, graph.Tensor))
     kind = type(tensor.op if isinstance(tensor, graph.Result) else tensor)
     return f"{kind.__name__.lower()} {', '.join(operands)}".strip()

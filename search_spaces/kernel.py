@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from propcache.api import cached_property
+
 from dispatch_ir.elements import bits, byte_size, ceil_div, round_up
 from dispatch_ir.loop_nest.expression import Expr, Op, Var, walk
 from dispatch_ir.loop_nest.index import Index
 from dispatch_ir.loop_nest.memory import Buffer, Memory
-from dispatch_ir.loop_nest.nest import Loop, symbol
+from dispatch_ir.loop_nest.nest import Loop, Nest, symbol
 from dispatch_ir.loop_nest.passes import (
     nest_of,
 )
@@ -185,7 +187,10 @@ class PlannedSpace(ABC, Generic[P]):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.nest = nest_of(problem)
+
+    @cached_property
+    def nest(self) -> Nest:
+        return nest_of(self.problem)
 
     @abstractmethod
     def choose(self, choices: Choices) -> P:

@@ -6,6 +6,7 @@ from dispatch_ir.problem import Problem
 from search_spaces.attention import AttentionPlan
 from search_spaces.contraction import ContractionPlan
 from search_spaces.kernel import LoopTiling, PlannedSpace, ReductionTiling
+from search_spaces.linalg_ext import RowPlan
 from search_spaces.loops import LoopsPlan
 from search_spaces.pipeline import PipelineSpace
 from search_spaces.pipeline.plan import format_levels, plan_of
@@ -26,7 +27,7 @@ def format_schedule(problem: Problem, config: Config) -> str:
     return config.key
 
 
-def _steps(plan: ContractionPlan | AttentionPlan | LoopsPlan) -> Iterator[str]:
+def _steps(plan: ContractionPlan | AttentionPlan | RowPlan | LoopsPlan) -> Iterator[str]:
     if isinstance(plan, ContractionPlan):
         yield from _contraction(plan)
     elif isinstance(plan, AttentionPlan):
@@ -36,6 +37,9 @@ def _steps(plan: ContractionPlan | AttentionPlan | LoopsPlan) -> Iterator[str]:
         yield f"block {plan.keys.name} by {plan.key_block}, with a running softmax"
         yield from ["pack the keys and values of a block"] * plan.pack
         yield f"unroll {plan.keys.name} and {plan.values.name} by {plan.rows}"
+    elif isinstance(plan, RowPlan):
+        yield from _distribute([*plan.rows, plan.along])
+        yield from _tile([*plan.rows, plan.along])
     else:
         yield from _distribute(plan.levels)
         yield from _tile(plan.levels)

@@ -6,6 +6,7 @@ from dispatch_ir.problem import Problem
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
 from search_spaces.kernel import if_it_fits
+from search_spaces.linalg_ext import SPACES
 from search_spaces.loops import LoopsSpace
 from search_spaces.pipeline import pipeline_space
 from search_spaces.space import SearchSpace
@@ -16,6 +17,7 @@ SpaceFactory = Callable[[Problem], SearchSpace | None]
 
 # The most promising comes first.
 _FACTORIES: list[SpaceFactory] = [
+    *map(if_it_fits, SPACES),
     if_it_fits(AttentionSpace),
     if_it_fits(ContractionSpace),
     if_it_fits(LoopsSpace),

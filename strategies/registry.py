@@ -13,6 +13,7 @@ from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
 from search_spaces.kernel import PlannedSpace
+from search_spaces.linalg_ext import ScanSpace, ScatterSpace, SortSpace, TopkSpace
 from search_spaces.loops import LoopsSpace
 from search_spaces.space import Knobs
 from strategies.emit.emitter import Emitter
@@ -20,6 +21,10 @@ from strategies.pipeline import distribute, lower_with_pipeline
 from strategies.schedules.attention import schedule_attention
 from strategies.schedules.contraction import schedule_contraction
 from strategies.schedules.loops import schedule_loops
+from strategies.schedules.scan import schedule_scan
+from strategies.schedules.scatter import schedule_scatter
+from strategies.schedules.sort import schedule_sort
+from strategies.schedules.topk import schedule_topk
 from strategies.script.script import Script
 
 P = TypeVar("P")
@@ -51,6 +56,10 @@ _STRATEGIES: dict[str, Strategy] = {
     "attention": injected(AttentionSpace, schedule_attention),
     "contraction": injected(ContractionSpace, schedule_contraction),
     "loops": injected(LoopsSpace, schedule_loops),
+    "scan": injected(ScanSpace, schedule_scan),
+    "scatter": injected(ScatterSpace, schedule_scatter),
+    "sort": injected(SortSpace, schedule_sort),
+    "topk": injected(TopkSpace, schedule_topk),
 }
 
 

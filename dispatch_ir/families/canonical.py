@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from dispatch_ir import graph
 from dispatch_ir.elements import bits, ceil_div, is_float
-from dispatch_ir.families.summary import Family, Summary
+from dispatch_ir.families.summary import LINALG_EXT, Family, Summary
 
 OPERANDS = {
     **dict.fromkeys((Family.ELEMENTWISE, Family.COPY), ("M N", "M N")),
@@ -30,9 +30,9 @@ _Body = Callable[..., graph.Scalar]
 def canonical_op(summary: Summary) -> graph.Dispatch | None:
     """Builds a static, row-major dispatch with a summary's family, sizes and types.
 
-    Like IREE, it drops axes of size 1. There is none for an empty op, or for ``other``.
+    Like IREE, it drops axes of size 1. There is none if the sizes say too little, or are 0.
     """
-    if summary.family is Family.OTHER or 0 in summary.sizes:
+    if summary.family in (Family.OTHER, *LINALG_EXT) or 0 in summary.sizes:
         return None
     builder = _Builder(summary)
     result = builder.result()

@@ -6,17 +6,19 @@ from dataclasses import replace
 
 from dispatch_ir.elements import bits, ceil_div
 from dispatch_ir.families.roles import Roles, body_of, largest, layout_of, roles_of, volume
-from dispatch_ir.families.summary import SIZE_NAMES, Family, Summary, fold
+from dispatch_ir.families.summary import LINALG_EXT, SIZE_NAMES, Family, Summary, fold
 from dispatch_ir.graph import (
     Apply,
     Attention,
     Binding,
     Dispatch,
     Extract,
+    LinalgExt,
     Load,
     Pack,
     Pad,
     Result,
+    Root,
     Shape,
     Store,
     Structured,
@@ -28,9 +30,8 @@ from dispatch_ir.graph import (
 )
 from dispatch_ir.problem import Problem
 
-Op = Structured | Attention | Pack | Unpack | Pad
-
 _PRECEDENCE = (
+    *LINALG_EXT,
     Family.ATTENTION,
     Family.CONV,
     Family.DEPTHWISE,
@@ -71,32 +72,46 @@ def summarize(problem: Problem) -> Summary:
             "x".join([*(str(problem.size(size)) for size in each.shape), each.element])
             for each in problem.dispatch.bindings
         ),
-        operations=sum(
-            operations(op, problem) for op in ops if isinstance(op, Structured | Attention)
-        ),
+        operations=sum(operations(op, problem) for op in ops if not isinstance(op, Tensor)),
         bytes_moved=bytes_moved(problem),
     )
 
 
-def _ops(tensors: Sequence[Tensor]) -> list[Op]:
+def _ops(tensors: Sequence[Tensor]) -> list[Root]:
     found = (each.op if isinstance(each, Result) else each for each in tensors)
-    return list(dict.fromkeys(each for each in found if isinstance(each, Op)))
+    return list(dict.fromkeys(each for each in found if isinstance(each, Root)))
 
 
-def _word(op: Op, part: Summary) -> str:
+def _word(op: Root, part: Summary) -> str:
     return "pad" if isinstance(op, Pad) else part.family.value
 
 
-def _describe(op: Op, problem: Problem) -> Summary:
+def _describe(op: Root, problem: Problem) -> Summary:
     if isinstance(op, Pad):
         return _matrix(Family.COPY, op.shape, [op.element] * 2, problem)
     if isinstance(op, Pack | Unpack):
         family, plain = (Family.PACK, op.source) if isinstance(op, Pack) else (Family.UNPACK, op)
         layout = f"tiles {'x'.join(map(str, op.tiling.tiles))}"
         return replace(_matrix(family, plain.shape, [op.element] * 2, problem), layout=layout)
+    if isinstance(op, LinalgExt):
+        return _along_axis(op, problem)
     if isinstance(op, Attention) or op.reductions:
         return _reducing(op, roles_of(op, problem), problem)
     return _parallel(op, problem)
+
+
+def _along_axis(op: LinalgExt, problem: Problem) -> Summary:
+    """Has M rows of N elements, which may give K."""
+    family, before, after = Family(op.kind), op.extents[: op.axis], op.extents[op.axis + 1 :]
+    lengths = (each.shape[op.axis : op.axis + 1] for each in (op.data, op.outputs[0]))
+    axes = dict(zip(SIZE_NAMES[family], (before + after, *lengths), strict=False))
+    return Summary(
+        family,
+        tuple(volume(shape, problem) for shape in axes.values()),
+        (op.data.element, op.outputs[0].element),
+        tuple(name for name, shape in axes.items() if _is_dynamic(shape)),
+        "strided" if volume(after, problem) > 1 else "",
+    )
 
 
 def _without_ops(problem: Problem) -> Summary:
@@ -170,7 +185,7 @@ def _narrowest(tensor: Tensor, problem: Problem) -> str:
     return min(tensor.element, source.element, key=bits)
 
 
-def _without_padding(matmul: Summary, ops: Sequence[Op], problem: Problem) -> Summary:
+def _without_padding(matmul: Summary, ops: Sequence[Root], problem: Problem) -> Summary:
     """Packing rounds M and N up to whole tiles. A fused unpack still has the true sizes."""
     *outer, depth = matmul.sizes
     for op in ops:
@@ -188,13 +203,13 @@ def _is_reduced(tensor: Tensor) -> bool:
     )
 
 
-def _takes_exponentials(op: Op) -> bool:
+def _takes_exponentials(op: Root) -> bool:
     """Looks for them in a sum: a normalization may have them in an activation that follows it."""
     body = body_of(op.yields) if isinstance(op, Structured) and op.reductions else ()
     return any(isinstance(node, Apply) and node.name.startswith("math.exp") for node in body)
 
 
-def _spreads_a_reduction(ops: Sequence[Op], problem: Problem) -> bool:
+def _spreads_a_reduction(ops: Sequence[Root], problem: Problem) -> bool:
     """Tells whether a reduction's result is broadcast back over the space that it came from."""
     return any(
         isinstance(producer, Structured)
@@ -207,7 +222,7 @@ def _spreads_a_reduction(ops: Sequence[Op], problem: Problem) -> bool:
     )
 
 
-def operations(op: Structured | Attention, problem: Problem) -> int:
+def operations(op: Structured | Attention | LinalgExt, problem: Problem) -> int:
     """Counts an op's arithmetic, without changes of width. Attention is its two matmuls."""
     if isinstance(op, Attention):
         roles = roles_of(op, problem).loops

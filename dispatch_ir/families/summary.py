@@ -26,7 +26,16 @@ class Family(StrEnum):
     PACK = "pack"
     UNPACK = "unpack"
     ATTENTION = "attention"
+    SCAN = "scan"
+    SCATTER = "scatter"
+    SORT = "sort"
+    TOPK = "topk"
+    FFT = "fft"
     OTHER = "other"
+
+
+LINALG_EXT = (Family.SCAN, Family.SCATTER, Family.SORT, Family.TOPK, Family.FFT)
+"""The families of one op each. The reference has a module of the same name for each."""
 
 
 SIZE_NAMES: Mapping[Family, tuple[str, ...]] = {
@@ -40,6 +49,7 @@ SIZE_NAMES: Mapping[Family, tuple[str, ...]] = {
     Family.SOFTMAX: ("M", "K"),
     Family.NORMALIZATION: ("M", "K"),
     Family.ATTENTION: ("B", "M", "N", "K1", "K2"),
+    Family.TOPK: ("M", "N", "K"),
 }
 """Each family's sizes, in order. Loops that play the same role are multiplied into one size."""
 

@@ -34,10 +34,12 @@ def lower(dispatch: graph.Dispatch) -> Nest:
     """Gives the nest of a dispatch, or raises ``RefusedError`` if it has none."""
     if not dispatch.stores:
         raise RefusedError(dispatch.unreadable or "the dispatch stores nothing")
-    return with_splits(lambda splits: _Lowering(dispatch, splits).nest())
+    return with_splits(lambda splits: Lowering(dispatch, splits).nest())
 
 
-class _Lowering(Puller):
+class Lowering(Puller):
+    """Pulls down to the buffers of a dispatch."""
+
     may_overrun = True
 
     def __init__(self, dispatch: graph.Dispatch, splits: dict[str, int]) -> None:
@@ -59,12 +61,13 @@ class _Lowering(Puller):
             if len(own) < len(found):
                 raise RefusedError("the stored tensors have unrelated shapes")
             mask = mask_of(each for each in ragged if each.position in own)
-            buffer = self._buffer(store.binding)
-            whole = self._dispatch.bindings[store.binding].shape
-            value = self._element(store.tensor, own, mask)
-            address = flatten(through(store.window, own), whole)
-            writes.append(Write(buffer.element, buffer, address, mask, value))
+            writes.append(self._write(store, own, mask, self._element(store.tensor, own, mask)))
         return _checked(Nest(tuple(loops), tuple(writes)))
+
+    def _write(self, store: graph.Store, point: Point, mask: Mask, value: Expr) -> Write:
+        buffer, whole = self._buffer(store.binding), self._dispatch.bindings[store.binding].shape
+        address = flatten(through(store.window, point), whole)
+        return Write(buffer.element, buffer, address, mask, value)
 
     def _buffer(self, number: int) -> Buffer:
         binding = self._dispatch.bindings[number]

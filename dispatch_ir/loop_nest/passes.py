@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from dispatch_ir.elements import bits, is_float
+from dispatch_ir.elements import INFINITY_BITS, bits, is_float
 from dispatch_ir.loop_nest.algebra import Combiner, combiner, factors
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, compare, walk, zero
 from dispatch_ir.loop_nest.index import index
+from dispatch_ir.loop_nest.linalg_ext import lower_linalg_ext
 from dispatch_ir.loop_nest.lowering import lower
 from dispatch_ir.loop_nest.nest import (
     E,
@@ -33,7 +34,6 @@ _ERF_END = 4.0
 _ERF_NUMERATOR = (1.1283795, 0.19354731, 0.053102035, 0.0038834347, 0.00028456733, 1.9867568e-06)
 _ERF_DENOMINATOR = (1.0, 0.5048593, 0.11535089, 0.01520743, 0.0011855917, 3.7419974e-05)
 """In ``x * x``: a minimax fit of ``erf(x) / x``, raised by 3e-7 so that it reaches 1 at the end."""
-_INFINITIES = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80_0000, "f64": 0x7FF0 << 48}
 
 _CLAMPS = ("arith.minimumf", "arith.maximumf", "arith.minnumf", "arith.maxnumf")
 
@@ -53,7 +53,7 @@ def pipeline_for(problem: Problem) -> list[Pass]:
 
 def nest_of(problem: Problem) -> Nest:
     """Lowers a dispatch and runs the pipeline, or raises ``RefusedError`` if it has no nest."""
-    nest = lower(problem.dispatch)
+    nest = (lower_linalg_ext if problem.dispatch.linalg_ext() else lower)(problem.dispatch)
     for run in pipeline_for(problem):
         nest = run(nest)
     return nest
@@ -181,7 +181,7 @@ def _ordered_as_integers(reduction: Reduction, found: Combiner) -> Expr:
     The result is the same, NaN and signed zeros included, and costs three quick instructions for
     each element where the float op takes six slow ones.
     """
-    word, infinity = f"i{bits(reduction.element)}", _INFINITIES[reduction.element]
+    word, infinity = f"i{bits(reduction.element)}", INFINITY_BITS[reduction.element]
     term, init = (cast("bitcast", each, word) for each in (found.term, reduction.inits[0]))
     tops = []
     for name in ("maxsi", "minsi", "maxui"):
@@ -202,7 +202,7 @@ def integer_extrema(nest: Nest) -> Nest:
     for reduction in nest.reductions:
         found = combiner(reduction)
         extremum = found and found.update.name in ("arith.maximumf", "arith.minimumf")
-        if found and extremum and reduction.element in _INFINITIES:
+        if found and extremum and reduction.element in INFINITY_BITS:
             return integer_extrema(
                 nest.substituted({reduction: _ordered_as_integers(reduction, found)})
             )

@@ -16,6 +16,7 @@ from dispatch_ir.problem import RefusedError
 
 Point = tuple[Index, ...]
 _Result = TypeVar("_Result")
+_DIVISIONS = ("arith.divsi", "arith.floordivsi", "arith.remsi", "arith.divui", "arith.remui")
 
 
 class _SplitNeededError(Exception):
@@ -274,6 +275,14 @@ class Puller(ABC):
                     operands = tuple(map(translate, node.operands))
                     if node.name in ("arith.extf", "arith.truncf"):
                         return cast(node.name.removeprefix("arith."), operands[0], node.element)
+                    if node.element == "index" and node.name in _DIVISIONS:
+                        total, part = map(index, operands)
+                        if (
+                            total.span[0] >= 0
+                            and (part.constant or 0) > 0
+                            and total.constant is None
+                        ):
+                            return self._divide(total, part)["rem" in node.name]
                     return Op(node.element, node.name, operands, node.predicate)
             raise RefusedError(f"no kernel can compute {node}")
 

@@ -6,7 +6,14 @@ from iree.compiler import ir
 
 from dispatch_ir.graph import Binding, Shape, Window
 from dispatch_ir.mlir.use_def import SUBSPAN, UseDefGraph, dynamic_sizes, producer
-from dispatch_ir.mlir.values import UnreadableError, Values, read_sizes, read_window
+from dispatch_ir.mlir.values import (
+    UnreadableError,
+    Values,
+    is_complex,
+    part_type,
+    read_sizes,
+    read_window,
+)
 
 _Access = Literal["readonly", "writeonly", "readwrite"]
 _TRANSPARENT = ("memref.assume_alignment", "memref.cast")
@@ -16,8 +23,8 @@ def read_bindings(use_def: UseDefGraph, values: Values) -> tuple[Binding, ...]:
     """Describes each binding of a function."""
     return tuple(
         Binding(
-            _shape(binding, values),
-            str(bound_type(binding).element_type),
+            _shape(binding, values) + (2,) * is_complex(bound_type(binding)),
+            part_type(bound_type(binding).element_type),
             _access(binding, use_def, values),
         )
         for binding in use_def.bindings

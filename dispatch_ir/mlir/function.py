@@ -68,7 +68,7 @@ def _read_dispatch(use_def: UseDefGraph, reader: GraphReader) -> Dispatch:
 
 def _read_stores(use_def: UseDefGraph, reader: GraphReader) -> tuple[Store, ...]:
     try:
-        stores = tuple(reader.store(op) for op in use_def.stores)
+        stores = tuple(store for op in use_def.stores for store in reader.stores(op))
     except RecursionError:
         raise UnreadableError(_TOO_DEEP) from None
     level: set[Tensor | Scalar] = {store.tensor for store in stores}

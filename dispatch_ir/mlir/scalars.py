@@ -1,14 +1,14 @@
 """Reads scalar expressions, with affine ops as plain arithmetic and affine maps as subscripts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
 from dispatch_ir.graph import Apply, Extract, LoopIndex, Number, Scalar, Subscript, Symbol
 from dispatch_ir.mlir.use_def import CONSTANT, is_scalar, producer
-from dispatch_ir.mlir.values import UnreadableError, Values, is_dynamic, read_size
+from dispatch_ir.mlir.values import UnreadableError, Values, is_complex, is_dynamic, read_size
 
 _PREDICATES = {"arith.cmpf": arith.CmpFPredicate, "arith.cmpi": arith.CmpIPredicate}
 
@@ -20,11 +20,40 @@ _ARITHMETIC = {
 }
 
 
+def _arith(name: str, *operands: Scalar) -> Scalar:
+    return Apply(operands[-1].element, f"arith.{name}", operands)
+
+
+_COMPLEX: dict[str, Callable[..., Sequence[Scalar]]] = {
+    "complex.create": lambda a, b: (a, b),
+    "complex.neg": lambda a, b: (_arith("negf", a), _arith("negf", b)),
+    "complex.conj": lambda a, b: (a, _arith("negf", b)),
+    "complex.add": lambda a, b, c, d: (_arith("addf", a, c), _arith("addf", b, d)),
+    "complex.sub": lambda a, b, c, d: (_arith("subf", a, c), _arith("subf", b, d)),
+    "complex.mul": lambda a, b, c, d: (
+        _arith("subf", _arith("mulf", a, c), _arith("mulf", b, d)),
+        _arith("addf", _arith("mulf", b, c), _arith("mulf", a, d)),
+    ),
+    "arith.select": lambda test, a, b, c, d: (
+        _arith("select", test, a, c),
+        _arith("select", test, b, d),
+    ),
+}
+"""Ops on ``a + bi`` and ``c + di``. MLIR divides by a method that guards against overflow."""
+
+
 class ScalarReader:
     """Reads the scalars of one block. Those of the blocks around it are left to ``values``."""
 
-    def __init__(self, block: ir.Block, known: Mapping[ir.Value, Scalar], values: Values) -> None:
+    def __init__(
+        self,
+        block: ir.Block,
+        known: Mapping[ir.Value, Scalar],
+        values: Values,
+        known_complex: Mapping[ir.Value, Sequence[Scalar]] | None = None,
+    ) -> None:
         self._owner = block.owner.operation
+        self._complex: dict[ir.Value, Sequence[Scalar]] = dict(known_complex or {})
         self._known: dict[ir.Value, Scalar] = dict(known)
         self._values = values
 
@@ -39,8 +68,25 @@ class ScalarReader:
             self._known[value] = self._compute(value) if is_local else self._values.scalar(value)
         return self._known[value]
 
+    def parts(self, value: ir.Value) -> Sequence[Scalar]:
+        """Reads a real number, or both parts of a complex one."""
+        if not is_complex(value.type):
+            return [self.read(value)]
+        if value not in self._complex:
+            op = producer(value)
+            if op.name in ("complex.constant", CONSTANT):
+                self._complex[value] = list(map(read_number, op.attributes["value"]))
+            elif op.name in _COMPLEX:
+                operands = (part for each in op.operands for part in self.parts(each))
+                self._complex[value] = _COMPLEX[op.name](*operands)
+            else:
+                raise UnreadableError(f"{op.name} is not supported on complex numbers")
+        return self._complex[value]
+
     def _compute(self, value: ir.Value) -> Scalar:
         op, element = producer(value), str(value.type)
+        if op.name in ("complex.re", "complex.im"):
+            return self.parts(op.operands[0])[int(op.name == "complex.im")]
         if op.name == CONSTANT:
             return read_number(op.attributes["value"])
         if op.name == "linalg.index":

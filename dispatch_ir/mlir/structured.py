@@ -1,55 +1,100 @@
-"""Reads the ops that have an iteration space: structured ops, gathers and attention."""
+"""Reads the ops that have an iteration space: structured ops, and those of ``iree_linalg_ext``."""
 
 from collections.abc import Sequence
 
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
+from dispatch_ir.families.summary import LINALG_EXT
 from dispatch_ir.graph import (
     Access,
     Argument,
     Attention,
     Extract,
+    LinalgExt,
     LoopIndex,
     Scalar,
     Shape,
     Size,
-    Splat,
     Structured,
     Subscript,
 )
 from dispatch_ir.mlir.scalars import ScalarReader, index_op, read_subscripts
-from dispatch_ir.mlir.use_def import is_scalar, producer, reduction_loops
-from dispatch_ir.mlir.values import UnreadableError, Values
+from dispatch_ir.mlir.use_def import is_structured, producer, reduction_loops, yielded
+from dispatch_ir.mlir.values import ComplexValues, UnreadableError, Values, is_complex
 
-ATTENTION = "iree_linalg_ext.online_attention"
-GATHER = "iree_linalg_ext.gather"
+_DIALECT = "iree_linalg_ext."
+ATTENTION = f"{_DIALECT}online_attention"
+GATHER = f"{_DIALECT}gather"
 _ATTENTION_ATTRIBUTES = {"indexing_maps", "decomposition_config", "operandSegmentSizes"}
 
 
-def read_nest(op: ir.Operation, values: Values) -> Structured | Attention:
-    """Reads a structured op, a gather or an online attention."""
+def has_iteration_space(op: ir.Operation) -> bool:
+    """Tells whether ``read_nest`` is for an op."""
+    return op.name == GATHER or is_structured(op) or _is_linalg_ext(op)
+
+
+def read_nest(op: ir.Operation, values: ComplexValues) -> Structured | Attention | LinalgExt:
+    """Reads a structured op, a gather, an online attention or another op of its dialect."""
     if op.name == ATTENTION:
         return _read_attention(op, values)
+    if _is_linalg_ext(op):
+        return _read_linalg_ext(op, values)
     return _read_gather(op, values) if op.name == GATHER else _read_structured(op, values)
 
 
-def _read_structured(op: ir.Operation, values: Values) -> Structured:
-    """Reads a generic or named ``linalg`` op."""
+def _read_structured(op: ir.Operation, values: ComplexValues) -> Structured:
+    """Reads a generic or named ``linalg`` op. A complex operand or result becomes two."""
     maps = [attribute.value for attribute in linalg.get_indexing_maps(op)]
-    accesses = _accesses(op.operands, maps, values)
-    block = op.regions[0].blocks[0]
-    arguments = {arg: Argument(str(arg.type), i) for i, arg in enumerate(block.arguments)}
-    body = ScalarReader(block, arguments, values)
-    inputs = len(accesses) - len(op.results)
+    block, accesses, arguments = op.regions[0].blocks[0], list[Access](), {}
+    for at, (operand, indexing_map) in enumerate(zip(op.operands, maps, strict=True)):
+        parts = values.parts(operand)
+        if at < len(block.arguments):
+            own = [Argument(part.element, n) for n, part in enumerate(parts, len(accesses))]
+            arguments[block.arguments[at]] = own
+        accesses += [Access(part, read_subscripts(indexing_map)) for part in parts]
+    body = ScalarReader(block, {a: own[0] for a, own in arguments.items()}, values, arguments)
+    yields = tuple(part for value in yielded(op) for part in body.parts(value))
+    inputs = len(accesses) - len(yields)
     return Structured(
         op.name,
         _extents(accesses, maps[0].n_dims),
         reduction_loops(op),
-        accesses[:inputs],
-        accesses[inputs:],
-        tuple(map(body.read, _yielded(op))),
+        tuple(accesses[:inputs]),
+        tuple(accesses[inputs:]),
+        yields,
     )
+
+
+def _is_linalg_ext(op: ir.Operation) -> bool:
+    return op.name.removeprefix(_DIALECT).partition("_v")[0] in LINALG_EXT
+
+
+def _read_linalg_ext(op: ir.Operation, values: ComplexValues) -> LinalgExt:
+    if any(is_complex(operand.type) for operand in op.operands):
+        raise UnreadableError(f"{op.name} is not supported on complex numbers")
+    operands = tuple(values.parts(operand)[0] for operand in op.operands)
+    inputs = len(operands) - len(op.results)
+    return LinalgExt(
+        op.name.removeprefix(_DIALECT),
+        operands[:inputs],
+        operands[inputs:],
+        {name: _plain(op.attributes[name]) for name in op.attributes},
+        read_region(op, values) if len(op.regions) else (),
+    )
+
+
+def read_region(op: ir.Operation, values: Values) -> tuple[Scalar, ...]:
+    """Reads what an op's region yields."""
+    block = op.regions[0].blocks[0]
+    arguments = {arg: Argument(str(arg.type), i) for i, arg in enumerate(block.arguments)}
+    return tuple(map(ScalarReader(block, arguments, values).read, yielded(op)))
+
+
+def _plain(attribute: ir.Attribute) -> object:
+    if isinstance(attribute, ir.DenseI64ArrayAttr):
+        return tuple(attribute)
+    return attribute.value if isinstance(attribute, ir.BoolAttr | ir.IntegerAttr) else True
 
 
 def _read_gather(op: ir.Operation, values: Values) -> Structured:
@@ -87,10 +132,10 @@ def normalized_attention(op: ir.Operation) -> ir.Operation | None:
     return attention if list(op.operands)[:2] == [total, accumulator] else None
 
 
-def _read_attention(op: ir.Operation, values: Values) -> Attention:
+def _read_attention(op: ir.Operation, values: ComplexValues) -> Attention:
     """Reads an online attention as the plain attention that it was made from."""
     scores = list(op.regions[0].blocks[0].arguments)
-    if _yielded(op) != scores or not set(op.attributes) <= _ATTENTION_ATTRIBUTES:
+    if yielded(op) != scores or not set(op.attributes) <= _ATTENTION_ATTRIBUTES:
         raise UnreadableError("an attention modifies its scores")
     maps = [attribute.value for attribute in op.attributes["indexing_maps"]]
     inputs = len(maps) - len(op.results)
@@ -112,28 +157,18 @@ def is_copy(op: ir.Operation) -> bool:
         return False
     source, target = (attribute.value for attribute in linalg.get_indexing_maps(op))
     moves_nothing = source == target and source.is_permutation
-    return bool(moves_nothing and _yielded(op) == [op.regions[0].blocks[0].arguments[0]])
+    return bool(moves_nothing and yielded(op) == [op.regions[0].blocks[0].arguments[0]])
 
 
 def read_padding(op: ir.Operation, values: Values) -> Scalar:
     """Reads the value that ``tensor.pad`` fills in."""
-    return ScalarReader(op.regions[0].blocks[0], {}, values).read(_yielded(op)[0])
-
-
-def _yielded(op: ir.Operation) -> list[ir.Value]:
-    *_, terminator = op.regions[0].blocks[0]
-    return list(terminator.operands)
+    return ScalarReader(op.regions[0].blocks[0], {}, values).read(yielded(op)[0])
 
 
 def _accesses(
-    operands: Sequence[ir.Value], maps: Sequence[ir.AffineMap], values: Values
+    operands: Sequence[ir.Value], maps: Sequence[ir.AffineMap], values: ComplexValues
 ) -> tuple[Access, ...]:
-    tensors = (
-        Splat((), str(value.type), values.scalar(value))
-        if is_scalar(value)
-        else values.tensor(value)
-        for value in operands
-    )
+    tensors = (values.parts(value)[0] for value in operands)
     return tuple(map(Access, tensors, map(read_subscripts, maps)))
 
 

@@ -9,11 +9,13 @@ from dispatch_ir.graph import (
     Attention,
     Constant,
     Empty,
+    LinalgExt,
     Load,
     Pack,
     Pad,
     Reshape,
     Result,
+    Root,
     Scalar,
     Shape,
     Size,
@@ -25,20 +27,23 @@ from dispatch_ir.graph import (
     Tensor,
     Tiling,
     Unpack,
+    Window,
 )
 from dispatch_ir.mlir.bindings import read_view
 from dispatch_ir.mlir.scalars import ScalarReader, read_number
 from dispatch_ir.mlir.structured import (
-    GATHER,
+    has_iteration_space,
     is_copy,
     normalized_attention,
     read_nest,
     read_padding,
 )
-from dispatch_ir.mlir.use_def import CONSTANT, LOAD, STORE, UseDefGraph, is_structured, producer
+from dispatch_ir.mlir.use_def import CONSTANT, LOAD, STORE, UseDefGraph, producer
 from dispatch_ir.mlir.values import (
     UnreadableError,
+    is_complex,
     is_dynamic,
+    part_type,
     read_sizes,
     read_window,
     window_shape,
@@ -51,7 +56,8 @@ class GraphReader:
     def __init__(self, use_def: UseDefGraph) -> None:
         self._use_def = use_def
         self._tensors: dict[ir.Value, Tensor] = {}
-        self._nests: dict[ir.Operation, Structured | Attention] = {}
+        self._nests: dict[ir.Operation, Structured | Attention | LinalgExt] = {}
+        self._complex: dict[ir.Value, tuple[Tensor, ...]] = {}
         symbols = {value: Symbol(i, str(value.type)) for i, value in enumerate(use_def.scalars)}
         self._scalars = ScalarReader(use_def.function.regions[0].blocks[0], symbols, self)
 
@@ -62,30 +68,44 @@ class GraphReader:
     def tensor(self, value: ir.Value) -> Tensor:
         """Reads a tensor and all that it is computed from."""
         if value not in self._tensors:
-            if not isinstance(value.type, ir.RankedTensorType) or value.type.encoding is not None:
+            if not _is_plain(value.type) or is_complex(value.type):
                 raise UnreadableError(f"{value.type} is no plain tensor")
             self._tensors[value] = self._compute(value)
         return self._tensors[value]
 
-    def store(self, op: ir.Operation) -> Store:
+    def parts(self, value: ir.Value) -> tuple[Tensor, ...]:
+        """Reads an operand, or both parts of a complex one. A scalar is a ``Splat`` of rank 0."""
+        if not isinstance(value.type, ir.ShapedType):
+            return tuple(Splat((), part.element, part) for part in self._scalars.parts(value))
+        if not (_is_plain(value.type) and is_complex(value.type)):
+            return (self.tensor(value),)
+        if value not in self._complex:
+            self._complex[value] = self._compute(value), self._compute(value, 1)
+        return self._complex[value]
+
+    def stores(self, op: ir.Operation) -> list[Store]:
         """Reads a store, or the copy between memrefs that stands for a load and a store."""
         if op.name == STORE:
             tensor, target, *_ = op.operands
-            return Store(self.tensor(tensor), self._binding(target), read_window(op, self))
-        if not is_copy(op):
+            binding, window = self._binding(target), read_window(op, self)
+            return [
+                Store(part, binding, _of_part(window, tensor, number))
+                for number, part in enumerate(self.parts(tensor))
+            ]
+        if not is_copy(op) or is_complex(op.operands[0].type):
             raise UnreadableError(f"{op.name} writes to memory")
         (source, read), (target, written) = (read_view(view, self) for view in op.operands)
         element = str(source.type.element_type)
         load = Load(window_shape(read), element, self._binding(source), read)
-        return Store(load, self._binding(target), written)
+        return [Store(load, self._binding(target), written)]
 
-    def root(self) -> Structured | Attention | Pack | Unpack | Pad | None:
+    def root(self) -> Root | None:
         """Gives the node of the root op, once the stores are read. Fills and copies have none."""
         op = self._use_def.root
         if op is None or len(op.results) == 0:
             return None
         node = self._nests.get(op) or self._tensors.get(op.results[0])
-        return node if isinstance(node, Structured | Attention | Pack | Unpack | Pad) else None
+        return node if isinstance(node, Root) else None
 
     def origins(self) -> dict[Tensor, ir.Value]:
         """Gives the value that each tensor was read from."""
@@ -96,37 +116,40 @@ class GraphReader:
             raise UnreadableError(f"a binding comes from {producer(value).name}")
         return self._use_def.bindings.index(value)
 
-    def _compute(self, value: ir.Value) -> Tensor:
-        op, element = producer(value), str(value.type.element_type)
-        if op.name == CONSTANT:
+    def _compute(self, value: ir.Value, part: int = 0) -> Tensor:
+        op, element = producer(value), part_type(value.type.element_type)
+        if op.name == CONSTANT and not is_complex(value.type):
             return _constant(op.attributes["value"], tuple(value.type.shape), element)
         if op.name == "tensor.empty":
             return Empty(read_sizes(value.type.shape, op.operands, self), element)
         if op.name == LOAD:
-            window = read_window(op, self)
+            window = _of_part(read_window(op, self), value, part)
             return Load(window_shape(window), element, self._binding(op.operands[0]), window)
         if op.name == "linalg.fill":
-            return Splat(self.tensor(op.operands[1]).shape, element, self.scalar(op.operands[0]))
-        if op.name == GATHER or is_structured(op):
-            position = list(op.results).index(value)
-            output = self.tensor(op.operands[position - len(op.results)])
+            shape = self.parts(op.operands[1])[part].shape
+            return Splat(shape, element, self._scalars.parts(op.operands[0])[part])
+        if has_iteration_space(op):
+            results = list(op.results)
+            at = results.index(value)
+            output = self.parts(op.operands[at - len(results)])[part]
+            position = at + part + sum(is_complex(earlier.type) for earlier in results[:at])
             return Result(output.shape, element, self._nest(op), position)
-        return self._rearrangement(op)
+        return self._rearrangement(op, part)
 
-    def _nest(self, op: ir.Operation) -> Structured | Attention:
+    def _nest(self, op: ir.Operation) -> Structured | Attention | LinalgExt:
         op = normalized_attention(op) or op
         if op not in self._nests:
             self._nests[op] = read_nest(op, self)
         return self._nests[op]
 
-    def _rearrangement(self, op: ir.Operation) -> Tensor:
+    def _rearrangement(self, op: ir.Operation, part: int) -> Tensor:
         """Reads an op that moves the elements of its first operand without computing."""
         match op.name:
             case "tensor.extract_slice":
-                source, window = self.tensor(op.operands[0]), read_window(op, self)
+                source, window = self.parts(op.operands[0])[part], read_window(op, self)
                 return Slice(window_shape(window), source.element, source, window)
             case "tensor.expand_shape" | "tensor.collapse_shape" | "tensor.cast":
-                source = self.tensor(op.operands[0])
+                source = self.parts(op.operands[0])[part]
                 return Reshape(self._reshaped(op, source.shape), source.element, source)
             case "tensor.pad":
                 return self._pad(op)
@@ -174,6 +197,18 @@ class GraphReader:
                 size = window_shape(read_window(stores[0], self))[axis]
             shape.append(size)
         return tuple(shape)
+
+
+def _is_plain(kind: ir.Type) -> bool:
+    return isinstance(kind, ir.RankedTensorType) and kind.encoding is None
+
+
+def _of_part(window: Window, value: ir.Value, part: int) -> Window:
+    """Narrows the window of a complex tensor to one part."""
+    if not is_complex(value.type):
+        return window
+    dropped = (*window.dropped, len(window.sizes))
+    return Window((*window.offsets, part), (*window.sizes, 1), (*window.strides, 1), dropped)
 
 
 def _product(sizes: list[Size]) -> Size | None:

@@ -100,6 +100,12 @@ def nested_ops(op: ir.Operation) -> Iterator[ir.Operation]:
     yield op
 
 
+def yielded(op: ir.Operation) -> list[ir.Value]:
+    """Gives the operands of the terminator of an op's region."""
+    *_, terminator = op.regions[0].blocks[0]
+    return list(terminator.operands)
+
+
 def dynamic_sizes(binding: ir.Value) -> list[ir.Value]:
     """Gives a subspan's value for each dynamic dimension."""
     return list(producer(binding).opview.dynamic_dims)

@@ -22,6 +22,23 @@ class Values(Protocol):
         """Reads a scalar."""
 
 
+class ComplexValues(Values, Protocol):
+    def parts(self, value: ir.Value) -> tuple[Tensor, ...]:
+        """Reads a real tensor, or the real and the imaginary part of a complex one."""
+
+
+def part_type(element: ir.Type) -> str:
+    """Gives the type of both parts of a complex number, or any other type itself."""
+    return str(element.element_type if isinstance(element, ir.ComplexType) else element)
+
+
+def is_complex(kind: ir.Type) -> bool:
+    """Tells whether a scalar is complex, or the elements of a tensor are."""
+    return isinstance(
+        kind.element_type if isinstance(kind, ir.ShapedType) else kind, ir.ComplexType
+    )
+
+
 def read_size(value: ir.Value, values: Values) -> Size:
     """Reads an index that is a constant or comes from the prologue."""
     match values.scalar(value):

@@ -15,6 +15,7 @@ from dispatch_ir.graph import (
     Apply,
     Argument,
     Extract,
+    LinalgExt,
     LoopIndex,
     Number,
     Result,
@@ -24,7 +25,7 @@ from dispatch_ir.graph import (
     Symbol,
     Tensor,
 )
-from dispatch_ir.reference.boxes import Box, check_access, is_permutation
+from dispatch_ir.reference.boxes import Box, check_access, is_permutation, sources
 from dispatch_ir.reference.formats import NoReferenceError, OutOfRangeError
 from dispatch_ir.reference.intervals import Interval, either, exact
 from dispatch_ir.reference.scalars import apply, given
@@ -111,3 +112,12 @@ class Frame:
             check_access(each, self.values.sizes(each.tensor.shape), self.values.sizes(op.extents))
         box = self.box.through(access.subscripts, op.outputs[position].subscripts)
         return Frame(self.values, box, accesses).scalar(op.yields[position])
+
+
+def run_region(op: LinalgExt, values: Intervals, *arguments: Interval) -> Interval:
+    """Applies an op's region to arrays that broadcast together."""
+    used = (node for node in sources(*op.yields) if isinstance(node, Argument))
+    known: dict[Scalar, Interval] = {node: arguments[node.position] for node in used}
+    shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
+    result = Frame(values, Box.at((), ()), known=known).scalar(op.yields[0])
+    return result.map(lambda end: np.broadcast_to(end, shape))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 
 import numpy as np
 
@@ -80,7 +82,7 @@ class _Call:
     dispatch: graph.Dispatch
     sample: Sample
     tensors: dict[graph.Tensor, Interval] = field(default_factory=dict)
-    results: dict[graph.Structured, tuple[Interval, ...]] = field(default_factory=dict)
+    results: dict[object, Sequence[Interval]] = field(default_factory=dict)
 
     def symbol(self, symbol: graph.Symbol) -> int | float:
         return self.sample.scalars[symbol.position]
@@ -167,7 +169,17 @@ class _Call:
                 if op not in self.results:
                     self.results[op] = run_structured(op, self)
                 return self.results[op][node.position]
+            case graph.Result(op=graph.LinalgExt() as op):
+                if op not in self.results:
+                    self.results[op] = self._linalg_ext(op)
+                return self.results[op][node.position]
         raise NoReferenceError(f"the reference does not know {type(node).__name__} tensors")
+
+    def _linalg_ext(self, op: graph.LinalgExt) -> Sequence[Interval]:
+        if not all(self.sizes(op.extents)):
+            return list(map(self.tensor, op.outputs))
+        results: Sequence[Interval] = import_module(f"{__package__}.{op.kind}").run(op, self)
+        return results
 
 
 def typical_outputs(

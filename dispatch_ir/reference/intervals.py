@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,13 @@ class Interval:
         if self.is_exact:
             return exact(function(self.low))
         return Interval(function(self.low), function(self.high), tuple(map(function, self.choices)))
+
+    def __getitem__(self, key: Any) -> Interval:
+        return self.map(lambda end: end[key])
+
+    def moved(self, source: int, goal: int) -> Interval:
+        """Moves one axis."""
+        return self.map(lambda end: np.moveaxis(end, source, goal))
 
     def is_unknown(self) -> Array:
         """Marks the floats that may be anything."""
@@ -140,6 +148,11 @@ def combine(function: Callable[..., Array], parts: Sequence[Interval]) -> Interv
         for index in range(count)
     )
     return Interval(low, function(*(part.high for part in parts)), tuple(choices))
+
+
+def joined(parts: Sequence[Interval], axis: int = 0) -> Interval:
+    """Concatenates."""
+    return combine(lambda *ends: np.concatenate(ends, axis), parts)
 
 
 def paste(shape: tuple[int, ...], pieces: Sequence[tuple[View, Interval]]) -> Interval:

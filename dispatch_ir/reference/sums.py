@@ -134,6 +134,19 @@ def float_sum(
     return rounded(result.map(lambda end: np.where(np.isnan(total), np.nan, end)), element)
 
 
+def running_sums(terms: Interval, element: str) -> Interval:
+    """Bounds each sum of the first few terms along axis 0, however it is grouped."""
+    ball, number = _Ball.around(terms), float_format(element)
+    sums = widened(terms).map(lambda end: np.cumsum(end, axis=0))
+    mass = np.cumsum(np.maximum(np.abs(terms.low), np.abs(terms.high)), axis=0, dtype=np.float64)
+    count = np.arange(1, len(mass) + 1).reshape(-1, *[1] * (mass.ndim - 1))
+    roundings = count if ball.is_constant() else np.minimum(count, _WIDE_MARGIN * np.sqrt(count))
+    largest = (mass + np.maximum(np.abs(sums.low), np.abs(sums.high))) / 2
+    error = roundings * (largest * number.unit + number.tiny)
+    bounds = rounded(Interval(sums.low - error, sums.high + error), element)
+    return bounds.forget(~(largest + error < number.largest), element)
+
+
 def _partial_sums(
     size: Array, mass: Array, walk: Array | None, count: int, independent: bool
 ) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from dispatch_ir.families.canonical import canonical_op
 from dispatch_ir.families.classify import summarize
+from dispatch_ir.families.summary import LINALG_EXT
 from dispatch_ir.graph import Dispatch
 from dispatch_ir.problem import Problem, RefusedError
 from results.query.answer import Answer
@@ -30,7 +31,8 @@ def adapt_to_shape(answer: Answer, request: Request, strict_fp: bool) -> Answer:
         wanted = replace(wanted, elements=found.elements)
     if dispatch := canonical_op(wanted):
         return adapt_to_problem(answer, Problem(dispatch, (), answer.subject.target, strict_fp))
-    return replace(answer, adapted=DEFAULT)
+    is_unsized = wanted.family in LINALG_EXT and 0 not in wanted.sizes  # Its config suits any size.
+    return answer if is_unsized else replace(answer, adapted=DEFAULT)
 
 
 def lowering_config(answer: Answer) -> str | None:

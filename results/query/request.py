@@ -19,6 +19,11 @@ _OPS = {
     **dict.fromkeys(("pool", "maxpool", "avgpool"), Family.POOLING),
     **dict.fromkeys(("reduce", "argmax"), Family.REDUCTION),
     **dict.fromkeys(_LAYER_NORM, Family.NORMALIZATION),
+    **dict.fromkeys(("cumsum", "cumprod"), Family.SCAN),
+    **dict.fromkeys(("scatter_add", "index_add"), Family.SCATTER),
+    "argsort": Family.SORT,
+    "top_k": Family.TOPK,
+    "rfft": Family.FFT,
     "bmm": Family.BATCH_MATMUL,
     "depthwise_conv": Family.DEPTHWISE,
 }

@@ -12,6 +12,7 @@ from dispatch_ir.graph import (
     Pack,
     Pad,
     Result,
+    Root,
     Shape,
     Splat,
     Structured,
@@ -21,7 +22,7 @@ from dispatch_ir.graph import (
     loops_of,
 )
 
-Node = tuple[Structured | Attention | Tensor, int]
+Node = tuple[Root | Tensor, int]
 """A loop of an op, or an axis of a tensor."""
 
 
@@ -77,7 +78,7 @@ class Domain:
 def domain_of(dispatch: Dispatch) -> Domain | None:
     """Describes the root's loops, unless there are none that a config can tile."""
     domain = _bare_domain(dispatch)
-    if domain is None or not domain.extents:
+    if domain is None or not domain.extents or dispatch.linalg_ext():
         return None
     return replace(domain, multiples=_multiples(dispatch, len(domain.extents)))
 

@@ -17,12 +17,12 @@ from dispatch_ir.problem import RefusedError
 from dispatch_ir.target import Target
 from search_spaces.kernel import CACHE_LINE, STACK_BYTES, scratch_capacity, uses_worker_memory
 from strategies.emit.builder import Builder, SsaValue
+from strategies.script.pointers import memref_at, pointer_type
 
 _MOST_DEFAULT_WORKERS = 64
 _SMALL_CORE_WORKERS = 8
 """For emulated targets, which may have no virtual memory to make idle slots free."""
 _WORKER_STACK_BITS = 17
-_DESCRIPTOR = "!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>"
 
 
 @dataclass(frozen=True)
@@ -124,19 +124,9 @@ def _exchange(whole: ir.Value, slot: ir.Value, state: int) -> ir.Value:
 def _as_memref(pool: Pool) -> ir.Value:
     """Describes LLVM's global as a memref, since a spec cannot import a ``memref.global``."""
     name = {"global_name": ir.FlatSymbolRefAttr.get(pool.symbol)}
-    pointer = ir.Operation.create("llvm.mlir.addressof", [ir.Type.parse("!llvm.ptr")], [], name)
-    kind, i64 = ir.Type.parse(_DESCRIPTOR), ir.IntegerType.get_signless(64)
-    offset, size, stride = (arith.constant(i64, each) for each in (0, pool.size, 1))
-    base = pointer.result
-    fields = {(0,): base, (1,): base, (2,): offset, (3, 0): size, (4, 0): stride}
-    descriptor = ir.Operation.create("llvm.mlir.poison", [kind]).result
-    for at, value in fields.items():
-        position = {"position": ir.DenseI64ArrayAttr.get(at)}
-        descriptor = ir.Operation.create(
-            "llvm.insertvalue", [kind], [descriptor, value], position
-        ).result
-    whole = ir.MemRefType.get([pool.size], ir.IntegerType.get_signless(8))
-    return ir.Operation.create("builtin.unrealized_conversion_cast", [whole], [descriptor]).result
+    pointer = ir.Operation.create("llvm.mlir.addressof", [pointer_type()], [], name).result
+    size = arith.constant(ir.IntegerType.get_signless(64), pool.size)
+    return memref_at(pointer, size, ir.MemRefType.get([pool.size], ir.IntegerType.get_signless(8)))
 
 
 def _index(value: int) -> ir.Value:

@@ -12,6 +12,7 @@ from iree.compiler import ir
 from dispatch_ir.elements import byte_size
 from dispatch_ir.loop_nest.dots import Dot, group_lane
 from dispatch_ir.loop_nest.expression import (
+    NATURAL,
     UNBOUNDED,
     Expr,
     Lane,
@@ -99,6 +100,11 @@ class Emitter:
         bounds = [self.code(each) for each in (start, stop, index(step))]
         with self.builder.loop(bounds[0], bounds[1], bounds[2], carried) as position:
             yield index(self.name(position, span=span))
+
+    def steps(self, start: Index, stop: Index) -> Iterator[Index]:
+        """Yields the index of a plain loop once, while that loop is open."""
+        with self.loop(start, stop, 1, NATURAL, []) as position:
+            yield position
 
     def _emit(self, expr: Expr) -> SsaValue:
         match expr:
@@ -232,6 +238,16 @@ def _offsets(axes: Sequence[Lane], strides: dict[Lane, int]) -> list[int]:
     return [sum(strides[a] * at for a, at in place.items()) for place in shuffles.positions(axes)]
 
 
+def lane_offsets(access: Memory) -> list[int]:
+    """Gives each lane's distance from the first, for an access whose axes are all dense."""
+    return _offsets(access.lanes, dense_axes(access))
+
+
+def is_contiguous(access: Memory) -> bool:
+    is_dense = len(dense_axes(access)) == len(access.lanes)
+    return is_dense and lane_offsets(access) == list(range(shuffles.width_of(access.lanes) or 1))
+
+
 def _fixed(place: dict[Lane, int]) -> Substitution:
     return Substitution({axis: index(at) for axis, at in place.items()})
 
@@ -341,8 +357,8 @@ def _gather(e: Emitter, read: Read) -> SsaValue:
 
 def _store(e: Emitter, write: Write, code: SsaValue) -> None:
     """Stores a value that has the write's lanes."""
-    b, axes, strides = e.builder, write.lanes, dense_axes(write)
-    if axes and (len(strides) < len(axes) or _offsets(axes, strides) != list(range(code.width))):
+    b, axes = e.builder, write.lanes
+    if not is_contiguous(write):
         for at, position in enumerate(shuffles.positions(axes)):
             [one] = _fixed(position).each([write.storing(zero(write.element))])
             _store(e, one, shuffles.extract(b, code, at))

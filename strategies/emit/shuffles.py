@@ -10,6 +10,9 @@ from dispatch_ir.elements import bits
 from dispatch_ir.loop_nest.expression import Lane
 from strategies.emit.builder import Builder, SsaValue
 
+_BLOCK_BITS = 128
+"""Shuffles are quick only within such a block of a vector, or if they move whole blocks."""
+
 
 def width_of(axes: Sequence[Lane]) -> int:
     """Counts the lanes of a vector with these axes; a scalar has 0."""
@@ -39,6 +42,12 @@ def extract(b: Builder, vector: SsaValue, position: int) -> SsaValue:
 def broadcast(b: Builder, scalar: SsaValue, width: int) -> SsaValue:
     """Repeats a scalar."""
     return b.op("vector.broadcast", [scalar], scalar.element, width)
+
+
+def any_lane(b: Builder, flags: SsaValue) -> SsaValue:
+    """Tells whether an ``i1`` holds in some lane."""
+    kind = {"kind": ir.Attribute.parse("#vector.kind<or>")}
+    return b.op("vector.reduction", [flags], "i1", 0, kind) if flags.width else flags
 
 
 def bitcast(b: Builder, vector: SsaValue, element: str) -> SsaValue:
@@ -75,17 +84,32 @@ def transpose(b: Builder, rows: Sequence[SsaValue], group: int) -> list[SsaValue
     loses the sign when it rewrites the extension of a bitcast vector.
     """
     count, width = len(rows), rows[0].width // group
+    run = max(_BLOCK_BITS // (bits(rows[0].element) * group), 1)
 
     def pick(first: SsaValue, second: SsaValue, places: Sequence[int]) -> SsaValue:
         return shuffle(b, first, second, [at * group + n for at in places for n in range(group)])
 
-    zipped = [at // 2 + at % 2 * width for at in range(2 * width)]
-    for _ in range(count.bit_length() - 1):
-        rows = [
-            pick(first, second, half)
-            for first, second in zip(rows[: count // 2], rows[count // 2 :], strict=True)
-            for half in (zipped[:width], zipped[width:])
-        ]
+    def zipped(rows: Sequence[SsaValue], run: int) -> Sequence[SsaValue]:
+        size, half = rows[0].width // group, len(rows) // 2
+        places = [at - at % run + at % run // 2 + at % 2 * size for at in range(size)]
+        for _ in range(half.bit_length()):
+            rows = [
+                pick(first, second, [at + side * run // 2 for at in places])
+                for first, second in zip(rows[:half], rows[half:], strict=True)
+                for side in (0, 1)
+            ]
+        return rows
+
+    if min(count, width) >= run:
+        blocks = (
+            [
+                concatenate(b, [pick(row, row, range(at, at + run)) for row in rows[first::run]])
+                for first in range(run)
+            ]
+            for at in range(0, width, run)
+        )
+        return [column for block in blocks for column in zipped(block, run)]
+    rows = zipped(rows, width)
     if count > width:
         each = count // width
         return [concatenate(b, rows[n * each : (n + 1) * each]) for n in range(width)]

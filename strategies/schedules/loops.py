@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dispatch_ir.loop_nest.memory import Write
-from dispatch_ir.loop_nest.nest import Nest
+from dispatch_ir.loop_nest.nest import E, Nest
 from search_spaces.kernel import LoopTiling, ReductionTiling
 from search_spaces.loops import LoopsPlan
 from strategies.emit.emitter import Emitter
 from strategies.schedules.reductions import reduce
 from strategies.schedules.tiling import Ranges, VectorSlice, distribute, tile
-from strategies.schedules.transposing import transpose_reads, transpose_writes
+from strategies.schedules.transposing import interleave_writes, transpose_reads, transpose_writes
 
 PLAIN = ReductionTiling()
 
@@ -31,6 +31,12 @@ class LoopContext:
         for slices in tile(self.e, levels[0], self.ranges):
             yield from LoopContext(self.e, self.ranges, (*self.tiles, slices)).tile(levels[1:])
 
+    def bound(self, expr: E) -> E:
+        """Gives an expression its place in tiles of one element each."""
+        for [only] in self.tiles:
+            [expr] = only.bind.each([expr])
+        return expr
+
     def vectorize(
         self,
         writes: Sequence[Write],
@@ -46,7 +52,8 @@ class LoopContext:
                 inner.vectorize(writes, levels[1:], reducing)
         else:
             at_once = Nest((), tuple(writes)).in_place
-            self.e.write(transpose_writes(self.e, transpose_reads(self.e, writes)), at_once=at_once)
+            writes = transpose_writes(self.e, transpose_reads(self.e, writes))
+            self.e.write(interleave_writes(self.e, writes), at_once=at_once)
 
 
 def schedule_loops(e: Emitter, plan: LoopsPlan) -> None:

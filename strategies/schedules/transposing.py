@@ -11,7 +11,7 @@ from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.memory import Memory, Read, Write
 from dispatch_ir.loop_nest.nest import E, Reduction, Substitution, is_bound, substitute
 from strategies.emit import shuffles
-from strategies.emit.emitter import Emitter, dense_axes
+from strategies.emit.emitter import Emitter, dense_axes, is_contiguous, lane_offsets
 
 M = TypeVar("M", bound=Memory)
 
@@ -45,6 +45,38 @@ def transpose_writes(e: Emitter, writes: Sequence[Write]) -> list[Write]:
         for write in columns:
             del pending[write]
     return list(pending)
+
+
+def interleave_writes(e: Emitter, writes: Sequence[Write]) -> list[Write]:
+    """Joins the writes whose lanes take turns in memory, as the parts of complex numbers do."""
+    groups: dict[object, list[Write]] = defaultdict(list)
+    for write in writes:
+        is_spread = len(dense_axes(write)) == len(write.lanes) > 0 and not write.mask
+        key = write.buffer, write.address - write.address.offset
+        groups[key if is_spread and not is_contiguous(write) else write].append(write)
+    return [joined for group in groups.values() for joined in _interleaved(e, group)]
+
+
+def _interleaved(e: Emitter, group: list[Write]) -> list[Write]:
+    if not group[1:]:
+        return group
+    first, axes = group[0], group[0].lanes
+    width, steps = shuffles.width_of(axes), lane_offsets(first)
+    sources = {w.address.offset + step: (w, at) for w in group for at, step in enumerate(steps)}
+    starts = sorted(sources)[::width]
+    runs = [[sources.get(start + at) for at in range(width)] for start in starts]
+    if len(sources) < width * len(group) or not all(map(all, runs)):
+        return group
+    base = index(Substitution(dict.fromkeys(axes, index(0)))(first.address)) - first.address.offset
+    joined = []
+    for start, run in zip(starts, runs, strict=True):
+        places = list(filter(None, run))
+        parts = list(dict.fromkeys(write for write, _ in places))
+        whole = shuffles.concatenate(e.builder, [e.code(part.value, axes) for part in parts])
+        picks = [parts.index(write) * width + at for write, at in places]
+        value = e.name(shuffles.shuffle(e.builder, whole, whole, picks), [lane(width)])
+        joined.append(replace(first, address=base + start + lane(width), value=value))
+    return joined
 
 
 def _group(access: Memory) -> int:

@@ -9,11 +9,13 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, iree_tensor_ext, memref, tensor, transform, util
 from iree.compiler.dialects.transform import structured
 
+from dispatch_ir.elements import byte_size
 from dispatch_ir.mlir.bindings import bound_type
 from dispatch_ir.mlir.use_def import STORE, UseDefGraph, dynamic_sizes
-from dispatch_ir.mlir.values import is_dynamic
+from dispatch_ir.mlir.values import is_complex, is_dynamic
 from dispatch_ir.problem import RefusedError
 from strategies.script.handles import HandleBuilder
+from strategies.script.pointers import memref_at, pointer_type
 from strategies.script.transforms import SymbolGroup, find, inline, op_handle
 
 KERNEL_PASSES = ",".join(
@@ -36,6 +38,7 @@ class Kernel:
 
     Attributes:
         buffers: For each binding, a memref of one dimension and unit stride over all its elements.
+            A complex number is two floats there.
         scalars: The value of each ``Symbol``.
     """
 
@@ -88,7 +91,25 @@ def _flatten(binding: ir.Value, sizes: list[ir.Value]) -> ir.Value:
     in_place = {"read_only": ir.UnitAttr.get()}
     buffer = ir.Operation.create("bufferization.to_buffer", [flat], [whole], in_place).result
     # Without an op in between, a load from it would become a tensor op that ignores all stores.
-    return memref.assume_alignment(buffer, 1)
+    buffer = memref.assume_alignment(buffer, 1)
+    return _as_floats(buffer) if is_complex(flat) else buffer
+
+
+def _as_floats(numbers: ir.Value) -> ir.Value:
+    """Views complex numbers as twice as many floats, for which ``memref`` has no op."""
+    part, index, i64 = (
+        numbers.type.element_type.element_type,
+        ir.IndexType.get(),
+        ir.IntegerType.get_signless(64),
+    )
+    _, offset, size, _ = memref.ExtractStridedMetadataOp(numbers).results
+    skipped = arith.muli(offset, arith.constant(index, 2 * byte_size(str(part))))
+    start = arith.addi(memref.extract_aligned_pointer_as_index(numbers), skipped)
+    pointer = ir.Operation.create("llvm.inttoptr", [pointer_type()], [arith.index_cast(i64, start)])
+    count = arith.index_cast(i64, arith.addi(size, size))
+    return memref_at(
+        pointer.result, count, ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], part)
+    )
 
 
 def _flatten_memref(binding: ir.Value, length: int) -> ir.Value:

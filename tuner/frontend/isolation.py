@@ -68,8 +68,10 @@ def _rebind(function: ir.OpView, dispatch: Dispatch) -> None:
         ]
         zero = arith.constant(ir.IndexType.get(), 0)
         subspans = [
-            stream.binding_subspan(_bound_type(each), buffer, zero, _values(each.shape, scalars))
-            for each, buffer in zip(dispatch.bindings, buffers, strict=True)
+            stream.binding_subspan(
+                _bound_type(each, old), buffer, zero, _values(each.shape, scalars)
+            )
+            for each, old, buffer in zip(dispatch.bindings, use_def.bindings, buffers, strict=True)
         ]
     if any(isinstance(binding.type, ir.MemRefType) for binding in use_def.bindings):
         with ir.InsertionPoint.at_block_terminator(block):
@@ -191,6 +193,8 @@ def _tensor_type(shape: Shape, element: str) -> ir.Type:
     return ir.RankedTensorType.get(_static(shape), ir.Type.parse(element))
 
 
-def _bound_type(binding: Binding) -> ir.Type:
+def _bound_type(binding: Binding, old: ir.Value) -> ir.Type:
+    if not isinstance(old.type, ir.MemRefType):
+        return old.type
     tensor = _tensor_type(binding.shape, binding.element)
     return ir.Type.parse(f"!iree_tensor_ext.dispatch.tensor<{binding.access}:{tensor}>")

@@ -73,7 +73,7 @@ class OutputCheck:
 
     def _against_reference(self, outputs: Sequence[Value]) -> str | None:
         runs, found = self._reference_runs, None
-        for count in _REFERENCE_RUNS if self._tolerance else (1,):
+        for count in _REFERENCE_RUNS if self._tolerance else (1, 2):
             while self._has_reference and len(runs) < count:
                 run = extreme_outputs(
                     self._plain, self._call, self._values, len(runs), time.monotonic() + TIMEOUT

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from dispatch_ir.elements import bits, is_float
+from dispatch_ir.families.summary import Family
 from dispatch_ir.graph import (
     Dispatch,
     Extract,
@@ -63,7 +64,7 @@ def _is_small(dispatch: Dispatch, sample: Sample) -> bool:
 
 
 def gather_extents(dispatch: Dispatch, scalars: Sequence[int | float]) -> frozenset[int]:
-    """Gives the sizes of the tensors that a dispatch gathers from: the likely bounds of indices."""
+    """Gives the sizes of what a dispatch gathers from or scatters to: likely bounds of indices."""
     return frozenset(
         int(scalars[size.position]) if isinstance(size, Symbol) else size
         for size in _gathered_sizes(dispatch)
@@ -71,7 +72,7 @@ def gather_extents(dispatch: Dispatch, scalars: Sequence[int | float]) -> frozen
 
 
 def may_hide_indices(dispatch: Dispatch) -> bool:
-    """Tells whether a dispatch could not be read and takes wide integers, as a scatter does."""
+    """Tells whether a dispatch could not be read and takes wide integers, which may be indices."""
     elements = (each.element for each in dispatch.bindings if each.access == "readonly")
     return bool(dispatch.unreadable) and any(not is_float(e) and bits(e) > 8 for e in elements)
 
@@ -83,4 +84,6 @@ def _gathered_sizes(dispatch: Dispatch) -> list[Size]:
         if (node := pending.pop()) not in seen:
             seen.add(node)
             pending.extend(operands_of(node))
-    return [size for node in seen if isinstance(node, Extract) for size in node.source.shape]
+    indexed = [node.source for node in seen if isinstance(node, Extract)]
+    indexed += [op.outputs[0] for op in dispatch.linalg_ext() if op.kind == Family.SCATTER]
+    return [size for tensor in indexed for size in tensor.shape]
