@@ -153,7 +153,11 @@ class _Reader(GraphReader):
             raise UnreadableError(f"{value.type} is not supported")
         return super().tensor(value)
 
-    def _compute(self, value: ir.Value) -> tensors.Tensor:
+    def parts(self, value: ir.Value) -> tuple[tensors.Tensor, ...]:
+        is_tensor = isinstance(value.type, ir.ShapedType)
+        return (self.tensor(value),) if is_tensor else super().parts(value)
+
+    def _compute(self, value: ir.Value, part: int = 0) -> tensors.Tensor:
         shape, element = self.shape_of(value) or (), str(value.type.element_type)
         try:
             if isinstance(value.owner, ir.Block):

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Sequence
 Recipe = tuple[str, ...]
 """The names of some rules."""
 
+_ALGORITHMS = ("top_k", "scatter_slices", "fft")
 USUAL: Recipe = (
+    *_ALGORITHMS,
     "integer_products",
     "narrow_weights",
     "fold_constants",
@@ -26,13 +28,21 @@ USUAL: Recipe = (
     "read_inside_pads",
     "share_kernels",
 )
-BIG_GAINS = ("integer_products", "attention", "transposed_conv", "winograd", "pack_weights")
+BIG_GAINS = (
+    "integer_products",
+    "attention",
+    "transposed_conv",
+    "winograd",
+    "pack_weights",
+    *_ALGORITHMS,
+)
 """The rules that are worth telling a user about who has not asked for rewrites."""
 _CAN_LOSE = {
     "pack_weights": ("narrow panels", ("pack_weights_narrow",)),
     "winograd": ("no Winograd", ()),
     "attention": ("attention in pieces", ()),
     "transposed_conv": ("dilated convolutions", ()),
+    "top_k": ("whole sorts", ()),
     "layouts": ("the model's layouts", ()),
 }
 """For each rule that the search also tries without: a name for that, and the rules in its place."""

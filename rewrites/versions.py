@@ -8,6 +8,7 @@ to them.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, transform, util
@@ -15,6 +16,9 @@ from iree.compiler.dialects.transform import structured
 from iree.compiler.passmanager import PassManager
 
 from dispatch_ir.mlir.use_def import nested_ops
+from rewrites.algorithms.fft import fft
+from rewrites.algorithms.scatter_slices import scatter_slices
+from rewrites.algorithms.top_k import top_k
 from rewrites.globals import Constants
 from rewrites.options import Options
 from rewrites.pipeline import Report, rewrite
@@ -62,13 +66,15 @@ def add_version(
             copy = function.op.operation.clone(ip=ir.InsertionPoint(module.body)).operation
             PassManager.parse(_PREPARATION).run(copy)
             block, *others = copy.regions[0].blocks
+            is_changed = not others and _change_algorithms(block, rules, options, writer, report)
             sized = infer_sizes(block, () if others else function.calls)
             graph, uses = (None, []) if others else read_function(block, sized, constants.read)
-            if graph is None or not uses:
+            if graph is not None and uses:
+                graph = rewrite(graph, rules, replace(options, sizes=sized.sizes), report)
+                writer.write(graph, uses, sized)
+            elif not is_changed:
                 copy.erase()
                 continue
-            graph = rewrite(graph, rules, replace(options, sizes=sized.sizes), report)
-            writer.write(graph, uses, sized)
             PassManager.parse("util.func(cse)").run(copy)
             copied[name] = "private" if _is_private(copy) else "public"
             _rename(copy, f"{name}.{version}")
@@ -85,6 +91,29 @@ def add_version(
                 op.attributes[_OWNER] = ir.StringAttr.get(version)
     module.operation.verify()
     return report
+
+
+def _change_algorithms(
+    block: ir.Block,
+    rules: Collection[str],
+    options: Options,
+    writer: FunctionWriter,
+    report: Report,
+) -> bool:
+    before, write = report.applied.total(), partial(writer.write, sized=infer_sizes(block, ()))
+    algorithms = {
+        "iree_linalg_ext.sort": ("top_k", top_k),
+        "iree_linalg_ext.scatter": ("scatter_slices", scatter_slices),
+    }
+    if not options.strict_fp:
+        algorithms["iree_linalg_ext.fft"] = "fft", partial(fft, write=write)
+    for op in [op.operation for op in block if op.operation.name in algorithms]:
+        name, rule = algorithms[op.name]
+        if name in rules and rule(op):
+            report.applied[name] += 1
+    if is_changed := report.applied.total() > before:
+        PassManager.parse("util.func(cse)").run(block.owner.operation)
+    return is_changed
 
 
 def versions_of(module: ir.Module) -> set[str]:
