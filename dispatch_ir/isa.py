@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
+from dispatch_ir.elements import bits
 from dispatch_ir.target import Target
+
+PLAIN = ""
+"""In place of an intrinsic, for an instruction that LLVM selects from a widened product."""
 
 
 @dataclass(frozen=True)
@@ -16,29 +20,43 @@ class Intrinsic:
 
 @dataclass(frozen=True)
 class Instruction:
-    """Adds ``group`` products of narrow integers into each ``i32`` lane.
+    """Adds ``group`` products of narrow numbers into each lane of ``result``.
 
     Attributes:
-        unsigned: Whether the first factor is unsigned. The second is always signed.
+        unsigned: Whether each factor is unsigned.
         accumulates: Whether it takes the running sum as its first operand.
+        is_matrix: Whether its lanes are the 2 x 2 sums of two rows of each factor.
     """
 
     name: str
     element: str
     group: int
     intrinsics: tuple[Intrinsic, ...]
-    unsigned: bool = False
+    unsigned: tuple[bool, bool] = (False, False)
     accumulates: bool = True
+    result: str = "i32"
+    is_matrix: bool = False
 
-    @property
-    def limit(self) -> int:
-        """A signed factor lies in ``[-limit, limit)``."""
-        return 1 << (32 // self.group - 1)
+    def range_of(self, factor: int) -> range:
+        """Gives the integers that the first or the second factor may be."""
+        low = 0 if self.unsigned[factor] else -(1 << bits(self.element) - 1)
+        return range(low, low + (1 << bits(self.element)))
 
     def intrinsics_on(self, target: Target) -> dict[int, str]:
         """Gives the intrinsic for each number of lanes that a target has one for."""
         return {i.lanes: i.name for i in self.intrinsics if all(map(target.has, i.features))}
 
+
+def _neon(name: str, feature: str) -> tuple[Intrinsic]:
+    return (Intrinsic(4, f"llvm.aarch64.neon.{name}", (feature,)),)
+
+
+def _avx512(name: str, feature: str) -> tuple[Intrinsic, ...]:
+    needs = {4: (feature, "avx512vl"), 8: (feature, "avx512vl"), 16: (feature,)}
+    return tuple(Intrinsic(n, f"llvm.x86.{name}.{32 * n}", needs[n]) for n in needs)
+
+
+_BOTH, _FIRST = (True, True), (True, False)
 
 INSTRUCTIONS = (
     Instruction(
@@ -46,14 +64,19 @@ INSTRUCTIONS = (
         "i8",
         4,
         (
-            *(
-                Intrinsic(lanes, f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", features)
-                for lanes in (4, 8)
-                for features in (("avxvnni",), ("avx512vnni", "avx512vl"))
-            ),
-            Intrinsic(16, "llvm.x86.avx512.vpdpbusd.512", ("avx512vnni",)),
+            *(Intrinsic(n, f"llvm.x86.avx512.vpdpbusd.{32 * n}", ("avxvnni",)) for n in (4, 8)),
+            *_avx512("avx512.vpdpbusd", "avx512vnni"),
         ),
-        unsigned=True,
+        _FIRST,
+    ),
+    Instruction(
+        "vpdpwssd",
+        "i16",
+        2,
+        (
+            *(Intrinsic(n, f"llvm.x86.avx512.vpdpwssd.{32 * n}", ("avxvnni",)) for n in (4, 8)),
+            *_avx512("avx512.vpdpwssd", "avx512vnni"),
+        ),
     ),
     Instruction(
         "pmaddwd",
@@ -66,7 +89,21 @@ INSTRUCTIONS = (
         ),
         accumulates=False,
     ),
-    Instruction(
-        "sdot", "i8", 4, (Intrinsic(4, "llvm.aarch64.neon.sdot.v4i32.v16i8", ("dotprod",)),)
-    ),
+    Instruction("vdpbf16ps", "bf16", 2, _avx512("avx512bf16.dpbf16ps", "avx512bf16"), result="f32"),
+    Instruction("sdot", "i8", 4, _neon("sdot.v4i32.v16i8", "dotprod")),
+    Instruction("udot", "i8", 4, _neon("udot.v4i32.v16i8", "dotprod"), _BOTH),
+    Instruction("usdot", "i8", 4, _neon("usdot.v4i32.v16i8", "i8mm"), _FIRST),
+    Instruction("smmla", "i8", 8, _neon("smmla.v4i32.v16i8", "i8mm"), is_matrix=True),
+    Instruction("ummla", "i8", 8, _neon("ummla.v4i32.v16i8", "i8mm"), _BOTH, is_matrix=True),
+    Instruction("usmmla", "i8", 8, _neon("usmmla.v4i32.v16i8", "i8mm"), _FIRST, is_matrix=True),
+    Instruction("vwmacc", "i16", 1, tuple(Intrinsic(1 << n, PLAIN, ("v",)) for n in range(8))),
+    Instruction("bfdot", "bf16", 2, _neon("bfdot.v4f32.v8bf16", "bf16"), result="f32"),
+    Instruction("bfmmla", "bf16", 4, _neon("bfmmla", "bf16"), result="f32", is_matrix=True),
 )
+
+
+def integer_dot(target: Target) -> Instruction | None:
+    """Gives the instruction that adds most products of integers, with signed weights, per lane."""
+    usable = (i for i in INSTRUCTIONS if i.result == "i32" and i.intrinsics_on(target))
+    plain = (i for i in usable if i.group > 1 and not i.is_matrix and not i.unsigned[1])
+    return max(plain, key=lambda instruction: instruction.group, default=None)

@@ -22,6 +22,7 @@ _IMPLIED = {
     r"v8\.[6-9]a|v9\.\da": ("i8mm", "bf16"),
     r"v8\.[4-9]a|v9(\.\d)?a": ("dotprod",),
     "sve2.*": ("sve",),
+    "sve|fp16fml": ("fullfp16",),
 }
 """What LLVM enables along with a feature, and IREE does not list. The order needs one pass."""
 
@@ -84,6 +85,10 @@ class Target:
     def has_masks(self) -> bool:
         """Whether a vector load can leave out some lanes."""
         return self.has("avx2") or self.has("sve") or self.has("v")
+
+    @property
+    def computes_in_f16(self) -> bool:
+        return any(map(self.has, ("fullfp16", "avx512fp16", "zvfh")))
 
     @property
     def can_pool(self) -> bool:

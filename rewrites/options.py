@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dispatch_ir.isa import INSTRUCTIONS, Instruction
+from dispatch_ir.isa import Instruction, integer_dot
 from dispatch_ir.target import Target
 from rewrites.sizes import STATIC, Sizes
 
@@ -18,8 +18,7 @@ class Options:
     @property
     def dot(self) -> Instruction | None:
         """The target's instruction that adds most products at once."""
-        usable = (each for each in INSTRUCTIONS if each.intrinsics_on(self.target))
-        return max(usable, key=lambda each: each.group, default=None)
+        return integer_dot(self.target)
 
     @property
     def lanes(self) -> int:

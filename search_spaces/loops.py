@@ -173,7 +173,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         factored = nest if self.problem.strict_fp else factor_scales(nest)
         if factored is not nest and choices.pick("factor_scales", (True, False)):
             nest = factored
-        dotted = with_dots(nest, self.problem.target) if along else nest
+        dotted = with_dots(nest, self.problem) if along else nest
         return dotted if dotted is not nest and choices.pick("dot", (True, False)) else nest
 
     def _pick_levels(
@@ -199,7 +199,8 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         most_rows = min(room, length(self.problem, row)) if row else 1
         rows = choices.pick("rows", up_to(_COUNTS, most_rows), usual_rows)
         most = min(room // rows, ceil_div(size, lanes))
-        vectors = choices.pick("vectors", up_to(_COUNTS, most), 1 if transposed or folded else 2)
+        is_busy = transposed or folded or len(nest.writes) >= registers // 2
+        vectors = choices.pick("vectors", up_to(_COUNTS, most), 1 if is_busy else 2)
         last = self._level(choices, "vector", nest, LoopTiling(vector, lanes, vectors))
         if row is None:
             return [last]

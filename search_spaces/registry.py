@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dispatch_ir.problem import Problem
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
+from search_spaces.half_contraction import HalfContractionSpace
 from search_spaces.kernel import if_it_fits
 from search_spaces.linalg_ext import SPACES
 from search_spaces.loops import LoopsSpace
@@ -20,6 +21,7 @@ _FACTORIES: list[SpaceFactory] = [
     *map(if_it_fits, SPACES),
     if_it_fits(AttentionSpace),
     if_it_fits(ContractionSpace),
+    if_it_fits(HalfContractionSpace),
     if_it_fits(LoopsSpace),
     pipeline_space,
 ]

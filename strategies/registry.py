@@ -12,6 +12,7 @@ import strategies
 from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
+from search_spaces.half_contraction import HalfContractionSpace
 from search_spaces.kernel import PlannedSpace
 from search_spaces.linalg_ext import ScanSpace, ScatterSpace, SortSpace, TopkSpace
 from search_spaces.loops import LoopsSpace
@@ -55,6 +56,7 @@ _STRATEGIES: dict[str, Strategy] = {
     "distribution": distribute,
     "attention": injected(AttentionSpace, schedule_attention),
     "contraction": injected(ContractionSpace, schedule_contraction),
+    "half_contraction": injected(HalfContractionSpace, schedule_contraction),
     "loops": injected(LoopsSpace, schedule_loops),
     "scan": injected(ScanSpace, schedule_scan),
     "scatter": injected(ScatterSpace, schedule_scatter),

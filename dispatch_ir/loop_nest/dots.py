@@ -1,9 +1,10 @@
-"""Widening integer multiply-add instructions, and the rewrite of a sum of products onto them."""
+"""Widening multiply-add instructions, and the rewrite of a sum of products onto them."""
 
 from dataclasses import dataclass, replace
 
 from propcache.api import cached_property
 
+from dispatch_ir.elements import is_float
 from dispatch_ir.isa import INSTRUCTIONS, Instruction
 from dispatch_ir.loop_nest.algebra import factors, value_range
 from dispatch_ir.loop_nest.expression import (
@@ -11,16 +12,18 @@ from dispatch_ir.loop_nest.expression import (
     Expr,
     Lane,
     Literal,
+    Op,
     Var,
     arith,
     cast,
     lane,
+    plus,
     zero,
 )
 from dispatch_ir.loop_nest.index import index, quotient
 from dispatch_ir.loop_nest.memory import InBounds, where
 from dispatch_ir.loop_nest.nest import Loop, Nest, Reduction, Substitution, accumulator, fold
-from dispatch_ir.target import Target
+from dispatch_ir.problem import Problem
 
 
 def group_lane(instruction: Instruction) -> Lane:
@@ -48,6 +51,31 @@ class Dot(Expr):
         return (self.left.free | self.right.free) - {group_lane(self.instruction)}
 
 
+@dataclass(frozen=True, eq=False)
+class MatrixDot(Expr):
+    """Four lanes of a ``Dot``: for two left factors, two neighbouring lanes of the right one."""
+
+    instruction: Instruction
+    top: Expr
+    bottom: Expr
+    right: Expr
+    column: int
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.top, self.bottom, self.right
+
+    def map(self, change: Change) -> Expr:
+        return replace(
+            self, top=change(self.top), bottom=change(self.bottom), right=change(self.right)
+        )
+
+    @cached_property
+    def free(self) -> frozenset[Var]:
+        inside = (var for part in self.parts for var in part.free if not isinstance(var, Lane))
+        return frozenset([*inside, lane(4)])
+
+
 @dataclass(frozen=True)
 class Product:
     """The sum of ``left * right`` over some loops.
@@ -62,27 +90,48 @@ class Product:
     shift: int = 0
 
 
-def instructions_for(reduction: Reduction, left: Expr, target: Target) -> list[Instruction]:
-    """Lists the target's instructions that give this sum exactly, with ``left`` as first factor."""
-    pair = factors(reduction)
-    if pair is None or reduction.element != "i32":
+def instructions_for(reduction: Reduction, left: Expr, problem: Problem) -> list[Instruction]:
+    """Lists the instructions that take these factors as they are, with ``left`` as the first.
+
+    Those that need no shift come first.
+    """
+    if (pair := factors(reduction)) is None:
         return []
-    low, high = value_range(left)
-    least, most = value_range(pair[1] if pair[0] is left else pair[0])
-    return [
+    right = pair[1] if pair[0] is left else pair[0]
+    usable = [
         each
         for each in INSTRUCTIONS
-        if each.intrinsics_on(target)
-        and high - low < 2 * each.limit
-        and -each.limit <= least <= most < each.limit
+        if each.result == reduction.element and each.intrinsics_on(problem.target)
     ]
+    if is_float(reduction.element):
+        sources = {x.parts[0].element if _is_widened(x) else x.element for x in pair}
+        return [each for each in usable if sources == {each.element} and not problem.strict_fp]
+    low, high = value_range(left)
+    fitting = (
+        each
+        for each in usable
+        if high - low < len(each.range_of(0)) and _lies_in(right, each.range_of(1))
+    )
+    return sorted(fitting, key=lambda each: not _lies_in(left, each.range_of(0)))
+
+
+def _is_widened(factor: Expr) -> bool:
+    return isinstance(factor, Op) and factor.name == "arith.extf"
+
+
+def _lies_in(factor: Expr, numbers: range) -> bool:
+    return all(end in numbers for end in value_range(factor))
+
+
+def _narrowed(factor: Expr, element: str) -> Expr:
+    return factor.parts[0] if _is_widened(factor) else cast("trunci", factor, element)
 
 
 def dot_sum(name: str, init: Expr, sum_of: Product, instruction: Instruction) -> Reduction:
     """Sums the products, leaving in what the shift adds."""
-    so_far = accumulator("i32", name)
-    update = arith("addi", so_far, Dot("i32", instruction, sum_of.left, sum_of.right))
-    return fold(sum_of.loops, so_far, init, update)
+    so_far = accumulator(instruction.result, name)
+    products = Dot(instruction.result, instruction, sum_of.left, sum_of.right)
+    return fold(sum_of.loops, so_far, init, plus(so_far, products))
 
 
 def compensation(sum_of: Product, instruction: Instruction) -> Expr:
@@ -95,32 +144,34 @@ def compensation(sum_of: Product, instruction: Instruction) -> Expr:
 def grouped(product: Product, instruction: Instruction) -> Product:
     """Narrows both factors and spreads each over a group. A ragged last group is zero-filled."""
     loops, left, right = product.loops, product.left, product.right
-    floor = 0 if instruction.unsigned else -instruction.limit
-    low, high = value_range(left)
-    shift = 0 if floor <= low and high < floor + 2 * instruction.limit else floor - low
-    if shift:
+    shift = 0
+    if not is_float(left.element) and not _lies_in(left, instruction.range_of(0)):
+        shift = instruction.range_of(0).start - value_range(left)[0]
         left = arith("addi", left, Literal("i32", shift))
     last, group = loops[-1], instruction.group
+    if group == 1:
+        left, right = (_narrowed(each, instruction.element) for each in (left, right))
+        return Product(loops, left, right, shift)
     if len(loops) > 1 and last.extent.constant == group:
         spread = Substitution({last.var: group_lane(instruction)})
-        left, right = (cast("trunci", spread(each), instruction.element) for each in (left, right))
+        left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))
         return Product(loops[:-1], left, right, shift)
     groups = Loop.over(f"{last.name}g", quotient(last.extent + (group - 1), group))
     position = index(groups.var) * group + group_lane(instruction)
     inside = InBounds("i1", position, last.extent)
     spread = Substitution({last.var: position}, (last.var, inside))
-    left, right = (cast("trunci", spread(each), instruction.element) for each in (left, right))
+    left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))
     return Product((*loops[:-1], groups), left, where((inside,), right, zero(right.element)), shift)
 
 
-def with_dots(nest: Nest, target: Target) -> Nest:
+def with_dots(nest: Nest, problem: Problem) -> Nest:
     """Puts the sums of products of a nest onto instructions that need no shift."""
     changes: dict[Expr, Expr] = {}
     for reduction in nest.reductions:
         if pair := factors(reduction):
-            for instruction in instructions_for(reduction, pair[0], target):
+            for instruction in instructions_for(reduction, pair[0], problem):
                 product = grouped(Product(reduction.loops, *pair), instruction)
-                if not product.shift:
+                if not product.shift and instruction.group > 1 and not instruction.is_matrix:
                     name, init = reduction.carried[0].name, reduction.inits[0]
                     changes.setdefault(reduction, dot_sum(name, init, product, instruction))
     return nest.substituted(changes) if changes else nest

@@ -143,6 +143,11 @@ def arith(name: str, *operands: Expr) -> Op:
     return Op(operands[-1].element, f"arith.{name}", operands)
 
 
+def plus(left: Expr, right: Expr) -> Op:
+    """Adds integers or floats."""
+    return arith("addi" if right.element.startswith("i") else "addf", left, right)
+
+
 def cast(name: str, operand: Expr, element: str) -> Expr:
     """Applies an ``arith`` conversion, unless the type is already right."""
     return operand if operand.element == element else Op(element, f"arith.{name}", (operand,))

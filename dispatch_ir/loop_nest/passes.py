@@ -38,7 +38,7 @@ _ERF_DENOMINATOR = (1.0, 0.5048593, 0.11535089, 0.01520743, 0.0011855917, 3.7419
 _CLAMPS = ("arith.minimumf", "arith.maximumf", "arith.minnumf", "arith.maxnumf")
 
 
-def pipeline_for(problem: Problem) -> list[Pass]:
+def pipeline_for(problem: Problem, *, widens: bool = True) -> list[Pass]:
     """Lists the passes that every kernel gets, in order. A config may ask for others after them."""
     passes: list[tuple[Pass, bool]] = [
         (coalesce_loops, True),
@@ -46,15 +46,15 @@ def pipeline_for(problem: Problem) -> list[Pass]:
         (simplify_rescale, True),
         (simplify_quantize, problem.target.vector_bytes > 0),
         (expand_erf, problem.target.vector_bytes > 0),
-        (widen_sums, not problem.strict_fp),
+        (widen_sums, widens and not problem.strict_fp),
     ]
     return [run for run, applies in passes if applies]
 
 
-def nest_of(problem: Problem) -> Nest:
+def nest_of(problem: Problem, *, widens: bool = True) -> Nest:
     """Lowers a dispatch and runs the pipeline, or raises ``RefusedError`` if it has no nest."""
     nest = (lower_linalg_ext if problem.dispatch.linalg_ext() else lower)(problem.dispatch)
-    for run in pipeline_for(problem):
+    for run in pipeline_for(problem, widens=widens):
         nest = run(nest)
     return nest
 

@@ -143,7 +143,7 @@ def _sum(product: Product, left: _Factor, right: _Factor, options: Options, node
     is_in_floats = is_in_floats and is_constant(right.data) and options.target.vector_bytes > 0
     if is_in_floats and (left.pad or left.data).node.size <= _WIDE_DATA:
         element = "f32"
-    is_unsigned = element == "i8" and (dot.unsigned if dot else left.is_unsigned)
+    is_unsigned = element == "i8" and (dot.unsigned[0] if dot else left.is_unsigned)
     first, first_zero = _read(left, element, is_unsigned, nodes)
     second, second_zero = _read(right, element, False, nodes)
     if is_constant(difference := simplified(arith("subi", second, second_zero))):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from iree.compiler import ir
 
 from dispatch_ir.elements import byte_size
-from dispatch_ir.loop_nest.dots import Dot, group_lane
+from dispatch_ir.loop_nest.dots import Dot, MatrixDot, group_lane
 from dispatch_ir.loop_nest.expression import (
     NATURAL,
     UNBOUNDED,
@@ -23,6 +23,8 @@ from dispatch_ir.loop_nest.expression import (
     arith,
     cast,
     compare,
+    lane,
+    plus,
     zero,
 )
 from dispatch_ir.loop_nest.index import Index, index
@@ -127,7 +129,9 @@ class Emitter:
                 code = self.code(expr.value, expr.lanes)
                 _store(self, expr, code)
                 return code
-            case Op(name="arith.addi", operands=(so_far, Dot() as dot)):
+            case Op(name="arith.addi" | "arith.addf", operands=(so_far, MatrixDot() as tile)):
+                return self._matrix_dot(so_far, tile)
+            case Op(name="arith.addi" | "arith.addf", operands=(so_far, Dot() as dot)):
                 axes = (*expr.lanes, group_lane(dot.instruction))
                 factors = self.code(dot.left, axes), self.code(dot.right, axes)
                 total = self.code(so_far, expr.lanes)
@@ -137,10 +141,19 @@ class Emitter:
             case Op(name="arith.trunci") if found := self._high_product(expr):
                 return found
             case Dot():
-                return self.code(arith("addi", zero("i32"), expr))
+                return self.code(plus(zero(expr.element), expr))
             case Op():
                 return self._apply(expr)
         raise RefusedError(f"the schedule leaves {type(expr).__name__} {expr.element} undefined")
+
+    def _matrix_dot(self, so_far: Expr, tile: MatrixDot) -> SsaValue:
+        b, group = self.builder, group_lane(tile.instruction)
+        rows = [self.code(row, [group]) for row in (tile.top, tile.bottom)]
+        right = self.code(tile.right, [*(x for x in tile.right.lanes if x is not group), group])
+        picks = [(tile.column * group.width + at) % right.width for at in range(2 * group.width)]
+        factors = shuffles.concatenate(b, rows), shuffles.shuffle(b, right, right, picks)
+        total = self.code(so_far, [lane(4)])
+        return multiply_add(b, tile.instruction, self.problem.target, total, *factors)
 
     def _high_product(self, op: Op) -> SsaValue | None:
         """Recognizes the high word of a rounded product of two ``i32`` vectors on x86."""

@@ -2,7 +2,7 @@
 
 from iree.compiler import ir
 
-from dispatch_ir.isa import Instruction
+from dispatch_ir.isa import PLAIN, Instruction
 from dispatch_ir.target import Target
 from strategies.emit.builder import Builder, SsaValue
 from strategies.emit.shuffles import bitcast, broadcast, concatenate, extract, shuffle
@@ -16,7 +16,7 @@ def multiply_add(
     left: SsaValue,
     right: SsaValue,
 ) -> SsaValue:
-    """Adds the products of each group to a vector of ``i32``, at the widths that the target has."""
+    """Adds the products of each group to a vector of sums, at the widths that the target has."""
     width, intrinsics = so_far.width, instruction.intrinsics_on(target)
     if width < (narrowest := min(intrinsics)):
         total = _repeated(b, so_far if width else broadcast(b, so_far, 1), narrowest)
@@ -26,9 +26,12 @@ def multiply_add(
     if width not in intrinsics:
         halves = zip(*(_halves(b, each) for each in (so_far, left, right)), strict=True)
         return concatenate(b, [multiply_add(b, instruction, target, *half) for half in halves])
+    if intrinsics[width] == PLAIN:
+        wide = [b.op("arith.extsi", [factor], "i32", width) for factor in (left, right)]
+        return b.op("arith.addi", [so_far, b.op("arith.muli", wide, "i32", width)], "i32", width)
     if instruction.accumulates:
-        return _call(b, intrinsics[width], [so_far, left, right], width)
-    products = _call(b, intrinsics[width], [left, right], width)
+        return _call(b, intrinsics[width], [so_far, left, right], so_far)
+    products = _call(b, intrinsics[width], [left, right], so_far)
     return b.op("arith.addi", [so_far, products], "i32", width)
 
 
@@ -61,10 +64,10 @@ def _repeated(b: Builder, vector: SsaValue, width: int) -> SsaValue:
     return shuffle(b, vector, vector, [at % vector.width for at in range(width)])
 
 
-def _call(b: Builder, name: str, operands: list[SsaValue], width: int) -> SsaValue:
+def _call(b: Builder, name: str, operands: list[SsaValue], like: SsaValue) -> SsaValue:
     attributes = {
         "intrin": ir.StringAttr.get(name),
         "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
         "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(operands), 0]),
     }
-    return b.op("llvm.call_intrinsic", operands, "i32", width, attributes)
+    return b.op("llvm.call_intrinsic", operands, like.element, like.width, attributes)

@@ -62,7 +62,7 @@ def _in_depth(loops: Sequence[Loop], sizes: Sequence[int]) -> Index:
 
 
 def _group(plan: ContractionPlan) -> tuple[Lane | int, int]:
-    return (group_lane(plan.instruction), plan.instruction.group) if plan.instruction else (0, 1)
+    return group_lane(plan.instruction) if plan.instruction and plan.group > 1 else 0, plan.group
 
 
 def pack_panels(

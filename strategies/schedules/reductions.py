@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dispatch_ir.loop_nest.algebra import Combiner, combiner
-from dispatch_ir.loop_nest.expression import Expr, Value, Var, lane, walk
+from dispatch_ir.loop_nest.dots import Dot, MatrixDot
+from dispatch_ir.loop_nest.expression import Expr, Value, Var, lane, plus, walk, zero
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.memory import Mask, where
-from dispatch_ir.loop_nest.nest import E, Loop, Reduction, Substitution, is_bound, substitute
+from dispatch_ir.loop_nest.nest import E, Loop, Reduction, Substitution, fold, is_bound, substitute
 from search_spaces.kernel import LoopTiling, ReductionTiling
 from strategies.emit import shuffles
 from strategies.emit.builder import SsaValue
@@ -30,6 +31,7 @@ def reduce(e: Emitter, exprs: Sequence[E], reducing: ReductionTiling) -> list[E]
         for (_, free), group in groups.items():
             plan = reducing if free else replace(reducing, lanes=1, ways=1)
             run = _along if plan.lanes > 1 else _across
+            run = _in_pairs if all(map(_matrix_dot, group)) else run
             results.update(zip(group, run(e, group, plan), strict=True))
         exprs = substitute(exprs, results)
     return exprs
@@ -46,6 +48,39 @@ def _across(e: Emitter, group: list[Reduction], plan: ReductionTiling) -> list[E
     """Keeps each lane's own running value."""
     totals = _Accumulators(e, group, plan).run()
     return [e.name(code, each.lanes) for each, code in zip(group, totals, strict=True)]
+
+
+def _matrix_dot(reduction: Reduction) -> Dot | None:
+    term = reduction.updates[0].parts[-1:]
+    return term[0] if term and isinstance(term[0], Dot) and term[0].instruction.is_matrix else None
+
+
+def _in_pairs(e: Emitter, group: list[Reduction], plan: ReductionTiling) -> list[Expr]:
+    """Sums two rows at once, in the 2 x 2 tiles of a matrix instruction, and sorts the lanes."""
+    b, dots = e.builder, [dot for dot in map(_matrix_dot, group) if dot]
+    rows = list(dict.fromkeys(dot.left for dot in dots))
+    tiles: dict[Dot, list[Reduction]] = {}
+    for each, dot in zip(group, dots, strict=True):
+        pair, so_far = rows[rows.index(dot.left) & ~1 :][:2], each.carried[0]
+        products = (
+            MatrixDot(dot.element, dot.instruction, pair[0], pair[-1], dot.right, column)
+            for column in range(0, shuffles.width_of(dot.lanes) or 1, 2)
+        )
+        tiles[dot] = [
+            fold(each.loops, so_far, zero(dot.element), plus(so_far, p)) for p in products
+        ]
+    sums = list(dict.fromkeys(part for own in tiles.values() for part in own))
+    totals = dict(zip(sums, _Accumulators(e, sums, plan).run(), strict=True))
+    results: list[Expr] = []
+    for each, dot in zip(group, dots, strict=True):
+        whole = shuffles.concatenate(b, [totals[part] for part in tiles[dot]])
+        first, width = rows.index(dot.left) % 2 * 2, shuffles.width_of(dot.lanes)
+        picks = [first + at // 2 * 4 + at % 2 for at in range(width)]
+        own = (
+            shuffles.shuffle(b, whole, whole, picks) if width else shuffles.extract(b, whole, first)
+        )
+        results.append(plus(each.inits[0], e.name(own, dot.lanes)))
+    return results
 
 
 def _along(e: Emitter, group: list[Reduction], plan: ReductionTiling) -> list[Expr]:

@@ -11,7 +11,7 @@ from iree.compiler.dialects import func, linalg, tensor
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.families.summary import Family, Summary
-from dispatch_ir.isa import INSTRUCTIONS, Instruction
+from dispatch_ir.isa import Instruction, integer_dot
 from dispatch_ir.sample import Array
 from dispatch_ir.target import Target
 from executors.base import Executor
@@ -73,7 +73,7 @@ def measure_peaks(target: Target, executor: Executor) -> Peaks:
     """Times loops that touch no memory. Without a dot instruction, the f32 rate stands in."""
     lanes = target.vector_bytes // 4
     f32 = 2 * lanes * _instruction_rate(_fma_probe(lanes), np.ones(1, np.float32), target, executor)
-    dot = next((each for each in INSTRUCTIONS if each.intrinsics_on(target)), None)
+    dot = integer_dot(target)
     if dot is None:
         return Peaks(f32, f32)
     rate = _instruction_rate(_dot_probe(lanes, dot, target), np.ones(1, np.int32), target, executor)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dispatch_ir.target import INSTRUCTIONS, NATIVE, VMVX
+from dispatch_ir.target import INSTRUCTIONS, KIB, NATIVE, VMVX
 
 
 @dataclass(frozen=True)
@@ -29,3 +29,18 @@ BUILT_IN = {
     "aarch64-dotprod": Definition("generic", "aarch64", "+neon,+dotprod", INSTRUCTIONS),
     "vmvx": Definition("host", VMVX),
 }
+"""No file may define these names."""
+
+DEPLOYED = {
+    "x86-64-v3": Definition("x86-64-v3", "x86_64"),
+    "x86-64-v4": Definition("x86-64-v4", "x86_64", l2_bytes=1024 * KIB),
+    "graviton2": Definition(
+        "neoverse-n1", "aarch64", measure=INSTRUCTIONS, l1_bytes=64 * KIB, l2_bytes=1024 * KIB
+    ),
+    "graviton3": Definition(
+        "neoverse-v1", "aarch64", measure=INSTRUCTIONS, l1_bytes=64 * KIB, l2_bytes=1024 * KIB
+    ),
+    "raspberry-pi4": Definition("cortex-a72", "aarch64", measure=INSTRUCTIONS, l2_bytes=256 * KIB),
+    "raspberry-pi5": Definition("cortex-a76", "aarch64", measure=INSTRUCTIONS, l1_bytes=64 * KIB),
+}
+"""A file may define one of these anew, as it does to time the real machine."""

@@ -12,7 +12,7 @@ from executors.emulation.tools import ARCHITECTURES
 from executors.processes.machine import usable_cores
 from tuner.errors import InputError
 from tuner.options.settings import PathLike
-from tuner.targets.catalog import BUILT_IN, Definition
+from tuner.targets.catalog import BUILT_IN, DEPLOYED, Definition
 from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of, probe
 
 _VECTOR_FEATURES = ("avx", "amx", "fma", "sve", "sme", "dotprod", "i8mm")
@@ -114,7 +114,7 @@ def _cache_bytes(level: int) -> int | None:
 def definitions(file: PathLike | None) -> dict[str, Definition]:
     """Gives all targets by name. Without a file, the one that the environment names is read."""
     if not (path := file or os.environ.get(VARIABLE)):
-        return BUILT_IN
+        return BUILT_IN | DEPLOYED
     from tuner.targets.file import read_targets  # Its validator is slow to import.
 
-    return BUILT_IN | read_targets(Path(path))
+    return BUILT_IN | DEPLOYED | read_targets(Path(path))
