@@ -2,12 +2,26 @@
 
 import re
 
+TOOL_SPELLINGS = {"cf64": "complex<f32>", "cf128": "complex<f64>"}
+"""The types that IREE's tools spell in their own way."""
 INFINITY_BITS = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0x7F80_0000, "f64": 0x7FF0 << 48}
 
 
 def is_float(element: str) -> bool:
-    """Tells floating-point types from integers."""
-    return element.startswith(("f", "bf"))
+    """Tells floating-point types, real or complex, from integers."""
+    return element.startswith(("f", "bf", "complex"))
+
+
+def is_complex(element: str) -> bool:
+    """Only a program's arguments and results are. A dispatch's graph has the parts."""
+    return element.startswith("complex")
+
+
+def for_tools(spelling: str) -> str:
+    """Spells a type, with or without a shape, as IREE's tools read it."""
+    for short, element in TOOL_SPELLINGS.items():
+        spelling = spelling.replace(element, short)
+    return spelling
 
 
 def bits(element: str) -> int:

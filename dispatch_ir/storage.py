@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dispatch_ir.elements import bits, is_float
-from dispatch_ir.reference.formats import carrier, float_format
+from dispatch_ir.reference.formats import FLOATS, carrier, float_format
 from dispatch_ir.sample import Array
 
 
@@ -20,6 +20,14 @@ def dtype_of(element: str) -> np.dtype[Any]:
     if element == "i1":
         return np.dtype(bool)
     return float_format(element).dtype if is_float(element) else carrier(element)
+
+
+def element_of(dtype: np.dtype[Any]) -> str:
+    """The inverse of ``dtype_of``. Integers lose their sign."""
+    width = dtype.itemsize * 8
+    plain = {"i": f"i{width}", "u": f"i{width}", "b": "i1", "c": f"complex<f{width // 2}>"}
+    floats = (name for name, kind in FLOATS.items() if dtype.type is kind)
+    return plain.get(dtype.kind) or next(floats, str(dtype))
 
 
 def storage_bytes(shape: tuple[int, ...], element: str) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.sample import Array
 
-_FLOATS: dict[str, Any] = {
+FLOATS: dict[str, Any] = {
     "f64": np.float64,
     "f32": np.float32,
     "f16": np.float16,
@@ -53,14 +53,14 @@ class FloatFormat:
 @cache
 def float_format(element: str) -> FloatFormat:
     """Describes a floating-point type."""
-    if element not in _FLOATS:
+    if element not in FLOATS:
         raise NoReferenceError(f"the reference does not know the type {element}")
-    info = ml_dtypes.finfo(_FLOATS[element])  # type: ignore[no-untyped-call]
+    info = ml_dtypes.finfo(FLOATS[element])  # type: ignore[no-untyped-call]
     flushed = float(np.finfo(carrier(element)).tiny)
     underflow = max(flushed, float(info.smallest_subnormal))
     tiny = float(info.tiny) if bits(element) >= 16 else flushed
     return FloatFormat(
-        np.dtype(_FLOATS[element]), float(info.eps) / 2, underflow, tiny, float(info.max)
+        np.dtype(FLOATS[element]), float(info.eps) / 2, underflow, tiny, float(info.max)
     )
 
 

@@ -1,20 +1,22 @@
 """Checks and times modules on a board that has only IREE's runtime tools, one call at a time."""
 
-import io
 import json
 import pickle
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 import numpy as np
 from iree import runtime as rt
 
+from dispatch_ir.elements import TOOL_SPELLINGS, for_tools
 from dispatch_ir.reference.comparison import mismatch
 from dispatch_ir.sample import Array, Value, timed
+from dispatch_ir.storage import element_of, from_bytes, to_bytes
 from dispatch_ir.target import Target
 from executors.base import Task, Timing
 from executors.bundle import Module, bundled
@@ -23,7 +25,7 @@ from executors.processes.remote import BoardError, CommandResults, run_commands
 from executors.processes.supervisor import ChildError
 from executors.racing import timing_of, weighted
 from executors.runners.base import Call, Slot
-from executors.runtime.device import worker_memory_flag
+from executors.runtime.device import packed_bits, worker_memory_flag
 from executors.runtime.harness import ENTRY, Case, inputs_of
 from executors.spill import bytes_of
 
@@ -39,6 +41,7 @@ _RUN, _BENCHMARK = "iree-run-module", "iree-benchmark-module"
 _POISONED = ("--device=local-sync", "--device_allocator=debug")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 _SHORTEST_TURN = 0.01
+_RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\s+)?((?:\d+x)*)(\w+)=", re.M)
 
 
 @dataclass(frozen=True)
@@ -100,13 +103,24 @@ def call_once(
     target: Target, module: bytes, name: str, inputs: Sequence[Value], device: Sequence[str] = ()
 ) -> tuple[Array, ...]:
     """Gives the results of one call, by default on the device that code is timed on."""
-    files, arguments = _arguments(name, inputs)
-    paths = [f"out/result{position}.npy" for position in range(_result_count(module, name))]
+    files, arguments = _arguments(module, name, inputs)
+    paths = [f"out/result{position}.bin" for position in range(_result_count(module, name))]
     command = [_RUN, "--module=0.vmfb", *(device or _device(target)), *arguments]
-    command += [f"--output=@{path}" for path in paths]
-    results = run_commands(target.measure, {**files, "0.vmfb": module}, [command])
-    results.stdout(0)
-    return tuple(np.load(io.BytesIO(results.files[path]), allow_pickle=False) for path in paths)
+    described = [*command, "--output_max_element_count=0"]  # A raw file has no shape.
+    written = [*command, *(f"--output=@{path}" for path in paths)]
+    results = run_commands(target.measure, {**files, "0.vmfb": module}, [described, written])
+    types = _RESULT.findall(results.stdout(0).decode())
+    results.stdout(1)
+    return tuple(
+        _array(results.files[path], *kind) for path, kind in zip(paths, types, strict=True)
+    )
+
+
+def _array(data: bytes, sizes: str, spelled: str) -> Array:
+    shape = tuple(map(int, sizes.split("x")[:-1]))
+    element = TOOL_SPELLINGS.get(spelled, spelled.lstrip("su"))
+    array = from_bytes(np.frombuffer(data, np.uint8), shape, element)
+    return array.view(f"u{array.itemsize}") if spelled.startswith("u") else array
 
 
 def check(target: Target, module: bytes, cases: Path) -> str | None:
@@ -129,7 +143,7 @@ def time_in_turns(
     seconds: float,
 ) -> list[Timing]:
     """Times each module once in each round, for about ``seconds`` in all."""
-    files, arguments = _arguments(name, inputs)
+    files, arguments = _arguments(modules[0], name, inputs)
     files |= {f"{position}.vmfb": module for position, module in enumerate(modules)}
     turn = max(_SHORTEST_TURN, seconds / max(1, rounds * len(modules)))
     arguments += [*_device(target), "--benchmark_format=json"]
@@ -161,26 +175,35 @@ def _pool(target: Target) -> tuple[str, ...]:
     return "--device=local-task", workers, worker_memory_flag(target)
 
 
-def _arguments(name: str, inputs: Sequence[Value]) -> tuple[dict[str, bytes], list[str]]:
+def _arguments(
+    module: bytes, name: str, inputs: Sequence[Value]
+) -> tuple[dict[str, bytes], list[str]]:
     """Gives the files and the flags of a call."""
     files, flags = {}, [f"--function={name}"]
-    for position, value in enumerate(inputs):
+    with _function(module, name) as function:
+        widths = [packed_bits(function, position) for position in range(len(inputs))]
+    for position, (value, width) in enumerate(zip(inputs, widths, strict=True)):
         if isinstance(value, np.ndarray):
-            saved = io.BytesIO()
-            np.save(saved, np.asarray(value, order="C"))
-            files[f"{position}.npy"] = saved.getvalue()
-            flags.append(f"--input=@{position}.npy")
+            element = f"i{width}" if width else element_of(value.dtype)
+            files[f"{position}.bin"] = to_bytes(value, element).tobytes()
+            spelled = for_tools(element)
+            flags.append(f"--input={'x'.join([*map(str, value.shape), spelled])}=@{position}.bin")
         else:
             flags.append(f"--input={value + 0}")  # A bool becomes a number.
     return files, flags
 
 
-def _result_count(module: bytes, name: str) -> int:
+@contextmanager
+def _function(module: bytes, name: str) -> Iterator[Any]:
     instance = rt.VmInstance()
     loaded = rt.VmModule.copy_buffer(instance, module)  # It has to outlive its function.
-    function = loaded.lookup_function(name)
-    if function is None:
+    if (function := loaded.lookup_function(name)) is None:
         raise BoardError(f"the module has no function @{name}")
+    yield function
+
+
+def _result_count(module: bytes, name: str) -> int:
     # The bindings show the calling convention, with a letter for each result, only in the repr.
-    (results,) = re.findall(r"\(0\w*_(\w*)\), reflection", repr(function))
+    with _function(module, name) as function:
+        (results,) = re.findall(r"\(0\w*_(\w*)\), reflection", repr(function))
     return len(results.replace("v", ""))

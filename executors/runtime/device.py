@@ -138,7 +138,7 @@ class Function:
 
     def _uploaded(self, position: int, value: Value) -> Any:
         if isinstance(value, np.ndarray):
-            return upload(self.device.hal, value, self._packed_bits(position))
+            return upload(self.device.hal, value, packed_bits(self.handle, position))
         return value
 
     def call(self, arguments: Any) -> Any:
@@ -166,11 +166,12 @@ class Function:
     def _failing(self) -> contextlib.AbstractContextManager[None]:
         return _plain_errors(f"the call failed on {self.device.name}", self.forwarding)
 
-    def _packed_bits(self, position: int) -> int | None:
-        """Finds whether an input's elements are narrower than a byte, which no dtype tells."""
-        declaration = self.handle.reflection.get("iree.abi.declaration", "")
-        found = re.search(rf"%input{position}: tensor<(?:[\d?]+x)*[su]?i([24])\b", declaration)
-        return int(found[1]) if found else None
+
+def packed_bits(function: Any, position: int) -> int | None:
+    """Finds whether an input's elements are narrower than a byte, which no dtype tells."""
+    declaration = function.reflection.get("iree.abi.declaration", "")
+    found = re.search(rf"%input{position}: tensor<(?:[\d?]+x)*[su]?i([24])\b", declaration)
+    return int(found[1]) if found else None
 
 
 def _listed(values: Sequence[Any]) -> Any:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from dispatch_ir.elements import for_tools
 from executors.processes.machine import FULL
 from executors.toolchain import spec_flag
 from results.atomic import Contents, staged
@@ -81,7 +82,7 @@ class Export:
             *flags,
             *(f"--parameters={each.removeprefix('=')}" for each in archives),
             f"--function={self.workload.function}",
-            *(f"--input={each}" for each in inputs),
+            *(f"--input={for_tools(each)}" for each in inputs),
         ]
         return shlex.join(["iree-run-module", *arguments])
 

@@ -4,20 +4,21 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
 
-from dispatch_ir.elements import bits, is_float
+from dispatch_ir.elements import TOOL_SPELLINGS, bits, is_complex, is_float
 from dispatch_ir.sample import Array
-from dispatch_ir.storage import dtype_of, from_bytes, storage_bytes
+from dispatch_ir.storage import dtype_of, element_of, from_bytes, storage_bytes
 from tuner.errors import InputError
 from tuner.frontend.limits import MAX_BUFFER_BYTES, tensor_bytes, tensor_excess
 
 _TYPED = re.compile(
-    r"(?P<shape>(\d{1,18}x)*)(?P<element>[su]?i\d+|b?f\d\w*|index)(=(?P<data>.*))?", re.S | re.I
+    r"(?P<shape>(\d{1,18}x)*)(?P<element>[su]?i\d+|b?f\d\w*|index|complex<f\d+>|cf(64|128))(=(?P<data>.*))?",
+    re.S | re.I,
 )
 
 
@@ -99,13 +100,6 @@ def bind_inputs(
     return tuple(inputs)
 
 
-def element_of(dtype: np.dtype[Any]) -> str:
-    """Spells a NumPy type as the element type of a parameter."""
-    width = dtype.itemsize * 8
-    elements = {"f": f"f{width}", "i": f"i{width}", "u": f"i{width}", "b": "i1"}
-    return elements.get(dtype.kind, str(dtype).replace("bfloat", "bf"))
-
-
 def _parse(spelling: str, parameter: Parameter) -> Input:
     if parameter.is_unused:
         return Input(parameter, ())
@@ -119,6 +113,7 @@ def _parse(spelling: str, parameter: Parameter) -> Input:
         raise ValueError(f"write it as {shape}, {shape}=1, {shape}=@raw.bin or @array.npy")
     sizes = tuple(int(size) for size in typed["shape"].lower().split("x")[:-1])
     element = typed["element"].lower().lstrip("su")
+    element = TOOL_SPELLINGS.get(element, element)
     _require_fit(
         sizes, parameter.element if element == parameter.element.lower() else element, parameter
     )
@@ -166,7 +161,8 @@ def _numbers(text: str, shape: tuple[int, ...], element: str) -> Array:
     words = re.findall(r"[^\s,\[\]]+", text)
     if len(words) not in (1, math.prod(shape)):
         raise ValueError(f"give one number or {math.prod(shape)}, not {len(words)}")
-    numbers = [float(word) if is_float(element) else _integer(word, element) for word in words]
+    real = float if is_float(element) else partial(_integer, element=element)
+    numbers = [complex(word) if is_complex(element) else real(word) for word in words]
     with np.errstate(over="ignore"):
         return np.resize(np.array(numbers).astype(dtype_of(element)), shape)
 
@@ -198,11 +194,12 @@ class Distribution:
         """Draws a tensor. Floats stay clear of zero, where they would be poor divisors."""
         random = np.random.default_rng(seed)
         dtype = dtype_of(element)
+        if is_complex(element):
+            parts = self.sample((*shape, 2), "f64", seed)
+            return np.asarray(parts[..., 0] + 1j * parts[..., 1], dtype)
         if not is_float(element):
-            high, whole = int(self.size), dtype if dtype.kind != "c" else np.int64
-            return np.asarray(
-                random.integers(-high if self.signed else 0, high, shape, whole), dtype
-            )
+            high = int(self.size)
+            return np.asarray(random.integers(-high if self.signed else 0, high, shape, dtype))
         octaves = random.random(shape, np.float32) * 4 - 3
         signs = random.integers(0, 2, shape, np.int8) * 2 - 1 if self.signed else 1
         return np.asarray(np.exp2(octaves) * self.size * signs).astype(dtype)

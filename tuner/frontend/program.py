@@ -244,7 +244,7 @@ def parameters_of(module: ir.Module, function: str) -> list[Parameter]:
             continue
         is_tensor = isinstance(kind, ir.RankedTensorType)
         element = kind.element_type if is_tensor else kind
-        if not _is_number(element):
+        if not _is_number(element) or isinstance(kind, ir.ComplexType):
             raise InputError(
                 f"argument {argument.arg_number + 1} of @{function} has type {kind}: "
                 "only ordinary integers, floats and ranked tensors of them can be passed"
@@ -255,7 +255,7 @@ def parameters_of(module: ir.Module, function: str) -> list[Parameter]:
 
 
 def _is_number(kind: ir.Type) -> bool:
-    if not isinstance(kind, ir.IntegerType | ir.IndexType | ir.FloatType):
+    if not isinstance(kind, ir.IntegerType | ir.IndexType | ir.FloatType | ir.ComplexType):
         return False
     try:
         dtype_of(str(kind).lstrip("su"))

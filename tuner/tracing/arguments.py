@@ -167,7 +167,7 @@ def _score(listing: Listing, arguments: Arguments, deadline: float) -> tuple[int
 
 def _is_degenerate(output: Array) -> bool:
     """Tells whether an output has so few telling elements that a wrong schedule could pass."""
-    values = output.ravel()[:: output.size // 65521 + 1].astype(np.float64)
+    values = output.ravel()[:: output.size // 65521 + 1].real.astype(np.float64)
     if np.count_nonzero(~np.isfinite(values)) > 0.02 * values.size:
         return True
     if output.dtype == bool or values.size < 16:

@@ -7,9 +7,10 @@ import numpy as np
 
 from dispatch_ir.elements import is_float
 from dispatch_ir.sample import Array
+from dispatch_ir.storage import element_of
 from executors.toolchain import install_command
 from tuner.errors import InputError
-from tuner.frontend.inputs import Input, distributions_for, element_of
+from tuner.frontend.inputs import Input, distributions_for
 
 _SHARES = {"float64": 2.0**-45, "float32": 2.0**-18, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FEW_ELEMENTS = 16

@@ -14,9 +14,10 @@ from torch._decomp import get_decompositions
 from torch.utils import _pytree as pytree
 
 from dispatch_ir.sample import Array
+from dispatch_ir.storage import element_of
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model, SingleOp, disturbed, restored
-from tuner.frontend.inputs import Input, Parameter, bind_inputs, element_of, varying_axes
+from tuner.frontend.inputs import Input, Parameter, bind_inputs, varying_axes
 from tuner.frontend.modules import bytecode_of
 
 _WHOLE = ("upsample", "adaptive_avg_pool", "convolution")

@@ -11,13 +11,14 @@ from iree.compiler import ir
 from iree.compiler.extras import onnx_importer
 from onnx import inliner
 
+from dispatch_ir.storage import element_of
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model
 from tuner.frontend.importers.onnx.caches import fix_caches, write_updates
 from tuner.frontend.importers.onnx.nodes import MICROSOFT, STANDARD_DOMAINS, opset_of
 from tuner.frontend.importers.onnx.repairs import inline_bodies, replace_known
 from tuner.frontend.importers.onnx.weights import archive_weights, load_from_archive, load_weights
-from tuner.frontend.inputs import Parameter, bind_inputs, element_of, varying_axes
+from tuner.frontend.inputs import Parameter, bind_inputs, varying_axes
 from tuner.frontend.modules import bytecode_of
 
 _LEAST_OPSET = 17

@@ -17,9 +17,10 @@ from iree.compiler import ir
 from tosa_converter_for_tflite import TosaConverterOutputFormat, tflite_flatbuffer_to_tosa_mlir
 
 from dispatch_ir.sample import Array
+from dispatch_ir.storage import element_of
 from tuner.errors import InputError
 from tuner.frontend.importers.formats import Model
-from tuner.frontend.inputs import Parameter, bind_inputs, element_of, varying_axes
+from tuner.frontend.inputs import Parameter, bind_inputs, varying_axes
 from tuner.frontend.modules import parse
 
 _UNCONVERTED = re.compile(r'= "?(tfl?\.(?!no_value|pseudo_)\w+)')
