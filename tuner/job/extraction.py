@@ -289,7 +289,9 @@ class TaskExtraction:
         }
         for each in found:
             search = self._search(each.task, variant) if each.task else None
-            members[each.entry] = WeightedTask(each.entry, each.calls, search, each.reason)
+            members[each.entry] = WeightedTask(
+                each.entry, each.calls, search, each.reason, each.unread
+            )
         return TaskList(variant, listing, tuple(members.values()))
 
     def _search(self, task: Task, variant: Variant) -> DispatchSearch:

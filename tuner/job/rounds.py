@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from executors.base import Limits
 from executors.spill import Spilled, spilled
 from results.export import PROGRAM, other_exports, write_export
 from results.records import Job
 from rewrites.recipes import version_in
+from search_spaces.space import DEFAULT
 from tuner.errors import InputError, TunerError
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import Program
@@ -17,10 +19,13 @@ from tuner.job.start import within
 from tuner.job.summary import summarize_job, this_runs, verdict_of
 from tuner.records import TargetResult
 from tuner.search.first_guesses import FirstGuesses
+from tuner.search.task_list import TaskList
 from tuner.selection.baselines import Baselines
 from tuner.selection.final import HURRIED_BUILD_SECONDS, Selection
 from tuner.session import Session
 
+_GLANCE = 0.02
+"""The seconds for which a dispatch is timed that cannot be tuned."""
 _CLOSING_SHARE = 0.04
 """Of the budget. Less than this is not worth starting trials for."""
 _RESERVED_SHARE = 0.25
@@ -51,6 +56,7 @@ class _Rounds:
         self._job: Job | None = None
         self._result: TargetResult | None = None
         self._ran_short = False
+        self._untuned_costs: dict[str, float | None] = {}
 
     def until_interrupted(self, work: Callable[[], None]) -> TargetResult:
         """After Ctrl-C it finishes in a hurry, or keeps the last export. A second one gives up."""
@@ -176,7 +182,18 @@ class _Rounds:
         self._job = None
         for folder in export.stale:
             session.warn(f"{folder} was for an earlier program, and is set aside: export it again")
-        self._result = summarize_job(session, self._extraction, final, export)
+        self._time_untuned(final.winner.task_list)
+        self._result = summarize_job(session, self._extraction, final, export, self._untuned_costs)
+
+    def _time_untuned(self, task_list: TaskList) -> None:
+        """Times IREE's choice where nothing else can be tried, for its share in the summary."""
+        session, costs = self._session, self._untuned_costs
+        for member in task_list.members:
+            signature, has_time = member.entry.dispatch.signature, session.budget.slack > 0
+            if member.untuned and signature not in costs and has_time and not session.interrupted:
+                limits = Limits(session.scope.compile_timeout)
+                [timing] = session.executor.race_configs(member.untuned, [DEFAULT], _GLANCE, limits)
+                costs[signature] = timing.cost
 
     def _beside_other_targets(self, program: Program) -> Spilled | None:
         """Gives a program that keeps their versions too, unless theirs is another by now."""

@@ -130,12 +130,21 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
 
 
 def summarize_job(
-    session: Session, extraction: TaskExtraction, final: RaceResult, export: Export
+    session: Session,
+    extraction: TaskExtraction,
+    final: RaceResult,
+    export: Export,
+    untuned_costs: Mapping[str, float | None],
 ) -> TargetResult:
-    """Adds what only the job that wrote an export knows."""
+    """Adds what only the job that wrote an export knows.
+
+    Args:
+        untuned_costs: Of the dispatches that no trial has timed, by signature.
+    """
     task_list, wrong = final.winner.task_list, _wrong_defaults(extraction)
     result = summarize_export(export, session.source, task_list.listing.program.is_converted)
     exported = {each.signature: each for each in result.dispatches}
+    dispatches = (_dispatch(member, exported) for member in task_list.members)
     prepared = (
         VariantResult(each.variant.name, each.variant.flags, each.estimate)
         for each in extraction.task_lists
@@ -149,7 +158,7 @@ def summarize_job(
         noisy=final.noisy,
         warnings=(*wrong, *session.warnings, *_remarks(session, extraction.task_lists, final)),
         slowest_to_compile=BuildTimeModel(task_list).dominant(final.winner),
-        dispatches=tuple(_dispatch(member, exported) for member in task_list.members),
+        dispatches=tuple(_at_cost(each, untuned_costs.get(each.signature)) for each in dispatches),
         variants=(*prepared, *extraction.skipped),
         searched_share=_searched_share(final.winner),
     )
@@ -223,6 +232,10 @@ def _dispatch(member: WeightedTask, exported: Mapping[str, DispatchResult]) -> D
         return DispatchResult(name, signature, description, member.calls, DEFAULT, note=note)
     status = search.default_status
     return replace(exported[signature], default_status=status and status.value, note=_note(search))
+
+
+def _at_cost(dispatch: DispatchResult, cost: float | None) -> DispatchResult:
+    return replace(dispatch, seconds=cost, default_seconds=cost) if cost else dispatch
 
 
 def _note(search: DispatchSearch) -> str:

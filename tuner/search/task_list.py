@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from executors.base import Task
 from executors.outcome import Status
 from tuner.frontend.listing import Entry, Listing
 from tuner.search.dispatch import DispatchSearch
@@ -23,6 +24,12 @@ class WeightedTask:
     calls: int | None
     search: DispatchSearch | None
     reason: str = ""
+    unread: Task | None = None
+
+    @property
+    def untuned(self) -> Task | None:
+        """Its task, if it can run alone but no trial will time it."""
+        return self.search.task if self.search and self.search.unsupported else self.unread
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from executors.base import Build, Executor, Task
 from executors.outcome import Status
 from executors.spill import LARGE_BYTES
 from tuner.errors import TunerError
-from tuner.frontend.isolation import isolate
+from tuner.frontend.isolation import can_isolate, isolate
 from tuner.frontend.listing import Entry, Listing
 from tuner.frontend.modules import parse
 from tuner.frontend.phases import TIMEOUT, advance
@@ -31,12 +31,14 @@ class ExtractedTask:
 
     Attributes:
         task: ``None`` if the dispatch cannot be tuned, in which case ``reason`` says why.
+        unread: The task of a dispatch that cannot be read, which serves only to time it.
     """
 
     entry: Entry
     calls: int
     task: Task | None
     reason: str = ""
+    unread: Task | None = None
 
 
 def prepare_tasks(
@@ -61,24 +63,25 @@ def prepare_tasks(
     builds = {
         entry: advance(_isolate(entry, listing), phases, listing.flags, executor, timeout)
         for entry in entries
-        if not entry.dispatch.unreadable and entry.dispatch.signature not in known
+        if can_isolate(listing.functions[entry.name][1]) and entry.dispatch.signature not in known
     }
     traces = _traces(listing, arguments, deadline)
     isolated = []
     for entry in entries:
         calls, samples = _samples(entry.dispatch.signature, traces)
         made: Task | str
-        if entry.dispatch.unreadable:
-            made = entry.dispatch.unreadable
-        elif not calls or not samples:
+        if not calls or not samples:
             made = "it does no work with these inputs"
         elif entry not in builds:
-            made = known[entry.dispatch.signature]
+            made = known.get(entry.dispatch.signature, "")
         else:
             problem = Problem(entry.dispatch, samples[0].scalars, target, strict_fp)
             made = _task(builds[entry].result(), problem, listing.flags, samples)
         task, reason = (made, "") if isinstance(made, Task) else (None, made)
-        isolated.append(ExtractedTask(entry, calls, task, reason))
+        if entry.dispatch.unreadable:
+            isolated.append(ExtractedTask(entry, calls, None, entry.dispatch.unreadable, task))
+        else:
+            isolated.append(ExtractedTask(entry, calls, task, reason))
     return isolated
 
 
@@ -147,7 +150,8 @@ def _task(
     if len(functions) != 1:
         return f"it becomes {len(functions)} dispatches when compiled alone"
     alone, original = read_function(functions[0]).dispatch, problem.dispatch
-    if alone.unreadable or (alone.bindings, alone.scalars) != (original.bindings, original.scalars):
+    is_lost = alone.unreadable and not original.unreadable
+    if is_lost or (alone.bindings, alone.scalars) != (original.bindings, original.scalars):
         return "its operands change when it is compiled alone"
     problem = replace(problem, dispatch=replace(alone, signature=original.signature))
     return Task(problem, site_of(functions[0]), build.output, flags, samples)

@@ -242,7 +242,10 @@ class _LazyQueue:
             element = call.dispatch.bindings[position].element
             with np.errstate(all="ignore"):
                 stored = np.asarray(output).astype(dtype_of(element))
-            call.windows[position][:] = to_bytes(stored, element)
+            if call.windows[position].flags.writeable:
+                call.windows[position][:] = to_bytes(stored, element)
+            else:  # IREE may update a constant in place, behind an optimization barrier.
+                self.has_guessed = True
             if observe and not call.dispatch.unreadable:
                 self.trace.flagged += observe(stored)
 
