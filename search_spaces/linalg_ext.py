@@ -113,8 +113,6 @@ class TopkSpace(RowSpace):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         op = self._operands.op
-        if not all(map(self._operands.is_stored, range(len(op.outputs)))):
-            raise RefusedError("a result of the top-k is not stored")
         if not isinstance(count := op.outputs[0].shape[op.axis], int) or not count:
             raise RefusedError("the top-k has no fixed k")
 

@@ -34,7 +34,7 @@ class Operands(Lowering):
             for store in dispatch.stores
             if isinstance(store.tensor, graph.Result) and store.tensor.op is op
         }
-        if len(self._stores) < len(dispatch.stores) or 0 not in self._stores:
+        if len(self._stores) < len(dispatch.stores):
             raise RefusedError(f"the results of the {kind} are not stored as they are")
         if any(bits(binding.element) < 8 for binding in dispatch.bindings):
             raise RefusedError("elements narrower than a byte cannot be moved one by one")

@@ -41,7 +41,8 @@ _RUN, _BENCHMARK = "iree-run-module", "iree-benchmark-module"
 _POISONED = ("--device=local-sync", "--device_allocator=debug")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 _SHORTEST_TURN = 0.01
-_RESULT = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\s+)?((?:\d+x)*)(\w+)=", re.M)
+_PRINTED = re.compile(r"^result\[\d+\]: (?:hal\.buffer_view\s+)?(\w+)=", re.M)
+_DECLARED = re.compile(r"%output\d+: tensor<((?:\d+x)*(?:complex<\w+>|[sufbi]\w*\d\w*))>")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class SshRunner:
     def evaluate(
         self, slot: Slot, task: Task, module: bytes, cases: Path, best_cost: float | None
     ) -> Outcome:
-        if wrong := self._ask(slot, slot.run_timeout, check, module, cases):
+        elements = [b.element for b in task.problem.dispatch.bindings if b.access != "readonly"]
+        if wrong := self._ask(slot, slot.run_timeout, check, module, cases, elements):
             return Outcome(Status.WRONG_RESULT, wrong)
         timings = []
         for sample in timed(task.samples):
@@ -100,38 +102,50 @@ RUNNER = SshRunner
 
 
 def call_once(
-    target: Target, module: bytes, name: str, inputs: Sequence[Value], device: Sequence[str] = ()
+    target: Target,
+    module: bytes,
+    name: str,
+    inputs: Sequence[Value],
+    device: Sequence[str] = (),
+    types: Sequence[str] = (),
 ) -> tuple[Array, ...]:
-    """Gives the results of one call, by default on the device that code is timed on."""
+    """Gives the results of one call, by default on the device that code is timed on.
+
+    A raw file has no type. Those that are neither given nor declared take another call to print.
+    """
     files, arguments = _arguments(module, name, inputs)
-    paths = [f"out/result{position}.bin" for position in range(_result_count(module, name))]
+    count, declared = _results_of(module, name)
+    types, paths = types or declared, [f"out/result{position}.bin" for position in range(count)]
     command = [_RUN, "--module=0.vmfb", *(device or _device(target)), *arguments]
-    described = [*command, "--output_max_element_count=0"]  # A raw file has no shape.
-    written = [*command, *(f"--output=@{path}" for path in paths)]
-    results = run_commands(target.measure, {**files, "0.vmfb": module}, [described, written])
-    types = _RESULT.findall(results.stdout(0).decode())
-    results.stdout(1)
-    return tuple(
-        _array(results.files[path], *kind) for path, kind in zip(paths, types, strict=True)
-    )
+    commands = [[*command, *(f"--output=@{path}" for path in paths)]]
+    commands += [[*command, "--output_max_element_count=0"]] * (len(types) < count)
+    results = run_commands(target.measure, {**files, "0.vmfb": module}, commands)
+    results.stdout(0)
+    types = _PRINTED.findall(results.stdout(1).decode()) if commands[1:] else types
+    return tuple(_array(results.files[path], kind) for path, kind in zip(paths, types, strict=True))
 
 
-def _array(data: bytes, sizes: str, spelled: str) -> Array:
-    shape = tuple(map(int, sizes.split("x")[:-1]))
+def _array(data: bytes, kind: str) -> Array:
+    *sizes, spelled = for_tools(kind).split("x")
     element = TOOL_SPELLINGS.get(spelled, spelled.lstrip("su"))
-    array = from_bytes(np.frombuffer(data, np.uint8), shape, element)
+    array = from_bytes(np.frombuffer(data, np.uint8), tuple(map(int, sizes)), element)
     return array.view(f"u{array.itemsize}") if spelled.startswith("u") else array
 
 
-def check(target: Target, module: bytes, cases: Path) -> str | None:
+def check(target: Target, module: bytes, cases: Path, elements: Sequence[str]) -> str | None:
     """Says how a candidate is wrong on ``local-sync``, or on ``local-task`` for the first case."""
     loaded: list[Case] = pickle.loads(cases.read_bytes())
-    calls = [*((case, _POISONED) for case in loaded), (loaded[0], _pool(target))]
-    faults = (
-        mismatch(case.expected, call_once(target, module, ENTRY, case.inputs, device))
-        for case, device in calls
-    )
-    return next(filter(None, faults), None)
+    for case, device in (*((case, _POISONED) for case in loaded), (loaded[0], _pool(target))):
+        shapes = (each.low.shape for each in case.expected)
+        types = list(map(_spelled, shapes, elements))
+        results = call_once(target, module, ENTRY, case.inputs, device, types)
+        if fault := mismatch(case.expected, results):
+            return fault
+    return None
+
+
+def _spelled(shape: Sequence[int], element: str) -> str:
+    return for_tools("x".join([*map(str, shape), element]))
 
 
 def time_in_turns(
@@ -186,8 +200,7 @@ def _arguments(
         if isinstance(value, np.ndarray):
             element = f"i{width}" if width else element_of(value.dtype)
             files[f"{position}.bin"] = to_bytes(value, element).tobytes()
-            spelled = for_tools(element)
-            flags.append(f"--input={'x'.join([*map(str, value.shape), spelled])}=@{position}.bin")
+            flags.append(f"--input={_spelled(value.shape, element)}=@{position}.bin")
         else:
             flags.append(f"--input={value + 0}")  # A bool becomes a number.
     return files, flags
@@ -202,8 +215,10 @@ def _function(module: bytes, name: str) -> Iterator[Any]:
     yield function
 
 
-def _result_count(module: bytes, name: str) -> int:
+def _results_of(module: bytes, name: str) -> tuple[int, list[str]]:
+    """Counts a function's results, and gives the static tensor types that it declares for them."""
     # The bindings show the calling convention, with a letter for each result, only in the repr.
     with _function(module, name) as function:
         (results,) = re.findall(r"\(0\w*_(\w*)\), reflection", repr(function))
-    return len(results.replace("v", ""))
+        declaration = function.reflection.get("iree.abi.declaration", "")
+    return len(results.replace("v", "")), _DECLARED.findall(declaration)

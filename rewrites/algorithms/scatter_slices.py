@@ -34,7 +34,8 @@ def scatter_slices(scatter: ir.Operation) -> bool:
     if not (source and sizes and lookup) or list(lookup.operands)[1:] != point:
         return False
     index, axes = _before_broadcast(lookup.operands[0])
-    depth = 1 + max([*chosen, *filter(None, axes)])
+    partial = (axis for axis, size in enumerate(original.type.shape) if sizes[axis] != size)
+    depth = 1 + max([*chosen, *filter(None, axes), *partial])
     with ir.InsertionPoint(scatter):
         rows = _coordinates(index, axes, sizes[:depth], chosen[0], table.type.element_type)
         scatter.operands[0], scatter.operands[1] = corner(source.operands[0], sizes), rows

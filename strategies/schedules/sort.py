@@ -29,7 +29,8 @@ def schedule_sort(e: Emitter, plan: RowPlan) -> None:
                 source = index(arith("andi", number, index(1))) * size
                 _merge_runs(e, operands, ordering, data, moved, width, source, index(size) - source)
             done = _slots(operands, at + passes % 2 * size, data)
-            writes = [operands.write(n, operands.at(at), x.read_back()) for n, x in enumerate(done)]
+            kept = filter(operands.is_stored, range(len(done)))
+            writes = [operands.write(n, operands.at(at), done[n].read_back()) for n in kept]
             row.vectorize(writes, [plan.along])
 
 

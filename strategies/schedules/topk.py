@@ -6,7 +6,7 @@ from functools import reduce
 
 from dispatch_ir.loop_nest.expression import NATURAL, Expr, Literal, arith, cast, compare
 from dispatch_ir.loop_nest.index import Index, index
-from dispatch_ir.loop_nest.memory import Write
+from dispatch_ir.loop_nest.memory import Buffer, Write
 from dispatch_ir.loop_nest.nest import Loop, Substitution
 from dispatch_ir.loop_nest.ordering import Ordering
 from search_spaces.linalg_ext import RowPlan
@@ -93,5 +93,12 @@ class _List:
         return [slot.read_back() for slot in self._slots(place, self._element(place))]
 
     def _slots(self, place: Index, values: Sequence[Expr]) -> list[Write]:
-        point = self._operands.at(place)
-        return [self._row.bound(self._operands.write(n, point, x)) for n, x in enumerate(values)]
+        """What is no result of the dispatch stays in scratch space."""
+        return [
+            self._row.bound(self._operands.write(n, self._operands.at(place), value))
+            if self._operands.is_stored(n)
+            else Write(
+                value.element, Buffer(f"best{n}", value.element, self.size), place, (), value
+            )
+            for n, value in enumerate(values)
+        ]

@@ -1,12 +1,10 @@
 import pytest
 
-from dispatch_ir.problem import Problem
+from benchmarks.guessing import first_guesses
 from executors.local import LocalExecutor
 from executors.outcome import Status
 from rewrites.options import Options
 from rewrites.recipes import USUAL
-from search_spaces.registry import spaces_for
-from strategies.spec.linking import Assignment
 from strategies.spec.writer import build_spec
 from tuner.frontend.listing import list_dispatches
 from tuner.frontend.program import load_program
@@ -17,26 +15,20 @@ from tuner.targets import resolve_target, target_flags
 
 @pytest.fixture(scope="module")
 def run_rewritten():
-    """Builds a rewritten program with first guesses. Gives its result and the rules applied."""
+    """Builds a rewritten program with first guesses. Gives a result and the rules applied."""
     target = resolve_target("host", 1)
 
-    def first_guesses(listing):
-        for entry in listing.entries:
-            problem = Problem(entry.dispatch, (), target)
-            for space in () if entry.dispatch.unreadable else spaces_for(problem)[:1]:
-                yield Assignment(entry.site, problem, space.seeds()[0])
-
-    def run(path, inputs, recipe=USUAL, strict_fp=False):
+    def run(path, inputs, recipe=USUAL, strict_fp=False, result=0):
         program = load_program(ProgramOptions(path), target_flags(target), executor)
         flags = (*target_flags(target), flag_for(recipe, target))
         program = rewritten(program, flags, recipe, Options(target, strict_fp), executor, 120)
         assert not program.version.failures
-        spec = build_spec(list(first_guesses(list_dispatches(program, flags, executor))))
+        spec = build_spec(first_guesses(list_dispatches(program, flags, executor), target))
         build = executor.compile(program.source.read(), flags, spec, 120).result()
         assert build.status is Status.OK, build.diagnostics
         ran = executor.run(build.data, program.calls[0].function, list(inputs), 60).result()
         assert ran.status is Status.OK, ran.reason
-        return ran.outputs[0], program.version.applied
+        return ran.outputs[result], program.version.applied
 
     with LocalExecutor(threads=1) as executor:
         yield run

@@ -1,5 +1,6 @@
 """Any settled config of a kernel strategy gives the right output, on any shape."""
 
+import os
 import platform
 from random import Random
 
@@ -11,7 +12,7 @@ from executors.base import Limits
 from executors.local import LocalExecutor
 from executors.outcome import Status
 from search_spaces.registry import spaces_for
-from tests.support import drawn_programs
+from tests.support import drawn_programs, linalg_ext
 from tests.support.tasks import tasks_of
 
 CASES = {
@@ -23,6 +24,13 @@ CASES = {
     "softmax": ("loops", drawn_programs.softmaxes()),
     "layout": ("loops", drawn_programs.layouts()),
     "attention": ("attention", drawn_programs.attentions()),
+    "scan": ("scan", linalg_ext.scans(st.just(1))),
+    "scan as loops": ("loops", linalg_ext.ordered_scans()),
+    "scatter": ("scatter", linalg_ext.scatters()),
+    "sort": ("sort", linalg_ext.sorts()),
+    "top-k": ("topk", linalg_ext.top_ks()),
+    "fft": ("loops", linalg_ext.ffts()),
+    "complex": ("loops", linalg_ext.complex_products()),
 }
 OLDER_CPUS = ["x86-64-v3", "x86-64-v2"] if platform.machine() == "x86_64" else []
 CPU_FLAGS = [[], *([f"--iree-llvmcpu-target-cpu={cpu}"] for cpu in OLDER_CPUS)]
@@ -55,7 +63,7 @@ def executor():
 @pytest.mark.parametrize("case", CASES)
 @seed(7)
 @settings(
-    max_examples=3,
+    max_examples=int(os.environ.get("TUNER_TEST_EXAMPLES", 3)),
     deadline=None,
     database=None,
     phases=[Phase.generate],

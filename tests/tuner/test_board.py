@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -17,7 +17,10 @@ from iree import _runtime_libs
 
 import tuner
 from executors.processes.remote import BoardError, run_commands
+from executors.runners.ssh import call_once
 from tests.support.emulated import matmul
+from tests.support.lowering import AVX2, build
+from tuner.frontend.inputs import distributions_for
 
 SSHD = Path("/usr/sbin/sshd")
 
@@ -130,3 +133,14 @@ def test_a_password_in_the_address_is_refused_and_not_shown(tmp_path):
     with pytest.raises(tuner.InputError, match="no password") as refusal:
         tune_on("ssh://me:hunter2@127.0.0.1", tmp_path)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_tensors_of_every_type_travel_both_ways(board):
+    elements = ["bf16", "f8E4M3FN", "i4", "i1", "f16", "complex<f32>", "i64"]
+    types = ", ".join(f"tensor<2x3x{element}>" for element in elements)
+    arguments = ", ".join(f"%a{n}: tensor<2x3x{element}>" for n, element in enumerate(elements))
+    names = ", ".join(f"%a{n}" for n in range(len(elements)))
+    module = build(f"func.func @main({arguments}) -> ({types}) {{ return {names} : {types} }}")
+    inputs = [distributions_for(each)[0].sample((2, 3), each, (0,)) for each in elements]
+    results = call_once(replace(AVX2, measure=board.address), module, "main", inputs)
+    assert [(x.dtype, x.tobytes()) for x in results] == [(x.dtype, x.tobytes()) for x in inputs]
