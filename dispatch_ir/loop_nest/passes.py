@@ -1,13 +1,13 @@
 """Rewrites of a nest that make it cheaper, and its result no less exact."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 
 from dispatch_ir.elements import INFINITY_BITS, bits, is_float
 from dispatch_ir.loop_nest.algebra import Combiner, combiner, factors
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, compare, walk, zero
+from dispatch_ir.loop_nest.functions import expand_erf, quicken_softmax
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.linalg_ext import lower_linalg_ext
 from dispatch_ir.loop_nest.lowering import lower
@@ -21,21 +21,10 @@ from dispatch_ir.loop_nest.nest import (
     fold,
     substitute,
 )
+from dispatch_ir.loop_nest.rescaling import narrow_rescale, simplify_quantize, simplify_rescale
 from dispatch_ir.problem import Problem
 
 Pass = Callable[[Nest], Nest]
-
-_EXP = (1.0, 0.999999707, 0.499991495, 0.166676363, 0.0418979392, 0.00829031325)
-"""Has the least relative error within half of ln 2 around zero."""
-_LN2_PARTS = (355 / 512, math.log(2) - 355 / 512)
-_ROUNDER = 1.5 * 2**23 + 127
-"""Adding it rounds to an integer, and leaves that as a biased exponent in the lowest bits."""
-_ERF_END = 4.0
-_ERF_NUMERATOR = (1.1283795, 0.19354731, 0.053102035, 0.0038834347, 0.00028456733, 1.9867568e-06)
-_ERF_DENOMINATOR = (1.0, 0.5048593, 0.11535089, 0.01520743, 0.0011855917, 3.7419974e-05)
-"""In ``x * x``: a minimax fit of ``erf(x) / x``, raised by 3e-7 so that it reaches 1 at the end."""
-
-_CLAMPS = ("arith.minimumf", "arith.maximumf", "arith.minnumf", "arith.maxnumf")
 
 
 def pipeline_for(problem: Problem, *, widens: bool = True) -> list[Pass]:
@@ -44,8 +33,10 @@ def pipeline_for(problem: Problem, *, widens: bool = True) -> list[Pass]:
         (coalesce_loops, True),
         (coalesce_reductions, True),
         (simplify_rescale, True),
+        (narrow_rescale, problem.target.vector_bytes > 0),
         (simplify_quantize, problem.target.vector_bytes > 0),
         (expand_erf, problem.target.vector_bytes > 0),
+        (quicken_softmax, not problem.strict_fp),
         (widen_sums, widens and not problem.strict_fp),
     ]
     return [run for run, applies in passes if applies]
@@ -89,46 +80,6 @@ def _joined(
     if tuple(Substitution({both.var: inner.extent * outer.var + inner.var}).each(joined)) != exprs:
         return None
     return (*loops[:at], both, *loops[at + 2 :]), tuple(joined)
-
-
-def expand_erf(nest: Nest) -> Nest:
-    """Computes ``erf`` as one rational function, to 12 rounding units. IREE's has three pieces."""
-    for expr in walk(nest.writes):
-        if isinstance(expr, Op) and (expr.name, expr.element) == ("math.erf", "f32"):
-            x = _within(expr.operands[0], _ERF_END)
-            top, bottom = (
-                _horner(c, arith("mulf", x, x)) for c in (_ERF_NUMERATOR, _ERF_DENOMINATOR)
-            )
-            ratio = arith("divf", arith("mulf", x, top), bottom)
-            return expand_erf(nest.substituted({expr: _within(ratio, 1.0)}))
-    return nest
-
-
-def decay(x: Expr) -> Expr:
-    """Gives ``exp(x)`` for ``x <= 0``, to 4 rounding units and in half of the ops of IREE's."""
-    rounder = Literal("f32", _ROUNDER)
-    biased = arith("addf", arith("mulf", x, Literal("f32", math.log2(math.e))), rounder)
-    rest, power = x, arith("subf", biased, rounder)
-    for part in _LN2_PARTS:
-        rest = arith("addf", arith("mulf", power, Literal("f32", -part)), rest)
-    exponent = arith("shli", Op("i32", "arith.bitcast", (biased,)), Literal("i32", 23))
-    value = arith("mulf", _horner(_EXP, rest), Op("f32", "arith.bitcast", (exponent,)))
-    is_tiny = Op("i1", "arith.cmpf", (x, Literal("f32", -126 * math.log(2))), "olt")
-    return arith("select", is_tiny, Literal("f32", 0.0), value)
-
-
-def _within(value: Expr, reach: float) -> Expr:
-    """Clamps by comparisons, which keep NaN and are one instruction each."""
-    for predicate, bound in ("ogt", Literal("f32", reach)), ("olt", Literal("f32", -reach)):
-        value = arith("select", Op("i1", "arith.cmpf", (value, bound), predicate), bound, value)
-    return value
-
-
-def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
-    total: Expr = Literal("f32", coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = arith("addf", arith("mulf", total, x), Literal("f32", coefficient))
-    return total
 
 
 def widen_sums(nest: Nest) -> Nest:
@@ -239,75 +190,3 @@ def reuse_row_results(nest: Nest, loop: Loop) -> Nest:
 
 def _is_math(expr: Expr) -> bool:
     return isinstance(expr, Op) and expr.name.startswith("math.")
-
-
-def simplify_rescale(nest: Nest) -> Nest:
-    """Gathers the terms of TOSA's double rounding that depend on the channel alone."""
-    for expr in walk(nest.writes):
-        if (simpler := _gathered(expr)) is not expr:
-            return simplify_rescale(nest.substituted({expr: simpler}))
-    return nest
-
-
-def _gathered(expr: Expr) -> Expr:
-    """Turns ``twice ? (sign ? a : b) + (p + half) : p + half`` into ``p + (sign ? A : B)``.
-
-    ``A`` and ``B`` depend on neither the product nor its sign, and so leave the inner loops.
-    """
-    match expr:
-        case Op(
-            name="arith.select",
-            operands=(
-                twice,
-                Op(
-                    name="arith.addi",
-                    operands=(
-                        Op(name="arith.select", operands=(sign, Literal() as a, Literal() as b)),
-                        Op(name="arith.addi", operands=(product, half)) as once,
-                    ),
-                ),
-                otherwise,
-            ),
-        ) if otherwise is once:
-            nudges = (arith("select", twice, each, zero(expr.element)) for each in (a, b))
-            addends = (arith("addi", half, each) for each in nudges)
-            return arith("addi", product, arith("select", sign, *addends))
-    return expr
-
-
-def simplify_quantize(nest: Nest) -> Nest:
-    """Rewrites each signed conversion that no other depends on."""
-    conversions = filter(_is_conversion, walk(nest.writes, lambda expr: not _is_conversion(expr)))
-    return nest.substituted({each: _converted(each.parts[0], each.element) for each in conversions})
-
-
-def _is_conversion(expr: Expr) -> bool:
-    return isinstance(expr, Op) and expr.name == "arith.fptosi" and bits(expr.element) in (8, 16)
-
-
-def _converted(value: Expr, element: str) -> Expr:
-    """Saturates, which changes no defined result and lets one instruction narrow two vectors."""
-    top = 1 << (bits(element) - 1)
-    whole = cast("fptosi", _rounded(value), "i32")
-    clamped = arith("maxsi", arith("minsi", whole, Literal("i32", top - 1)), Literal("i32", -top))
-    return cast("trunci", clamped, element)
-
-
-def _rounded(value: Expr) -> Expr:
-    """Turns ``x < 0 ? x - half : x + half`` into ``x + copysign(half, x)``.
-
-    The two differ only at -0.0, where either becomes the same integer.
-    """
-    match value:
-        case Op(name=name, operands=(inner, Literal() as bound)) if name in _CLAMPS:
-            return Op(value.element, name, (_rounded(inner), bound))
-        case Op(
-            name="arith.select",
-            operands=(
-                Op(predicate="olt", operands=(x, Literal(value=0.0))),
-                Op(name="arith.subf", operands=(_, Literal() as half)) as down,
-                up,
-            ),
-        ) if 0 < half.value < 1 and (down, up) == (arith("subf", x, half), arith("addf", x, half)):
-            return arith("addf", x, Op(x.element, "math.copysign", (half, x)))
-    return value

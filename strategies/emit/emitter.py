@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from iree.compiler import ir
 
-from dispatch_ir.elements import byte_size
+from dispatch_ir.elements import bits, byte_size
 from dispatch_ir.loop_nest.dots import Dot, MatrixDot, group_lane
 from dispatch_ir.loop_nest.expression import (
     NATURAL,
@@ -27,6 +27,7 @@ from dispatch_ir.loop_nest.expression import (
     plus,
     zero,
 )
+from dispatch_ir.loop_nest.functions import DECAY, decay
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.memory import InBounds, Mask, Memory, Prefetch, Prefetched, Read, Write
 from dispatch_ir.loop_nest.nest import Substitution, symbol
@@ -36,7 +37,7 @@ from search_spaces.kernel import CACHE_LINE, NEAR, is_stream
 from strategies.emit import shuffles
 from strategies.emit.buffers import Buffers
 from strategies.emit.builder import Builder, SsaValue
-from strategies.emit.intrinsics import multiply_add, multiply_high
+from strategies.emit.intrinsics import multiply_add, multiply_high, nibbles_as_words
 
 _DIVISIONS = frozenset(
     f"arith.{name}"
@@ -142,9 +143,18 @@ class Emitter:
                 return found
             case Dot():
                 return self.code(plus(zero(expr.element), expr))
+            case Op(operands=(Read(element="i4") as read,)) if _fills_words(expr, read):
+                return self._widened(expr, read)
+            case Op(operands=(x,)) if expr.name == DECAY:
+                return self.code(decay(x))
             case Op():
                 return self._apply(expr)
         raise RefusedError(f"the schedule leaves {type(expr).__name__} {expr.element} undefined")
+
+    def _widened(self, op: Op, nibbles: Read) -> SsaValue:
+        wide = nibbles_as_words(self.builder, self.code(nibbles), is_signed="si" in op.name)
+        name = "sitofp" if op.name.endswith("fp") else "extsi" if op.element == "i64" else "trunci"
+        return self.code(cast(name, self.name(wide, op.lanes), op.element))
 
     def _matrix_dot(self, so_far: Expr, tile: MatrixDot) -> SsaValue:
         b, group = self.builder, group_lane(tile.instruction)
@@ -215,6 +225,11 @@ class Emitter:
             result = term if result is None else arith("addi", result, term)
         assert result is not None
         return self.code(arith("addi", result, index(total.offset)) if total.offset else result)
+
+
+def _fills_words(op: Op, nibbles: Read) -> bool:
+    widens = op.name in ("arith.extui", "arith.extsi", "arith.uitofp", "arith.sitofp")
+    return widens and bits(op.element) >= 32 and (shuffles.width_of(nibbles.lanes) or 1) % 8 == 0
 
 
 def _is_constant(expr: Expr) -> bool:

@@ -55,6 +55,16 @@ def multiply_high(b: Builder, left: SsaValue, right: SsaValue, addend: int) -> S
     return shuffle(b, first, second, [(at | 1) + at % 2 * left.width for at in range(left.width)])
 
 
+def nibbles_as_words(b: Builder, nibbles: SsaValue, *, is_signed: bool) -> SsaValue:
+    """Widens ``i4`` to ``i32``: each lane takes its whole word, and shifts the rest away."""
+    width, words = nibbles.width, bitcast(b, nibbles, "i32")
+    spread = shuffle(b, words, words, [at // 8 for at in range(width)])
+    ups = b.constant("i32", [28 - at % 8 * 4 for at in range(width)])
+    top = b.op("arith.shli", [spread, ups], "i32", width)
+    down = "arith.shrsi" if is_signed else "arith.shrui"
+    return b.op(down, [top, b.constant("i32", [28] * width)], "i32", width)
+
+
 def _halves(b: Builder, vector: SsaValue) -> list[SsaValue]:
     half = vector.width // 2
     return [shuffle(b, vector, vector, range(start, start + half)) for start in (0, half)]

@@ -6,10 +6,10 @@ Scores are kept transposed, so the softmax needs no work across lanes.
 from dataclasses import dataclass, replace
 
 from dispatch_ir.loop_nest.expression import NATURAL, Expr, Literal, Op, arith, zero
+from dispatch_ir.loop_nest.functions import decay
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.memory import Buffer, Write
 from dispatch_ir.loop_nest.nest import Loop, Substitution, accumulator, fold, substitute
-from dispatch_ir.loop_nest.passes import decay
 from search_spaces.attention import AttentionPlan
 from search_spaces.kernel import LoopTiling, ReductionTiling
 from strategies.emit.emitter import Emitter
