@@ -1,6 +1,7 @@
 """Calls and times loaded code: one candidate, one program, or the candidates of a race."""
 
 import contextlib
+import ctypes
 import functools
 import gc
 import math
@@ -38,6 +39,9 @@ _WARM_CALL_SECONDS = 0.01
 """Cold caches hardly show in a call that is longer than this."""
 
 _COPIES_BYTES = 64 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_IN_HEAP = 32 << 20
+"""Where glibc's own threshold stops rising."""
 
 
 class Stopwatch:
@@ -45,6 +49,7 @@ class Stopwatch:
 
     def __init__(self, function: Function, arguments: Iterator[Any]) -> None:
         gc.disable()
+        _keep_freed_pages()
         if function.device.name == "local-task":
             _wait_without_preempting()
         self._function = function
@@ -65,6 +70,17 @@ class Stopwatch:
             estimate = self.batch(math.ceil(_BATCH_SECONDS / estimate))
             samples.append(estimate)
         return samples
+
+
+@functools.cache
+def _keep_freed_pages() -> None:
+    """Stops the C library from handing a call's buffers back, to be faulted in by the next call.
+
+    Whether it would depends on all that the process did before, and can multiply a time.
+    """
+    with contextlib.suppress(AttributeError):  # Only glibc has these settings.
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
 
 
 def _wait_without_preempting() -> None:
