@@ -25,7 +25,7 @@ class Kernel:
 
     Attributes:
         inputs: Spelled as for ``--input``.
-        i32_below: The bound of its ``i32`` inputs, which are not negative if there is one.
+        i32_below: A bound of its ``i32`` and ``i64`` inputs, which then are not negative.
     """
 
     path: Path
@@ -39,7 +39,7 @@ class Kernel:
         for position, spelling in enumerate(self.inputs):
             *sizes, element = spelling.split("x")
             distribution = distributions_for(element)[0]
-            if element == "i32" and self.i32_below:
+            if element in ("i32", "i64") and self.i32_below:
                 distribution = Distribution(self.i32_below, signed=False)
             values.append(distribution.sample(tuple(map(int, sizes)), element, (_SEED, position)))
         return tuple(values)
@@ -48,7 +48,7 @@ class Kernel:
         """Gives the tuner shapes alone, except for bounded inputs, which go into files."""
         spellings = list(self.inputs)
         for position, value in enumerate(self.values):
-            if self.i32_below and value.dtype == np.int32:
+            if self.i32_below and value.dtype in (np.int32, np.int64):
                 np.save(path := folder / f"input{position}.npy", value)
                 spellings[position] = f"@{path}"
         return [f"--input={each}" for each in spellings]

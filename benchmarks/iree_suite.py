@@ -58,6 +58,8 @@ def _as_program(text: str, names: Sequence[str]) -> bytes:
                 kept.append(_returning_checks(test))
             else:
                 test.erase()
+        for check in _checks_in(module.operation):
+            check.erase()
         with ir.InsertionPoint(module.body):
             main = func.FuncOp("main", ([], [kind for test in kept for kind in test.type.results]))
         with ir.InsertionPoint(main.add_entry_block()):
@@ -65,13 +67,15 @@ def _as_program(text: str, names: Sequence[str]) -> bytes:
         return str(module).encode()
 
 
+def _checks_in(parent: ir.Operation) -> list[ir.Operation]:
+    return [op for op in nested_ops(parent) if op.name.startswith("check.")]
+
+
 def _returning_checks(test: ir.OpView) -> ir.OpView:
     *_, end = test.entry_block
-    checks = [op for op in nested_ops(test.operation) if op.name.startswith("check.")]
-    values = [op.operands[0] for op in checks if op.parent == test.operation]
+    values = [op.operands[0] for op in _checks_in(test.operation) if op.parent == test.operation]
     func.ReturnOp(values, ip=ir.InsertionPoint(end))
-    for op in (end, *checks):
-        op.erase()
+    end.erase()
     kind = ir.FunctionType.get([], [value.type for value in values])
     test.attributes["function_type"] = ir.TypeAttr.get(kind)
     test.attributes["sym_visibility"] = ir.StringAttr.get("private")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from benchmarks.figures import Columns, overview, ratio, shown, table
+from benchmarks.peers.duel import Duel
 from benchmarks.stock import DATA_TILED, DEFAULT
 from benchmarks.tuning import Tuning
 from results.units import format_seconds
@@ -45,6 +46,7 @@ class KernelResult:
 
     Attributes:
         check: ``agreement`` of the builds, or the NumPy ``reference``.
+        peer: A race of its own against the fastest library that has the op.
     """
 
     description: str
@@ -52,6 +54,7 @@ class KernelResult:
     check: str
     tuning: Tuning
     roof: Roof
+    peer: Duel | None = None
 
     @property
     def best_stock_seconds(self) -> float | None:
@@ -107,7 +110,13 @@ def report(results: Mapping[str, KernelResult], budget: float) -> str:
         "A kernel is left out if its best stock build takes under "
         f"{format_seconds(_SHORTEST_COUNTED)}, or if no stock build is right."
     )
-    tables = table(speeds, results), table(costs, results)
+    peers: Columns[Duel] = {
+        "Tuned": lambda d: format_seconds(d.seconds),
+        "Fastest peer": lambda d: f"{d.peer_version}: {format_seconds(d.peer_seconds)}",
+        "Over peer": lambda d: shown(d.speedup),
+    }
+    duels = {name: r.peer for name, r in results.items() if r.peer}
+    tables = table(speeds, results), table(costs, results), *[table(peers, duels)] * bool(duels)
     return "\n\n".join([*tables, f"{summary}\n{rule}", *_peaks(results)])
 
 

@@ -12,6 +12,9 @@ from benchmarks.journal import Journal
 from benchmarks.judging import refuted, unanimous
 from benchmarks.kernel_report import TUNED, Entrant, KernelResult, report
 from benchmarks.parts import main_summary, parts_of, representatives
+from benchmarks.peers.duel import Duel, race
+from benchmarks.peers.ops import PEERS
+from benchmarks.peers.sides import iree_side
 from benchmarks.stock import StockCache
 from benchmarks.suite import Suite, launch, parser_for, progress
 from benchmarks.tuning import build_export, tune
@@ -24,12 +27,14 @@ from tuner.errors import TunerError
 
 _RACE_SECONDS = 1.5
 _RUN_TIMEOUT = 60.0
+_PEER_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
 class _Bench:
     suite: Suite
     executor: Executor
+    options: tuple[str, ...]
 
     @cached_property
     def stock(self) -> StockCache:
@@ -55,7 +60,7 @@ class _Bench:
     def measure(self, name: str, folder: Path) -> KernelResult:
         kernel, target = examples([name])[name], self.suite.target
         builds = self.stock.builds(kernel.path)
-        tuning = tune(kernel, self.suite.budget, target.threads, folder)
+        tuning = tune(kernel, self.suite.budget, target.threads, folder, *self.options)
         builds[TUNED] = build_export(tuning, folder)
         parts = parts_of(kernel, target, self.executor)
         outputs, faults = self._call(builds, kernel)
@@ -70,7 +75,8 @@ class _Bench:
             [(part.calls, part.summary) for part in parts], size, self.peaks, target.threads
         )
         check = "agreement" if agreed else "reference"
-        return KernelResult(main_summary(parts).description, candidates, check, tuning, roof)
+        peer = _against_peers(name, builds[TUNED], kernel) if target.threads == 1 else None
+        return KernelResult(main_summary(parts).description, candidates, check, tuning, roof, peer)
 
     def _call(
         self, builds: Mapping[str, Build], kernel: Kernel
@@ -108,6 +114,21 @@ class _Bench:
         }
 
 
+def _against_peers(name: str, tuned: Build, kernel: Kernel) -> Duel | None:
+    """Races the libraries that have the op, and gives the fastest. Each rounds in its own way."""
+    if name not in PEERS:
+        return None
+    own = partial(iree_side, tuned.output, FUNCTION, 1)
+    ours, *peers = race([own, *PEERS[name]], kernel.values, 1)
+    for peer in peers:
+        theirs = peer.result.ravel().astype(np.complex128)
+        gap = np.linalg.norm(ours.result.ravel()[: theirs.size].astype(np.complex128) - theirs)
+        if not gap <= _PEER_TOLERANCE * np.linalg.norm(theirs):
+            raise TunerError(f"{peer.version} computes something else")
+    best = min(peers, key=lambda peer: peer.seconds)
+    return Duel(ours.seconds, best.seconds, best.version)
+
+
 def main() -> int:
     """Runs the command."""
     parser = parser_for("kernels", __doc__)
@@ -115,10 +136,11 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--families", action="store_true", help="one kernel of each op family")
     parser.add_argument("--prepare", action="store_true", help="only cache the stock builds")
+    parser.add_argument("--rewrite", action="store_true", help="tune with --rewrite")
     options = parser.parse_args()
     suite, names = Suite.of(options), list(examples(options.names))
     with LocalExecutor(suite.target.threads) as executor:
-        bench = _Bench(suite, executor)
+        bench = _Bench(suite, executor, ("--rewrite",) * options.rewrite)
         if options.families:
             names = bench.one_of_each_family(names)
         if options.prepare:

@@ -13,7 +13,8 @@ from benchmarks.agreement import strict_disagreement
 from benchmarks.catalog import FUNCTION, Kernel
 from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.journal import Journal
-from benchmarks.peers.duel import Lap, Loader, race
+from benchmarks.peers.duel import Lap, race
+from benchmarks.peers.side import Loader
 from benchmarks.peers.sides import iree_side, litert_side, onnxruntime_side, openvino_side
 from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
 from benchmarks.suite import Suite, emptied, launch, parser_for, require

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.peers.side import Side
+from benchmarks.peers.sides import onnxruntime_session
 from dispatch_ir.sample import Array
 
 GENERATED = 64
@@ -65,9 +66,7 @@ def on_iree(folder: Path, cache: Sequence[Array], threads: int) -> tuple[Step, A
 def on_onnxruntime(model: Path, cache: Sequence[Array], threads: int) -> tuple[Step, Any, str]:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    session = onnxruntime_session(model, threads)
     names = [each.name for each in session.get_inputs()]
 
     def step(tokens: Sequence[int], past: Any) -> tuple[int, Any]:

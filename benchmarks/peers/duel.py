@@ -1,7 +1,7 @@
 """Times an export and a peer in turns, on the same cores and by the same clock."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +9,11 @@ from functools import partial
 from benchmarks.agreement import strict_disagreement
 from benchmarks.catalog import FUNCTION
 from benchmarks.peers.processes import bare_host, peer_worker
-from benchmarks.peers.side import Side
+from benchmarks.peers.side import Loader, Side
 from benchmarks.peers.sides import iree_side
 from dispatch_ir.sample import Array
 from executors.processes.machine import usable_cores
 from tuner.errors import TunerError
-
-Loader = Callable[[Sequence[Array]], Side]
 
 _ROUNDS = 12
 _TURN_SECONDS = 0.06

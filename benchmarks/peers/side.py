@@ -4,7 +4,7 @@ import gc
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dispatch_ir.sample import Array
@@ -36,3 +36,6 @@ class Side:
             self.call()
             marks.append(time.perf_counter())
         return statistics.median(end - start for start, end in itertools.pairwise(marks))
+
+
+Loader = Callable[[Sequence[Array]], Side]

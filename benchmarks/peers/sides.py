@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def iree_side(module: bytes, name: str, threads: int, inputs: Sequence[Array]) -
 
     function = Device.for_threads(threads).load(module, name)
     arguments = function.arguments(inputs)
-    result = _joined(values_of(function.call(arguments)))
+    result = joined(values_of(function.call(arguments)))
     return Side(partial(function.repeat, repeat(arguments), 1), result)
 
 
@@ -48,16 +49,22 @@ def tvm_side(search: Search, inputs: Sequence[Array]) -> Side:
     return Side(call, tensors[-1].numpy(), search.version)
 
 
-def onnxruntime_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
-    """Runs an ONNX model with all of onnxruntime's graph optimizations."""
+def onnxruntime_session(model: Path | bytes, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def onnxruntime_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
+    """Runs an ONNX model with all of onnxruntime's graph optimizations."""
+    import onnxruntime
+
+    session = onnxruntime_session(model, threads)
     feed = dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
     call = partial(session.run, None, feed)
-    return Side(call, _joined(call()), f"onnxruntime {onnxruntime.__version__}")
+    return Side(call, joined(call()), f"onnxruntime {onnxruntime.__version__}")
 
 
 def litert_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
@@ -69,7 +76,7 @@ def litert_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
     for details, value in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], value)
     interpreter.invoke()
-    result = _joined(
+    result = joined(
         [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
     )
     version = importlib.metadata.version("ai-edge-litert")
@@ -84,10 +91,11 @@ def openvino_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Sid
     request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
     call = partial(request.infer, list(inputs), share_inputs=True, share_outputs=True)
     version = importlib.metadata.version("openvino")
-    return Side(call, _joined(list(call().values())), f"OpenVINO {version}")
+    return Side(call, joined(list(call().values())), f"OpenVINO {version}")
 
 
-def _joined(results: Sequence[Value]) -> Array:
+def joined(results: Sequence[Value]) -> Array:
+    """Makes one array of all results."""
     arrays = [np.array(each) for each in results]
     return np.concatenate([each.ravel() for each in arrays]) if arrays[1:] else arrays[0]
 

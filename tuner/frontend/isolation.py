@@ -6,8 +6,10 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, flow, hal, iree_tensor_ext, stream, util
 
 from dispatch_ir.graph import Binding, Dispatch, Load, Shape, Symbol, Window
+from dispatch_ir.mlir.bindings import bound_type
 from dispatch_ir.mlir.function import Reading
 from dispatch_ir.mlir.use_def import UseDefGraph, producer
+from dispatch_ir.mlir.values import is_complex
 from tuner.frontend.modules import bytecode_of, symbol_name
 
 _EXECUTABLE = "isolated"
@@ -201,7 +203,7 @@ def _tensor_type(shape: Shape, element: str) -> ir.Type:
 
 
 def _bound_type(binding: Binding, old: ir.Value) -> ir.Type:
-    if not isinstance(old.type, ir.MemRefType):
-        return old.type
     tensor = _tensor_type(binding.shape, binding.element)
+    if is_complex(bound := bound_type(old)):
+        tensor = _tensor_type(binding.shape[:-1], str(bound.element_type))
     return ir.Type.parse(f"!iree_tensor_ext.dispatch.tensor<{binding.access}:{tensor}>")
