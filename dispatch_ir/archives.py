@@ -8,6 +8,7 @@ import numpy as np
 from iree import runtime as rt
 from iree.compiler import ir
 
+from dispatch_ir.mlir.use_def import attribute_of
 from dispatch_ir.sample import Array
 
 OWN_SCOPE = "tuned"
@@ -48,9 +49,7 @@ def write_archive(path: Path, arrays: Mapping[str, Array]) -> None:
 
 def parameter_of(op: ir.OpView) -> tuple[str, str] | None:
     """Gives the scope and the key of a global whose value lies in an archive."""
-    if op.operation.name != "util.global" or "initial_value" not in op.attributes:
-        return None
-    value = op.attributes["initial_value"]
+    value = attribute_of(op, "initial_value") if op.operation.name == "util.global" else None
     found = type(value) is ir.Attribute and _NAMED.match(str(value))
     return (found[1] or "", found[2]) if found else None
 

@@ -7,6 +7,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith
 
 from dispatch_ir import archives
+from dispatch_ir.mlir.use_def import attribute_of
 from dispatch_ir.sample import Array
 from rewrites.evaluation import DTYPES
 
@@ -38,7 +39,7 @@ class Constants:
         """Gives the data that a load of a global gets, if that is constant."""
         if (op := self._globals.get(load.attributes["global"].value)) is None:
             return None
-        kind, value = load.result.type, op.attributes["initial_value"]
+        kind, value = load.result.type, attribute_of(op, "initial_value")
         if isinstance(value, ir.DenseElementsAttr) and not value.is_splat:
             return np.asarray(memoryview(value)).reshape(kind.shape)
         if (name := archives.parameter_of(op)) and self._parameters and name in self._parameters:

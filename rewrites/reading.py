@@ -15,7 +15,7 @@ from dispatch_ir.loop_nest.nest import Loop, Substitution, symbol
 from dispatch_ir.loop_nest.pulling import Puller, with_splits
 from dispatch_ir.mlir.scalars import ScalarReader
 from dispatch_ir.mlir.tensors import GraphReader
-from dispatch_ir.mlir.use_def import CONSTANT, nested_ops, producer
+from dispatch_ir.mlir.use_def import CONSTANT, attribute_of, nested_ops, producer
 from dispatch_ir.mlir.values import UnreadableError, read_window
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Array
@@ -170,7 +170,9 @@ class _Reader(GraphReader):
 
     def _read(self, value: ir.Value, shape: Shape, element: str) -> Node | tensors.Tensor:
         op = producer(value)
-        if op.name == CONSTANT and isinstance(data := op.attributes["value"], ir.DenseElementsAttr):
+        if op.name == CONSTANT and isinstance(
+            data := attribute_of(op, "value"), ir.DenseElementsAttr
+        ):
             if not data.is_splat:
                 return weights(np.asarray(memoryview(data)).reshape(shape), element)
         elif op.name == "util.global.load" and (array := self._loaded(op)) is not None:

@@ -21,6 +21,8 @@ _TRANSPARENT = ("memref.assume_alignment", "memref.cast")
 
 def read_bindings(use_def: UseDefGraph, values: Values) -> tuple[Binding, ...]:
     """Describes each binding of a function."""
+    if any(str(bound_type(each).element_type) == "i1" for each in use_def.bindings):
+        raise UnreadableError("a binding packs booleans into bits")  # Others are bytes by now.
     return tuple(
         Binding(
             _shape(binding, values) + (2,) * is_complex(bound_type(binding)),

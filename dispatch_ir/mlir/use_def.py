@@ -91,6 +91,14 @@ def producer(value: ir.Value) -> ir.Operation:
     return (owner.owner if isinstance(owner, ir.Block) else owner).operation
 
 
+def attribute_of(op: ir.Operation, name: str) -> ir.Attribute | None:
+    """Gives ``None`` also for a tensor of complex numbers, which the bindings cannot hand out."""
+    try:
+        return op.attributes[name]
+    except (KeyError, TypeError):
+        return None
+
+
 def nested_ops(op: ir.Operation) -> Iterator[ir.Operation]:
     """Yields the ops inside an op and then the op itself, as ``structured.match`` does."""
     for region in op.regions:

@@ -67,3 +67,34 @@ def test_a_program_that_is_called_with_nothing_has_nothing_to_tune(tune, tmp_pat
     assert any("nothing to tune" in each for each in host.warnings)
     (x,) = normal((5,))
     np.testing.assert_array_equal(run_exported(program, out / "host", [x]), x * x)
+
+
+ROTATED = """func.func @main(%x: tensor<2xcomplex<f32>>) -> tensor<2xf32> {
+  %w = util.unfoldable_constant dense<[(0.0, 1.0), (2.0, 0.5)]> : tensor<2xcomplex<f32>>
+  %y = stablehlo.multiply %x, %w : tensor<2xcomplex<f32>>
+  %re = stablehlo.real %y : (tensor<2xcomplex<f32>>) -> tensor<2xf32>
+  return %re : tensor<2xf32>
+}"""
+PACKED_BITS = """!bits = tensor<8xi1, #iree_encoding.packed_storage>
+func.func @main(%x: tensor<1xi8>, %y: tensor<1xi8>) -> tensor<1xi8> {
+  %a = flow.tensor.bitcast %x : tensor<1xi8> -> !bits
+  %b = flow.tensor.bitcast %y : tensor<1xi8> -> !bits
+  %empty = tensor.empty() : !bits
+  %c = linalg.map { arith.xori } ins(%a, %b : !bits, !bits) outs(%empty : !bits)
+  %z = flow.tensor.bitcast %c : !bits -> tensor<1xi8>
+  return %z : tensor<1xi8>
+}"""
+
+
+def test_complex_arguments_and_constants_are_tuned(tune, tmp_path):
+    (program := tmp_path / "rotated.mlir").write_text(ROTATED)
+    host, _ = tune(program)
+    assert host.trials["ok"] + host.trials["duplicate"] == 2
+
+
+def test_a_dispatch_that_cannot_be_read_is_timed_and_named(tune, tmp_path):
+    (program := tmp_path / "bits.mlir").write_text(PACKED_BITS)
+    host, out = tune(program)
+    (kept,) = host.dispatches
+    assert "packs booleans" in kept.note and kept.default_seconds > 0
+    assert tuner.verify(program, out).ok

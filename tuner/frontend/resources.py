@@ -8,6 +8,7 @@ from functools import cache
 
 from iree.compiler import ir
 
+from dispatch_ir.mlir.use_def import attribute_of
 from tuner.errors import InputError
 from tuner.frontend.modules import descendants
 
@@ -20,12 +21,12 @@ def inline_resources(module: ir.Module) -> bool:
     dense = cache(_dense)
     for op in descendants(module.operation):
         for name in ("value", "initial_value"):
-            if name in op.attributes and _is_resource(op.attributes[name]):
+            if _is_resource(attribute_of(op, name)):
                 op.attributes[name] = dense(op.attributes[name])
     return dense.cache_info().currsize > 0
 
 
-def _is_resource(attribute: ir.Attribute) -> bool:
+def _is_resource(attribute: ir.Attribute | None) -> bool:
     """The bindings give a resource no class of its own. A failed cast would print the data."""
     return type(attribute) is ir.Attribute and str(attribute).startswith("dense_resource<")
 
