@@ -32,7 +32,7 @@ from search_spaces.space import DEFAULT, Config
 from strategies.registry import register_strategy, strategy_named
 from strategies.spec.indexing import SPEC_PASS
 from strategies.spec.linking import Assignment
-from strategies.spec.writer import applied_signature, build_spec
+from strategies.spec.writer import applied_signature, needs_one_thread, open_spec
 
 _ERROR = re.compile(r"^(?:<stdin>:(?P<line>\d+):\d+: |.*?)error: (?P<message>.+)", re.I | re.M)
 _NO_MEMORY = re.compile("out of memory|bad_alloc|Cannot allocate memory|failed to map segment")
@@ -63,7 +63,10 @@ def compile_source(
             command.append("--emit-mlir-bytecode")
         if spec is not None:
             (folder / "spec.mlir").write_text(spec, encoding="utf-8")
-            command += [ONE_THREAD, spec_flag(flags, folder / "spec.mlir")]
+            command += [
+                spec_flag(flags, folder / "spec.mlir"),
+                *[ONE_THREAD] * needs_one_thread(spec),
+            ]
         ended = host.command(command, source, resources, timeout)
         if ended.code == 0 and output.exists():
             return Build(Status.OK, "", contents_of(output), ended.stderr, ended.cpu_seconds)
@@ -147,7 +150,7 @@ def _without_locations(module: bytes) -> bytes:
 def _spec(assignment: Assignment, strategy: bytes) -> str:
     """The strategy comes along, as one that the user registered is known to the driver only."""
     register_strategy(assignment.config.strategy, pickle.loads(strategy))
-    return build_spec([assignment])
+    return open_spec([assignment])
 
 
 def _require_marker(dumps: Path, signature: str) -> None:

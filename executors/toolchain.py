@@ -14,8 +14,6 @@ from urllib.parse import unquote, urlsplit
 VMVX_BACKEND = "--iree-hal-local-target-device-backends=vmvx"
 
 ONE_THREAD = "--mlir-disable-threading"
-"""Goes with every spec. IREE holds a lock while it verifies one, and a thread that picks up another
-dispatch meanwhile waits for its own lock for ever."""
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Keeps the cost of a spec from growing with the square of its dispatches.
 
-IREE copies, parses and verifies the whole spec for each dispatch. So a large spec holds only an
-index. That compares the types of the dispatch's bindings with those of each group of scripts, and
+IREE copies, parses and verifies the whole spec for each dispatch. So a spec holds only an index.
+That compares the types of the dispatch's bindings with those of each group of scripts, and
 hands IREE the one group that fits, as a spec of its own in bytecode.
 """
 

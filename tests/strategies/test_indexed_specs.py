@@ -1,4 +1,4 @@
-"""A spec of many dispatches hides its scripts from IREE until one is needed."""
+"""A spec hides its scripts from IREE until one is needed."""
 
 import subprocess
 
@@ -10,7 +10,7 @@ from search_spaces.registry import spaces_for
 from strategies.registry import register_strategy
 from strategies.spec.indexing import scripts_of
 from strategies.spec.linking import Assignment
-from strategies.spec.writer import build_spec
+from strategies.spec.writer import build_spec, needs_one_thread, open_spec
 from tests.support.lowering import assignments, build, kernel, marks, run, scale
 from tuner.targets import resolve_target, target_flags
 
@@ -69,6 +69,13 @@ def test_a_indexed_spec_names_its_configs_and_can_be_read():
 def test_the_compiler_has_no_warning_about_a_spec(count, tmp_path):
     (tmp_path / "spec.mlir").write_text(build_spec(marking(*SCALES[:count])))
     flags = [*target_flags(resolve_target("host", 1)), "--iree-codegen-tuning-spec-path=spec.mlir"]
-    command = [compiler_path(), "-", *flags, "--mlir-disable-threading", "-o=out.vmfb"]
+    command = [compiler_path(), "-", *flags, "-o=out.vmfb"]
     done = subprocess.run(command, input=SCALES[0], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("count", [0, 1, len(SCALES)])
+def test_a_spec_is_one_sequence_so_that_the_compiler_may_use_threads(count):
+    chosen = marking(*SCALES[:count])
+    assert not needs_one_thread(build_spec(chosen))
+    assert needs_one_thread(open_spec(chosen)) == bool(count)

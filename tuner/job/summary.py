@@ -12,6 +12,7 @@ from results.export import PROGRAM, Export
 from results.export.folder import zeros
 from results.records import Choice, Verdict, speedup
 from search_spaces.space import DEFAULT
+from strategies.spec.writer import needs_one_thread
 from tuner.job.extraction import TaskExtraction
 from tuner.options.calls import parse_call
 from tuner.options.settings import ProgramOptions
@@ -35,7 +36,7 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
     """Gathers the winner's flags and configs, and the figures of its race."""
     default = baselines.builds.get(PLAIN)
     listing = final.winner.task_list.listing
-    for_the_spec = [ONE_THREAD] if final.winner.changed else []
+    for_the_spec = [ONE_THREAD] if needs_one_thread(final.spec) else []
     return Verdict(
         flags=(*listing.flags, *final.winner.extra_flags, *for_the_spec),
         variant=final.winner.flags,
