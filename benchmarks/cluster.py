@@ -1,14 +1,17 @@
-"""Measures trials a second: on two Ray workers, locally, and with workers that take no time."""
+"""Measures trials a second: on two Ray workers, locally, and with simulated workers."""
 
 import argparse
 import multiprocessing
 import os
+import queue
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -27,12 +30,11 @@ from results.records import Trial
 from results.store import rows, schema
 from results.store.writing import put
 from search_spaces.registry import spaces_for
-from search_spaces.space import DEFAULT, Config
+from search_spaces.space import DEFAULT, Config, draw
 from tuner.job.extraction import TaskExtraction
 from tuner.job.start import open_executor
 from tuner.options.budget import Budget
 from tuner.options.settings import ProgramOptions
-from tuner.search.mutation import draw
 from tuner.session import Session
 from tuner.targets import resolve_target
 
@@ -41,20 +43,28 @@ _WORKERS = 2
 _BATCH = 1000
 
 
-@dataclass(frozen=True)
 class _SimulatedExecutor:
-    """Answers each trial at once with an invented cost, and leaves the rest to a real executor."""
+    """Answers each trial after a delay with an invented cost, and leaves the rest to a real one."""
 
-    real: Executor
-    slots: int = 64
+    def __init__(self, real: Executor, slots: int, seconds: float) -> None:
+        self._real, self.slots, self._seconds = real, slots, seconds
+        self._due: queue.SimpleQueue[tuple[float, Config, Future[Outcome]]] = queue.SimpleQueue()
+        threading.Thread(target=self._answer, daemon=True).start()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.real, name)
+        return getattr(self._real, name)
 
     def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
         future: Future[Outcome] = Future()
-        future.set_result(_invented(config))
+        self._due.put((time.monotonic() + self._seconds, config, future))
         return future
+
+    def _answer(self) -> None:
+        while True:
+            due, config, future = self._due.get()
+            time.sleep(max(0.0, due - time.monotonic()))
+            if future.set_running_or_notify_cancel():
+                future.set_result(_invented(config))
 
 
 def _invented(config: Config) -> Outcome:
@@ -73,7 +83,7 @@ def _session(trials: int) -> Iterator[Session]:
         yield session
 
 
-def driver_rate(stored: int, trials: int) -> tuple[float, float]:
+def driver_rate(stored: int, trials: int, cores: int, seconds: float) -> tuple[float, float]:
     """Runs the real search and store on one dispatch that already has ``stored`` trials.
 
     Returns:
@@ -82,7 +92,7 @@ def driver_rate(stored: int, trials: int) -> tuple[float, float]:
     with _session(trials) as session:
         job = session.store.start_job(session.workload)
         _fill(session, job.id, stored)
-        session = replace(session, executor=_SimulatedExecutor(session.executor))
+        session = replace(session, executor=_SimulatedExecutor(session.executor, cores, seconds))
         before = psutil.Process().memory_info().rss
         extraction, start = TaskExtraction(session), time.monotonic()
         run_search(session, extraction)
@@ -95,10 +105,10 @@ def _fill(session: Session, job: str, count: int) -> None:
     search = only_search(TaskExtraction(session))
     session.store.add_trial(search.subject, Trial(DEFAULT, _invented(DEFAULT), job))
     subject, random = rows.subject_id(search.subject), Random(0)
-    options = {space.strategy: space.knobs for space in spaces_for(search.task.problem)}
+    spaces = spaces_for(search.task.problem)
     configs = (
-        Config(strategy, {**draw(options[strategy], random), "serial": serial})
-        for serial, strategy in enumerate(random.choices(list(options), k=count))
+        Config(space.strategy, {**draw(space, random).knobs, "serial": serial})
+        for serial, space in enumerate(random.choices(spaces, k=count))
     )
     filling = (rows.trial_row(subject, Trial(each, _invented(each), job)) for each in configs)
     with session.store.database.writing() as connection:
@@ -109,7 +119,7 @@ def _fill(session: Session, job: str, count: int) -> None:
 def executor_rate(executor: Executor, task: Task, trials: int) -> float:
     """Runs the same seeded configs on any executor, after a round that warms every slot up."""
     space, random = spaces_for(task.problem)[0], Random(0)
-    configs = [space.settle(draw(space.knobs, random)) for _ in range(trials)]
+    configs = [draw(space, random) for _ in range(trials)]
     seconds = 0.0
     for batch in ([DEFAULT] * executor.slots, configs):
         start = time.monotonic()
@@ -153,15 +163,23 @@ def main() -> None:
     workers.add_argument("--trials", type=int, default=100)
     driver = parts.add_parser("driver", help="the driver and its store, with simulated workers")
     driver.add_argument("--trials", type=int, default=2000)
-    driver.add_argument("--stored", type=int, nargs="+", default=[10_000, 100_000])
+    driver.add_argument("--stored", type=int, default=10_000, help="trials of the dispatch")
+    driver.add_argument("--cores", type=int, default=1000, help="that are simulated")
+    driver.add_argument("--drivers", type=int, default=1, help="that share those cores")
+    driver.add_argument("--trial-seconds", type=float, default=0.7)
     options = parser.parse_args()
     if options.part == "workers":
         _compare_workers(options.trials)
         return
-    for stored in options.stored:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            rate, size = fresh.submit(driver_rate, stored, options.trials).result()
-        print(f"{stored} stored trials: {rate:.0f} trials a second, {size / 1e3:.1f} kB a trial")
+    count, seconds = options.drivers, options.trial_seconds
+    work = partial(driver_rate, options.stored, options.trials, options.cores // count, seconds)
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as fresh:
+        rates, sizes = zip(
+            *[f.result() for f in [fresh.submit(work) for _ in range(count)]], strict=True
+        )
+    busy = sum(rates) * seconds / options.cores
+    print(f"{sum(rates):.0f} trials a second keep {busy:.0%} of {options.cores} cores busy")
+    print(f"a driver holds {max(sizes) / 1e3:.1f} kB for each trial")
 
 
 if __name__ == "__main__":

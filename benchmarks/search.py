@@ -17,15 +17,13 @@ from benchmarks.search_cases import CASES, source_of
 from benchmarks.suite import Suite, launch, parser_for
 from executors.racing import MARGIN
 from results.records import Trial
-from results.store import Store
 from search_spaces.registry import spaces_for
-from search_spaces.space import Config
+from search_spaces.space import Config, draw
 from tuner.errors import InputError
 from tuner.job.extraction import TaskExtraction
 from tuner.options.settings import ProgramOptions
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import cost_of
-from tuner.search.mutation import draw
 from tuner.session import Session
 
 _SEEDS = 3
@@ -61,7 +59,7 @@ def _random_trials(session: Session, search: DispatchSearch, count: int) -> list
     space, random = spaces_for(search.task.problem)[0], Random(0)
     configs: dict[str, Config] = {}
     while len(configs) < count:
-        config = space.settle(draw(space.knobs, random))
+        config = draw(space, random)
         configs[config.key] = config
     futures = [session.executor.try_config(search.task, each, LIMITS) for each in configs.values()]
     trials = [
@@ -97,7 +95,6 @@ def _judge(session: Session, search: DispatchSearch, runs: Sequence[Sequence[Tri
 
 
 def _measure(pool: int, case: str, folder: Path) -> list[Reach]:
-    """Leaves all trials in ``recorded.db``, for ``benchmarks.samplers`` to replay."""
     _searched(source_of(case, folder, sibling=True), folder / "sibling.db", _SIBLING_TRIALS)
     runs = []
     for seed in range(_SEEDS):
@@ -105,12 +102,9 @@ def _measure(pool: int, case: str, folder: Path) -> list[Reach]:
         shutil.copy(folder / "sibling.db", warm)
         cold = _searched(source, folder / f"cold{seed}.db", _COLD_TRIALS)
         runs.append((cold, _searched(source, warm, _WARM_TRIALS)))
-    with session_of(source_of(case, folder), folder / "recorded.db") as session:
+    with session_of(source_of(case, folder), folder / "random.db") as session:
         search = only_search(TaskExtraction(session))
         drawn, step = _random_trials(session, search, pool), (pool - _RANDOM_TRIALS) // (_SEEDS - 1)
-        for path in (*folder.glob("cold*.db"), *folder.glob("warm*.db")):
-            with Store(path) as other:
-                session.store.merge(other)
         return [
             _judge(session, search, [drawn[seed * step :][:_RANDOM_TRIALS], *own])
             for seed, own in enumerate(runs)

@@ -1,12 +1,13 @@
 """The executor that schedules work on the cores of this machine."""
 
 import contextlib
-import queue
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from dispatch_ir.sample import Value, timed
@@ -15,12 +16,12 @@ from executors.base import CANCELLED, Build, Limits, Run, Task, Timing
 from executors.builder import build_candidate, build_program
 from executors.bundle import Module
 from executors.outcome import Outcome, Status
-from executors.processes.host import Host
 from executors.processes.machine import timing_group, usable_cores
 from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
 from executors.racing import weighted
 from executors.runners.base import Call, Slot, runner_for
 from executors.runtime.harness import ENTRY, inputs_of
+from executors.slots import SlotPool
 from executors.spill import Data
 from executors.trial import TaskCache, run_trial
 from search_spaces.space import Config
@@ -47,41 +48,35 @@ class LocalExecutor:
     Args:
         threads: One is timed on ``local-sync``, and more on ``local-task`` with that many workers.
         target: What whole programs are built for. It is needed unless that is native.
+        pool: One that is open, and shared with other jobs. By default it takes all usable cores.
     """
 
-    def __init__(self, threads: int = 1, *, target: Target | None = None) -> None:
+    def __init__(
+        self, threads: int = 1, *, target: Target | None = None, pool: SlotPool | None = None
+    ) -> None:
         self._threads = threads
         self._target = target
-        self._cores = usable_cores()
+        self._pool, self._owns_pool = pool or SlotPool(usable_cores()), pool is None
+        self._cores = self._pool.cores
         self._program_memory = ResourceLimits.of_machine().memory
         share = max(self._program_memory // self.slots, _LEAST_TRIAL_MEMORY)
         self._trial_memory = min(share, self._program_memory)
         self._caches: weakref.WeakKeyDictionary[Task, TaskCache] = weakref.WeakKeyDictionary()
-        self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._unfinished: set[_Job] = set()
-        self._servers: list[threading.Thread] = []
+        self._stack = contextlib.ExitStack()
+        self._folder: Path | None = None
 
     def __enter__(self) -> Self:
-        self._host = Host(preload=["executors.warm_up"])
-        self._servers = [
-            threading.Thread(target=self._serve, args=(position,), daemon=True)
-            for position in range(self.slots)
-        ]
-        for server in self._servers:
-            server.start()
+        if self._owns_pool:
+            self._stack.enter_context(self._pool)
+        self._folder = self._stack.enter_context(self._pool.host.folder())
         return self
 
     def __exit__(self, *exception: object) -> None:
-        servers, self._servers = self._servers, []
-        try:
+        with self._stack:
+            self._folder = None
             self.cancel()
-            for _ in servers:
-                self._queue.put(None)
-            for server in servers:
-                server.join()
-        finally:
-            self._host.close()
-            self._caches.clear()
+        self._caches.clear()
 
     @property
     def slots(self) -> int:
@@ -158,7 +153,7 @@ class LocalExecutor:
 
     def _cache(self, task: Task) -> TaskCache:
         if task not in self._caches:
-            self._caches[task] = TaskCache(self._host.scratch.path)
+            self._caches[task] = TaskCache(self._open_folder())
         return self._caches[task]
 
     def _binary(self, task: Task, config: Config, limits: Limits) -> Future[Build]:
@@ -188,20 +183,19 @@ class LocalExecutor:
         self, work: Callable[[Slot], _Result], whole_program: bool = False
     ) -> Future[_Result]:
         job = self._job(work, whole_program)
-        self._queue.put(job)
+        self._pool.submit(partial(self._perform, job), is_urgent=whole_program)
         return job.future
 
     def _job(self, work: Callable[[Slot], Any], whole_program: bool) -> _Job:
-        if not self._servers:
-            raise RuntimeError("an executor works only inside its with statement")
+        self._open_folder()
         job = _Job(work, whole_program)
         self._unfinished.add(job)
         return job
 
-    def _serve(self, position: int) -> None:
-        while job := self._queue.get():
-            self._perform(job, position)
-            del job  # An idle slot must not keep a task's arrays alive.
+    def _open_folder(self) -> Path:
+        if self._folder is None:
+            raise RuntimeError("an executor works only inside its with statement")
+        return self._folder
 
     def _perform(self, job: _Job, position: int) -> None:
         slot = self._slot(job, position)
@@ -226,4 +220,6 @@ class LocalExecutor:
         if job.whole_program:
             resources = replace(resources, cores=self._cores, memory=self._program_memory)
         timing_cores = timing_group(self._cores, position, self._threads)
-        return Slot(self._host, resources, timing_cores, self._cores, self._threads, _RUN_TIMEOUT)
+        return Slot(
+            self._pool.host, resources, timing_cores, self._cores, self._threads, _RUN_TIMEOUT
+        )

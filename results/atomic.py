@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import os
 import shutil
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from results.errors import ResultsError
 
 _CURRENT_FOLDER = -100
 _EXCHANGE = 2
+_HELD: set[tuple[int, Path]] = set()
 
 
 Contents = bytes | Path | None
@@ -29,8 +31,7 @@ def staged(
     """
     folder = folder.resolve()
     new, old = (folder.with_name(f".{folder.name}.{age}") for age in ("new", "old"))
-    shared.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(shared.parent):
+    with taking_turns(shared.parent):
         try:
             _tidy(folder, new, old, shared)
             _stage(folder, new, {**files, _carried(shared): source})
@@ -54,8 +55,7 @@ def replace_file(path: Path, data: bytes) -> None:
 
 def _replace_file(path: Path, data: bytes) -> None:
     new = path.with_name(f".{path.name}.new")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(path.parent):
+    with taking_turns(path.parent):
         try:
             _write(new, data)
             new.replace(path)
@@ -133,13 +133,20 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def taking_turns(folder: Path) -> Iterator[None]:
+    """Keeps other writers out of a folder, which it makes. A block may nest in another."""
+    if (key := (threading.get_ident(), folder.resolve())) in _HELD:
+        yield
+        return
+    folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
+        _HELD.add(key)
         with suppress(OSError):  # NFS cannot lock a folder
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
         with suppress(OSError):  # nor can every file system sync one
             os.fsync(descriptor)
     finally:
+        _HELD.discard(key)
         os.close(descriptor)

@@ -33,6 +33,11 @@ def register_space(factory: SpaceFactory) -> None:
     _REGISTERED.insert(0, factory)
 
 
+def registered_spaces() -> list[SpaceFactory]:
+    """Lists those that were added, in that order."""
+    return _REGISTERED[::-1]
+
+
 def spaces_for(problem: Problem) -> list[SearchSpace]:
     """Gives every space that covers a problem, the most promising first."""
     built_in = [distribution_space] if problem.target.is_vmvx else _FACTORIES

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import Protocol, TypeVar
 
 Knob = bool | int | str
@@ -56,6 +57,17 @@ def distinct(configs: Iterable[Config]) -> list[Config]:
     return list({config.key: config for config in configs}.values())
 
 
+def draw(space: SearchSpace, random: Random, fixed: Knobs | None = None) -> Config:
+    """Picks every knob at random that is not fixed."""
+    drawn = {name: random.choice(values) for name, values in space.knobs.items()}
+    return space.settle({**drawn, **(fixed or {})})
+
+
+def is_ordered(values: Sequence[Knob]) -> bool:
+    """Tells numbers, whose neighbours behave alike, from names and switches."""
+    return all(type(value) is int for value in values)
+
+
 class Choices:
     """Settles a wish knob by knob, each among the options that the earlier ones leave."""
 
@@ -72,7 +84,7 @@ class Choices:
 
 def nearest(wanted: Knob | None, options: Sequence[K]) -> K:
     """Finds a value among options: numbers by their ratio, anything else by equality."""
-    if type(wanted) is int and all(type(option) is int for option in options):
+    if type(wanted) is int and is_ordered(options):
         goal = math.log1p(max(wanted, 0))
         return min(options, key=lambda option: abs(math.log1p(int(option)) - goal))
     return next((option for option in options if option == wanted), options[0])

@@ -65,9 +65,17 @@ _STRATEGIES: dict[str, Strategy] = {
 }
 
 
+_REGISTERED: dict[str, Strategy] = {}
+
+
+def registered_strategies() -> dict[str, Strategy]:
+    """Gives those that were added."""
+    return dict(_REGISTERED)
+
+
 def register_strategy(name: str, strategy: Strategy) -> None:
     """Adds a strategy, or replaces the one of that name."""
-    _STRATEGIES[name] = strategy
+    _STRATEGIES[name] = _REGISTERED[name] = strategy
 
 
 def strategy_named(name: str) -> Strategy:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from strategies.script.script import Script as Script
     from tuner.api.analysis import merge as merge
     from tuner.api.analysis import report as report
+    from tuner.api.analysis import study as study
     from tuner.api.analysis import trials as trials
     from tuner.api.explaining import explain as explain
     from tuner.api.listing import dispatches as dispatches
@@ -58,7 +59,7 @@ _NAMES = {
     "search_spaces.space": ("Choices", "Config", "Knobs", "SearchSpace"),
     "strategies.registry": ("register_strategy",),
     "strategies.script.script": ("Script",),
-    "tuner.api.analysis": ("merge", "report", "trials"),
+    "tuner.api.analysis": ("merge", "report", "study", "trials"),
     "tuner.api.explaining": ("explain",),
     "tuner.api.listing": ("dispatches",),
     "tuner.api.program_query": ("DispatchAnswer", "ProgramAnswer", "query_program", "query_spec"),

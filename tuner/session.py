@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from dispatch_ir.target import Target
@@ -19,7 +20,7 @@ from tuner.options.budget import Budget, LoadFactor
 from tuner.options.calls import CallOptions
 from tuner.options.settings import ProgramOptions, SearchOptions
 from tuner.records import Progress, Watcher
-from tuner.search.params import DEFAULT_PARAMS, SearchParams
+from tuner.search.params import SearchParams
 from tuner.tracing.arguments import Arguments
 
 
@@ -60,7 +61,11 @@ class Session:
     warnings: list[str] = field(default_factory=list)
     load: LoadFactor = field(default_factory=LoadFactor)
     interrupted: bool = False
-    params: SearchParams = DEFAULT_PARAMS
+
+    @cached_property
+    def params(self) -> SearchParams:
+        is_bound = self.scope.compile_budget is not None
+        return SearchParams(sampler=self.scope.sampler, weighs_compile_time=is_bound)
 
     @property
     def target(self) -> Target:

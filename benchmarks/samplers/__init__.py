@@ -1,1 +1,1 @@
-"""Compares ways to propose configs, on recorded trials and live."""
+"""Compares the tuner's samplers, live, with a search that mostly mutates its best configs."""

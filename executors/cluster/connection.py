@@ -16,11 +16,19 @@ _PROBE_SECONDS = 5
 
 
 @contextlib.contextmanager
-def connect(address: str) -> Iterator[None]:
+def connect(address: str) -> Iterator[str]:
     """Joins the cluster at ``HOST:PORT`` or ``auto``, or starts a private one for ``local``.
 
     A connection that the caller has made with ``ray.init`` is used instead, and stays open.
+
+    Yields:
+        The address at which other processes can join.
     """
+    if address.startswith("ray://"):
+        raise AddressError(
+            f"--ray {address} is for Ray Client, which would send every trial through the head: "
+            f"run the command on a node with --ray {_AUTO}, by `ssh` or by `ray job submit`"
+        )
     with contextlib.ExitStack() as stack:
         if address == LOCAL:  # Ray reads these when it is imported.
             stack.enter_context(_environment(private_settings()))
@@ -35,7 +43,14 @@ def connect(address: str) -> Iterator[None]:
                 ray.init(found, logging_level=logging.ERROR, log_to_driver=False)
             except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise ClusterError(f"cannot join the Ray cluster at {address}: {error}") from None
-        yield
+        yield ray.get_runtime_context().gcs_address
+
+
+def cluster_cpus() -> int:
+    """Counts the CPUs that the connected cluster has now."""
+    import ray
+
+    return int(ray.cluster_resources().get("CPU", 0))
 
 
 def _probe(address: str) -> None:

@@ -65,7 +65,7 @@ class TaskReference:
 
 
 class RayExecutor:
-    """Reserves the CPUs of every node of the connected cluster, and runs a local executor on each.
+    """Runs a local executor on each node of the connected cluster, whose cores all jobs share.
 
     See ``executors.base.Executor`` for the methods. They, their futures and the with
     statement raise ``ClusterError`` once the cluster cannot serve the target.

@@ -1,10 +1,11 @@
 """What a job asks of a node, what the node answers, and how a cluster fails."""
 
 import importlib.metadata
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from executors.base import Executor
+from dispatch_ir.target import Target
 
 _PACKAGES = ("iree-base-compiler", "iree-base-runtime", "lowering-tuner")
 
@@ -24,17 +25,18 @@ def installed_versions() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Requirements:
-    """How a node serves one target. The functions are called on the node.
+    """What one job needs.
 
     Attributes:
-        target: The target's name, for messages.
-        make_executor: Gives the executor for the cores in the caller's affinity mask.
-        unsupported: Says why a node with so many cores cannot measure the target, or gives ``""``.
+        unsupported: Is called on a node. It says why one with so many cores cannot measure the
+            target, or gives ``""``.
+        cores: The most that the job keeps busy, and what it asks an autoscaler for.
     """
 
-    target: str
-    make_executor: Callable[[], Executor]
+    target: Target
     unsupported: Callable[[int], str]
+    cores: int | None = None
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)
     versions: Mapping[str, str] = field(default_factory=installed_versions)
 
     def mismatch(self) -> str:
@@ -55,8 +57,12 @@ class Capabilities:
         slots: Zero if it can do nothing.
         unsupported: Why it cannot measure. With slots it still compiles.
         lasting: Whether asking again would get the same answer.
+        part: The processor. Times are compared only among nodes of one part.
+        jobs: How many share the node's slots.
     """
 
     slots: int
     unsupported: str = ""
     lasting: bool = True
+    part: str = ""
+    jobs: int = 1

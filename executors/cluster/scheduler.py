@@ -1,6 +1,7 @@
 """Hands work to nodes as their slots come free, and hands it out again if a node is lost."""
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -13,8 +14,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from executors.cluster.node_pool import Node, NodePool, last_line
-from executors.cluster.requirements import Capabilities, ClusterError
+from executors.cluster.node_pool import LOST, Node, NodePool, last_line
+from executors.cluster.requirements import ClusterError
 
 _TICK_SECONDS = 0.05
 _MOST_ATTEMPTS = 8
@@ -68,7 +69,7 @@ class Scheduler:
 
     Attributes:
         ready: Done once a node can measure, or with the reason why none will.
-        slots: Those of all nodes, as long as one can measure.
+        slots: The job's share of the nodes' slots.
     """
 
     def __init__(self, pool: NodePool, wait_seconds: float) -> None:
@@ -127,8 +128,7 @@ class Scheduler:
             self._fail(error)
 
     def _require_nodes(self) -> None:
-        working = self._pool.able(measure=False) if self._pool.able(measure=True) else ()
-        self.slots = sum(node.capabilities.slots for node in working)
+        self.slots = self._pool.slots
         if self.slots:
             self._last_served = time.monotonic()
             if not self.ready.done():
@@ -153,7 +153,7 @@ class Scheduler:
         if isinstance(error, RayTaskError):
             raise ClusterError(f"Ray node {pending.node.name} failed: {last_line(error)}")
         if error:
-            self._pool.stop_actor(pending.node, Capabilities(0, "it was lost", lasting=False))
+            self._pool.drop(pending.node, LOST)
         elif (value := pending.reply.result()) is not None:
             if pending.only_builds:
                 work.options, work.attempts = {"built": value}, 0
@@ -173,21 +173,26 @@ class Scheduler:
     def _hand_out(self) -> None:
         unfinished = self._unfinished()
         load = Counter(pending.node for _, pending in unfinished if pending)
+        timers, builders = self._pool.able(measure=True), self._pool.able(measure=False)
+        is_timer = set(timers).__contains__
         for work in (work for work, pending in unfinished if not pending):
-            able = self._pool.able(work.measures and not work.is_unbuilt_trial)
-            free = [node for node in able if work.is_race or load[node] < node.capabilities.slots]
-            if free:  # Nodes that cannot measure go first, as they have nothing else to do.
-                node = min(
-                    free, key=lambda n: (n.can(measure=True), load[n] / n.capabilities.slots)
-                )
+            able = timers if work.measures and not work.is_unbuilt_trial else builders
+            free = [node for node in able if load[node] < node.capabilities.slots]
+            has_room = free and load.total() < (self._pool.requirements.cores or math.inf)
+            if work.is_race and able:
+                self._launch(work, min(able, key=load.__getitem__), is_timer=True)
+            elif has_room:  # Nodes that cannot measure go first, as they have nothing else to do.
+                node = min(free, key=lambda n: (is_timer(n), load[n] / n.capabilities.slots))
                 load[node] += 1
-                self._launch(work, node)
+                self._launch(work, node, is_timer(node))
 
-    def _launch(self, work: Work, node: Node) -> None:
-        arguments = work.arguments(node)
-        only_builds = work.is_unbuilt_trial and not node.can(measure=True)
+    def _launch(self, work: Work, node: Node, is_timer: bool) -> None:
+        only_builds = work.is_unbuilt_trial and not is_timer
         method = "build_config" if only_builds else work.method
-        reference = node.actor.perform.remote(method, arguments, work.options)
+        self._pool.has_measured |= work.measures
+        reference = node.actor.perform.remote(
+            self._pool.requirements, method, work.arguments(node), work.options
+        )
         pending = self._work[work] = _PendingCall(node, reference, reference.future(), only_builds)
         pending.reply.add_done_callback(self._wake)
         work.attempts += 1

@@ -1,18 +1,28 @@
-"""The Ray actor that works for one job on one node."""
+"""The Ray actor that serves all jobs on one node."""
 
 import asyncio
 import contextlib
 import os
-import socket
+import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from executors.base import Executor, Task
+import ray
+
+from executors.base import Task
+from executors.cluster.core_claims import claim_cores
 from executors.cluster.requirements import Capabilities, Requirements
-from executors.processes.machine import Cores, usable_cores
+from executors.local import LocalExecutor
+from executors.processes.machine import cpu_part
+from executors.slots import SlotPool
 from strategies.registry import Strategy, register_strategy
+
+_LEASE_SECONDS = 15.0
+"""A job that is not heard from for so long is taken for dead, and its work is ended."""
+
+_NO_CORES = Capabilities(0, "other nodes on its machine hold every core", lasting=False)
 
 
 @dataclass(frozen=True)
@@ -30,77 +40,105 @@ class TaskPayload:
     strategies: Mapping[str, Strategy]
 
 
+@dataclass
+class _Lease:
+    """What a node keeps for one job."""
+
+    executor: LocalExecutor
+    capabilities: Capabilities
+    tasks: dict[Any, Task] = field(default_factory=dict)
+    renewed: float = field(default_factory=time.monotonic)
+
+    async def unpack(self, argument: Any) -> Any:
+        if not isinstance(argument, TaskPayload):
+            return argument
+        if argument.reference not in self.tasks:
+            self.tasks.setdefault(argument.reference, await argument.reference)
+        task = self.tasks[argument.reference]
+        self.executor.remember(task, argument.costs)
+        for name, strategy in argument.strategies.items():
+            register_strategy(name, strategy)
+        return task
+
+
 class WorkerActor:
-    """Lends a local executor to a driver. It keeps only caches, so Ray may restart it at any time.
+    """Lends each job a local executor on the same slots, and ends itself when the last has left.
+
+    It keeps only caches, so it may be lost at any time.
 
     Args:
         cpus: The CPUs that Ray has reserved for it.
     """
 
-    def __init__(self, requirements: Requirements, cpus: int) -> None:
+    def __init__(self, cpus: int) -> None:
+        self._cpus, self._asked = cpus, time.monotonic()
         self._stack = contextlib.ExitStack()
-        self._tasks: dict[Any, Task] = {}
-        self._executor: Executor | None = None
-        if mismatch := requirements.mismatch():
-            self._capabilities = Capabilities(0, mismatch)
-        elif cores := self._claim_cores(cpus):
-            os.sched_setaffinity(0, cores)
-            unsupported = requirements.unsupported(len(cores))
-            self._executor = self._stack.enter_context(requirements.make_executor())
-            self._capabilities = Capabilities(self._executor.slots, unsupported)
-        else:
-            self._capabilities = Capabilities(
-                0, "other nodes on its machine hold every core", lasting=False
-            )
+        self._pool: SlotPool | None = None
+        self._leases: dict[str, _Lease] = {}
+        self._handle = ray.get_runtime_context().current_actor
+        self._watchdog = asyncio.get_running_loop().create_task(self._expire_leases())
 
-    async def capabilities(self) -> Capabilities:
-        return self._capabilities
+    async def renew(self, requirements: Requirements) -> Capabilities:
+        """Starts or prolongs a job's lease."""
+        if requirements.job not in self._leases and (mismatch := requirements.mismatch()):
+            return Capabilities(0, mismatch)
+        lease = self._lease(requirements)
+        return replace(lease.capabilities, jobs=len(self._leases)) if lease else _NO_CORES
 
     async def perform(
-        self, method: str, arguments: Sequence[Any], options: Mapping[str, Any]
+        self,
+        requirements: Requirements,
+        method: str,
+        arguments: Sequence[Any],
+        options: Mapping[str, Any],
     ) -> Any:
         """Calls a method of the executor, and gives its value, or ``None`` if it was given up."""
-        if self._executor is None:
+        if (lease := self._lease(requirements)) is None:
             return None
-        unpacked = [await self._unpack(each, self._executor) for each in arguments]
-        call: Callable[..., Any] = getattr(self._executor, method)
+        unpacked = [await lease.unpack(each) for each in arguments]
+        call: Callable[..., Any] = getattr(lease.executor, method)
+        if not method.startswith("race"):
+            return await _value(call(*unpacked, **options))
+        racer = ThreadPoolExecutor(1)
         try:
-            if method.startswith("race"):
-                return await asyncio.to_thread(call, *unpacked)
+            return await asyncio.wrap_future(racer.submit(call, *unpacked))
         except asyncio.CancelledError:
-            self._executor.cancel()
+            lease.executor.cancel()
             raise
-        return await _value(call(*unpacked, **options))
+        finally:
+            racer.shutdown(wait=False)
 
-    async def close(self) -> None:
-        """Ends every child, and frees the cores."""
-        self._executor = None
-        self._stack.close()
+    async def release(self, job: str) -> None:
+        """Ends a job's work, and gives the CPUs back to Ray if it was the last."""
+        if lease := self._leases.pop(job, None):
+            lease.executor.__exit__()
+        if not self._leases:
+            self._stack.close()
+            ray.kill(self._handle)
+            time.sleep(_LEASE_SECONDS)  # No call may start on the closed pool.
 
-    async def _unpack(self, argument: Any, executor: Executor) -> Any:
-        if not isinstance(argument, TaskPayload):
-            return argument
-        if argument.reference not in self._tasks:
-            self._tasks.setdefault(argument.reference, await argument.reference)
-        task = self._tasks[argument.reference]
-        executor.remember(task, argument.costs)
-        for name, strategy in argument.strategies.items():
-            register_strategy(name, strategy)
-        return task
+    def _lease(self, requirements: Requirements) -> _Lease | None:
+        self._asked = time.monotonic()
+        if self._pool is None and (cores := claim_cores(self._cpus)):
+            os.sched_setaffinity(0, cores)
+            self._pool = self._stack.enter_context(SlotPool(cores))
+        if self._pool and requirements.job not in self._leases:
+            target, slots = requirements.target, len(self._pool.cores)
+            part = "" if target.is_counted else cpu_part()
+            offer = Capabilities(slots, requirements.unsupported(slots), part=part)
+            executor = LocalExecutor(target.threads, target=target, pool=self._pool)
+            self._leases[requirements.job] = _Lease(executor.__enter__(), offer)
+        if lease := self._leases.get(requirements.job):
+            lease.renewed = time.monotonic()
+        return lease
 
-    def _claim_cores(self, count: int) -> Cores:
-        """Takes cores that no other actor on this machine has: Ray counts CPUs but pins nothing.
-
-        A claim is the name of an abstract socket, which the kernel frees however a process ends.
-        """
-        claimed: list[int] = []
-        for core in usable_cores():
-            if len(claimed) < count:
-                claim = self._stack.enter_context(socket.socket(socket.AF_UNIX))
-                with contextlib.suppress(OSError):
-                    claim.bind(f"\0lowering-tuner-core-{core}")
-                    claimed.append(core)
-        return tuple(claimed)
+    async def _expire_leases(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            limit = time.monotonic() - _LEASE_SECONDS
+            expired = [job for job, lease in self._leases.items() if lease.renewed < limit]
+            for job in expired or [""] * (self._asked < limit):
+                await self.release(job)
 
 
 async def _value(future: Future[Any]) -> Any:

@@ -1,25 +1,55 @@
 """What this process may use of its machine: cores, memory and disk."""
 
 import errno
+import functools
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from random import SystemRandom
+
+import psutil
 
 Cores = tuple[int, ...]
 
 _PROCESS = Path("/proc/self")
+_PART_KEYS = ("model name", "CPU implementer", "CPU part", "uarch")
+_LOAD_SECONDS = 0.1
+_BUSY_PERCENT = 25
 
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def usable_cores() -> Cores:
-    """Gives one logical CPU of each physical core, within the affinity mask and the CPU quota."""
+def physical_cores() -> Cores:
+    """Gives one logical CPU of each physical core within the affinity mask."""
     by_core: dict[str, int] = {}
     for cpu in sorted(os.sched_getaffinity(0)):
         siblings = _read_sysfs(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
         by_core.setdefault(siblings or str(cpu), cpu)
-    return tuple(by_core.values())[: core_quota()]
+    return tuple(by_core.values())
+
+
+def usable_cores() -> Cores:
+    """Gives the physical cores, or as many of them as the CPU quota allows."""
+    cores = physical_cores()
+    return idlest(cores, core_quota() or len(cores))
+
+
+@functools.cache
+def idlest(cores: Cores, count: int) -> Cores:
+    """Picks cores that others leave alone. Containers that start together draw different ones."""
+    if count >= len(cores):
+        return cores
+    busy = dict(enumerate(psutil.cpu_percent(_LOAD_SECONDS, percpu=True)))
+    drawn = SystemRandom().sample(cores, len(cores))
+    return tuple(sorted(sorted(drawn, key=lambda core: busy.get(core, 0) > _BUSY_PERCENT)[:count]))
+
+
+def cpu_part() -> str:
+    """Names the processor as it is sold, which tells more of its speed than LLVM's name does."""
+    lines = _read(Path("/proc/cpuinfo")).splitlines()
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    return " ".join(facts[key] for key in _PART_KEYS if key in facts)
 
 
 def timing_group(cores: Cores, position: int, threads: int) -> Cores:

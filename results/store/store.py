@@ -104,6 +104,18 @@ class Store:
             found = connection.execute(wanted.order_by(schema.trials.c.time)).mappings()
             return [rows.read_trial(row) for row in found]
 
+    def others_trials(
+        self, subjects: Sequence[Subject], own: Job, since: float
+    ) -> list[tuple[int, Trial]]:
+        """Lists what other jobs have tried since a time, each with the position of its subject."""
+        places, trial = {rows.subject_id(x): at for at, x in enumerate(subjects)}, schema.trials.c
+        wanted = TRIALS.where(
+            trial.subject_id.in_(places), trial.time > since, trial.job_id != own.id
+        )
+        with self.database.reading() as connection:
+            found = connection.execute(wanted.order_by(trial.time)).mappings()
+            return [(places[row["subject_id"]], rows.read_trial(row)) for row in found]
+
     def subjects(self, job: Job) -> list[Subject]:
         """Lists the subjects of which a job ran a trial."""
         tried = select(schema.trials.c.subject_id).where(schema.trials.c.job_id == job.id)

@@ -66,6 +66,16 @@ def test_work_that_is_given_up_frees_its_slot(executor):
     assert executor.try_config(task, square(), LIMITS).result(50).status is Status.OK
 
 
+def test_a_second_job_gets_its_turn_and_keeps_to_its_cores(cluster, executor):
+    host = resolve_target("host", 1)
+    queued = [executor.try_config(task_of(), square(), LIMITS) for _ in range(12)]
+    with open_executor(host, cluster.address, Budget(300), print, cores=1) as second:
+        assert second.try_config(task_of(), square(), LIMITS).result(100).status is Status.OK
+        assert second.slots == 1 and len(actors(cluster)) == 2
+    assert queued[-1].result(100).status is Status.OK
+    executor.cancel()
+
+
 def test_the_trials_of_a_killed_worker_run_again(cluster, executor):
     futures = [executor.try_config(task_of(), square(), LIMITS) for _ in range(4)]
     futures[0].result()

@@ -94,3 +94,8 @@ def test_an_address_without_a_cluster_is_refused(folder):
         ended = run_tuner(folder, *TUNE_PLAIN, "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
     assert ended.returncode == 1 and "no Ray cluster answers" in ended.stderr
     assert "Traceback" not in ended.stderr
+
+
+def test_a_client_address_is_refused_with_what_to_do(folder):
+    with pytest.raises(tuner.InputError, match="--ray auto"):
+        tuner.tune(folder / "plain.mlir", ray="ray://127.0.0.1:1", db=folder / "tuning.db")

@@ -5,19 +5,23 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
 
+import optuna
 import pytest
 
 from executors.outcome import KILLED, Outcome, Status
 from results.records import Subject, Trial
 from search_spaces.pipeline import cheap_configs
-from search_spaces.space import DEFAULT, Choices, Config
+from search_spaces.registry import spaces_for
+from search_spaces.space import DEFAULT, Choices, Config, draw
 from strategies.registry import generator_digest
 from tests.support.tasks import KERNELS, tasks_of
 from tuner.options.budget import LoadFactor
+from tuner.options.settings import SAMPLERS
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import History, cost_of
 from tuner.search.params import DEFAULT_PARAMS
-from tuner.search.sampler import MixedSampler, SeededSampler
+from tuner.search.sampler import OptunaSampler, SeededSampler
+from tuner.search.study import SpaceStudy
 from tuner.search.variants import ProgramFeatures, variants_for
 
 TIMED_OUT = Outcome(Status.COMPILE_TIMEOUT, compile_seconds=10.0)
@@ -38,15 +42,15 @@ class Grid:
         return [self.settle({})]
 
 
-def explore(space, cost, trials, timeout=math.inf):
+def explore(space, cost, trials, **params):
     history = History()
 
     def is_new(config):
         return config not in history
 
-    mixed = MixedSampler(space, history, is_new, Random(0), DEFAULT_PARAMS)
-    sampler = SeededSampler(space, mixed, [], is_new, DEFAULT_PARAMS)
-    while len(history.trials) < trials and (config := sampler.propose(timeout)):
+    asking = OptunaSampler(space, history, is_new, Random(0), replace(DEFAULT_PARAMS, **params))
+    sampler = SeededSampler(space, asking, [], is_new, DEFAULT_PARAMS)
+    while len(history.trials) < trials and (config := sampler.propose()):
         assert config not in history
         trial = Trial(config, cost(config.knobs))
         history.add(trial)
@@ -63,9 +67,14 @@ def search_of(task, stored=(), timeout=10.0):
     return DispatchSearch(task, Subject.of(task.problem), stored, [], timeout, Random(0))
 
 
-def test_a_small_space_is_exhausted_without_repeats():
+@pytest.mark.parametrize("choice", [*SAMPLERS, optuna.samplers.TPESampler(n_startup_trials=2)])
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_small_space_is_exhausted_without_repeats(choice, is_bound):
     space = Grid({"a": [1, 2, 4], "b": [False, True], "c": ["x", "y"]})
-    sampler, history = explore(space, lambda _: Outcome(Status.OK, cost=1.0), 100)
+    fine = Outcome(Status.OK, cost=1.0, compile_seconds=0.5)
+    sampler, history = explore(
+        space, lambda _: fine, 100, sampler=choice, weighs_compile_time=is_bound
+    )
     assert sampler.exhausted and len(history.trials) == 12
 
 
@@ -79,19 +88,34 @@ def test_the_search_climbs_past_failures():
     assert cost_of(history.best) <= 2
 
 
-def test_compiles_that_would_blow_up_are_foreseen():
+def test_time_outs_are_constraints_that_the_search_keeps_clear_of():
     def cost(knobs):
-        size = knobs["a"] * knobs["b"]
-        if size > 1000:
-            return TIMED_OUT
-        return Outcome(Status.OK, cost=1 / size + knobs["c"] / 1e4, compile_seconds=size / 100)
+        is_huge = knobs["a"] > 16
+        return TIMED_OUT if is_huge else Outcome(Status.OK, cost=knobs["b"] + knobs["c"])
 
-    def timeouts(timeout):
-        space = Grid({name: [2**n for n in range(9)] for name in "abc"})
-        _, history = explore(space, cost, 120, timeout)
-        return sum(trial.outcome is TIMED_OUT for trial in history.trials.values())
+    space, random = Grid({name: [2**n for n in range(9)] for name in "abc"}), Random(0)
+    trials = [Trial(each, cost(each.knobs)) for each in (draw(space, random) for _ in range(60))]
+    study, too_large = SpaceStudy(space, trials, 0, DEFAULT_PARAMS), 0
+    for _ in range(30):
+        asked, config = study.ask({})
+        study.tell(asked, Trial(config, cost(config.knobs)))
+        too_large += config.knobs["a"] > 16
+    assert too_large <= 4  # Chance would give 13.
 
-    assert timeouts(10.0) < timeouts(math.inf) / 2
+
+def test_optuna_is_asked_only_for_the_knobs_that_a_config_has(task):
+    space = spaces_for(task.problem)[0]
+    study = SpaceStudy(space, [], 0, replace(DEFAULT_PARAMS, sampler="random"))
+    for asked, config in (study.ask({}) for _ in range(20)):
+        assert asked.params.keys() == config.knobs.keys() < space.knobs.keys()
+
+
+def test_a_trial_of_another_job_is_not_repeated_and_not_taken_as_checked(task):
+    seed = search_of(task).propose_seed()
+    theirs = Trial(seed, Outcome(Status.OK, cost=1.0), generator=generator_digest())
+    search = search_of(task)
+    assert search.adopt(theirs) and not search.adopt(theirs)
+    assert search.cost == 1.0 and not search.checked and search.propose_seed() != seed
 
 
 def test_a_default_that_timed_out_is_not_tried_again(task):

@@ -1,4 +1,4 @@
-"""``report``, ``merge`` and ``trials``, which work on a whole store."""
+"""``report``, ``merge``, ``trials`` and ``study``, which work on a whole store."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tuner.errors import InputError, translating_errors
 from tuner.options.settings import DEFAULT_OUT, DEFAULT_REPORT, PathLike
 
 if TYPE_CHECKING:
+    import optuna
     import pandas as pd
 
 
@@ -78,6 +79,27 @@ def trials(out: PathLike | None = None, *, db: PathLike | None = None) -> pd.Dat
             _require_apart(Path(out), db)
             write_frame(frame, Path(out))
     return frame
+
+
+def study(
+    dispatch: str = "", *, db: PathLike | None = None, storage: str | None = None
+) -> optuna.Study:
+    """Gives one dispatch's trials as an Optuna study, whose objectives are cost and compile time.
+
+    Args:
+        dispatch: A ``subject`` or a ``signature`` of ``trials``, or a part of a ``description``.
+        storage: Optuna's address of a database for its dashboard. An earlier copy is replaced.
+
+    Raises:
+        InputError: Unless exactly one dispatch fits.
+
+    Example:
+        >>> optuna.visualization.plot_pareto_front(tuner.study("matmul")).show()
+    """
+    from results.studies import study_of, trials_of
+
+    with translating_errors():
+        return study_of(trials_of(trials(db=db), dispatch), storage)
 
 
 def _several(paths: Sequence[PathLike]) -> Sequence[PathLike]:

@@ -4,18 +4,24 @@ import contextlib
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dispatch_ir.target import Target
+from executors.cluster.connection import cluster_cpus
+from executors.processes.supervisor import ResourceLimits
 from results.errors import NoStoreError, ResultsError
 from results.export import PROGRAM, read_export
 from results.records import Attempt, installed_iree
 from results.store import Store
+from tuner.api.drivers import Drivers
 from tuner.api.tuning import export, tune
 from tuner.api.verifying import verify
 from tuner.errors import TunerError, translating_errors
+from tuner.job.start import on_cluster
 from tuner.job.summary import as_counts, summarize_export
 from tuner.options.calls import parse_call
 from tuner.options.job_file import Job, JobFile, read_job_file
@@ -27,7 +33,10 @@ from tuner.targets import resolve_target
 _LEAST_BUDGET_SHARE = 0.3
 """What a job that is taken up again has for its finish, however much it had spent."""
 _NOTE_INTERVAL_SECONDS = 5.0
-_SEARCH_SETTINGS = ("trials", "only", "seed")
+_SEARCH_SETTINGS = ("trials", "only", "seed", "cores", "sampler")
+_DRIVER_BYTES = 1 << 30
+_DRIVERS_PER_CPU = 2
+"""For each CPU of the cluster. More would spread each job's budget too thinly."""
 
 
 @dataclass(frozen=True)
@@ -93,8 +102,8 @@ def run(
 ) -> RunResult:
     """Tunes each program of a job file for each of its targets, from where the last run stopped.
 
-    ``ray``, ``db`` and ``out`` replace the file's. A failure is noted in the result, and the next
-    target or job starts. Ctrl-C exports the best so far and gives an ``interrupted`` result.
+    ``ray``, ``db`` and ``out`` replace the file's. On a cluster all run at once. A failure is noted
+    in the result, and ends no other. Ctrl-C exports the best so far, and the result says so.
 
     Args:
         jobs: The names of those to run. By default, all.
@@ -110,20 +119,63 @@ def run(
         ...     print(name, job.errors or job.targets["host"].speedup)
     """
     start, file = time.monotonic(), _read(job_file, jobs, ray=ray, db=db, out=out)
-    results: dict[str, JobResult] = {}
-    for work in _works(file):
-        result = results.setdefault(work.job.title, JobResult())
-        step, is_interrupted = work.perform(again, search, progress)
-        if step.result:
-            result.targets[step.target] = step.result
-        result.errors.update({step.target: step.error} if step.error else {})
-        result.skipped.extend([step.target] * step.skipped)
+    works, steps, is_interrupted = list(_works(file)), {}, False
+    is_at_once = file.ray and search and len(works) > 1
+    performed = (
+        _at_once(works, again, progress) if is_at_once else _in_turn(works, again, search, progress)
+    )
+    for step, was_cut_off in performed:
+        steps[step.job, step.target], is_interrupted = step, is_interrupted or was_cut_off
         if on_step and (step.result or step.error):
             on_step(step)
+    results: dict[str, JobResult] = {}
+    for step in filter(None, (steps.get((work.job.title, work.target)) for work in works)):
+        result = results.setdefault(step.job, JobResult())
+        result.targets.update({step.target: step.result} if step.result else {})
+        result.errors.update({step.target: step.error} if step.error else {})
+        result.skipped.extend([step.target] * step.skipped)
+    ok = not is_interrupted and not any(result.errors for result in results.values())
+    return RunResult(ok, results, time.monotonic() - start, is_interrupted)
+
+
+def _in_turn(
+    works: Iterable["_Work"], again: bool, search: bool, progress: Watcher | None
+) -> Iterator[tuple[Step, bool]]:
+    for work in works:
+        step, is_interrupted = work.perform(again, search, progress)
+        yield step, is_interrupted
         if is_interrupted:
-            return RunResult(False, results, time.monotonic() - start, interrupted=True)
-    ok = not any(result.errors for result in results.values())
-    return RunResult(ok, results, time.monotonic() - start)
+            return
+
+
+def _at_once(
+    works: Sequence["_Work"], again: bool, progress: Watcher | None
+) -> Iterator[tuple[Step, bool]]:
+    """Boards come last and in turn, since they compile here and two jobs may name the same one."""
+    planned = [(work, work.plan(again)) for work in works]
+    yield from ((step, False) for _, step in planned if step.skipped or step.error)
+    due = [(work, step) for work, step in planned if not step.skipped and not step.error]
+    boards = [work for work, _ in due if work.resolved_target().is_board]
+    due = [(work, step) for work, step in due if work not in boards]
+    drivers: Drivers[tuple[Step, bool]] = Drivers(_most_drivers, progress)
+    if due and (ray := works[0].file.ray):
+        with on_cluster(ray) as address:
+            file = works[0].file.model_copy(update={"ray": address})
+            calls = [partial(replace(work, file=file).perform, again, True) for work, _ in due]
+            for position, result in drivers.run(calls):
+                if isinstance(result, str):
+                    result = (
+                        replace(due[position][1], error="" if drivers.interrupted else result),
+                        False,
+                    )
+                yield result[0], result[1] or drivers.interrupted
+    if not drivers.interrupted:
+        yield from _in_turn(boards, again, True, progress)
+
+
+def _most_drivers() -> int:
+    by_memory = ResourceLimits.of_machine().memory // _DRIVER_BYTES
+    return max(1, min(by_memory, _DRIVERS_PER_CPU * cluster_cpus()))
 
 
 def plan(
@@ -207,6 +259,10 @@ class _Work:
             step = replace(step, error=f"{type(error).__name__}: {error}")
         return step, False
 
+    def resolved_target(self) -> Target:
+        keys = ("threads", "compile_flags", "targets_file")
+        return resolve_target(self.target, *(self.settings[key] for key in keys))
+
     def _execute(self, step: Step, search: bool, progress: Watcher | None) -> TargetResult:
         attempt, start = Attempt(self._request()), time.monotonic()
 
@@ -235,8 +291,7 @@ class _Work:
     def _request(self) -> str:
         """Digests all that the export depends on, so that any change makes it another job."""
         settings = self.settings
-        flags, file = settings["compile_flags"], settings["targets_file"]
-        target = resolve_target(self.target, settings["threads"], flags, file)
+        target = self.resolved_target()
         called = (text for call in settings["calls"] for text in parse_call(call).inputs or ())
         data = [text.rpartition("@")[2] for text in (*settings["inputs"], *called) if "@" in text]
         archives = [text.rpartition("=")[2] for text in settings["parameters"]]

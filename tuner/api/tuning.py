@@ -19,10 +19,12 @@ from tuner.options.settings import (
     DEFAULT_BUDGET,
     DEFAULT_COMPILE_TIMEOUT,
     DEFAULT_OUT,
+    DEFAULT_SAMPLER,
     DEFAULT_TARGET,
     Duration,
     PathLike,
     ProgramOptions,
+    SamplerChoice,
     SearchOptions,
     as_tuple,
     compile_limit,
@@ -55,6 +57,8 @@ def tune(
     strict_fp: bool = False,
     rewrite: bool | None = None,
     ray: str | None = None,
+    cores: int | None = None,
+    sampler: SamplerChoice = DEFAULT_SAMPLER,
     seed: int = 0,
     db: PathLike | None = None,
     out: PathLike = DEFAULT_OUT,
@@ -63,6 +67,7 @@ def tune(
     """Searches how to lower each dispatch of a program, and exports the fastest right build.
 
     The arguments are the flags of ``tuner tune``. ``progress`` is called several times a second.
+    ``sampler`` may also be any Optuna sampler, of which each study gets a copy.
 
     Raises:
         InputError: If the program or an argument is at fault.
@@ -91,6 +96,8 @@ def tune(
         trials,
         as_tuple(only),
         ray=ray,
+        cores=cores,
+        sampler=sampler,
         compile_budget=compile_limit(compile_budget),
         rewrite=rewrite,
     )
@@ -171,6 +178,14 @@ def _run(
         budget = Budget(parse_duration(budget, "--budget"))
     names = dict.fromkeys(as_tuple(names) or [DEFAULT_TARGET])
     targets = [resolve(name) for name in names]
+    if scope.cores and (
+        short := [
+            t for t in targets if t.threads > scope.cores and not t.is_counted and not t.is_board
+        ]
+    ):
+        raise InputError(
+            f"--cores {scope.cores} cannot time {short[0].threads} threads: lower --threads"
+        )
     if source.external_weights and any(target.is_board for target in targets):
         raise InputError("archives are not copied to boards: leave --external-weights out")
     with translating_errors(), contextlib.suppress(NoStoreError):

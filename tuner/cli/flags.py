@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from tuner.options.settings import SAMPLERS
+
 
 def _print_versions(is_asked: bool) -> None:
     if is_asked:
@@ -141,6 +143,14 @@ Rewrite = Annotated[
 Ray = Annotated[
     str | None,
     Option("--ray", metavar="ADDRESS", help="A Ray cluster to work on: HOST:PORT, auto or local."),
+]
+Cores = Annotated[
+    int | None,
+    Option("--cores", metavar="N", help="Keep at most so many busy. A cluster may grow to them."),
+]
+Sampler = Annotated[
+    str,
+    Option("--sampler", metavar="NAME", help=f"What proposes configs: {', '.join(SAMPLERS)}."),
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Seeds generated inputs and the search.")]
 Db = Annotated[

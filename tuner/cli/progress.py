@@ -1,7 +1,6 @@
 """Shows on stderr where a job stands."""
 
 import contextlib
-import math
 import sys
 import time
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ _LINE_INTERVAL_SECONDS = 5.0
 
 @contextlib.contextmanager
 def show_progress() -> Iterator[Watcher]:
-    """Gives a watcher that keeps one line up to date on a terminal, and adds lines elsewhere.
+    """Gives a watcher that updates each target's line on a terminal, and adds lines elsewhere.
 
     Meanwhile what libraries print goes to stderr too, so that stdout holds only the result.
     """
@@ -27,21 +26,28 @@ def show_progress() -> Iterator[Watcher]:
             yield _PlainLines(console)
         return
     with console.status("starting", refresh_per_second=4) as status:
-        yield lambda progress: status.update(Text(_describe(progress)))
+        latest: dict[str, tuple[float, str]] = {}
+
+        def show(progress: Progress) -> None:
+            now = time.monotonic()
+            latest[progress.target] = now, _describe(progress)
+            lines = (line for at, line in latest.values() if now - at < _LINE_INTERVAL_SECONDS)
+            status.update(Text("\n".join(lines)))
+
+        yield show
 
 
 class _PlainLines:
-    """Prints a line when the stage changes, and otherwise every few seconds."""
+    """Prints a line for a target when its stage changes, and otherwise every few seconds."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._stage = ("", "")
-        self._printed = -math.inf
+        self._printed: dict[str, tuple[str, float]] = {}
 
     def __call__(self, progress: Progress) -> None:
-        stage, now = (progress.target, progress.stage), time.monotonic()
-        if stage != self._stage or now - self._printed >= _LINE_INTERVAL_SECONDS:
-            self._stage, self._printed = stage, now
+        (stage, at), now = self._printed.get(progress.target, ("", 0.0)), time.monotonic()
+        if stage != progress.stage or now - at >= _LINE_INTERVAL_SECONDS:
+            self._printed[progress.target] = progress.stage, now
             self._console.out(_describe(progress))
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from random import Random
 from typing import Any, Generic, TypeVar
 
@@ -47,6 +48,7 @@ class SearchLoop:
             Throttled(seconds_needed),
             Throttled(self._best_and_default),
         )
+        self._adopt = Throttled(partial(extraction.adopt_trials, job))
         self._random = Random(session.source.seed)
         self._running: dict[Future[Outcome], tuple[DispatchSearch, Config]] = {}
         self._start = session.budget.spent
@@ -56,6 +58,7 @@ class SearchLoop:
         try:
             while (seconds := self._seconds_left()) > 0:
                 self._extraction.collect()
+                self._adopt()
                 self._baselines.advance(self._extraction.task_lists)
                 self._submit(self._progress(seconds))
                 self._announce()

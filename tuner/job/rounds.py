@@ -5,6 +5,7 @@ from pathlib import Path
 
 from executors.base import Limits
 from executors.spill import Spilled, spilled
+from results.atomic import taking_turns
 from results.export import PROGRAM, other_exports, write_export
 from results.records import Job
 from rewrites.recipes import version_in
@@ -166,18 +167,19 @@ class _Rounds:
         self._extraction.learn_from(final)
         verdict, module = verdict_of(session, final, self._baselines), spilled(final.build.data)
         program = final.winner.task_list.listing.program
-        joined = self._beside_other_targets(program)
-        source = joined or (program.source if program.is_converted else None)
-        export = write_export(
-            self._out,
-            session.workload,
-            verdict,
-            final.spec,
-            module=module.path,
-            weights=next((a.data.path for a in program.archives or () if not a.path), None),
-            program=source.path if source else None,
-            serves_others=bool(joined),
-        )
+        with taking_turns(self._out):  # Other targets of the program may export at this moment.
+            joined = self._beside_other_targets(program)
+            source = joined or (program.source if program.is_converted else None)
+            export = write_export(
+                self._out,
+                session.workload,
+                verdict,
+                final.spec,
+                module=module.path,
+                weights=next((a.data.path for a in program.archives or () if not a.path), None),
+                program=source.path if source else None,
+                serves_others=bool(joined),
+            )
         session.store.finish_job(job, verdict)
         self._job = None
         for folder in export.stale:

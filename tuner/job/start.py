@@ -9,6 +9,8 @@ from executors.base import Executor
 from executors.cluster.connection import connect
 from executors.cluster.requirements import AddressError, ClusterError, Requirements
 from executors.local import LocalExecutor
+from executors.processes.machine import idlest, usable_cores
+from executors.slots import SlotPool
 from results.store import Store
 from results.units import format_seconds
 from tuner.errors import InputError, TunerError, translating_errors
@@ -23,8 +25,8 @@ from tuner.tracing.arguments import choose_arguments
 _LEAST_CODEGEN_SECONDS = 0.1
 """For one dispatch function."""
 
-_WAIT_SECONDS = 60.0
-"""How long to wait while no node can serve the target."""
+_LEAST_WAIT_SECONDS = 60.0
+"""While no node can serve the target, a job waits so long, or for half of its budget."""
 
 
 @contextlib.contextmanager
@@ -37,11 +39,14 @@ def open_session(
     watcher: Watcher,
 ) -> Iterator[Session]:
     """Gives a session, and at the end closes its store and ends all its children."""
-    watcher(Progress(target.name, "reading the program", budget.left))
+    if scope.ray:
+        watcher(Progress(target.name, "waiting for a node", budget.left))
     flags = target_flags(target, source.flags)
     with contextlib.ExitStack() as stack:
         warnings: list[str] = []
-        executor = stack.enter_context(open_executor(target, scope.ray, budget, warnings.append))
+        opened = open_executor(target, scope.ray, budget, warnings.append, scope.cores)
+        executor = stack.enter_context(opened)
+        watcher(Progress(target.name, "reading the program", budget.left))
         with within(budget, source):
             plain = list_source(source, flags, executor, budget.left)
             _require_time_to_compile(plain, budget, executor.slots)
@@ -87,14 +92,21 @@ def within(budget: Budget, source: ProgramOptions) -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_executor(
-    target: Target, ray: str | None, budget: Budget, warn: Callable[[str], None]
+    target: Target,
+    ray: str | None,
+    budget: Budget,
+    warn: Callable[[str], None],
+    cores: int | None = None,
 ) -> Iterator[Executor]:
     """Gives the executor for a target, on the cluster at the address ``ray`` if there is one."""
-    requirements = requirements_for(target)
     if ray is None or target.is_board:  # Several nodes would time on one board at once.
         if unsupported := unsupported_here(target):
             raise InputError(f"this machine cannot run target {target.name}: {unsupported}")
-        with requirements.make_executor() as executor:
+        own = idlest(usable_cores(), cores) if cores else usable_cores()
+        with (
+            SlotPool(own) as pool,
+            LocalExecutor(target.threads, target=target, pool=pool) as executor,
+        ):
             if target.threads > executor.slots and not target.is_board:
                 warn(
                     f"--threads {target.threads} is timed on only {executor.slots} cores, so the "
@@ -102,24 +114,29 @@ def open_executor(
                 )
             yield executor
         return
-    try:
-        with connect(ray):
-            from executors.cluster.executor import RayExecutor
+    with on_cluster(ray):
+        from executors.cluster.executor import RayExecutor
 
-            with RayExecutor(requirements, warn, min(_WAIT_SECONDS, budget.left)) as executor:
-                yield executor
+        seconds = min(max(_LEAST_WAIT_SECONDS, budget.left / 2), budget.left)
+        with RayExecutor(requirements_for(target, cores), warn, seconds) as executor:
+            yield executor
+
+
+@contextlib.contextmanager
+def on_cluster(ray: str) -> Iterator[str]:
+    """Gives the address of the cluster that it has joined, and turns its failures into messages."""
+    try:
+        with connect(ray) as address:
+            yield address
     except AddressError as error:
         raise InputError(str(error)) from None
     except ClusterError as error:
         raise TunerError(str(error)) from None
 
 
-def requirements_for(target: Target) -> Requirements:
+def requirements_for(target: Target, cores: int | None = None) -> Requirements:
     """Says how a machine serves a target."""
-    unsupported = partial(_unsupported, target, resolve_target("host"))
-    return Requirements(
-        target.name, partial(LocalExecutor, target.threads, target=target), unsupported
-    )
+    return Requirements(target, partial(_unsupported, target, resolve_target("host")), cores)
 
 
 def _unsupported(target: Target, driver: Target, cores: int) -> str:

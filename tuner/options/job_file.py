@@ -18,7 +18,9 @@ from tuner.options.settings import (
     DEFAULT_BUDGET,
     DEFAULT_COMPILE_TIMEOUT,
     DEFAULT_OUT,
+    DEFAULT_SAMPLER,
     DEFAULT_TARGET,
+    SamplerName,
     parse_duration,
 )
 from tuner.options.toml_files import complaint, read_toml
@@ -97,6 +99,8 @@ class Settings(_Table):
     only: list[str] = []
     strict_fp: bool = False
     rewrite: bool | None = None
+    cores: _Count | None = None
+    sampler: SamplerName = DEFAULT_SAMPLER
     seed: Annotated[int, Field(ge=0)] = 0
 
 

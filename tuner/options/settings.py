@@ -7,12 +7,20 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Final, Literal, TypeAlias, get_args
 
 from tuner.errors import InputError
 from tuner.options.calls import CallOptions, parse_call
 
-PathLike = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
 
+PathLike = str | os.PathLike[str]
+SamplerName = Literal["local", "tpe", "nsga2", "random"]
+SamplerChoice: TypeAlias = "str | BaseSampler"
+SAMPLERS: tuple[str, ...] = get_args(SamplerName)
+
+DEFAULT_SAMPLER: Final = "local"
 DEFAULT_TARGET = "host"
 DEFAULT_BUDGET = "5m"
 DEFAULT_COMPILE_TIMEOUT = "10s"
@@ -91,6 +99,8 @@ class SearchOptions:
         trials: The most trials for each target in this run.
         only: Shell patterns, of which one must occur in the name of a dispatch that is tuned.
         ray: The address of a Ray cluster, or ``local``.
+        cores: The most that the job keeps busy.
+        sampler: Proposes the configs that follow the first guesses.
         compile_budget: The CPU seconds that compiling the exported program may take.
         rewrite: Whether the program's graph is rewritten. By default, only a model's is.
     """
@@ -99,12 +109,18 @@ class SearchOptions:
     trials: int | None = None
     only: tuple[str, ...] = ()
     ray: str | None = field(default=None, kw_only=True)
+    cores: int | None = field(default=None, kw_only=True)
+    sampler: SamplerChoice = field(default=DEFAULT_SAMPLER, kw_only=True)
     compile_budget: float | None = field(default=None, kw_only=True)
     rewrite: bool | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.trials is not None and self.trials < 1:
             raise InputError(f"--trials must be at least 1, not {self.trials}")
+        if self.cores is not None and self.cores < 1:
+            raise InputError(f"--cores must be at least 1, not {self.cores}")
+        if isinstance(self.sampler, str) and self.sampler not in SAMPLERS:
+            raise InputError(f"no sampler is named {self.sampler!r}: use {', '.join(SAMPLERS)}")
         if self.rewrite and self.only:
             raise InputError(
                 "--only names the dispatches of the plain program: leave --rewrite out"

@@ -18,7 +18,7 @@ from search_spaces.space import DEFAULT, Config
 from strategies.registry import generator_digest
 from tuner.search.history import History, cost_of
 from tuner.search.params import DEFAULT_PARAMS, SearchParams
-from tuner.search.sampler import MixedSampler, SamplerFactory, SeededSampler
+from tuner.search.sampler import OptunaSampler, SamplerFactory, SeededSampler
 
 _A_MOMENT = 1e-3
 
@@ -49,7 +49,7 @@ class DispatchSearch:
         random: Random,
         in_stock: bool = True,
         params: SearchParams = DEFAULT_PARAMS,
-        sampler: SamplerFactory = MixedSampler,
+        sampler: SamplerFactory = OptunaSampler,
     ) -> None:
         self.task, self.subject, self.params = task, subject, params
         self._stored = History(each for each in stored if _counts(each, compile_timeout))
@@ -177,7 +177,7 @@ class DispatchSearch:
             (sampler,) = self._random.choices(
                 samplers, [self._weight(sampler) for sampler in samplers]
             )
-            if config := sampler.propose(self._timeout(1.0)):
+            if config := sampler.propose():
                 return self._start(config)
         return None
 
@@ -188,16 +188,9 @@ class DispatchSearch:
             return Limits(timeout * min(1.0, self.params.least_timeout_share * slowdown))
         if best is None or config == DEFAULT:
             return Limits(timeout)
-        return Limits(self._timeout(slowdown), best.outcome.cost)
-
-    def _timeout(self, slowdown: float) -> float:
-        best, timeout = self.history.best, self._compile_timeout
-        usual = (
-            self.params.compile_factor
-            * slowdown
-            * ((best and best.outcome.compile_seconds) or timeout)
-        )
-        return min(timeout, max(self.params.least_timeout_share * timeout, usual))
+        usual = self.params.compile_factor * slowdown * (best.outcome.compile_seconds or timeout)
+        least = self.params.least_timeout_share * timeout
+        return Limits(min(timeout, max(least, usual)), best.outcome.cost)
 
     def trial_of(self, config: Config, outcome: Outcome, job: str) -> Trial:
         """Makes a record. A stored config that gives the same code again keeps its figures."""
@@ -217,8 +210,18 @@ class DispatchSearch:
     def tell(self, trial: Trial) -> None:
         self._running.pop(trial.config.key, None)
         self.checked.add(trial.config.key)
-        if self.history.trials.get(trial.config.key) == trial:
-            return
+        if self.history.trials.get(trial.config.key) != trial:
+            self._learn(trial)
+
+    def adopt(self, trial: Trial) -> bool:
+        """Takes another job's trial if it is news, so that jobs at once share one search."""
+        is_valid = _is_current(trial) and _counts(trial, self._compile_timeout)
+        if is_news := is_valid and self._is_new(trial.config):
+            self._stored.add(trial)
+            self._learn(trial)
+        return is_news
+
+    def _learn(self, trial: Trial) -> None:
         self.history.add(trial)
         for sampler in self._samplers:
             if sampler.strategy == trial.config.strategy:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tuner.options.settings import DEFAULT_SAMPLER, SamplerChoice
+
 
 @dataclass(frozen=True)
 class SearchParams:
@@ -60,21 +62,23 @@ class SearchParams:
     """But not before this share of ``--compile-timeout``."""
 
     # The sampler.
-    tpe_chance: float = 0.2
-    """Of asking TPE rather than mutating one of the best configs."""
-    tpe_startup_trials: int = 6
-    tpe_window: int = 200
+    sampler: SamplerChoice = DEFAULT_SAMPLER
+    weighs_compile_time: bool = False
+    """Whether compile time is a second objective, as it is under a compile budget."""
+    leader_weights: tuple[float, ...] = (8, 3, 2, 1)
+    """The odds with which ``local`` starts from each of the best few configs."""
+    free_knobs: tuple[int, ...] = (1, 2, 2, 3)
+    """It draws from these how many of that config's knobs Optuna chooses."""
+    all_knobs_chance: float = 0.1
+    startup_trials: int = 6
+    """Under ``tpe``, proposals are random until there are so many trials."""
+    population: int = 12
+    """Of ``nsga2``."""
+    study_window: int = 100
     """A study is rebuilt from this many trials when it has twice as many, to keep asking cheap."""
-    tpe_horizon: int = 1000
-    """After so many trials TPE is asked ever less: it takes most of the driver's time."""
-    parent_weights: tuple[float, ...] = (8, 3, 2, 1)
-    """The odds with which the best few configs are mutated."""
-    two_knobs_chance: float = 0.35
-    unused_knob_weight: float = 0.15
-    """A knob that a config leaves out has no effect, unless a second change gives it one."""
-    mutation_attempts: int = 48
+    study_attempts: int = 10
     random_attempts: int = 100
-    """If neither these nor the mutations give a new config, a space is exhausted."""
+    """If neither the study nor so many draws give a new config, a space is exhausted."""
 
 
 DEFAULT_PARAMS = SearchParams()

@@ -1,32 +1,26 @@
 """The proposals of one search space for one dispatch."""
 
-import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from random import Random
 from typing import TYPE_CHECKING, Protocol
 
 from results.records import Trial
-from search_spaces.space import Config, Knobs, SearchSpace
-from tuner.search.compile_time import CompileTimeModel
+from search_spaces.space import Config, Knobs, SearchSpace, draw
 from tuner.search.history import History
-from tuner.search.mutation import draw, mutations
 from tuner.search.params import SearchParams
 
 if TYPE_CHECKING:
-    from tuner.search.tpe import TpeStudy
+    from tuner.search.study import SpaceStudy
 
 
 class Sampler(Protocol):
     """Proposes the configs of one search space for one dispatch."""
 
-    def propose(self, timeout: float = math.inf) -> Config | None:
-        """Gives a config that is new, or ``None`` once the space is exhausted.
-
-        Args:
-            timeout: A config that is expected to compile for longer should come last.
-        """
+    def propose(self) -> Config | None:
+        """Gives a config that is new, or ``None`` once the space is exhausted."""
 
     def tell(self, trial: Trial) -> None:
         """Takes the result of any config of the space, which the history has by then."""
@@ -76,14 +70,18 @@ class SeededSampler:
                 return seed
         return None
 
-    def propose(self, timeout: float = math.inf) -> Config | None:
-        config = self.propose_seed() or self._sampler.propose(timeout)
+    def propose(self) -> Config | None:
+        config = self.propose_seed() or self._sampler.propose()
         self.exhausted = config is None
         return config
 
 
-class MixedSampler:
-    """Mostly mutates the best configs, and otherwise asks Optuna's TPE. See ``Sampler``."""
+class OptunaSampler:
+    """Asks the space's study. See ``Sampler``.
+
+    Under ``local``, Optuna chooses only a few knobs, and the rest are those of a leading config.
+    If it keeps choosing known configs, those few are drawn at random.
+    """
 
     def __init__(
         self,
@@ -93,62 +91,56 @@ class MixedSampler:
         random: Random,
         params: SearchParams,
     ) -> None:
-        self._space, self._history, self._is_new, self._random = space, history, is_new, random
-        self._strategy, self._options, self._params = space.strategy, space.knobs, params
-        self._model: TpeStudy | None = None
-        self._numbers: dict[str, tuple[TpeStudy, int]] = {}
-        self._compile_model = CompileTimeModel(self._options, self._own_trials())
+        self._space, self._history, self._is_new = space, history, is_new
+        self._random, self._params = random, params
+        self._study: SpaceStudy | None = None
+        self._waiting: dict[str, Callable[[Trial], None]] = {}
 
-    def propose(self, timeout: float = math.inf) -> Config | None:
-        history, params = self._history, self._params
-        parents = list(islice(history.fastest(self._strategy), len(params.parent_weights)))
-        share = (
-            params.tpe_chance / max(1.0, history.counts[self._strategy] / params.tpe_horizon) ** 2
-        )
-        if (not parents or self._random.random() < share) and (config := self._ask(timeout)):
-            return config
-        slow = None
-        for config in filter(self._is_new, map(self._space.settle, self._wishes(parents))):
-            if not self._compile_model.exceeds(config.knobs, timeout):
+    def propose(self) -> Config | None:
+        study, is_local = self._current_study(), self._params.sampler == "local"
+        for attempt in range(self._params.study_attempts):
+            asked, config = study.ask(self._fixed(attempt) if is_local else {})
+            if self._is_new(config):
+                self._waiting[config.key] = partial(study.tell, asked)
                 return config
-            slow = slow or config
-        return slow
+            study.tell(asked, None)
+        draws = (
+            draw(self._space, self._random, self._fixed(attempt))
+            for attempt in range(self._params.random_attempts)
+        )
+        return next(filter(self._is_new, draws), None)
 
     def tell(self, trial: Trial) -> None:
-        self._compile_model.learn(trial)
-        if trial.config.key in self._numbers:
-            model, number = self._numbers.pop(trial.config.key)
-            model.tell(number, trial)
-        elif self._model and self._model.size <= 2 * self._params.tpe_window:
-            self._model.learn(trial)
+        if tell_study := self._waiting.pop(trial.config.key, None):
+            tell_study(trial)
+        elif self._study and self._study.size <= 2 * self._params.study_window:
+            self._study.learn(trial)
 
-    def _wishes(self, parents: list[Trial]) -> Iterator[Knobs]:
-        """Yields ever stronger mutations, and then wishes from anywhere in the space."""
-        knobs = [parent.config.knobs for parent in parents]
-        yield from mutations(knobs, self._options, self._random, self._params)
-        for _ in range(self._params.random_attempts):
-            yield draw(self._options, self._random)
+    def _fixed(self, attempt: int) -> Knobs:
+        """Takes a leading config, less a few knobs. Each repeat of a known config frees more."""
+        params, random = self._params, self._random
+        weights = params.leader_weights
+        leaders = list(islice(self._history.fastest(self._space.strategy), len(weights)))
+        if not leaders or random.random() < params.all_knobs_chance:
+            return {}
+        knobs = random.choices(leaders, weights[: len(leaders)])[0].config.knobs
+        count = random.choice(params.free_knobs) + attempt // 2
+        free = random.sample(sorted(knobs), min(count, len(knobs)))
+        return {name: value for name, value in knobs.items() if name not in free}
 
-    def _ask(self, timeout: float) -> Config | None:
-        from tuner.search.tpe import TpeStudy  # Optuna is slow to import, and an export never asks.
+    def _current_study(self) -> "SpaceStudy":
+        from tuner.search.study import (
+            SpaceStudy,
+        )  # Optuna is slow to import, and exports never ask.
 
-        if self._model is None or self._model.size > 2 * self._params.tpe_window:
-            self._model = TpeStudy(
-                self._options, self._window(), self._random.getrandbits(31), self._params
-            )
-        number, wish = self._model.ask()
-        config = self._space.settle(wish)
-        if not self._is_new(config) or self._compile_model.exceeds(config.knobs, timeout):
-            self._model.tell(number, self._history.trials.get(config.key))
-            return None
-        self._numbers[config.key] = self._model, number
-        return config
-
-    def _own_trials(self) -> list[Trial]:
-        return [t for t in self._history.trials.values() if t.config.strategy == self._strategy]
+        if self._study is None or self._study.size > 2 * self._params.study_window:
+            seed = self._random.getrandbits(31)
+            self._study = SpaceStudy(self._space, self._window(), seed, self._params)
+        return self._study
 
     def _window(self) -> Iterable[Trial]:
         """Picks the fastest and the latest trials."""
-        half = self._params.tpe_window // 2
-        kept = [*self._own_trials()[-half:], *islice(self._history.fastest(self._strategy), half)]
-        return {trial.config.key: trial for trial in kept}.values()
+        half, strategy = self._params.study_window // 2, self._space.strategy
+        own = (t for t in reversed(self._history.trials.values()) if t.config.strategy == strategy)
+        kept = [*islice(own, half), *islice(self._history.fastest(strategy), half)]
+        return {trial.config.key: trial for trial in reversed(kept)}.values()

@@ -1,0 +1,117 @@
+"""An Optuna study over one search space."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESampler
+
+from results.records import Trial
+from search_spaces.space import Config, Knob, Knobs, SearchSpace, is_ordered, nearest
+from tuner.options.settings import SamplerChoice
+from tuner.search.params import SearchParams
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+_CONSTRAINT = "failed"
+_FAILED = 50.0
+"""The objectives of a failure, for samplers that know no constraints."""
+
+
+def _sampler(choice: SamplerChoice, seed: int, params: SearchParams) -> BaseSampler:
+    match choice:
+        case "local":
+            return TPESampler(n_startup_trials=0, multivariate=False, seed=seed)
+        case "tpe":
+            return TPESampler(n_startup_trials=params.startup_trials, multivariate=False, seed=seed)
+        case "nsga2":
+            return NSGAIISampler(population_size=params.population, seed=seed)
+        case str():
+            return RandomSampler(seed)
+    own = copy.deepcopy(choice)  # A sampler may keep what it knows of one study.
+    own.reseed_rng()
+    return own
+
+
+class _Suggestions(Mapping[str, Knob]):
+    """A wish that asks for a knob only when the space reads it. So the space is conditional."""
+
+    def __init__(self, trial: optuna.Trial, options: Mapping[str, Sequence[Knob]]) -> None:
+        self._trial, self._options = trial, options
+
+    def __getitem__(self, name: str) -> Knob:
+        values = self._options[name]
+        if is_ordered(values):
+            return values[self._trial.suggest_int(name, 0, len(values) - 1)]
+        return values[self._trial.suggest_categorical(name, range(len(values)))]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._options)
+
+    def __len__(self) -> int:
+        return len(self._options)
+
+
+class SpaceStudy:
+    """Its parameters are the positions of knob values. A failure or a time-out is infeasible.
+
+    Attributes:
+        size: How many trials Optuna holds.
+    """
+
+    def __init__(
+        self, space: SearchSpace, trials: Iterable[Trial], seed: int, params: SearchParams
+    ) -> None:
+        self._space, self._objectives = space, 1 + params.weighs_compile_time
+        self._options = {name: values for name, values in space.knobs.items() if values}
+        self._distributions: dict[str, BaseDistribution] = {
+            name: IntDistribution(0, len(values) - 1)
+            if is_ordered(values)
+            else CategoricalDistribution(range(len(values)))
+            for name, values in self._options.items()
+        }
+        self._study = optuna.create_study(
+            sampler=_sampler(params.sampler, seed, params),
+            directions=["minimize"] * self._objectives,
+        )
+        self.size = 0
+        for trial in trials:
+            self.learn(trial)
+
+    def ask(self, fixed: Knobs) -> tuple[optuna.Trial, Config]:
+        """Has Optuna choose the knobs that are not fixed."""
+        if fixed:
+            self._study.enqueue_trial(self._positions(fixed))
+        asked = self._study.ask()
+        self.size += 1
+        return asked, self._space.settle(_Suggestions(asked, self._options))
+
+    def tell(self, asked: optuna.Trial, trial: Trial | None) -> None:
+        """Takes the trial of the config that was asked for, or ``None`` if that is not tried."""
+        if trial is None:
+            self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
+        else:
+            asked.set_constraint(_CONSTRAINT, trial.outcome.cost is None)
+            self._study.tell(asked, self._values(trial))
+
+    def learn(self, trial: Trial) -> None:
+        """Takes a trial that was not asked for: a guess, a transfer, or a stored one."""
+        positions = self._positions(trial.config.knobs)
+        finished = optuna.create_trial(
+            params=positions,
+            distributions={name: self._distributions[name] for name in positions},
+            values=self._values(trial),
+            constraints={_CONSTRAINT: trial.outcome.cost is None},
+        )
+        self._study.add_trial(finished)
+        self.size += 1
+
+    def _positions(self, knobs: Knobs) -> dict[str, int]:
+        known = ((name, values) for name, values in self._options.items() if name in knobs)
+        return {name: values.index(nearest(knobs[name], values)) for name, values in known}
+
+    def _values(self, trial: Trial) -> list[float]:
+        figures = (trial.outcome.cost, trial.outcome.compile_seconds)[: self._objectives]
+        return [math.log(each) if each else _FAILED for each in figures]
