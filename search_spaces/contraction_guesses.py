@@ -1,5 +1,6 @@
 """The first guesses for a contraction, from its target, its layout and its fused ops."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from dispatch_ir.elements import bits, byte_size, ceil_div, is_float
@@ -63,6 +64,7 @@ class Guesses:
             is_integer=not is_float(self._reduction.element),
             is_tiled=self._is_tiled,
             has_long_epilogue=self._epilogue_ops > _LONG_EPILOGUE,
+            depth=math.prod(length(self.problem, loop) for loop in self._reduction.loops),
         )
         for loop in self._candidates[1:]:
             yield {"vector_loop": loop.name, "rows": 8}
@@ -138,7 +140,13 @@ def _panels(target: Target) -> Knobs:
 
 
 def _guesses(
-    target: Target, lanes: int, *, is_integer: bool, is_tiled: bool, has_long_epilogue: bool
+    target: Target,
+    lanes: int,
+    *,
+    is_integer: bool,
+    is_tiled: bool,
+    has_long_epilogue: bool,
+    depth: int,
 ) -> Iterator[Knobs]:
     """Gives tiles that fill the registers, with blocks sized for each level of cache.
 
@@ -146,11 +154,13 @@ def _guesses(
         lanes: The elements in one register.
         is_tiled: Whether the operands come in tiles of one vector, as those of ``mmt4d`` do.
         has_long_epilogue: Whether so many ops follow the sum that a large tile compiles slowly.
+        depth: The terms of each sum.
     """
     is_roomy = target.registers >= 32
     wide, narrow = (4, 6), (2, 12)
-    if not is_roomy:  # An integer product needs a register of its own.
-        wide, narrow = ((2, 6), (3, 4)) if is_integer else ((3, 4), (2, 6))
+    if not is_roomy:  # An integer product needs a register of its own, and a panel room in L2.
+        is_deep = target.threads > 1 and 3 * target.vector_bytes * depth > target.l2_bytes // 8
+        wide, narrow = ((2, 6), (3, 4)) if is_integer or is_deep else ((3, 4), (2, 6))
     panels = _panels(target)
     unpacked: Knobs = {**panels, "pack_vectors": "no", "pack_rows": "no"}
     if is_integer and not target.vector_bytes:  # Sums share their registers with addresses.

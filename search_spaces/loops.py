@@ -8,6 +8,7 @@ from dispatch_ir.elements import bits, ceil_div
 from dispatch_ir.loop_nest.algebra import combiner
 from dispatch_ir.loop_nest.dots import with_dots
 from dispatch_ir.loop_nest.expression import Op, walk
+from dispatch_ir.loop_nest.functions import DECAY
 from dispatch_ir.loop_nest.memory import Memory
 from dispatch_ir.loop_nest.nest import Loop, Nest
 from dispatch_ir.loop_nest.passes import factor_scales, integer_extrema, reuse_row_results
@@ -108,6 +109,9 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             shared: Knobs = {**along, "vector_loop": sharing[-1].name, "lanes": 1}
             yield {**shared, "vectors": 4, "rows": 4 if sharing[1:] else 1}
             yield {**shared, "vectors": 8, "rows": 3 if sharing[1:] else 1, "order": "vector_outer"}
+        if any(isinstance(each, Op) and each.name == DECAY for each in walk(self.nest.writes)):
+            wide = 4 * self._lanes  # Its four chains of dependent ops come out interleaved.
+            yield {**along, "reduce_lanes": wide, "unroll": 2, "ways": 1, "vectors": 6}
         yield along
         yield {**along, "prefetch": PREFETCHES[-1]}
         yield {**along, "lanes": self._lanes, "vectors": 1}
@@ -128,6 +132,8 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         if self.nest.reductions:
             yield from self._guesses_for_windows()
         yield {}
+        if not self.nest.reductions and all(bits(w.buffer.element) == 8 for w in self.nest.writes):
+            yield {"lanes": 2 * lanes, "vectors": 2, "rows": 8, "order": "vector_outer"}
         yield {"prefetch": PREFETCHES[-1]}
         yield {**overlap, "vectors": 1, "order": "row_inner", "sweep": "reads"}
         yield {**overlap, "vectors": 2, "order": "vector_outer"}

@@ -134,10 +134,10 @@ def main() -> int:
     """Runs the command."""
     parser = parser_for("samplers", __doc__)
     parser.add_argument("names", nargs="*", default=_KERNELS, metavar="KERNEL")
-    usual = [_BASELINE, "local", "tpe"]
+    usual = [_BASELINE, "tpe"]
     parser.add_argument("--samplers", nargs="+", choices=[_BASELINE, *SAMPLERS], default=usual)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("--trials", type=int, default=30)
     options = parser.parse_args()
     measure = partial(_measure, options)
     return Suite.of(options).run(Journal[Curves], options.names, measure, _report)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dispatch_ir.loop_nest.algebra import combiner
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, walk
-from dispatch_ir.loop_nest.nest import Nest, Reduction, Substitution
+from dispatch_ir.loop_nest.nest import Nest, Reduction, Substitution, fold
 
 DECAY = "math.decay"
 """An ``exp`` whose argument is not above zero, until the emitter expands it."""
@@ -61,11 +61,22 @@ def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
 
 
 def quicken_softmax(nest: Nest) -> Nest:
-    """Uses ``decay`` below a row's maximum, and divides once by the sum, which is at least 1."""
+    """Uses ``decay`` below a row's maximum, and divides once by the sum, which is at least 1.
+
+    The maximum takes one comparison. That differs only for a row of NaNs, which stay NaNs.
+    """
     for expr in walk(nest.writes):
         match expr:
             case Op(name="math.exp", element="f32", operands=(x,)) if _is_below_maximum(x):
                 return quicken_softmax(nest.substituted({expr: Op("f32", DECAY, (x,))}))
+            case Reduction(inits=(Literal() as init,)) if _is_only_subtracted(expr, nest):
+                found = combiner(expr)
+                lowest = Literal(expr.element, -math.inf) if math.isnan(init.value) else init
+                if found and found.update.name == "arith.maxnumf":
+                    is_larger = Op("i1", "arith.cmpf", (found.term, found.carried), "ogt")
+                    larger = arith("select", is_larger, found.term, found.carried)
+                    peak = fold(expr.loops, found.carried, lowest, larger)
+                    return quicken_softmax(nest.substituted({expr: peak}))
             case Op(name="arith.divf", operands=(Op() as weight, Reduction() as total)):
                 found = combiner(total)
                 term = found.term if found and found.update.name == "arith.addf" else None
@@ -75,11 +86,18 @@ def quicken_softmax(nest: Nest) -> Nest:
     return nest
 
 
+def _is_only_subtracted(peak: Reduction, nest: Nest) -> bool:
+    users = (each for each in walk(nest.writes) if peak in each.parts)
+    return all(_is_below_maximum(each) and each.parts[0] is not peak for each in users)
+
+
 def _is_below_maximum(difference: Expr) -> bool:
     match difference:
         case Op(name="arith.subf", operands=(value, Reduction(loops=(row,)) as peak)):
             found = combiner(peak)
-            is_maximum = found and found.update.name in ("arith.maximumf", "arith.maxnumf")
+            is_maximum = found and (
+                found.update.name == "arith.maxnumf" or found.identity.value == -math.inf
+            )
             places = (var for var in value.free - peak.free if var.span == row.var.span)
             if found and is_maximum:
                 return any(Substitution({row.var: at})(found.term) is value for at in places)

@@ -41,7 +41,7 @@ _FEW_ROWS = 16
 
 
 def narrow_weights(graph: Graph, options: Options) -> Replacements:
-    for found in filter(None, map(product_of, graph.nodes)):
+    for found in filter(None, map(product_of, () if options.strict_fp else graph.nodes)):
         for left, right in (found.left, found.right), (found.right, found.left):
             columns = [var for var in variables(found.node.shape) if var in right.free - left.free]
             rows = found.node.size // math.prod(map(extent_of, columns))

@@ -15,9 +15,9 @@ from search_spaces.kernel import STACK_BYTES
 from search_spaces.registry import spaces_for
 from strategies.emit.buffers import Pool
 from strategies.spec.linking import Assignment
-from strategies.spec.writer import build_spec
+from strategies.spec.writer import build_spec, open_spec
 from tests.support.emulated import matmul, needs_emulator
-from tests.support.lowering import assignments, build, run, scale
+from tests.support.lowering import assignments, build, run
 from tests.support.tasks import tasks_of
 from tuner.targets import resolve_target
 
@@ -55,11 +55,7 @@ func.func @main(%a: !a, %b: !b, %c: !c, %d: !d) -> !a {{
 @pytest.mark.parametrize("is_indexed", [False, True])
 def test_many_workers_without_local_memory_share_the_pool(is_indexed):
     chosen = [packed(each, threads=4) for each in assignments(TWO_PRODUCTS)]
-    if is_indexed:
-        others = [assignments(scale(factor))[0] for factor in (2.0, 3.0, 4.0)]
-        chosen += [replace(x, config=spaces_for(x.problem)[0].seeds()[0]) for x in others]
-    spec = build_spec(chosen)
-    assert ("tuning_spec_mlirbc" in spec) is is_indexed
+    spec = (build_spec if is_indexed else open_spec)(chosen)
     a, b, c, d = operands((M, K), (K, N), (M, N), (N, K))
     flags = [NO_MEMORY, "--task_topology_group_count=8"]
     module = build(TWO_PRODUCTS, spec=spec)

@@ -2,6 +2,7 @@
 
 import json
 
+import optuna
 import pytest
 from typer.testing import CliRunner
 
@@ -52,3 +53,14 @@ def test_the_store_is_never_overwritten_by_what_is_made_of_it(subject):
     with pytest.raises(tuner.InputError, match="is the store"):
         tuner.trials("all.csv", db="all.csv")
     assert len(tuner.trials()) == len(tuner.trials(db="all.csv")) == 3
+
+
+def test_a_dispatchs_trials_are_an_optuna_study(subject, tmp_path):
+    frame, storage = tuner.trials(), f"sqlite:///{tmp_path}/optuna.db"
+    tuner.study(subject.signature, storage=storage)
+    study = tuner.study("matmul", storage=storage)
+    assert [each.params["strategy"] for each in study.trials] == list(frame.strategy)
+    assert min(each.values[0] for each in study.best_trials) == frame.cost.min()
+    assert optuna.visualization.plot_pareto_front(study).data
+    with pytest.raises(tuner.InputError, match=r"fits no dispatch.*\n.*matmul"):
+        tuner.study("softmax")

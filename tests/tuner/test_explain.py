@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import tuner
+from strategies.spec.indexing import scripts_of
 from strategies.spec.writer import build_spec
 from tests.support.commands import NO_DATA_TILING, run_tuner
 from tests.support.lowering import assignments
@@ -21,7 +22,7 @@ def test_the_walkthrough_shows_what_the_tuner_makes(tmp_path):
     assert [each for each in PRINTED if not _holds(ended.stdout, each)] == [], ended.stderr
     flag = COMMAND.split("--compile-flag=")[1].strip()
     (explained,) = tuner.explain(program, threads=1, compile_flags=[flag], db=tmp_path / "none.db")
-    spec = build_spec([replace(*assignments(PROGRAM), config=explained.config)])
+    spec = scripts_of(build_spec([replace(*assignments(PROGRAM), config=explained.config)]))
     assert _holds(spec, KERNEL) and _holds(spec, SCRIPT)
 
 

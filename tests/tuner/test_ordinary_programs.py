@@ -75,6 +75,15 @@ ROTATED = """func.func @main(%x: tensor<2xcomplex<f32>>) -> tensor<2xf32> {
   %re = stablehlo.real %y : (tensor<2xcomplex<f32>>) -> tensor<2xf32>
   return %re : tensor<2xf32>
 }"""
+MAGNITUDE = """func.func @main(%x: tensor<64xcomplex<f32>>) -> tensor<64xf32> {
+  %empty = tensor.empty() : tensor<64xf32>
+  %y = linalg.map ins(%x : tensor<64xcomplex<f32>>) outs(%empty : tensor<64xf32>)
+    (%z: complex<f32>, %unused: f32) {
+      %size = complex.abs %z : complex<f32>
+      linalg.yield %size : f32
+    }
+  return %y : tensor<64xf32>
+}"""
 PACKED_BITS = """!bits = tensor<8xi1, #iree_encoding.packed_storage>
 func.func @main(%x: tensor<1xi8>, %y: tensor<1xi8>) -> tensor<1xi8> {
   %a = flow.tensor.bitcast %x : tensor<1xi8> -> !bits
@@ -92,9 +101,13 @@ def test_complex_arguments_and_constants_are_tuned(tune, tmp_path):
     assert host.trials["ok"] + host.trials["duplicate"] == 2
 
 
-def test_a_dispatch_that_cannot_be_read_is_timed_and_named(tune, tmp_path):
+def test_packed_booleans_are_left_to_iree(tune, tmp_path):
     (program := tmp_path / "bits.mlir").write_text(PACKED_BITS)
     host, out = tune(program)
-    (kept,) = host.dispatches
-    assert "packs booleans" in kept.note and kept.default_seconds > 0
-    assert tuner.verify(program, out).ok
+    assert "packs booleans" in host.dispatches[0].note and tuner.verify(program, out).ok
+
+
+def test_a_dispatch_that_cannot_be_read_is_timed_and_named(tune, tmp_path):
+    (program := tmp_path / "magnitude.mlir").write_text(MAGNITUDE)
+    (kept,) = tune(program)[0].dispatches
+    assert "complex.abs" in kept.note and kept.default_seconds > 0

@@ -10,10 +10,11 @@ import pytest
 
 import tuner
 from dispatch_ir.families.canonical import canonical_op
-from dispatch_ir.families.summary import SIZE_NAMES, Family, Summary
+from dispatch_ir.families.summary import LINALG_EXT, SIZE_NAMES, Family, Summary
 from dispatch_ir.problem import Problem
 from executors.outcome import Outcome, Status
 from executors.toolchain import compiler_path
+from results.query import parse_request
 from results.records import Race, Subject, Trial, Workload, was_searched
 from results.store import Store
 from search_spaces.registry import spaces_for
@@ -62,7 +63,9 @@ def test_a_nearest_answer_is_adapted_and_marked(folder):
     assert (answer["stored_config"]["knobs"]["rows"], answer["config"]["knobs"]["rows"]) == (6, 5)
 
 
-@pytest.mark.parametrize("family", [each for each in Family if each is not Family.OTHER])
+@pytest.mark.parametrize(
+    "family", [each for each in Family if each not in (Family.OTHER, *LINALG_EXT)]
+)
 def test_every_family_is_answered_exactly_and_nearly(family, tmp_path):
     db, count = tmp_path / "tuning.db", len(SIZE_NAMES[family])
     rows = [1] if family in (Family.ELEMENTWISE, Family.COPY) else []  # IREE merges their loops.
@@ -78,6 +81,18 @@ def test_every_family_is_answered_exactly_and_nearly(family, tmp_path):
     )
     assert (exact.match, exact.config) == ("exact", config)
     assert (nearest.match, nearest.config) == ("nearest", spaces_for(small)[0].settle(config.knobs))
+
+
+@pytest.mark.parametrize("op", ["cumsum", "scatter_add", "argsort", "top_k", "rfft"])
+def test_ops_of_linalg_ext_are_answered_by_their_usual_names(op, tmp_path):
+    shape, other = ("4x512x8", "2x300x8") if op == "top_k" else ("4x512", "2x256")
+    summary, db = parse_request(op, shape, "f32").op, tmp_path / "tuning.db"
+    config = Config(summary.family.value, {"lanes": 8, "vectors": 2})
+    with Store(db, create=True) as store:
+        store.add_trial(Subject(resolve_target("host", 1), op, (), summary), timed(config, 1e-3))
+    exact, nearest = (tuner.query(op, each, "f32", threads=1, db=db) for each in (shape, other))
+    assert (exact.match, nearest.match) == ("exact", "nearest")
+    assert exact.config == nearest.config == config
 
 
 def test_a_shape_that_the_neighbours_strategy_cannot_lower_gets_another(folder):

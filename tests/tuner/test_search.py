@@ -48,7 +48,13 @@ def explore(space, cost, trials, **params):
     def is_new(config):
         return config not in history
 
-    asking = OptunaSampler(space, history, is_new, Random(0), replace(DEFAULT_PARAMS, **params))
+    asking = OptunaSampler(
+        space,
+        history,
+        is_new,
+        Random(0),
+        replace(DEFAULT_PARAMS, study_burst_seconds=math.inf, **params),
+    )
     sampler = SeededSampler(space, asking, [], is_new, DEFAULT_PARAMS)
     while len(history.trials) < trials and (config := sampler.propose()):
         assert config not in history
@@ -97,7 +103,7 @@ def test_time_outs_are_constraints_that_the_search_keeps_clear_of():
     trials = [Trial(each, cost(each.knobs)) for each in (draw(space, random) for _ in range(60))]
     study, too_large = SpaceStudy(space, trials, 0, DEFAULT_PARAMS), 0
     for _ in range(30):
-        asked, config = study.ask({})
+        asked, config = study.ask()
         study.tell(asked, Trial(config, cost(config.knobs)))
         too_large += config.knobs["a"] > 16
     assert too_large <= 4  # Chance would give 13.
@@ -106,7 +112,7 @@ def test_time_outs_are_constraints_that_the_search_keeps_clear_of():
 def test_optuna_is_asked_only_for_the_knobs_that_a_config_has(task):
     space = spaces_for(task.problem)[0]
     study = SpaceStudy(space, [], 0, replace(DEFAULT_PARAMS, sampler="random"))
-    for asked, config in (study.ask({}) for _ in range(20)):
+    for asked, config in (study.ask() for _ in range(20)):
         assert asked.params.keys() == config.knobs.keys() < space.knobs.keys()
 
 

@@ -43,6 +43,7 @@ from tuner.tracing.tasks import ExtractedTask, prepare_tasks
 
 _CLEAR_LEAD = 1.15
 """Over best stock. With that, a large program's rewritten version is not raced against flags."""
+_ADOPTION_SECONDS = 1.0
 _CLOCK_SKEW_SECONDS = 2.0
 _NO_TIME = "the budget had no time for it"
 
@@ -299,6 +300,8 @@ class TaskExtraction:
 
     def adopt_trials(self, own: Job) -> None:
         """Hands each search what other jobs have found for its dispatch since the last call."""
+        if time.time() < self._adopted_at + _ADOPTION_SECONDS:
+            return
         searches = list(self._searches.values())
         since, self._adopted_at = self._adopted_at - _CLOCK_SKEW_SECONDS, time.time()
         subjects = [search.subject for search in searches]

@@ -15,6 +15,7 @@ from results.store import Store
 from results.units import format_seconds
 from tuner.errors import InputError, TunerError, translating_errors
 from tuner.frontend.listing import Listing, list_source
+from tuner.job.release import release_warning
 from tuner.options.budget import Budget
 from tuner.options.settings import PathLike, ProgramOptions, SearchOptions
 from tuner.records import Progress, Watcher
@@ -47,6 +48,7 @@ def open_session(
         opened = open_executor(target, scope.ray, budget, warnings.append, scope.cores)
         executor = stack.enter_context(opened)
         watcher(Progress(target.name, "reading the program", budget.left))
+        warnings.extend(filter(None, [release_warning(target, executor)]))
         with within(budget, source):
             plain = list_source(source, flags, executor, budget.left)
             _require_time_to_compile(plain, budget, executor.slots)

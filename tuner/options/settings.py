@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
 PathLike = str | os.PathLike[str]
-SamplerName = Literal["local", "tpe", "nsga2", "random"]
+SamplerName = Literal["tpe", "nsga2", "random"]
 SamplerChoice: TypeAlias = "str | BaseSampler"
 SAMPLERS: tuple[str, ...] = get_args(SamplerName)
 
-DEFAULT_SAMPLER: Final = "local"
+DEFAULT_SAMPLER: Final = "tpe"
 DEFAULT_TARGET = "host"
 DEFAULT_BUDGET = "5m"
 DEFAULT_COMPILE_TIMEOUT = "10s"

@@ -65,18 +65,23 @@ class SearchParams:
     sampler: SamplerChoice = DEFAULT_SAMPLER
     weighs_compile_time: bool = False
     """Whether compile time is a second objective, as it is under a compile budget."""
-    leader_weights: tuple[float, ...] = (8, 3, 2, 1)
-    """The odds with which ``local`` starts from each of the best few configs."""
-    free_knobs: tuple[int, ...] = (1, 2, 2, 3)
-    """It draws from these how many of that config's knobs Optuna chooses."""
-    all_knobs_chance: float = 0.1
     startup_trials: int = 6
     """Under ``tpe``, proposals are random until there are so many trials."""
     population: int = 12
     """Of ``nsga2``."""
     study_window: int = 100
     """A study is rebuilt from this many trials when it has twice as many, to keep asking cheap."""
-    study_attempts: int = 10
+    study_attempts: int = 4
+    study_share: float = 0.2
+    """Of the driver's time, the most that asking studies may take, after a first burst."""
+    study_burst_seconds: float = 2.0
+
+    # The draws that stand in for a study.
+    leader_weights: tuple[float, ...] = (8, 3, 2, 1)
+    """The odds with which a draw starts from each of the best few configs."""
+    free_knobs: tuple[int, ...] = (1, 2, 2, 3)
+    """How many of that config's knobs are drawn, by equal odds."""
+    all_knobs_chance: float = 0.1
     random_attempts: int = 100
     """If neither the study nor so many draws give a new config, a space is exhausted."""
 

@@ -1,5 +1,7 @@
 """The proposals of one search space for one dispatch."""
 
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -76,11 +78,31 @@ class SeededSampler:
         return config
 
 
+class _Allowance:
+    """The CPU time that all studies of this process may take."""
+
+    def __init__(self) -> None:
+        self._paid_until = -math.inf
+
+    def spend(self, ask: Callable[[], Config | None], params: SearchParams) -> Config | None:
+        """Asks, unless earlier asks have taken more than their share of the recent time."""
+        now, start = time.monotonic(), time.thread_time()
+        if self._paid_until > now + params.study_burst_seconds / params.study_share:
+            return None
+        config = ask()
+        cost = (time.thread_time() - start) / params.study_share
+        self._paid_until = max(self._paid_until, now) + cost
+        return config
+
+
+_ALLOWANCE = _Allowance()
+
+
 class OptunaSampler:
     """Asks the space's study. See ``Sampler``.
 
-    Under ``local``, Optuna chooses only a few knobs, and the rest are those of a leading config.
-    If it keeps choosing known configs, those few are drawn at random.
+    If that keeps giving known configs, or cannot keep up with the cores, a few knobs of a leading
+    config are drawn anew.
     """
 
     def __init__(
@@ -97,24 +119,27 @@ class OptunaSampler:
         self._waiting: dict[str, Callable[[Trial], None]] = {}
 
     def propose(self) -> Config | None:
-        study, is_local = self._current_study(), self._params.sampler == "local"
-        for attempt in range(self._params.study_attempts):
-            asked, config = study.ask(self._fixed(attempt) if is_local else {})
+        attempts = range(self._params.random_attempts)
+        draws = (draw(self._space, self._random, self._fixed(attempt)) for attempt in attempts)
+        return _ALLOWANCE.spend(self._ask, self._params) or next(filter(self._is_new, draws), None)
+
+    def _ask(self) -> Config | None:
+        study = self._current_study()
+        for _ in range(self._params.study_attempts):
+            asked, config = study.ask()
             if self._is_new(config):
                 self._waiting[config.key] = partial(study.tell, asked)
                 return config
             study.tell(asked, None)
-        draws = (
-            draw(self._space, self._random, self._fixed(attempt))
-            for attempt in range(self._params.random_attempts)
-        )
-        return next(filter(self._is_new, draws), None)
+        return None
 
     def tell(self, trial: Trial) -> None:
         if tell_study := self._waiting.pop(trial.config.key, None):
             tell_study(trial)
         elif self._study and self._study.size <= 2 * self._params.study_window:
             self._study.learn(trial)
+        else:
+            self._study = None
 
     def _fixed(self, attempt: int) -> Knobs:
         """Takes a leading config, less a few knobs. Each repeat of a known config frees more."""

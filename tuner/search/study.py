@@ -22,8 +22,6 @@ _FAILED = 50.0
 
 def _sampler(choice: SamplerChoice, seed: int, params: SearchParams) -> BaseSampler:
     match choice:
-        case "local":
-            return TPESampler(n_startup_trials=0, multivariate=False, seed=seed)
         case "tpe":
             return TPESampler(n_startup_trials=params.startup_trials, multivariate=False, seed=seed)
         case "nsga2":
@@ -80,10 +78,8 @@ class SpaceStudy:
         for trial in trials:
             self.learn(trial)
 
-    def ask(self, fixed: Knobs) -> tuple[optuna.Trial, Config]:
-        """Has Optuna choose the knobs that are not fixed."""
-        if fixed:
-            self._study.enqueue_trial(self._positions(fixed))
+    def ask(self) -> tuple[optuna.Trial, Config]:
+        """Gives Optuna's trial, and the legal config nearest to it."""
         asked = self._study.ask()
         self.size += 1
         return asked, self._space.settle(_Suggestions(asked, self._options))
