@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -31,33 +32,51 @@ def _job_file(seconds: float) -> str:
     return "\n".join(["version = 1", defaults, *jobs])
 
 
+def _command(db: Path | str, out: Path, is_submitted: bool) -> list[str]:
+    tools = Path(sys.executable).parent
+    run = [sys.executable, "-m", "tuner", "run", "job.toml", "--ray=auto", "--json"]
+    line = f"{shlex.join([*run, f'--db={db}', f'--out={out}'])} > {shlex.quote(f'{out}.json')}"
+    submit = [str(tools / "ray"), "job", "submit", "--address=http://127.0.0.1:8265"]
+    return [*[*submit, "--working-dir=.", "--"] * is_submitted, "sh", "-c", line]
+
+
 def main() -> int:
     """Runs the command."""
     parser = argparse.ArgumentParser("python -m benchmarks.job_file", description=__doc__)
     parser.add_argument("--budget", default="2m", help="of each program on each target")
     parser.add_argument("--copies", type=int, default=1, help="how many run the file at once")
-    parser.add_argument("--db", default="tuning.db", help="a store that is empty")
+    parser.add_argument("--db", help="an empty store (default: a temporary file)")
+    parser.add_argument("--submit", action="store_true", help="start it with ray job submit")
     options = parser.parse_args()
     seconds = parse_duration(options.budget, "--budget")
-    with tempfile.TemporaryDirectory() as folder, namespaced_cluster() as cluster:
-        Path(folder, "job.toml").write_text(_job_file(seconds))
+    with (
+        tempfile.TemporaryDirectory() as name,
+        namespaced_cluster(dashboard=options.submit) as cluster,
+    ):
+        folder, start = Path(name), time.monotonic()
+        (folder / "upload").mkdir()
+        (folder / "upload" / "job.toml").write_text(_job_file(seconds))
         first, *_ = cluster.add_worker(), cluster.add_worker(), cluster.add_worker()
-        run = [sys.executable, "-m", "tuner", "run", "job.toml", "--json", f"--db={options.db}"]
-        start = time.monotonic()
+        outs, db = (
+            [folder / f"tuned{n}" for n in range(options.copies)],
+            options.db or folder / "db",
+        )
         drivers = [
             subprocess.Popen(
-                cluster.on_head(*run, f"--ray={cluster.address}", f"--out=tuned{copy}"),
-                cwd=folder,
+                cluster.on_head(*_command(db, out, options.submit)),
+                cwd=folder / "upload",
                 env=cluster.environment,
-                stdout=subprocess.PIPE,
+                stdout=sys.stderr,
             )
-            for copy in range(options.copies)
+            for out in outs
         ]
         time.sleep(seconds / 2)
         progress("Killing a worker, and adding one")
         cluster.kill(first)
         cluster.add_worker()
-        printed = [json.loads(driver.communicate()[0]) for driver in drivers]
+        for driver in drivers:
+            driver.wait()
+        printed = [json.loads(out.with_suffix(".json").read_text()) for out in outs]
         elapsed = time.monotonic() - start
     results = {
         f"{copy + 1}: {name} on {target}": job["targets"].get(target)

@@ -19,7 +19,7 @@ from executors.cluster.requirements import Capabilities, Requirements
 from executors.cluster.worker_actor import WorkerActor
 
 _NAMESPACE = "lowering-tuner"
-_DISCOVERY_SECONDS = 1.0
+_DISCOVERY_SECONDS = 2.0
 _RETRY_SECONDS = 15.0
 _CLOSING_SECONDS = 5.0
 _OVERSUBSCRIPTION = 2

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from dispatch_ir.target import Target
+from executors.processes.machine import cpu_part
 
 _PACKAGES = ("iree-base-compiler", "iree-base-runtime", "lowering-tuner")
 
@@ -31,11 +32,13 @@ class Requirements:
         unsupported: Is called on a node. It says why one with so many cores cannot measure the
             target, or gives ``""``.
         cores: The most that the job keeps busy, and what it asks an autoscaler for.
+        part: Is called on a node, and names its processor.
     """
 
     target: Target
     unsupported: Callable[[int], str]
     cores: int | None = None
+    part: Callable[[], str] = cpu_part
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
     versions: Mapping[str, str] = field(default_factory=installed_versions)
 

@@ -15,7 +15,6 @@ from executors.base import Task
 from executors.cluster.core_claims import claim_cores
 from executors.cluster.requirements import Capabilities, Requirements
 from executors.local import LocalExecutor
-from executors.processes.machine import cpu_part
 from executors.slots import SlotPool
 from strategies.registry import Strategy, register_strategy
 
@@ -49,7 +48,23 @@ class _Lease:
     tasks: dict[Any, Task] = field(default_factory=dict)
     renewed: float = field(default_factory=time.monotonic)
 
-    async def unpack(self, argument: Any) -> Any:
+    async def perform(
+        self, method: str, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        unpacked = [await self._unpack(each) for each in arguments]
+        call: Callable[..., Any] = getattr(self.executor, method)
+        if not method.startswith("race"):
+            return await _value(call(*unpacked, **options))
+        racer = ThreadPoolExecutor(1)  # The races of many jobs would use up a shared pool.
+        try:
+            return await asyncio.wrap_future(racer.submit(call, *unpacked))
+        except asyncio.CancelledError:
+            self.executor.cancel()
+            raise
+        finally:
+            racer.shutdown(wait=False)
+
+    async def _unpack(self, argument: Any) -> Any:
         if not isinstance(argument, TaskPayload):
             return argument
         if argument.reference not in self.tasks:
@@ -95,18 +110,13 @@ class WorkerActor:
         """Calls a method of the executor, and gives its value, or ``None`` if it was given up."""
         if (lease := self._lease(requirements)) is None:
             return None
-        unpacked = [await lease.unpack(each) for each in arguments]
-        call: Callable[..., Any] = getattr(lease.executor, method)
-        if not method.startswith("race"):
-            return await _value(call(*unpacked, **options))
-        racer = ThreadPoolExecutor(1)
+        work = asyncio.ensure_future(lease.perform(method, arguments, options))
         try:
-            return await asyncio.wrap_future(racer.submit(call, *unpacked))
-        except asyncio.CancelledError:
-            lease.executor.cancel()
-            raise
+            await asyncio.wait([work])
         finally:
-            racer.shutdown(wait=False)
+            work.cancel()
+        has_expired = self._leases.get(requirements.job) is not lease
+        return None if has_expired else work.result()
 
     async def release(self, job: str) -> None:
         """Ends a job's work, and gives the CPUs back to Ray if it was the last."""
@@ -124,7 +134,7 @@ class WorkerActor:
             self._pool = self._stack.enter_context(SlotPool(cores))
         if self._pool and requirements.job not in self._leases:
             target, slots = requirements.target, len(self._pool.cores)
-            part = "" if target.is_counted else cpu_part()
+            part = "" if target.is_counted else requirements.part()
             offer = Capabilities(slots, requirements.unsupported(slots), part=part)
             executor = LocalExecutor(target.threads, target=target, pool=self._pool)
             self._leases[requirements.job] = _Lease(executor.__enter__(), offer)

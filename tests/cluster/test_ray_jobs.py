@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import socket
+import subprocess
 from dataclasses import replace
 
 import psutil
@@ -13,9 +15,17 @@ from executors.base import Limits
 from executors.cluster.connection import connect
 from executors.outcome import Status
 from executors.processes.machine import usable_cores
-from tests.support.children import assert_all_end, descendants
+from tests.support.children import assert_all_end, descendants, until
 from tests.support.clusters import wait_for_slots
-from tests.support.commands import TUNE_PLAIN, job_under_way, run_tuner, stored_configs, tuner_json
+from tests.support.commands import (
+    NO_DATA_TILING,
+    TUNE_PLAIN,
+    TUNER,
+    job_under_way,
+    run_tuner,
+    stored_configs,
+    tuner_json,
+)
 from tests.support.faults import square, task_of
 from tuner.job.start import open_executor, requirements_for
 from tuner.options.budget import Budget
@@ -62,20 +72,23 @@ def test_nodes_that_cannot_serve_are_refused_each_with_its_reason(cluster, worke
     assert f"({outdated[:8]}): it has iree-base-compiler 3.0.0 and the driver has" in message
 
 
-def test_a_node_of_another_kind_compiles_for_the_one_that_measures(cluster, workers):
+@pytest.mark.parametrize("differs_in", ["unsupported", "part"])
+def test_a_node_of_another_kind_compiles_for_the_one_that_measures(cluster, workers, differs_in):
     # Ray reads the cluster's private settings when it is first imported.
     from executors.cluster.executor import RayExecutor
 
     first_core = usable_cores()[0]
-    requirements = replace(
-        requirements_for(resolve_target("host", 1)),
-        unsupported=lambda _: "its CPU is another" if first_core in os.sched_getaffinity(0) else "",
-    )
+
+    def kind(*_):
+        return "its CPU is another" if first_core in os.sched_getaffinity(0) else ""
+
+    requirements = replace(requirements_for(resolve_target("host", 1)), **{differs_in: kind})
     warnings, task = [], task_of()
     with connect(cluster.address), RayExecutor(requirements, warnings.append, 120) as executor:
         wait_for_slots(executor, 2)
         outcome = executor.try_config(task, square(), Limits(120)).result()
         wrong = executor.try_config(task, square(dropped=1), Limits(120)).result()
+        until(lambda: warnings)
     assert (outcome.status, wrong.status) == (Status.OK, Status.WRONG_RESULT)
     assert outcome.compile_seconds and any("only compiles" in each for each in warnings)
 
@@ -99,3 +112,19 @@ def test_an_address_without_a_cluster_is_refused(folder):
 def test_a_client_address_is_refused_with_what_to_do(folder):
     with pytest.raises(tuner.InputError, match="--ray auto"):
         tuner.tune(folder / "plain.mlir", ray="ray://127.0.0.1:1", db=folder / "tuning.db")
+
+
+def test_ctrl_c_reaches_every_step_of_a_job_file_once(cluster, workers, folder):
+    jobs = "".join(f'[[jobs]]\nprogram = "plain.mlir"\nname = "{name}"\n' for name in "ab")
+    defaults = f'[defaults]\nthreads = 1\nbudget = "20m"\ncompile_flags = ["{NO_DATA_TILING}"]\n'
+    (folder / "job.toml").write_text(f"version = 1\n{defaults}{jobs}")
+    command = [*TUNER, "run", "job.toml", f"--ray={cluster.address}", "--json"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as job:
+        try:
+            until(lambda: len(list(folder.glob("tuned/*/host/spec.mlir"))) == 2, 200)
+            job.send_signal(signal.SIGINT)
+            printed = json.loads(job.communicate(timeout=200)[0])
+        finally:
+            job.kill()
+    assert job.returncode == 130 and printed["interrupted"]
+    assert [list(each["targets"]) for each in printed["jobs"].values()] == [["host"]] * 2

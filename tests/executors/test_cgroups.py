@@ -1,6 +1,8 @@
 import math
 
-from executors.processes.machine import core_quota, memory_limit
+import psutil
+
+from executors.processes.machine import core_quota, idlest, memory_limit
 
 
 def process_with(folder, files):
@@ -41,3 +43,9 @@ def test_a_container_of_the_first_version_sees_its_group_as_the_root(tmp_path):
 
 def test_without_control_groups_nothing_is_limited(tmp_path):
     assert (memory_limit(tmp_path), core_quota(tmp_path)) == (math.inf, None)
+
+
+def test_under_a_quota_idle_cores_are_drawn_and_not_the_first(monkeypatch):
+    monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: [100.0] * 8 + [1.0] * 56)
+    draws = {idlest.__wrapped__(tuple(range(64)), 4) for _ in range(5)}
+    assert len(draws) > 1 and all(len(set(each)) == 4 and min(each) >= 8 for each in draws)
