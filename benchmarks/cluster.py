@@ -31,6 +31,7 @@ from results.store import rows, schema
 from results.store.writing import put
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config, draw
+from strategies.registry import generator_digest
 from tuner.job.extraction import TaskExtraction
 from tuner.job.start import open_executor
 from tuner.options.budget import Budget
@@ -110,7 +111,10 @@ def _fill(session: Session, job: str, count: int) -> None:
         Config(space.strategy, {**draw(space, random).knobs, "serial": serial})
         for serial, space in enumerate(random.choices(spaces, k=count))
     )
-    filling = (rows.trial_row(subject, Trial(each, _invented(each), job)) for each in configs)
+    filling = (
+        rows.trial_row(subject, Trial(each, _invented(each), job, generator=generator_digest()))
+        for each in configs
+    )
     with session.store.database.writing() as connection:
         while batch := list(islice(filling, _BATCH)):
             put(connection, schema.trials, batch)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dispatch_ir.families.canonical import canonical_op
 from dispatch_ir.families.classify import summarize
-from dispatch_ir.families.summary import SIZE_NAMES, Family, Summary
+from dispatch_ir.families.summary import LINALG_EXT, SIZE_NAMES, Family, Summary
 from dispatch_ir.problem import Problem
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config
@@ -15,7 +15,7 @@ from tests.support.records import TARGET
 from tests.support.tasks import tasks_of
 from tuner.frontend.plain_ops import plain_program
 
-FAMILIES = [each for each in Family if each is not Family.OTHER]
+FAMILIES = [each for each in Family if each not in (Family.OTHER, *LINALG_EXT)]
 WISHES = [
     Config("contraction", {"vectors": 4, "rows": 14, "depth_block": 512, "vector_loop": "d3"}),
     Config("loops", {"lanes": 64, "rows": 8, "reduce": "along"}),

@@ -110,15 +110,16 @@ def test_affine_ops_become_arithmetic_and_tables_become_constants():
 
 
 def test_an_unknown_op_is_reported_and_still_has_a_signature():
-    program = """func.func @main(%x: tensor<8xi32>) -> tensor<8xi32> {
-      %empty = tensor.empty() : tensor<8xi32>
-      %y = iree_linalg_ext.sort dimension(0) ins(%x : tensor<8xi32>) outs(%empty : tensor<8xi32>) {
+    program = """func.func @main(%x: tensor<8xi32>) -> tensor<i32> {
+      %empty = tensor.empty() : tensor<i32>
+      %y:2 = iree_linalg_ext.arg_compare dimension(0) ins(%x : tensor<8xi32>)
+          outs(%empty, %empty : tensor<i32>, tensor<i32>) {
         ^bb0(%a: i32, %b: i32):
           %less = arith.cmpi slt, %a, %b : i32
           iree_linalg_ext.yield %less : i1
-      } -> tensor<8xi32>
-      return %y : tensor<8xi32>
+      } -> tensor<i32>, tensor<i32>
+      return %y#1 : tensor<i32>
     }"""
     (rising,), (falling,) = dispatches(program), dispatches(program.replace("slt", "sgt"))
-    assert "iree_linalg_ext.sort" in rising.unreadable
+    assert "iree_linalg_ext.arg_compare" in rising.unreadable
     assert rising.signature != falling.signature

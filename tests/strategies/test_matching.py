@@ -127,10 +127,10 @@ def test_a_copy_is_hit_at_any_buffer_offset():
 
 
 def test_a_near_miss_compiles_to_the_same_code():
-    program, stop = combine("%a", "%b"), "--compile-to=executable-targets"
+    program = combine("%a", "%b")
     twin = program.replace("arith.mulf", "arith.divf")
-    assert build(program, stop, spec=build_spec(marking(twin))) == build(program, stop)
-    assert build(program, stop, spec=build_spec([])) == build(program, stop)
+    assert build(program, spec=build_spec(marking(twin))) == build(program)
+    assert build(program, spec=build_spec([])) == build(program)
 
 
 def test_a_match_leaves_captured_scalars_in_place():

@@ -29,7 +29,7 @@ from tuner.targets import resolve_target, target_flags
 from tuner.tracing.arguments import choose_arguments
 from tuner.tracing.tasks import prepare_tasks
 
-MUTATING = replace(DEFAULT_PARAMS, tpe_chance=0.0, transfer_chance=0.0)
+DRAWING = replace(DEFAULT_PARAMS, study_attempts=0, transfer_chance=0.0)
 
 
 @dataclass
@@ -56,7 +56,7 @@ def task_list_of(extracted, calls=(1, 1, 1), variant=PLAIN):
     members = []
     for found, count in zip(tasks, calls, strict=True):
         subject = Subject.of(found.task.problem)
-        search = DispatchSearch(found.task, subject, [], [], 10, Random(0), params=MUTATING)
+        search = DispatchSearch(found.task, subject, [], [], 10, Random(0), params=DRAWING)
         members.append(WeightedTask(found.entry, count, search))
     return TaskList(variant, listing, tuple(members))
 
@@ -75,7 +75,7 @@ def measured(task_list, cost, compile_seconds=0.5):
 def schedule(task_lists, costs, progress, trials):
     random, chosen = Random(0), []
     for _ in range(trials):
-        search, config = next_trial(task_lists, progress, random, MUTATING)
+        search, config = next_trial(task_lists, progress, random, DRAWING)
         owner = next(t for t in task_lists if any(s is search for _, s in t.searches()))
         tell(search, config, costs[task_lists.index(owner)])
         chosen.append((owner, search, config))

@@ -32,8 +32,8 @@ def test_winners_of_one_release_are_tried_first_under_the_other(folder, monkeypa
     old, new = trials[~trials.current], trials[trials.current]
     assert set(old.iree_version) == {"3.13.0"} and set(old.status) <= {"ok", "duplicate"}
     assert winner.match == "nearest" and winner.distance == 0
-    rebuilt = new[new.strategy == winner.stored_config.strategy].knobs.map(json.loads)
-    assert winner.stored_config.knobs in list(rebuilt)
+    rebuilt = new[new.strategy == winner.trial.config.strategy].knobs.map(json.loads)
+    assert winner.trial.config.knobs in list(rebuilt)
     assert tuner.verify(folder / "plain.mlir", folder / "tuned").ok
 
 

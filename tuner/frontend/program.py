@@ -255,7 +255,9 @@ def parameters_of(module: ir.Module, function: str) -> list[Parameter]:
 
 
 def _is_number(kind: ir.Type) -> bool:
-    if not isinstance(kind, ir.IntegerType | ir.IndexType | ir.FloatType | ir.ComplexType):
+    if isinstance(kind, ir.ComplexType):
+        return str(kind.element_type) in ("f32", "f64")
+    if not isinstance(kind, ir.IntegerType | ir.IndexType | ir.FloatType):
         return False
     try:
         dtype_of(str(kind).lstrip("su"))

@@ -60,6 +60,7 @@ class DispatchSearch:
         self._compile_timeout, self._random = compile_timeout, random
         self._in_stock = in_stock
         self._running: dict[str, Config] = {}
+        self._offered: set[str] = set()
         self._samplers = [
             SeededSampler(
                 space,
@@ -152,8 +153,12 @@ class DispatchSearch:
     def propose_like(self, configs: Iterable[Config]) -> Config | None:
         """Gives the first config of other dispatches that is new here, once it is made to fit."""
         samplers = {sampler.strategy: sampler for sampler in self._samplers if not self.unsupported}
-        fitted = (samplers[e.strategy].settle(e.knobs) for e in configs if e.strategy in samplers)
-        return self._start(next(filter(self._is_new, fitted), None))
+        for each in configs:
+            if each.key not in self._offered and each.strategy in samplers:
+                self._offered.add(each.key)  # Settling it for each proposal would slow the driver.
+                if self._is_new(fitted := samplers[each.strategy].settle(each.knobs)):
+                    return self._start(fitted)
+        return None
 
     def propose_quick(self) -> Config | None:
         """Gives a config that is likely to compile quickly, until all such have been tried."""
@@ -206,6 +211,7 @@ class DispatchSearch:
     def withdraw(self, config: Config) -> None:
         """Lets a config whose trial was given up be proposed again."""
         self._running.pop(config.key, None)
+        self._offered.clear()
 
     def tell(self, trial: Trial) -> None:
         self._running.pop(trial.config.key, None)

@@ -67,7 +67,7 @@ def test_a_torch_function_has_tensor_parameters(load):
         pytest.param(SQUARE.encode() + b" " * 5000 + b"\0", "saved as UTF-8", id="late NUL"),
         (SQUARE.replace("a square", "carré").encode("latin-1"), "is not UTF-8"),
         (SQUARE + DOUBLE, "pass --function with one of a square, double"),
-        ("func.func @f(%x: tensor<2xcomplex<f32>>) { return }", "argument 1 of @f"),
+        ("func.func @f(%x: tensor<2xcomplex<i8>>) { return }", "argument 1 of @f"),
     ],
 )
 def test_bad_files_are_refused(load, source, message):

@@ -186,13 +186,12 @@ def test_data_depends_on_the_seed_alone(listing_of):
     assert not np.array_equal(a, c)
 
 
-def test_an_unreadable_dispatch_gets_safe_indices_and_no_task(listing_of, target, executor):
+def test_a_scatter_gets_safe_indices(listing_of, target, executor):
     listing = listing_of(SCATTER)
     arguments = choose_arguments(listing)
     assert 0 <= arguments[0].values[1].min() <= arguments[0].values[1].max() < 16
     (scatter,) = prepare_tasks(listing, arguments, target, executor)
-    assert scatter.task is None
-    assert "scatter" in scatter.reason
+    assert scatter.task.problem.dispatch.linalg_ext()[0].kind == "scatter"
 
 
 def test_tracing_ends_at_its_timeout(listing_of):
