@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks.driving import AMPLE_SECONDS, LIMITS, only_search, run_search, session_of
 from benchmarks.ray_cluster import ray_cluster
-from executors.base import Executor, Limits, Task
+from executors.base import AnyTask, Executor, Limits, Task
 from executors.cluster.head import private_settings
 from executors.local import LocalExecutor
 from executors.outcome import Outcome, Status
@@ -55,7 +55,7 @@ class _SimulatedExecutor:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
 
-    def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
+    def try_config(self, task: AnyTask, config: Config, limits: Limits) -> Future[Outcome]:
         future: Future[Outcome] = Future()
         self._due.put((time.monotonic() + self._seconds, config, future))
         return future

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from executors.base import Limits
+from tuner.job.agenda import ProgramAgenda
 from tuner.job.extraction import TaskExtraction
 from tuner.job.loop import SearchLoop
 from tuner.job.start import open_session
@@ -36,4 +37,6 @@ def only_search(extraction: TaskExtraction) -> DispatchSearch:
 def run_search(session: Session, extraction: TaskExtraction) -> None:
     """Searches until the session's trials are used up."""
     job = session.store.start_job(session.workload)
-    SearchLoop(session, job, extraction, Baselines(session), lambda: 0.0).run()
+    SearchLoop(
+        session, job, ProgramAgenda(session, extraction, Baselines(session)), lambda: 0.0
+    ).run()

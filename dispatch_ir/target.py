@@ -8,6 +8,10 @@ KIB = 1024
 
 NATIVE = "native"
 INSTRUCTIONS = "instructions"
+PACKETS = "packets"
+COUNTS = (INSTRUCTIONS, PACKETS)
+HEXAGON = "hexagon"
+"""The architecture that only Halide compiles for."""
 VMVX = "vmvx"
 """Stands in the place of a triple for IREE's interpreter."""
 
@@ -35,8 +39,8 @@ class Target:
         name: What the user calls it. No part of its identity.
         features: LLVM's names of the enabled features, without the ``+``.
         measure: How a cost is taken: ``native`` is seconds on a machine with this CPU,
-            ``ssh://HOST`` is seconds on that board, and ``instructions`` is a count
-            under an emulator.
+            ``ssh://HOST`` is seconds on that board, and ``instructions`` and ``packets`` are
+            counts under an emulator.
         vector_bytes: The width of a vector register, or 0 without a vector unit.
         worker_memory_bytes: The local memory that the user has promised each worker of the
             runtime. Code for this target may need that much, and by default needs none.
@@ -98,8 +102,8 @@ class Target:
 
     @property
     def is_counted(self) -> bool:
-        """Whether its costs are exact counts of instructions, and not seconds."""
-        return self.measure == INSTRUCTIONS
+        """Whether its costs are exact counts, and not seconds."""
+        return self.measure in COUNTS
 
     @property
     def is_board(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 
 from dispatch_ir.problem import Problem, Site
 from dispatch_ir.sample import Sample, Value
+from dispatch_ir.target import Target
 from executors.bundle import Module
 from executors.outcome import Failure, Outcome, Status
 from executors.spill import Data, bytes_of
@@ -35,6 +36,27 @@ class Task:
     module: bytes
     flags: tuple[str, ...]
     samples: tuple[Sample, ...]
+
+    @property
+    def target(self) -> Target:
+        return self.problem.target
+
+
+@dataclass(frozen=True, eq=False)
+class CustomTask:
+    """What every trial of another compiler's kernel shares. It too compares by identity.
+
+    Attributes:
+        hooks: Pickled ``Hooks``. Only children unpickle them.
+        samples: Their ``arrays`` are all arguments, with the outputs last.
+    """
+
+    hooks: bytes
+    target: Target
+    samples: tuple[Sample, ...]
+
+
+AnyTask = Task | CustomTask
 
 
 @dataclass(frozen=True)
@@ -109,6 +131,11 @@ class Timing:
     reason: str = ""
     exact: bool = False
 
+    @classmethod
+    def of_count(cls, count: int) -> Self:
+        """Like any cost, it is above zero."""
+        return cls(max(1, count), (max(1, count),), noise=0.0, exact=True)
+
 
 CANCELLED = Timing(None, reason="cancelled")
 
@@ -129,14 +156,14 @@ class Executor(Protocol):
     def slots(self) -> int:
         """How many trials or builds to keep in flight."""
 
-    def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
+    def try_config(self, task: AnyTask, config: Config, limits: Limits) -> Future[Outcome]:
         """Compiles a config, checks it on every sample, and times it.
 
         Code that was already tried for this task is a ``duplicate``. A task without a reference
         gives a ``run_error`` that says so, since nothing unchecked may be ``ok``.
         """
 
-    def remember(self, task: Task, costs: Mapping[str, float | None]) -> None:
+    def remember(self, task: AnyTask, costs: Mapping[str, float | None]) -> None:
         """Takes the costs of earlier trials by ``code_digest``, so that twins are duplicates."""
 
     def compile(
@@ -163,7 +190,7 @@ class Executor(Protocol):
         """
 
     def race_configs(
-        self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
+        self, task: AnyTask, configs: Sequence[Config], seconds: float, limits: Limits
     ) -> list[Timing]:
         """Races configs of one task, building those whose binaries were not kept."""
 

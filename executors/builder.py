@@ -16,7 +16,8 @@ from iree.compiler import ir
 
 from dispatch_ir.mlir.view import without_locations
 from dispatch_ir.problem import RefusedError
-from executors.base import Build, Task
+from executors.base import AnyTask, Build, CustomTask, Task
+from executors.custom_builder import build_custom
 from executors.outcome import Failure, Status
 from executors.processes.host import Exit, Host
 from executors.processes.supervisor import (
@@ -91,8 +92,15 @@ def _reason(ended: Exit, code: int, resources: ResourceLimits) -> str:
     return ": ".join([f"the compiler {describe_exit(code)}", *assertions[:1]])
 
 
-def build_candidate(slot: Slot, task: Task, config: Config, timeout: float) -> Build:
-    """Compiles a task under a config. The compiler dumps the dispatch right after the spec ran."""
+def build_candidate(slot: Slot, task: AnyTask, config: Config, timeout: float) -> Build:
+    """Compiles a task under a config."""
+    if isinstance(task, CustomTask):
+        return build_custom(slot, task, config, timeout)
+    return _build_dispatch(slot, task, config, timeout)
+
+
+def _build_dispatch(slot: Slot, task: Task, config: Config, timeout: float) -> Build:
+    """The compiler dumps the dispatch right after the spec ran."""
     mlir_timeout = max(timeout, _MLIR_TIMEOUT)
     assignment = None if config == DEFAULT else Assignment(task.site, task.problem, config)
     build = Build(Status.COMPILE_ERROR)
@@ -123,8 +131,10 @@ def code_digest(module: bytes) -> str:
     return hashlib.sha256(module).hexdigest()[:32]
 
 
-def code_bytes(module: bytes) -> int:
-    """Gives the size of the executables in a module, which is also a zip archive."""
+def code_bytes(task: AnyTask, module: bytes) -> int:
+    """Gives the size of the executables in a module. IREE's is also a zip archive."""
+    if isinstance(task, CustomTask):
+        return len(module)
     with zipfile.ZipFile(io.BytesIO(module)) as archive:
         return sum(
             each.file_size

@@ -35,5 +35,17 @@ class Bundle:
 Module = Data | Bundle
 
 
+@dataclass(frozen=True)
+class CustomModule:
+    """What another compiler has built, and the pickled ``Hooks`` that can load it."""
+
+    binary: bytes
+    hooks: bytes
+
+
+Entrant = Module | CustomModule
+"""What can take part in a race."""
+
+
 def bundled(module: Module) -> Bundle:
     return module if isinstance(module, Bundle) else Bundle(module)

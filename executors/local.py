@@ -12,15 +12,15 @@ from typing import Any, Self, TypeVar
 
 from dispatch_ir.sample import Value, timed
 from dispatch_ir.target import Target
-from executors.base import CANCELLED, Build, Limits, Run, Task, Timing
+from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing
 from executors.builder import build_candidate, build_program
-from executors.bundle import Module
+from executors.bundle import Entrant, Module
 from executors.outcome import Outcome, Status
 from executors.processes.machine import timing_group, usable_cores
 from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
 from executors.racing import weighted
 from executors.runners.base import Call, Slot, runner_for
-from executors.runtime.harness import ENTRY, inputs_of
+from executors.runtime.harness import ENTRY, candidate_of, inputs_of
 from executors.slots import SlotPool
 from executors.spill import Data
 from executors.trial import TaskCache, run_trial
@@ -61,7 +61,7 @@ class LocalExecutor:
         self._program_memory = ResourceLimits.of_machine().memory
         share = max(self._program_memory // self.slots, _LEAST_TRIAL_MEMORY)
         self._trial_memory = min(share, self._program_memory)
-        self._caches: weakref.WeakKeyDictionary[Task, TaskCache] = weakref.WeakKeyDictionary()
+        self._caches: weakref.WeakKeyDictionary[AnyTask, TaskCache] = weakref.WeakKeyDictionary()
         self._unfinished: set[_Job] = set()
         self._stack = contextlib.ExitStack()
         self._folder: Path | None = None
@@ -83,19 +83,19 @@ class LocalExecutor:
         return len(self._cores)
 
     def try_config(
-        self, task: Task, config: Config, limits: Limits, *, built: Build | None = None
+        self, task: AnyTask, config: Config, limits: Limits, *, built: Build | None = None
     ) -> Future[Outcome]:
         """Also takes what another machine's ``build_config`` gave, and then does not compile."""
         cache = self._cache(task)
         return self._submit(lambda slot: run_trial(slot, cache, task, config, limits, built))
 
-    def build_config(self, task: Task, config: Config, limits: Limits) -> Future[Build]:
+    def build_config(self, task: AnyTask, config: Config, limits: Limits) -> Future[Build]:
         """Does the part of a trial that needs no machine of the target's kind."""
         return self._submit(
             lambda slot: build_candidate(slot, task, config, limits.compile_timeout)
         )
 
-    def remember(self, task: Task, costs: Mapping[str, float | None]) -> None:
+    def remember(self, task: AnyTask, costs: Mapping[str, float | None]) -> None:
         self._cache(task).costs.update(costs)
 
     def compile(
@@ -125,15 +125,17 @@ class LocalExecutor:
         return self._race(modules, Call(function, inputs), seconds, self._target)
 
     def race_configs(
-        self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
+        self, task: AnyTask, configs: Sequence[Config], seconds: float, limits: Limits
     ) -> list[Timing]:
         futures = [self._binary(task, config, limits) for config in configs]
         try:
             builds = [future.result() for future in futures]
         except CancelledError:
             return [CANCELLED] * len(configs)
-        modules = [build.output for build in builds if build.status is Status.OK]
-        samples, target = timed(task.samples), task.problem.target
+        modules = [
+            candidate_of(task, build.output) for build in builds if build.status is Status.OK
+        ]
+        samples, target = timed(task.samples), task.target
         races = [
             self._race(
                 modules, Call(ENTRY, inputs_of(s), s.weights), seconds / len(samples), target
@@ -151,12 +153,12 @@ class LocalExecutor:
         for job in self._unfinished.copy():
             job.future.cancel()
 
-    def _cache(self, task: Task) -> TaskCache:
+    def _cache(self, task: AnyTask) -> TaskCache:
         if task not in self._caches:
             self._caches[task] = TaskCache(self._open_folder())
         return self._caches[task]
 
-    def _binary(self, task: Task, config: Config, limits: Limits) -> Future[Build]:
+    def _binary(self, task: AnyTask, config: Config, limits: Limits) -> Future[Build]:
         if module := self._cache(task).binary(config):
             kept: Future[Build] = Future()
             kept.set_result(Build(Status.OK, data=module))
@@ -164,7 +166,7 @@ class LocalExecutor:
         return self.build_config(task, config, limits)
 
     def _race(
-        self, modules: Sequence[Module], call: Call, seconds: float, target: Target | None
+        self, modules: Sequence[Entrant], call: Call, seconds: float, target: Target | None
     ) -> list[Timing]:
         """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
         job = self._job(lambda slot: runner_for(target).race(slot, modules, call, seconds), True)

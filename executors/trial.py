@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from executors.base import Build, Limits, Task
+from executors.base import AnyTask, Build, CustomTask, Limits
 from executors.builder import build_candidate, code_bytes, code_digest
 from executors.outcome import Failure, Outcome, Status
 from executors.processes.supervisor import ChildError, ChildTimeoutError
@@ -38,7 +38,7 @@ class TaskCache:
         self._reference_lock = threading.Lock()
         self._reference: Path | str | None = None
 
-    def cases(self, slot: Slot, task: Task) -> Path:
+    def cases(self, slot: Slot, task: AnyTask) -> Path:
         """Gives the file of inputs and reference outputs, or raises why there can be none."""
         with slot.resources.holding(self._reference_lock):
             if self._reference is None:
@@ -69,19 +69,20 @@ class TaskCache:
             digest = self._digests.get(config.key, "")
             return (self._folder / digest).read_bytes() if digest in self._kept else None
 
-    def _compute_reference(self, slot: Slot, task: Task) -> Path | str:
-        path, dispatch = self._folder / "cases", task.problem.dispatch
+    def _compute_reference(self, slot: Slot, task: AnyTask) -> Path | str:
+        path = self._folder / "cases"
+        source = task.hooks if isinstance(task, CustomTask) else task.problem.dispatch
         timeout = slot.run_timeout * len(task.samples) + 60
         try:
             with slot.builder() as worker:
-                worker.call(write_cases, dispatch, task.samples, path, timeout=timeout)
+                worker.call(write_cases, source, task.samples, path, timeout=timeout)
         except ChildError as error:
             return str(error)
         return path
 
 
 def run_trial(
-    slot: Slot, cache: TaskCache, task: Task, config: Config, limits: Limits, built: Build | None
+    slot: Slot, cache: TaskCache, task: AnyTask, config: Config, limits: Limits, built: Build | None
 ) -> Outcome:
     """Gives what became of a config. Raises only if it is cancelled or the disk is full."""
     start = time.monotonic()
@@ -91,7 +92,12 @@ def run_trial(
 
 
 def _judge(
-    slot: Slot, cache: TaskCache, task: Task, config: Config, build: Build, best_cost: float | None
+    slot: Slot,
+    cache: TaskCache,
+    task: AnyTask,
+    config: Config,
+    build: Build,
+    best_cost: float | None,
 ) -> Outcome:
     if build.status is not Status.OK:
         return Outcome(build.status, build.reason)
@@ -108,13 +114,13 @@ def _judge(
             cache.costs[digest] = outcome.cost
     if outcome.cost is not None:
         cache.keep(digest, module, outcome.cost)
-    return replace(outcome, code_bytes=code_bytes(module), code_digest=digest)
+    return replace(outcome, code_bytes=code_bytes(task, module), code_digest=digest)
 
 
 def _evaluate(
-    slot: Slot, cache: TaskCache, task: Task, module: bytes, best_cost: float | None
+    slot: Slot, cache: TaskCache, task: AnyTask, module: bytes, best_cost: float | None
 ) -> Outcome:
-    target = task.problem.target
+    target = task.target
     try:
         return runner_for(target).evaluate(slot, task, module, cache.cases(slot, task), best_cost)
     except ChildTimeoutError as error:

@@ -19,6 +19,9 @@ from search_spaces.space import DEFAULT, Config
 if TYPE_CHECKING:
     from dispatch_ir.sample import Sample
 
+NOT_IREE = ""
+"""The ``iree_version`` of a custom kernel."""
+
 _EXPORT_JOB = "export-"
 _MEAN = "mean of "
 
@@ -78,7 +81,7 @@ class Subject:
     @property
     def current(self) -> bool:
         """Whether its costs hold for the installed IREE."""
-        return self.iree_version == installed_iree()
+        return self.iree_version in (NOT_IREE, installed_iree())
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,11 @@ class Workload:
     iree_version: str = field(default_factory=installed_iree)
 
     @property
+    def is_custom(self) -> bool:
+        """Whether it is a kernel of another compiler."""
+        return self.iree_version == NOT_IREE
+
+    @property
     def calls(self) -> tuple[str, ...]:
         """Its calls, if it has several."""
         return tuple(text for text in self.inputs if " " in text)
@@ -200,6 +208,7 @@ class Verdict:
         repairs: The ops of an imported model that were replaced, since IREE got them wrong.
         rewrites: The rules that made the version of the program that the flags select.
         archives: The user's that the module needs, as ``SCOPE=FILE``, and the scope of its own.
+        files: The names of those that a custom kernel has exported.
     """
 
     flags: tuple[str, ...]
@@ -215,6 +224,7 @@ class Verdict:
     rewrites: tuple[str, ...] = ()
     archives: tuple[str, ...] = ()
     fixed_cache: bool = False
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Writes costs and times for people."""
 
-from dispatch_ir.target import INSTRUCTIONS
+from dispatch_ir.target import COUNTS
 
 
 def format_cost(cost: float | None, measure: str) -> str:
     """Writes a time, or a count with the name of what it counts."""
-    if cost is None or measure != INSTRUCTIONS:
+    if cost is None or measure not in COUNTS:
         return format_seconds(cost)
     return f"{cost:,.0f} {measure}"
 

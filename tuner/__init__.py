@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from tuner.api.verifying import verify as verify
     from tuner.errors import InputError as InputError
     from tuner.errors import TunerError as TunerError
+    from tuner.kernel import CustomKernel as CustomKernel
     from tuner.records import DispatchInfo as DispatchInfo
     from tuner.records import DispatchResult as DispatchResult
     from tuner.records import Explanation as Explanation
@@ -68,6 +69,7 @@ _NAMES = {
     "tuner.api.tuning": ("export", "tune"),
     "tuner.api.verifying": ("verify",),
     "tuner.errors": ("InputError", "TunerError"),
+    "tuner.kernel": ("CustomKernel",),
     "tuner.records": (
         "DispatchInfo",
         "DispatchResult",

@@ -68,6 +68,7 @@ class TargetResult:
         run_command: The ``iree-run-module`` line that runs the exported module as it was timed.
         searched_share: Of the program's time, the share in dispatches that got more than guesses.
         rewrites: The rules that rewrote the exported program.
+        files: Those that a custom kernel has exported. It has no commands.
     """
 
     speedup: float | None
@@ -96,6 +97,7 @@ class TargetResult:
     run_command: str = ""
     searched_share: float | None = None
     rewrites: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

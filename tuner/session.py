@@ -1,6 +1,7 @@
 """What every stage of one target's job shares."""
 
 import hashlib
+import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -36,24 +37,19 @@ class PendingBuild:
         return replace(build, seconds=build.seconds + self.earlier_seconds)
 
 
-@dataclass(eq=False)
-class Session:
-    """A program that has been read, and the means and limits for tuning it.
+@dataclass(eq=False, kw_only=True)
+class SearchSession:
+    """The means and the limits of one target's job, whatever compiler it tunes.
 
     Attributes:
-        plain: The program's dispatches under the target's flags and the user's, and no others.
-        arguments: Of each call that is tuned for, and then of those at other sizes. They may
-            wait for the first variant that is traced, since a rewritten one is traced quicker.
         counts: This run's trials, by outcome.
         interrupted: Whether the user has pressed Ctrl-C, and is waiting for an export.
+        adopted_at: When it last looked for the trials of other jobs.
     """
 
-    source: ProgramOptions
     scope: SearchOptions
     budget: Budget
     workload: Workload
-    plain: Listing
-    arguments: Sequence[Arguments]
     executor: Executor
     store: Store
     watcher: Watcher
@@ -61,6 +57,7 @@ class Session:
     warnings: list[str] = field(default_factory=list)
     load: LoadFactor = field(default_factory=LoadFactor)
     interrupted: bool = False
+    adopted_at: float = field(default_factory=time.time)
 
     @cached_property
     def params(self) -> SearchParams:
@@ -74,24 +71,6 @@ class Session:
     @property
     def slots(self) -> int:
         return self.executor.slots
-
-    @property
-    def program(self) -> Program:
-        return self.plain.program
-
-    def build(
-        self, listing: Listing, extra_flags: Sequence[str], spec: str | None, timeout: float
-    ) -> "PendingBuild":
-        """Starts compiling the whole program to what a user would get.
-
-        It goes on from the listing, unless flags may change that or the whole compile is timed.
-        """
-        flags = [*listing.flags, *extra_flags]
-        if extra_flags or self.scope.compile_budget or not listing.sources:
-            return PendingBuild(self.executor.compile(listing.program.source, flags, spec, timeout))
-        flags.append("--compile-from=executable-sources")
-        future = self.executor.compile(listing.sources, flags, spec, timeout)
-        return PendingBuild(future, listing.front_end_seconds)
 
     def record(self, subject: Subject, trial: Trial, outcome: Outcome) -> None:
         """Stores a trial, and counts it unless it only showed that stored code is unchanged."""
@@ -111,6 +90,39 @@ class Session:
         """Adds a line that the user must see."""
         if message not in self.warnings:
             self.warnings.append(message)
+
+
+@dataclass(eq=False, kw_only=True)
+class Session(SearchSession):
+    """That of a program which IREE has read.
+
+    Attributes:
+        plain: The program's dispatches under the target's flags and the user's, and no others.
+        arguments: Of each call that is tuned for, and then of those at other sizes. They may
+            wait for the first variant that is traced, since a rewritten one is traced quicker.
+    """
+
+    source: ProgramOptions
+    plain: Listing
+    arguments: Sequence[Arguments]
+
+    @property
+    def program(self) -> Program:
+        return self.plain.program
+
+    def build(
+        self, listing: Listing, extra_flags: Sequence[str], spec: str | None, timeout: float
+    ) -> "PendingBuild":
+        """Starts compiling the whole program to what a user would get.
+
+        It goes on from the listing, unless flags may change that or the whole compile is timed.
+        """
+        flags = [*listing.flags, *extra_flags]
+        if extra_flags or self.scope.compile_budget or not listing.sources:
+            return PendingBuild(self.executor.compile(listing.program.source, flags, spec, timeout))
+        flags.append("--compile-from=executable-sources")
+        future = self.executor.compile(listing.sources, flags, spec, timeout)
+        return PendingBuild(future, listing.front_end_seconds)
 
 
 def file_digest(path: Path) -> str:

@@ -32,6 +32,8 @@ class Family(StrEnum):
     TOPK = "topk"
     FFT = "fft"
     OTHER = "other"
+    CUSTOM = "custom"
+    """Not a dispatch, but a kernel of another compiler."""
 
 
 LINALG_EXT = (Family.SCAN, Family.SCATTER, Family.SORT, Family.TOPK, Family.FFT)
@@ -81,6 +83,7 @@ class Summary:
         shapes: The type of each buffer as tuned, such as ``384x512xi8``.
         operations: Arithmetic operations in one call. A multiply-add counts as two.
         bytes_moved: The least that one call reads and writes.
+        name: Of a custom kernel. Its ``shapes`` are those of its inputs and its first output.
     """
 
     family: Family
@@ -92,6 +95,7 @@ class Summary:
     shapes: tuple[str, ...] = ()
     operations: int = 0
     bytes_moved: int = 0
+    name: str = ""
 
     @property
     def named_sizes(self) -> dict[str, int]:
@@ -133,6 +137,8 @@ class Summary:
         """One line, such as ``matmul 384x128x512 i8->i32 (MK,NK->MN) + elementwise``."""
         inputs = ",".join(dict.fromkeys(self.elements[:-1]))
         types = "->".join(dict.fromkeys(filter(None, (inputs, *self.elements[-1:]))))
+        if self.family is Family.CUSTOM:
+            return f"{self.name} {self.shapes[-1].rpartition('x')[0]} {types}"
         notes = [] if self.has_plain_layout else [self.layout]
         if self.dynamic:
             notes.append(f"dynamic {','.join(self.dynamic)}")

@@ -66,6 +66,21 @@ def tolerance_for(float_bits: int | None) -> float:
     return _TOLERANCES.get(float_bits, _NARROWEST_TOLERANCE) if float_bits else 0.0
 
 
+def around(output: Array, tolerance: float | None, integer_slack: int) -> Expected:
+    """Gives what may stand for one right output, as an ``Envelope`` of that one run would."""
+    if output.dtype.kind in "iu" and integer_slack:
+        ends = np.iinfo(output.dtype)
+        low = np.maximum(output, ends.min + integer_slack) - integer_slack
+        return Expected(low, np.minimum(output, ends.max - integer_slack) + integer_slack)
+    if output.dtype.kind in "iub":
+        return Expected(output, output)
+    share = tolerance_for(8 * output.itemsize) if tolerance is None else tolerance
+    exact = output.astype(np.promote_types(output.dtype, np.float32))
+    size = np.where(np.isfinite(exact), np.abs(exact), 0)
+    slack = share * (size + _typical(size.ravel()))
+    return Expected(np.asarray(exact - slack), np.asarray(exact + slack))
+
+
 @dataclass(frozen=True, eq=False)
 class Envelope:
     """What lies between the runs, widened by how far they are apart and by rounding.

@@ -13,7 +13,7 @@ import ray
 
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Value
-from executors.base import CANCELLED, Build, Limits, Run, Task, Timing
+from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing
 from executors.bundle import Module
 from executors.cluster.node_pool import Node, NodePool
 from executors.cluster.requirements import Requirements
@@ -28,7 +28,7 @@ from strategies.registry import strategy_named
 class TaskReference:
     """A task in Ray's object store, and the costs of its known code, whichever node timed it."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: AnyTask) -> None:
         self._reference = ray.put(task)
         self._costs: dict[str, float | None] = {}
         self._sent: dict[Node, int] = {}
@@ -79,7 +79,7 @@ class RayExecutor:
         self, requirements: Requirements, warn: Callable[[str], None], wait_seconds: float
     ) -> None:
         self._pool, self._wait_seconds = NodePool(requirements, warn), wait_seconds
-        self._task_references: weakref.WeakKeyDictionary[Task, TaskReference] = (
+        self._task_references: weakref.WeakKeyDictionary[AnyTask, TaskReference] = (
             weakref.WeakKeyDictionary()
         )
 
@@ -100,7 +100,7 @@ class RayExecutor:
     def slots(self) -> int:
         return max(1, self._scheduler.slots)
 
-    def try_config(self, task: Task, config: Config, limits: Limits) -> Future[Outcome]:
+    def try_config(self, task: AnyTask, config: Config, limits: Limits) -> Future[Outcome]:
         task_reference = self._task_reference(task)
         work = Work(
             "try_config",
@@ -109,7 +109,7 @@ class RayExecutor:
         )
         return self._scheduler.submit(work)
 
-    def remember(self, task: Task, costs: Mapping[str, float | None]) -> None:
+    def remember(self, task: AnyTask, costs: Mapping[str, float | None]) -> None:
         self._task_reference(task).remember(costs)
 
     def compile(
@@ -129,7 +129,7 @@ class RayExecutor:
         return self._race(work, len(modules))
 
     def race_configs(
-        self, task: Task, configs: Sequence[Config], seconds: float, limits: Limits
+        self, task: AnyTask, configs: Sequence[Config], seconds: float, limits: Limits
     ) -> list[Timing]:
         task_reference = self._task_reference(task)
         work = Work(
@@ -141,7 +141,7 @@ class RayExecutor:
     def cancel(self) -> None:
         self._scheduler.cancel()
 
-    def _task_reference(self, task: Task) -> TaskReference:
+    def _task_reference(self, task: AnyTask) -> TaskReference:
         if task not in self._task_references:
             self._task_references[task] = TaskReference(task)
         return self._task_references[task]

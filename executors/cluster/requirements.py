@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from dispatch_ir.target import Target
@@ -19,9 +19,16 @@ class AddressError(ClusterError):
     """What the user gave for a cluster's address is none."""
 
 
-def installed_versions() -> dict[str, str]:
-    """Gives the versions that must be the same on every node."""
-    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+def installed_versions(packages: Iterable[str] = ()) -> dict[str, str]:
+    """Gives the versions that must be the same on every node: ours, and those of some packages."""
+    return {name: _version(name) for name in (*_PACKAGES, *packages)}
+
+
+def _version(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return "missing"
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Requirements:
 
     def mismatch(self) -> str:
         """Says which package of this machine differs from the driver's, if one does."""
-        for name, found in installed_versions().items():
+        for name, found in installed_versions(self.versions).items():
             if found != (wanted := self.versions[name]):
                 return (
                     f"it has {name} {found} and the driver has {wanted}: install the same on both"

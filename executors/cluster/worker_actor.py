@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 
-from executors.base import Task
+from executors.base import AnyTask
 from executors.cluster.core_claims import claim_cores
 from executors.cluster.requirements import Capabilities, Requirements
 from executors.local import LocalExecutor
@@ -45,7 +45,7 @@ class _Lease:
 
     executor: LocalExecutor
     capabilities: Capabilities
-    tasks: dict[Any, Task] = field(default_factory=dict)
+    tasks: dict[Any, AnyTask] = field(default_factory=dict)
     renewed: float = field(default_factory=time.monotonic)
 
     async def perform(

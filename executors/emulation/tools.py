@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,7 @@ IMAGE_START = 1 << 16
 PLACEHOLDER = 0x1122_3344_5566_7788
 
 _FLAGS = ("-O2", "-s", "-nostdlib", "-ffreestanding", "-fno-stack-protector", "-fno-sanitize=all")
+_HOST = (f"--target={platform.machine()}-linux-none", "-shared", "-fPIC")
 _BUILD_TIMEOUT = 300
 
 
@@ -54,21 +56,31 @@ def tools_for(target: Target) -> Tools:
     Raises:
         EmulatorError: With the command that installs what is missing.
     """
-    name = f"qemu-{target.architecture}"
-    if not (emulator := shutil.which(name)):
-        raise EmulatorError(f"{name} is not installed: run `sudo apt-get install qemu-user`")
+    emulator = emulator_for(target.architecture)
     if command := install_command("emulate", ("ziglang", "elftools")):
         raise EmulatorError(f"emulation needs the extra 'emulate': run {command}")
-    version = f"-DPLUGIN_VERSION={_plugin_version(emulator)}"
-    host = (f"--target={platform.machine()}-linux-none", "-shared", "-fPIC")
     return Tools(
         (emulator, "-cpu", _cpu_model(target)),
-        _built("counter.c", *host, f"-DLIBRARY={BASE + IMAGE_START}ul", version),
+        counter_for(emulator, BASE + IMAGE_START),
         _built(
             "runner.c", f"--target={target.architecture}-linux-none", "-static", f"-DBASE={BASE}ul"
         ),
-        _built("stand_in.c", *host, f"-DPLACEHOLDER={PLACEHOLDER}ul"),
+        _built("stand_in.c", *_HOST, f"-DPLACEHOLDER={PLACEHOLDER}ul"),
     )
+
+
+def emulator_for(architecture: str) -> str:
+    """Finds QEMU, or raises ``EmulatorError`` with the command that installs it."""
+    name = f"qemu-{architecture}"
+    if not (emulator := shutil.which(name)):
+        raise EmulatorError(f"{name} is not installed: run `sudo apt-get install qemu-user`")
+    return emulator
+
+
+def counter_for(emulator: str, start: int) -> Path:
+    """Gives the plugin that counts what is executed at an address and above."""
+    version = f"-DPLUGIN_VERSION={_plugin_version(emulator)}"
+    return _built("counter.c", *_HOST, f"-DLIBRARY={start}ul", version)
 
 
 def _cpu_model(target: Target) -> str:
@@ -90,25 +102,17 @@ def _plugin_version(emulator: str) -> int:
 
 
 def _built(name: str, *flags: str) -> Path:
-    source = Path(__file__).with_name(name)
-    digest = hashlib.sha256(source.read_bytes() + repr((_FLAGS, flags)).encode()).hexdigest()
-    cache = cache_folder()
-    product = cache / f"{source.stem}-{digest[:16]}"
-    try:
-        if not product.exists():
-            cache.mkdir(parents=True, exist_ok=True)
-            _compile(source, flags, product)
-    except OSError as error:
-        raise EmulatorError(f"cannot write {cache} ({error}): set $XDG_CACHE_HOME") from None
-    return product
+    return built_by_zig(Path(__file__).with_name(name), "cc", *_FLAGS, *flags, "-o", "output")
 
 
-def _compile(source: Path, flags: tuple[str, ...], product: Path) -> None:
-    """The product appears whole or not at all, since other processes may be building it too."""
-    with tempfile.TemporaryDirectory(dir=product.parent) as folder:
-        output = Path(folder) / "output"
+def built_by_zig(source: Path, *arguments: str) -> Path:
+    """Gives the file ``output`` that Zig makes of a C file, by way of the user's cache."""
+
+    def make(output: Path) -> None:
+        folder = str(output.parent)
         ended = subprocess.run(
-            [sys.executable, "-m", "ziglang", "cc", *_FLAGS, *flags, source, "-o", output],
+            [sys.executable, "-m", "ziglang", *arguments, source],
+            cwd=folder,
             env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder},
             capture_output=True,
             text=True,
@@ -117,4 +121,23 @@ def _compile(source: Path, flags: tuple[str, ...], product: Path) -> None:
         if ended.returncode:
             reason = ended.stderr.strip().partition("\n")[0]
             raise EmulatorError(f"{source.name} does not compile: {reason}")
-        output.replace(product)
+
+    return cached(source.stem, source.read_bytes() + repr(arguments).encode(), make)
+
+
+def cached(name: str, recipe: bytes, make: Callable[[Path], None]) -> Path:
+    """Gives a file of the user's cache, which is made once for each recipe.
+
+    It appears whole or not at all, since other processes may be making it too.
+    """
+    cache = cache_folder().absolute()
+    product = cache / f"{name}-{hashlib.sha256(recipe).hexdigest()[:16]}"
+    try:
+        if not product.exists():
+            cache.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cache) as folder:
+                make(Path(folder) / "output")
+                (Path(folder) / "output").replace(product)
+    except OSError as error:
+        raise EmulatorError(f"cannot write {cache} ({error}): set $XDG_CACHE_HOME") from None
+    return product

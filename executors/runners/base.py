@@ -13,8 +13,8 @@ from typing import Protocol
 
 from dispatch_ir.sample import NO_WEIGHTS, Value, Weights
 from dispatch_ir.target import NATIVE, Target
-from executors.base import Task, Timing
-from executors.bundle import Module
+from executors.base import AnyTask, Timing
+from executors.bundle import Entrant, Module
 from executors.outcome import Outcome
 from executors.processes.host import Host, Worker
 from executors.processes.machine import Cores
@@ -63,7 +63,7 @@ class Runner(Protocol):
         """Says what this machine lacks for it and how to get that, or gives ``""``."""
 
     def evaluate(
-        self, slot: Slot, task: Task, module: bytes, cases: Path, best_cost: float | None
+        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, best_cost: float | None
     ) -> Outcome:
         """Checks a candidate on all ``cases``, and measures it on those that have a share."""
 
@@ -71,7 +71,7 @@ class Runner(Protocol):
         """Gives the results of one call."""
 
     def race(
-        self, slot: Slot, modules: Sequence[Module], call: Call, seconds: float
+        self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
     ) -> list[Timing]:
         """Measures modules side by side. One that fails has no cost, and nothing is raised."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dispatch_ir.target import Target
 from executors.base import Timing
-from executors.bundle import Module
+from executors.bundle import Entrant
 from executors.emulation.tools import EmulatorError, tools_for
 from executors.processes.host import Remote
 from executors.processes.supervisor import ChildError
@@ -28,7 +28,7 @@ class QemuRunner(NativeRunner):
         return ""
 
     def race(
-        self, slot: Slot, modules: Sequence[Module], call: Call, seconds: float
+        self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
     ) -> list[Timing]:
         return [self._count(slot, module, call) for module in modules]
 
@@ -42,7 +42,7 @@ class QemuRunner(NativeRunner):
     ) -> Timing:
         return harness.call(TrialHarness.count, timeout=timeout)
 
-    def _count(self, slot: Slot, module: Module, call: Call) -> Timing:
+    def _count(self, slot: Slot, module: Entrant, call: Call) -> Timing:
         arguments = module, call.function, call.inputs, self.target
         try:
             with slot.timer() as worker:

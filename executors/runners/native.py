@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dispatch_ir.sample import Value
+import numpy as np
+
+from dispatch_ir.sample import Sample, Value
 from dispatch_ir.target import Target
-from executors.base import Task, Timing
-from executors.bundle import Module
+from executors.base import AnyTask, CustomTask, Timing
+from executors.bundle import Entrant, Module
 from executors.outcome import Outcome, Status
 from executors.processes.host import Remote
 from executors.processes.supervisor import ChildError
@@ -17,6 +19,8 @@ from executors.runners.base import Call, Slot
 from executors.runtime.harness import (
     RaceHarness,
     TrialHarness,
+    candidate_of,
+    inputs_of,
     is_clear_loser,
     run_program,
 )
@@ -50,12 +54,17 @@ class NativeRunner:
         return ""
 
     def evaluate(
-        self, slot: Slot, task: Task, module: bytes, cases: Path, best_cost: float | None
+        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, best_cost: float | None
     ) -> Outcome:
-        target = task.problem.target
+        target = task.target
         with slot.timer() as worker:
             harness = worker.keep(
-                TrialHarness, module, cases, slot.threads, target, timeout=slot.run_timeout
+                TrialHarness,
+                candidate_of(task, module),
+                cases,
+                slot.threads,
+                target,
+                timeout=slot.run_timeout,
             )
             timeout = slot.run_timeout * slot.threads
             if best_cost is not None:
@@ -74,7 +83,7 @@ class NativeRunner:
             return worker.call(run_program, *arguments, timeout=timeout)
 
     def race(
-        self, slot: Slot, modules: Sequence[Module], call: Call, seconds: float
+        self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
     ) -> list[Timing]:
         """A module that fails is dropped, and the others start over in a fresh worker."""
         candidates = list(range(len(modules)))
@@ -108,21 +117,28 @@ class NativeRunner:
 RUNNER = NativeRunner
 
 
-def _check(slot: Slot, harness: Remote[TrialHarness], task: Task, timeout: float) -> str | None:
+def _check(slot: Slot, harness: Remote[TrialHarness], task: AnyTask, timeout: float) -> str | None:
     """Checks the call just made and the other samples on ``local-sync``, then ``local-task``."""
     for case, sample in enumerate(task.samples):
         if case:
             harness.call(TrialHarness.call, case, False, timeout=timeout)
         if wrong := harness.call(TrialHarness.compare, case, timeout=slot.run_timeout):
-            return f"with scalars {list(sample.scalars)}: {wrong}" if sample.scalars else wrong
+            return _place(task, sample) + wrong
     harness.call(TrialHarness.call, 0, True, timeout=timeout)
     wrong = harness.call(TrialHarness.compare, 0, timeout=slot.run_timeout)
-    return wrong and f"on local-task: {wrong}"
+    where = "in a second call" if isinstance(task, CustomTask) else "on local-task"
+    return wrong and f"{where}: {wrong}"
+
+
+def _place(task: AnyTask, sample: Sample) -> str:
+    if isinstance(task, CustomTask):
+        return f"with an output of shape {list(np.shape(inputs_of(sample)[-1]))}: "
+    return f"with scalars {list(sample.scalars)}: " if sample.scalars else ""
 
 
 def _attempt(
     slot: Slot,
-    modules: Sequence[Module],
+    modules: Sequence[Entrant],
     order: list[int],
     call: Call,
     seconds: float,

@@ -18,8 +18,8 @@ from dispatch_ir.reference.comparison import mismatch
 from dispatch_ir.sample import Array, Value, timed
 from dispatch_ir.storage import element_of, from_bytes, to_bytes
 from dispatch_ir.target import Target
-from executors.base import Task, Timing
-from executors.bundle import Module, bundled
+from executors.base import AnyTask, Task, Timing
+from executors.bundle import CustomModule, Entrant, Module, bundled
 from executors.outcome import Outcome, Status
 from executors.processes.remote import BoardError, CommandResults, run_commands
 from executors.processes.supervisor import ChildError
@@ -61,8 +61,9 @@ class SshRunner:
         return missing and f"{board} has no {missing}: put IREE's runtime tools on its PATH"
 
     def evaluate(
-        self, slot: Slot, task: Task, module: bytes, cases: Path, best_cost: float | None
+        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, best_cost: float | None
     ) -> Outcome:
+        assert isinstance(task, Task)  # A custom kernel is refused a board.
         elements = [b.element for b in task.problem.dispatch.bindings if b.access != "readonly"]
         if wrong := self._ask(slot, slot.run_timeout, check, module, cases, elements):
             return Outcome(Status.WRONG_RESULT, wrong)
@@ -77,7 +78,7 @@ class SshRunner:
         return self._ask(slot, timeout, call_once, _code(module), call.function, call.inputs)
 
     def race(
-        self, slot: Slot, modules: Sequence[Module], call: Call, seconds: float
+        self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
     ) -> list[Timing]:
         timeout = seconds + slot.run_timeout * len(modules)
         turns = list(map(_code, modules)), call.function, call.inputs, _RACE_ROUNDS, seconds
@@ -168,7 +169,8 @@ def time_in_turns(
     return [_timing(results, turns[position :: len(modules)]) for position in range(len(modules))]
 
 
-def _code(module: Module) -> bytes:
+def _code(module: Entrant) -> bytes:
+    assert not isinstance(module, CustomModule)
     return bytes_of(bundled(module).module)
 
 

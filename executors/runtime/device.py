@@ -158,10 +158,9 @@ class Function:
                 invoke(handle, each, new_list(1))
 
     def last_count(self) -> Timing:
-        """Gives the instructions of the last emulated ``call``. Like any cost, it is above zero."""
+        """Gives the instructions of the last emulated ``call``."""
         assert self.forwarding
-        count = max(1, self.forwarding.instructions)
-        return Timing(count, (count,), noise=0.0, exact=True)
+        return Timing.of_count(self.forwarding.instructions)
 
     def _failing(self) -> contextlib.AbstractContextManager[None]:
         return _plain_errors(f"the call failed on {self.device.name}", self.forwarding)

@@ -19,19 +19,23 @@ from typing import Any
 import numpy as np
 
 from dispatch_ir.graph import Dispatch
+from dispatch_ir.problem import RefusedError
 from dispatch_ir.reference import Expected, expect
 from dispatch_ir.reference.comparison import mismatch
 from dispatch_ir.sample import Sample, Value, Weights
 from dispatch_ir.target import Target
-from executors.base import Timing
-from executors.bundle import Bundle, Module
+from executors.base import AnyTask, CustomTask, Timing
+from executors.bundle import Bundle, CustomModule, Entrant, Module
 from executors.racing import timing_of, weighted
+from executors.runtime.custom import CustomFunction, Hooks
 from executors.runtime.device import Device, Function, values_of
 
 _BATCH_SECONDS = 3e-4
 """Short calls are timed in batches this long, beside which reading the clock costs nothing."""
 
 ENTRY = "main"
+
+Loaded = Function | CustomFunction
 
 _TIMING_SECONDS = 0.04
 _LOSER_FACTOR = 2.0
@@ -47,10 +51,10 @@ _LARGEST_IN_HEAP = 32 << 20
 class Stopwatch:
     """Gives seconds for one call. ``arguments`` has those of each call, without end."""
 
-    def __init__(self, function: Function, arguments: Iterator[Any]) -> None:
+    def __init__(self, function: Loaded, arguments: Iterator[Any]) -> None:
         gc.disable()
         _keep_freed_pages()
-        if function.device.name == "local-task":
+        if _device_of(function) == "local-task":
             _wait_without_preempting()
         self._function = function
         self._arguments = arguments
@@ -92,9 +96,13 @@ def _wait_without_preempting() -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def clock_for(function: Function) -> Callable[[], float]:
+def _device_of(function: Loaded) -> str | None:
+    return function.device.name if isinstance(function, Function) else None
+
+
+def clock_for(function: Loaded) -> Callable[[], float]:
     """Picks CPU time for a call on this thread, as it leaves out other users of the core."""
-    inline = function.device.name == "local-sync"
+    inline = _device_of(function) == "local-sync"
     return time.thread_time if inline and _thread_time_is_fine() else time.perf_counter
 
 
@@ -119,11 +127,21 @@ def inputs_of(sample: Sample) -> tuple[Value, ...]:
     return (*(np.asarray(array) for array in sample.arrays if array is not None), *sample.scalars)
 
 
-def write_cases(dispatch: Dispatch, samples: Sequence[Sample], path: Path) -> None:
-    """Computes the reference for each sample, and leaves it where ``TrialHarness`` reads it."""
-    cases = [
-        Case(inputs_of(each), expect(dispatch, each), each.weights, each.share) for each in samples
-    ]
+def candidate_of(task: AnyTask, binary: bytes) -> bytes | CustomModule:
+    """Gives a task's binary what it needs to be loaded."""
+    return CustomModule(binary, task.hooks) if isinstance(task, CustomTask) else binary
+
+
+def write_cases(source: Dispatch | bytes, samples: Sequence[Sample], path: Path) -> None:
+    """Computes the reference of a dispatch or of pickled hooks, for ``TrialHarness`` to read."""
+
+    def expected(sample: Sample) -> tuple[Expected, ...]:
+        if isinstance(source, Dispatch):
+            return expect(source, sample)
+        hooks: Hooks = pickle.loads(source)
+        return hooks.expect(inputs_of(sample))
+
+    cases = [Case(inputs_of(each), expected(each), each.weights, each.share) for each in samples]
     with path.open("wb") as file:
         pickle.dump(cases, file, pickle.HIGHEST_PROTOCOL)
 
@@ -134,29 +152,33 @@ class TrialHarness:
     Calling and comparing are separate steps, so that each can have its own time limit.
     """
 
-    def __init__(self, module: bytes, cases: Path, threads: int, target: Target) -> None:
+    def __init__(
+        self, module: bytes | CustomModule, cases: Path, threads: int, target: Target
+    ) -> None:
         with cases.open("rb") as file:
             self._cases: list[Case] = pickle.load(file)
-        self._poisoned = Device(None, target, poisoned=True).load(module, ENTRY)
-        self._threaded = Device(threads, target).load(module, ENTRY)
-        self._timed = (
-            self._threaded if threads > 1 or target.is_counted else Device(None).load(module, ENTRY)
-        )
+        self._poisoned, self._threaded, self._timed = _loads(module, threads, target)
         self._results: Any = None
 
     def call(self, case: int, threaded: bool) -> float:
-        """Calls the candidate on fresh copies of a case's inputs, and gives the seconds taken."""
+        """Calls the candidate on fresh copies of a case's inputs, and gives the seconds taken.
+
+        A custom kernel may refuse the sizes of a case that is not timed.
+        """
         function = self._threaded if threaded else self._poisoned
         arguments, clock = function.arguments(self._cases[case].inputs), clock_for(function)
-        start = clock()
-        self._results = function.call(arguments)
+        start, self._results = clock(), None
+        with contextlib.suppress(*() if self._cases[case].share else (RefusedError,)):
+            self._results = function.call(arguments)
         return clock() - start
 
     def compare(self, case: int) -> str | None:
         """Says how the last call's results are wrong, if they are."""
-        actual = [np.asarray(value) for value in values_of(self._results)]
-        self._results = None
-        return mismatch(self._cases[case].expected, actual)
+        results, self._results = self._results, None
+        if results is None:
+            return None
+        values = values_of(results) if isinstance(self._poisoned, Function) else results
+        return mismatch(self._cases[case].expected, [np.asarray(value) for value in values])
 
     def count(self) -> Timing:
         """Gives the instructions of an emulated target, whose last call was of the first case."""
@@ -186,6 +208,24 @@ class TrialHarness:
         return Timing(samples[len(samples) // 4], noise=timing_of(samples).noise)
 
 
+def _load(module: Entrant, name: str, device: Callable[[], Device]) -> Loaded:
+    return (
+        CustomFunction(module) if isinstance(module, CustomModule) else device().load(module, name)
+    )
+
+
+def _loads(
+    module: bytes | CustomModule, threads: int, target: Target
+) -> tuple[Loaded, Loaded, Loaded]:
+    """Loads a candidate to be checked with poisoned outputs, checked on threads, and timed."""
+    if isinstance(module, CustomModule):
+        return (CustomFunction(module),) * 3
+    poisoned = Device(None, target, poisoned=True).load(module, ENTRY)
+    threaded = Device(threads, target).load(module, ENTRY)
+    is_one = threads > 1 or target.is_counted
+    return poisoned, threaded, threaded if is_one else Device(None).load(module, ENTRY)
+
+
 def is_clear_loser(seconds: float, best_cost: float | None) -> bool:
     """Tells whether a call was so slow that better timing would change nothing."""
     return best_cost is not None and seconds > _LOSER_FACTOR * best_cost + 2e-5
@@ -202,17 +242,17 @@ class RaceHarness:
         threads: int,
         target: Target | None = None,
     ) -> None:
-        self._device = Device.for_threads(threads, target)
+        self._device = functools.cache(lambda: Device.for_threads(threads, target))
         self._name = name
         self._inputs, self._weights = inputs, weights
         self._copies: list[Iterator[Any]] = []
-        self._functions: dict[int, Function] = {}
+        self._functions: dict[int, Loaded] = {}
         self._latest: dict[int, float] = {}
         self._changing: dict[int, Bundle] = {}
 
-    def enter(self, candidate: int, module: Module) -> float:
+    def enter(self, candidate: int, module: Entrant) -> float:
         """Loads a module, and gives the seconds of its first call."""
-        self._functions[candidate] = self._device.load(module, self._name)
+        self._functions[candidate] = _load(module, self._name, self._device)
         if isinstance(module, Bundle):
             function = self._functions[candidate]
             arguments = function.arguments(self._inputs)
@@ -251,7 +291,7 @@ class RaceHarness:
     def _fresh_call(self, candidate: int) -> float:
         """Times a call on new copies of the inputs, with the globals as they are at the start."""
         if (module := self._changing[candidate]).keeps_state:
-            self._functions[candidate] = self._device.load(module, self._name)
+            self._functions[candidate] = _load(module, self._name, self._device)
         function = self._functions[candidate]
         return Stopwatch(function, repeat(function.arguments(self._inputs))).batch()
 
@@ -272,8 +312,8 @@ def run_program(
     return outputs
 
 
-def count_program(module: Module, name: str, inputs: Sequence[Value], target: Target) -> Timing:
+def count_program(module: Entrant, name: str, inputs: Sequence[Value], target: Target) -> Timing:
     """Counts the instructions of one call, without those of the module's initializers."""
-    function = Device(None, target).load(module, name)
+    function = _load(module, name, lambda: Device(None, target))
     function.call(function.arguments(inputs))
     return function.last_count()

@@ -11,6 +11,7 @@ from results.export.folder import (
     read_exports,
     stale_folders,
     write_export,
+    write_files,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "read_exports",
     "stale_folders",
     "write_export",
+    "write_files",
 ]

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import tempfile
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,6 +38,7 @@ class Export:
     """One target's folder, with what its ``configs.json`` says and the text of its spec.
 
     Attributes:
+        spec: For a custom kernel, the texts of its files.
         stale: The folders of other targets whose exports were set aside when it was written.
     """
 
@@ -91,6 +92,8 @@ class Export:
         signature = choice.subject.signature
         if (signature, choice.config.key) not in self._made:
             return None
+        if self.workload.is_custom:
+            return self.spec or None
         return textwrap.dedent(self._quoting.get(f'"{signature}"', "")) or None
 
     @cached_property
@@ -163,6 +166,23 @@ def write_export(
     return Export(folder, workload, verdict, spec, stale)
 
 
+def write_files(
+    out: Path, workload: Workload, verdict: Verdict, texts: Mapping[str, str]
+) -> Export:
+    """Replaces the export of the workload's target by a custom kernel's, in one step."""
+    folder = _folder(out, workload.target.name)
+    files: dict[str, Contents] = {
+        **dict.fromkeys((SPEC, FLAGS, MODULE, WEIGHTS, STALE)),
+        **{name: text.encode() for name, text in texts.items()},
+        CONFIGS: manifest.dump(workload, verdict).encode(),
+    }
+    try:
+        with staged(folder, files, out / PROGRAM, None):
+            return Export(folder, workload, verdict, "\n".join(texts.values()))
+    except OSError as error:
+        raise _unwritable(out, error) from None
+
+
 def read_export(folder: Path) -> Export:
     """Reads one target's folder, and refuses one that is incomplete, damaged or too new."""
     if is_stale(folder):
@@ -170,6 +190,9 @@ def read_export(folder: Path) -> Export:
             f"{folder} is for an earlier program: write it again with `tuner export`"
         )
     workload, verdict = manifest.load(_read(folder / CONFIGS), folder / CONFIGS)
+    if workload.is_custom:
+        texts = (_read(folder / name) for name in verdict.files)
+        return Export(folder, workload, verdict, "\n".join(texts))
     _read(folder / FLAGS)
     return Export(folder, workload, verdict, _read(folder / SPEC))
 
@@ -186,13 +209,13 @@ def read_exports(out: Path) -> list[Export]:
 
 
 def other_exports(out: Path, target_name: str) -> dict[Path, tuple[Workload, Verdict]]:
-    """Reads what the other targets' folders say of themselves, leaving out the damaged ones."""
+    """Reads what the other targets' folders say of themselves, if they are whole and IREE's."""
     found = {}
     for path in sorted(out.glob(f"[!.]*/{CONFIGS}")):
         with suppress(ResultsError):
             if path.parent.name != target_name:
                 found[path.parent] = manifest.load(_read(path), path)
-    return found
+    return {folder: each for folder, each in found.items() if not each[0].is_custom}
 
 
 def is_stale(folder: Path) -> bool:

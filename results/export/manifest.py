@@ -3,9 +3,9 @@
 import json
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from dispatch_ir.families.summary import SIZE_NAMES, Summary
 from dispatch_ir.target import Target
@@ -14,6 +14,9 @@ from results.records import Choice, Subject, Verdict, Workload
 from search_spaces.space import Config, Knob
 
 FORMAT_VERSION = 1
+
+FILE_NAME = r"\w[\w.-]*"
+"""Of a file that a custom kernel exports."""
 
 
 class _Costs(BaseModel):
@@ -62,6 +65,7 @@ class _Manifest(_Costs):
     rewrites: tuple[str, ...] = ()
     archives: tuple[str, ...] = ()
     fixed_cache: bool = False
+    files: tuple[Annotated[str, Field(pattern=f"^{FILE_NAME}$")], ...] = ()
     dispatches: tuple[_Dispatch, ...]
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dispatch_ir.families.canonical import canonical_op
 from dispatch_ir.families.classify import summarize
-from dispatch_ir.families.summary import LINALG_EXT
+from dispatch_ir.families.summary import LINALG_EXT, Family
 from dispatch_ir.graph import Dispatch
 from dispatch_ir.problem import Problem, RefusedError
 from results.query.answer import Answer
@@ -37,6 +37,8 @@ def adapt_to_shape(answer: Answer, request: Request, strict_fp: bool) -> Answer:
 
 def lowering_config(answer: Answer) -> str | None:
     """Spells the root op's tile sizes as IREE does, if the config is for one of its pipelines."""
+    if answer.subject.summary.family is Family.CUSTOM:
+        return None
     dispatch = answer.dispatch or _stored_dispatch(answer)
     if dispatch is None or answer.config.strategy != PipelineSpace.strategy:
         return None

@@ -1,6 +1,6 @@
 """Finds the subjects that fit a question, and the trial that answers for each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -33,9 +33,8 @@ _ON_TARGET = subjects.c.target_id == bindparam("target")
 _ANSWERABLE = exists().where(trials.c.subject_id == subjects.c.id, _CHECKED)
 _NOT_BEATEN = races.c.confirmed.is_not(False) | (trials.c.config_id == bindparam("default"))
 
-SAME_SHAPE = SUBJECTS.where(
-    _OF_FAMILY, _ON_TARGET, dispatches.c.sizes == bindparam("sizes"), _ANSWERABLE
-)
+ALL = SUBJECTS.where(_OF_FAMILY, _ON_TARGET, _ANSWERABLE)
+SAME_SHAPE = ALL.where(dispatches.c.sizes == bindparam("sizes"))
 CHECKED = TRIALS.where(_OF_SUBJECT, _CHECKED)
 FASTEST = CHECKED.where(_NOT_BEATEN).order_by(trials.c.cost).limit(1)
 CONFIRMED = CHECKED.where(
@@ -95,6 +94,22 @@ def best(store: Store, subject: Subject, compile_budget: float | None = None) ->
     with store.database.reading() as connection:
         answer = next(_answers(connection, [subject], compile_budget), None)
     return answer and replace(answer, match="exact" if subject.current else "nearest")
+
+
+def of_family(
+    store: Store,
+    family: Family,
+    target: Target,
+    wanted: Callable[[Subject], bool],
+    compile_budget: float | None,
+) -> list[Answer]:
+    """Answers for each subject of a family that is wanted."""
+    values = {"family": family.value, "target": rows.target_id(target)}
+    with store.database.reading() as connection:
+        found = [
+            rows.read_subject(row, target) for row in connection.execute(ALL, values).mappings()
+        ]
+        return list(_answers(connection, filter(wanted, found), compile_budget))
 
 
 def _at_distance(answer: Answer, wanted: list[Summary]) -> Answer:

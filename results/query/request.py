@@ -10,10 +10,11 @@ from results.errors import ResultsError
 
 Form = tuple[Family, tuple[int, ...]]
 
+_FAMILIES = [family for family in Family if family is not Family.CUSTOM]
 _MATVEC = "matvec"
 _LAYER_NORM = ("layernorm", "layer_norm")
 _OPS = {
-    **{family.value: family for family in Family},
+    **{family.value: family for family in _FAMILIES},
     **dict.fromkeys(("gemm", "mmt4d", _MATVEC), Family.MATMUL),
     **dict.fromkeys(("conv2d", "conv_2d", "convolution"), Family.CONV),
     **dict.fromkeys(("pool", "maxpool", "avgpool"), Family.POOLING),
@@ -83,7 +84,7 @@ def parse_request(op: str, shape: str, element: str) -> Request:
     word = op.strip().lower().removeprefix("linalg.").replace("-", "_")
     if word not in _OPS:
         close = difflib.get_close_matches(word, _OPS, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"use one of {', '.join(Family)}"
+        hint = f"did you mean {close[0]}?" if close else f"use one of {', '.join(_FAMILIES)}"
         raise ResultsError(f"unknown op {op!r}: {hint}")
     if word == _MATVEC:
         rows, depth = parse_shape(shape, ("M", "K"))
@@ -97,13 +98,8 @@ def parse_request(op: str, shape: str, element: str) -> Request:
 def parse_shape(text: str, names: tuple[str, ...], folds: bool = False) -> tuple[int, ...]:
     """Reads sizes, in order or by name. With ``folds``, two names take a shape of any rank."""
     usage = f"give {'x'.join(names)}, or {','.join(f'{name}=...' for name in names)}"
-    tidy = re.sub(r"\s*=\s*", "=", text.strip().strip("()[]<>").lower())
-    parts = [part.rpartition("=") for part in re.split(_SEPARATOR, tidy) if part]
-    if not parts or not all(re.fullmatch(r"[0-9]{1,18}", size) for _, _, size in parts):
-        raise ResultsError(f"cannot read the shape {text!r}: {usage}")
-    sizes = tuple(int(size) for _, _, size in parts)
-    given = [name.upper() for name, _, _ in parts]
-    if "=" in tidy:
+    given, sizes = read_sizes(text, usage)
+    if "=" in text:
         if sorted(given) != sorted(names):
             raise ResultsError(f"the shape {text!r} must name each size once: {usage}")
         return tuple(sizes[given.index(name)] for name in names)
@@ -112,6 +108,15 @@ def parse_shape(text: str, names: tuple[str, ...], folds: bool = False) -> tuple
     if len(sizes) != len(names):
         raise ResultsError(f"the shape {text!r} has {len(sizes)} sizes, not {len(names)}: {usage}")
     return sizes
+
+
+def read_sizes(text: str, usage: str) -> tuple[list[str], tuple[int, ...]]:
+    """Gives the name that stands before each size, if any does, and the sizes."""
+    tidy = re.sub(r"\s*=\s*", "=", text.strip().strip("()[]<>").lower())
+    parts = [part.rpartition("=") for part in re.split(_SEPARATOR, tidy) if part]
+    if not parts or not all(re.fullmatch(r"[0-9]{1,18}", size) for _, _, size in parts):
+        raise ResultsError(f"cannot read the shape {text!r}: {usage}")
+    return [name.upper() for name, _, _ in parts], tuple(int(size) for _, _, size in parts)
 
 
 def parse_types(text: str) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from tests.support.records import TARGET
 from tests.support.tasks import tasks_of
 from tuner.frontend.plain_ops import plain_program
 
-FAMILIES = [each for each in Family if each not in (Family.OTHER, *LINALG_EXT)]
+FAMILIES = [each for each in Family if each not in (Family.OTHER, Family.CUSTOM, *LINALG_EXT)]
 WISHES = [
     Config("contraction", {"vectors": 4, "rows": 14, "depth_block": 512, "vector_loop": "d3"}),
     Config("loops", {"lanes": 64, "rows": 8, "reduce": "along"}),

@@ -24,7 +24,11 @@ def test_spellings_of_a_shape(shape):
 
 
 @quick
-@given(st.sampled_from(Family), st.sampled_from(["x", "X", ",", ", ", " ", "*"]), st.data())
+@given(
+    st.sampled_from([each for each in Family if each is not Family.CUSTOM]),
+    st.sampled_from(["x", "X", ",", ", ", " ", "*"]),
+    st.data(),
+)
 def test_every_family_reads_its_sizes_in_order_or_by_name(family, separator, data):
     sizes = {name: data.draw(st.integers(0, 10**9)) for name in SIZE_NAMES[family]}
     named = (f"{name}={size}" for name, size in data.draw(st.permutations(list(sizes.items()))))

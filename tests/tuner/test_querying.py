@@ -64,7 +64,7 @@ def test_a_nearest_answer_is_adapted_and_marked(folder):
 
 
 @pytest.mark.parametrize(
-    "family", [each for each in Family if each not in (Family.OTHER, *LINALG_EXT)]
+    "family", [each for each in Family if each not in (Family.OTHER, Family.CUSTOM, *LINALG_EXT)]
 )
 def test_every_family_is_answered_exactly_and_nearly(family, tmp_path):
     db, count = tmp_path / "tuning.db", len(SIZE_NAMES[family])

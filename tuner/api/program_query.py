@@ -15,12 +15,14 @@ from results.query import Answer
 from results.query.adapting import adapt_to_problem
 from results.records import Subject
 from results.store import Store
+from search_spaces.transfer import adapt
 from strategies.spec.linking import Assignment
 from strategies.spec.writer import build_spec
 from tuner.api.querying import nothing_found
 from tuner.errors import TunerError, translating_errors, translating_resource_errors
 from tuner.frontend.listing import list_source
 from tuner.frontend.plain_ops import plain_program
+from tuner.halide import is_generator, read_generator
 from tuner.options.settings import (
     DEFAULT_TARGET,
     Duration,
@@ -29,6 +31,7 @@ from tuner.options.settings import (
     as_tuple,
     compile_limit,
 )
+from tuner.search.custom import neighbours_of, subject_of
 from tuner.search.variants import codegen_flags
 from tuner.targets import resolve_target, target_flags
 from tuner.tracing.arguments import choose_arguments
@@ -62,6 +65,8 @@ class ProgramAnswer:
     """An answer for each distinct dispatch, of which at least one has a config."""
 
     dispatches: tuple[DispatchAnswer, ...]
+    script: str | None = field(default=None, repr=False)
+    """For a Halide generator, the schedule that stands in the place of a spec."""
 
     @property
     def main(self) -> Answer:
@@ -71,6 +76,8 @@ class ProgramAnswer:
 
     def spec(self) -> str:
         """Gives a tuning spec of all configs. Unlike an export's, it is not compiled or checked."""
+        if self.script is not None:
+            return self.script
         try:
             return build_spec([each.assignment for each in self.dispatches if each.assignment])
         except RefusedError as error:
@@ -113,6 +120,8 @@ def query_program(
         Path(program), function, as_tuple(inputs), flags, strict_fp, parameters=as_tuple(parameters)
     )
     machine = resolve_target(target, threads, flags, targets_file)
+    if is_generator(source.path):
+        return _query_generator(source, machine, limit, db)
     isolated = _isolate(source, machine)
     with translating_errors(), Store(db) as store:
         found = tuple(_answer(store, each, codegen_flags(flags), limit) for each in isolated)
@@ -133,6 +142,24 @@ def query_spec(op: str, shape: str, element: str, **options: Any) -> str:
         program = Path(folder) / f"{request.op.family}.mlir"
         program.write_text(plain_program(request.op))
         return query_program(program, **options).spec()
+
+
+def _query_generator(
+    source: ProgramOptions, target: Target, limit: float | None, db: PathLike | None
+) -> ProgramAnswer:
+    """An answer for other sizes, or for an earlier state of the algorithm, is made to fit."""
+    source.refuse_those_of_iree()
+    kernel = read_generator(source, target)
+    subject = subject_of(kernel, target, source.strict_fp)
+    with translating_errors(), Store(db) as store:
+        answer = lookup.best(store, subject, limit)
+        for near in [] if answer else neighbours_of(kernel, store, target, limit)[:1]:
+            adapted = adapt(near.config, [kernel.space])
+            answer = replace(near, match="nearest", adapted=adapted, others=())
+        if answer is None:
+            raise nothing_found(store, kernel.name, target, limit)
+    found = DispatchAnswer(kernel.name, subject.summary.description, 1, answer)
+    return ProgramAnswer((found,), "\n".join(kernel.files_of(answer.config).values()))
 
 
 def _isolate(source: ProgramOptions, target: Target) -> list[ExtractedTask]:

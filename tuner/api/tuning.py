@@ -12,8 +12,11 @@ from results.export import check_writable
 from results.store import Store
 from results.store.location import Location
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
+from tuner.halide import is_generator, read_generator
+from tuner.job.custom import run_custom
 from tuner.job.rounds import export_target, tune_target
 from tuner.job.start import open_session
+from tuner.kernel import CustomKernel
 from tuner.options.budget import Budget
 from tuner.options.settings import (
     DEFAULT_BUDGET,
@@ -30,14 +33,16 @@ from tuner.options.settings import (
     compile_limit,
     parse_duration,
 )
-from tuner.records import Interrupted, TargetResult, TuneResult, Watcher
+from tuner.records import Interrupted, Progress, TargetResult, TuneResult, Watcher
 from tuner.selection.conformance import RepairNeededError
-from tuner.session import Session
 from tuner.targets import resolve_target
+
+_Runner = Callable[[Target, Budget, Watcher], tuple[TargetResult, bool]]
+"""Runs one target's job. It also tells whether the user has pressed Ctrl-C."""
 
 
 def tune(
-    program: PathLike,
+    program: PathLike | CustomKernel,
     *,
     inputs: Iterable[str] = (),
     calls: Iterable[str] = (),
@@ -67,6 +72,7 @@ def tune(
     """Searches how to lower each dispatch of a program, and exports the fastest right build.
 
     The arguments are the flags of ``tuner tune``. ``progress`` is called several times a second.
+    ``program`` may also be a ``CustomKernel``.
     ``sampler`` may also be any Optuna sampler, of which each study gets a copy.
 
     Raises:
@@ -80,7 +86,7 @@ def tune(
     """
     flags = as_tuple(compile_flags)
     source = ProgramOptions(
-        Path(program),
+        _path_of(program),
         function,
         as_tuple(inputs),
         flags,
@@ -102,11 +108,12 @@ def tune(
         rewrite=rewrite,
     )
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
-    return _run(tune_target, source, scope, targets, resolve, budget, db, Path(out), progress)
+    run = _runner(program, source, scope, db, Path(out), searches=True)
+    return _run(run, source, scope, targets, resolve, budget, db, Path(out), progress)
 
 
 def export(
-    program: PathLike,
+    program: PathLike | CustomKernel,
     *,
     inputs: Iterable[str] = (),
     calls: Iterable[str] = (),
@@ -136,7 +143,7 @@ def export(
         TunerError: If no build works.
     """
     source = ProgramOptions(
-        Path(program),
+        _path_of(program),
         function,
         as_tuple(inputs),
         as_tuple(compile_flags),
@@ -152,7 +159,48 @@ def export(
         rewrite=rewrite,
     )
     resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
-    return _run(export_target, source, scope, targets, resolve, budget, db, Path(out), progress)
+    run = _runner(program, source, scope, db, Path(out), searches=False)
+    return _run(run, source, scope, targets, resolve, budget, db, Path(out), progress)
+
+
+def _path_of(program: PathLike | CustomKernel) -> Path:
+    return Path() if isinstance(program, CustomKernel) else Path(program)
+
+
+def _runner(
+    program: PathLike | CustomKernel,
+    source: ProgramOptions,
+    scope: SearchOptions,
+    db: PathLike | None,
+    out: Path,
+    *,
+    searches: bool,
+) -> _Runner:
+    """Chooses the compiler."""
+
+    def with_iree(target: Target, budget: Budget, watcher: Watcher) -> tuple[TargetResult, bool]:
+        nonlocal source
+        while True:
+            try:
+                with open_session(source, scope, target, budget, db, watcher) as session:
+                    stages = tune_target if searches else export_target
+                    return stages(session, out), session.interrupted
+            except RepairNeededError as need:
+                source = replace(source, repairs=(*source.repairs, need.op))
+
+    def with_another(target: Target, budget: Budget, watcher: Watcher) -> tuple[TargetResult, bool]:
+        if target.is_board or target.is_vmvx:
+            raise InputError(f"target {target.name} runs only IREE's modules: choose another")
+        watcher(Progress(target.name, "reading the program", budget.left))
+        kernel = program if isinstance(program, CustomKernel) else read_generator(source, target)
+        return run_custom(
+            kernel, source, scope, target, budget, db, out, watcher, searches=searches
+        )
+
+    if not isinstance(program, CustomKernel) and not is_generator(source.path):
+        return with_iree
+    source.refuse_those_of_iree(scope, takes_inputs=not isinstance(program, CustomKernel))
+    return with_another
 
 
 def _require_apart(db: PathLike | None, out: Path) -> None:
@@ -163,7 +211,7 @@ def _require_apart(db: PathLike | None, out: Path) -> None:
 
 @translating_resource_errors()
 def _run(
-    stages: Callable[[Session, Path], TargetResult],
+    run: _Runner,
     source: ProgramOptions,
     scope: SearchOptions,
     names: Iterable[str],
@@ -195,15 +243,8 @@ def _run(
     results = {}
     for position, target in enumerate(targets):
         share, watcher = budget.part(len(targets) - position), progress or (lambda _: None)
-        while target.name not in results:
-            try:
-                with (
-                    translating_errors(TunerError),
-                    open_session(source, scope, target, share, db, watcher) as session,
-                ):
-                    results[target.name] = stages(session, out)
-            except RepairNeededError as need:
-                source = replace(source, repairs=(*source.repairs, need.op))
-        if session.interrupted:
+        with translating_errors(TunerError):
+            results[target.name], is_interrupted = run(target, share, watcher)
+        if is_interrupted:
             raise Interrupted(TuneResult(results, budget.spent, interrupted=True))
     return TuneResult(results, budget.spent)

@@ -18,9 +18,11 @@ from tuner.frontend.listing import Listing, applied_signatures, list_dispatches
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import load_program
 from tuner.frontend.rewriting import rewritten
+from tuner.halide import is_generator, read_generator
 from tuner.options.calls import CallOptions, parse_call
 from tuner.options.settings import PathLike, ProgramOptions, as_tuple
 from tuner.records import DispatchCheck, TargetCheck, Verification
+from tuner.search.custom import subject_of
 from tuner.selection.validation import spec_coverage
 
 _RUNS_CODE = re.compile(r"^@|^-+load\b|load-plugin|linker-path|preprocess-executables")
@@ -36,7 +38,7 @@ def verify(
 ) -> Verification:
     """Tells for each dispatch whether an export still applies to a program and the installed IREE.
 
-    It reads the export's own ``flags.txt`` and ``spec.mlir``, and runs nothing.
+    It reads the export's own ``flags.txt`` and ``spec.mlir``, and runs nothing but a generator.
 
     Args:
         compile_flags: Those that the user's compile line adds to the export's own.
@@ -81,7 +83,22 @@ def _list(source: ProgramOptions, export: Export, flags: list[str], executor: Ex
     return list_dispatches(program, flags, executor)
 
 
+def _check_generator(source: ProgramOptions, export: Export) -> TargetCheck:
+    """The schedule applies if the algorithm is as it was."""
+    source.refuse_those_of_iree()
+    workload, choice = export.workload, export.verdict.choices[0]
+    source = replace(source, function=source.function or workload.function, inputs=workload.inputs)
+    kernel = read_generator(source, workload.target)
+    is_same = subject_of(kernel, workload.target, False).signature == choice.subject.signature
+    kept = DispatchCheck(choice.name, "default" if choice.config == DEFAULT else "applies")
+    return TargetCheck(is_same, (kept if is_same else replace(kept, status="missing"),), ())
+
+
 def _check(source: ProgramOptions, export: Export, executor: Executor) -> TargetCheck:
+    if export.workload.is_custom != is_generator(source.path):
+        raise InputError(f"{export.folder} is not an export of {source.path}: give its own folder")
+    if export.workload.is_custom:
+        return _check_generator(source, export)
     flags = export.read_flags()
     left_out = [each for each in flags if _RUNS_CODE.search(each)]
     flags = [*(each for each in flags if each not in left_out), *source.flags]

@@ -27,16 +27,24 @@ class Form(StrEnum):
 
 
 Program = Annotated[
-    Path, Argument(metavar="PROGRAM", help="MLIR text or bytecode, .onnx, .tflite or .pt2.")
+    Path,
+    Argument(
+        metavar="PROGRAM",
+        help="MLIR text or bytecode, .onnx, .tflite, .pt2, or a Halide generator (.py).",
+    ),
 ]
 ProgramOrJobs = Annotated[
-    Path, Argument(metavar="PROGRAM", help="MLIR, .onnx, .tflite, .pt2, or a job file (.toml).")
+    Path,
+    Argument(metavar="PROGRAM", help="MLIR, .onnx, .tflite, .pt2, .py, or a job file (.toml)."),
 ]
 Folder = Annotated[
     Path | None, Argument(metavar="DIR", help="The folder that --out named.", show_default="tuned")
 ]
 Op = Annotated[
-    str, Argument(metavar="OP|PROGRAM", help="An op family, such as matmul or conv, or a file.")
+    str,
+    Argument(
+        metavar="OP|PROGRAM", help="An op family, such as matmul, a pipeline's name, or a file."
+    ),
 ]
 Shape = Annotated[
     str | None, Argument(metavar="SHAPE", help="Its sizes, such as 384x128x512 (MxNxK).")

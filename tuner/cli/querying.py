@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tuner
-from dispatch_ir.target import INSTRUCTIONS
+from dispatch_ir.target import COUNTS
 from results.units import format_cost, format_seconds
 from tuner.cli import flags
 from tuner.cli.flags import Form
@@ -19,8 +19,6 @@ from tuner.options.settings import DEFAULT_TARGET
 if TYPE_CHECKING:
     from results.query import Answer
     from tuner.api.program_query import ProgramAnswer
-
-_USAGE = "give OP SHAPE TYPE, as in `tuner query matmul 384x128x512 i8`, or a program's file"
 
 
 def answer_table(answer: Answer) -> str:
@@ -35,7 +33,7 @@ def answer_table(answer: Answer) -> str:
         ("config", answer.config.key),
         *([("adapted from", answer.trial.config.key)] * (answer.config != answer.trial.config)),
         (
-            "count" if measure == INSTRUCTIONS else "time",
+            "count" if measure in COUNTS else "time",
             format_cost(answer.cost, measure) + theirs,
         ),
         ("speedup", f"{answer.speedup:.2f}x{theirs}" if answer.speedup else "-"),
@@ -109,12 +107,14 @@ def query(
             **options,
         )
         print(_of_program(found, form))
-    elif shape is None or element is None:
-        raise InputError(_USAGE)
+    elif shape is None or (element is None and form is Form.SPEC):
+        from tuner.api.querying import USAGE
+
+        raise InputError(USAGE)
     elif inputs or parameters or function or compile_flags:
         raise InputError("--input, --parameters, --function and --compile-flag need a program")
     elif form is Form.SPEC:
-        print(tuner.query_spec(op, shape, element, **options).rstrip())
+        print(tuner.query_spec(op, shape, element or "", **options).rstrip())
     else:
         gc.disable()  # The process is mostly imports, and ends before garbage could matter.
         answer = tuner.query(op, shape, element, **options)

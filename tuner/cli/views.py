@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from dispatch_ir.target import INSTRUCTIONS, NATIVE, Target
+from dispatch_ir.target import INSTRUCTIONS, NATIVE, PACKETS, Target
 from results.units import format_cost, format_seconds
 from tuner.records import (
     DispatchInfo,
@@ -27,7 +27,11 @@ if TYPE_CHECKING:
     from tuner.api.running import Step
 
 _PIPE_WIDTH = 400
-_MEASURES = {NATIVE: "time, natively", INSTRUCTIONS: "instructions, counted under qemu-user"}
+_MEASURES = {
+    NATIVE: "time, natively",
+    INSTRUCTIONS: "instructions, counted under qemu-user",
+    PACKETS: "packets, counted under qemu-user (Halide only)",
+}
 _MEANINGS = {
     "applies": "its config applies",
     "default": "keeps IREE's choice, as exported",
@@ -55,8 +59,15 @@ def show_result(result: TuneResult) -> None:
             _say(f"rewrites: {', '.join(target.rewrites)}")
         elif target.flags:
             _say(f"flags: {' '.join(target.flags)}")
-        _say(f"\nCompile it with:\n  {target.command}")
-        _say(f"Or run the module that won the race:\n  {target.run_command}")
+        if target.command:
+            _say(f"\nCompile it with:\n  {target.command}")
+            _say(f"Or run the module that won the race:\n  {target.run_command}")
+        else:
+            _say(f"\nExported:\n  {_exported(target)}")
+
+
+def _exported(target: TargetResult) -> str:
+    return target.command or " ".join(target.files) or target.folder
 
 
 def show_warnings(result: TuneResult) -> None:
@@ -82,7 +93,7 @@ def _show_step(step: Step) -> None:
         trials = (
             "skipped, as it is done" if step.skipped else f"{sum(target.trials.values())} trials"
         )
-        _say(f"{title}: {trials}, {_figures(target)}\n  {target.command}")
+        _say(f"{title}: {trials}, {_figures(target)}\n  {_exported(target)}")
         for warning in target.warnings:
             _warn(title, warning)
 
@@ -172,7 +183,7 @@ def _figures(target: TargetResult) -> str:
         wrong = ", WRONG RESULT" if target.default_wrong else ""
         default = cost(target.default_instructions or target.default_seconds)
         parts.append(f"{_ratio(target.speedup)} over the default ({default}{wrong})")
-    if target.speedup_over_best_stock:
+    if target.speedup_over_best_stock and target.command:
         stock = cost(target.best_stock_instructions or target.best_stock_seconds)
         parts.append(f"{_ratio(target.speedup_over_best_stock)} over best stock ({stock})")
     return ", ".join([*parts, f"compiles in {format_seconds(target.compile_seconds)}"])

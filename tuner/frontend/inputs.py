@@ -17,7 +17,7 @@ from tuner.errors import InputError
 from tuner.frontend.limits import MAX_BUFFER_BYTES, tensor_bytes, tensor_excess
 
 _TYPED = re.compile(
-    r"(?P<shape>(\d{1,18}x)*)(?P<element>[su]?i\d+|b?f\d\w*|index|complex<f\d+>|cf(64|128))(=(?P<data>.*))?",
+    r"(?P<shape>(\d{1,18}x)*)(?P<element>(?:[su]?i|u)\d+|b?f\d\w*|index|complex<f\d+>|cf(64|128))(=(?P<data>.*))?",
     re.S | re.I,
 )
 
@@ -112,7 +112,7 @@ def _parse(spelling: str, parameter: Parameter) -> Input:
         shape = str(parameter).replace("?", "64")
         raise ValueError(f"write it as {shape}, {shape}=1, {shape}=@raw.bin or @array.npy")
     sizes = tuple(int(size) for size in typed["shape"].lower().split("x")[:-1])
-    element = typed["element"].lower().lstrip("su")
+    element = re.sub("^[su]i?", "i", typed["element"].lower())
     element = TOOL_SPELLINGS.get(element, element)
     _require_fit(
         sizes, parameter.element if element == parameter.element.lower() else element, parameter

@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from pathlib import Path
 
 from iree.compiler import ir
 
 from dispatch_ir.elements import byte_size
+from tuner.errors import InputError
 
 MAX_FILE_BYTES = 8 << 30
 MAX_TENSOR_BYTES = 2 << 30
@@ -48,3 +50,17 @@ def regions_are_too_deep(module: ir.Module) -> bool:
     for _ in range(MAX_REGIONS):
         level = [each for op in level for region in op.regions for b in region for each in b]
     return bool(level)
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    """Also refuses a file that cannot be read."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            limit = f"the limit of {MAX_FILE_BYTES >> 30} GiB"
+            raise InputError(f"{path} is larger than {limit}")
+        if not path.is_file():
+            raise InputError(f"{path} is a folder, a pipe or a device: give the program's file")
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None

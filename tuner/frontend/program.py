@@ -107,7 +107,13 @@ def load_program(
     Raises:
         InputError: If the file, the function or the inputs are at fault.
     """
-    path, calls, head = source.path, calls or source.all_calls, _first_bytes(source.path)
+    path, calls, head = (
+        source.path,
+        calls or source.all_calls,
+        limits.first_bytes(source.path, _HEAD_BYTES),
+    )
+    if path.suffix.lower() == ".py":
+        raise InputError(f"{path} is a Halide generator, which has no dispatches: use `tuner tune`")
     others = tuple(call.inputs or () for call in calls[1:])
     model = Model(
         path, calls[0].inputs, calls[0].function, source.repairs, others, source.fixed_cache
@@ -177,20 +183,6 @@ def _entry_points(
     entries = [(name, parameters_of(module, name) if is_run else []) for name in names]
     keeps_state = any("is_mutable" in op.attributes for op in module.body)
     return entries, keeps_state, spilled_bytecode(module) if inline_resources(module) else None
-
-
-def _first_bytes(path: Path) -> bytes:
-    """Also refuses a file that cannot be read."""
-    try:
-        if path.stat().st_size > limits.MAX_FILE_BYTES:
-            limit = f"the limit of {limits.MAX_FILE_BYTES >> 30} GiB"
-            raise InputError(f"{path} is larger than {limit}")
-        if not path.is_file():
-            raise InputError(f"{path} is a folder, a pipe or a device: give the program's file")
-        with path.open("rb") as file:
-            return file.read(_HEAD_BYTES)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _read(path: Path, head: bytes) -> bytes:

@@ -3,7 +3,6 @@
 import contextlib
 import queue
 import threading
-import time
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -14,7 +13,7 @@ from dispatch_ir.problem import Problem
 from executors.base import Task
 from executors.outcome import Outcome, Status
 from results.query import neighbours
-from results.records import BuildRecord, Job, Subject, speedup
+from results.records import BuildRecord, Subject, speedup
 from rewrites.options import Options
 from rewrites.recipes import BIG_GAINS, USUAL, Recipe, alternatives
 from search_spaces.transfer import with_loops_of
@@ -43,8 +42,6 @@ from tuner.tracing.tasks import ExtractedTask, prepare_tasks
 
 _CLEAR_LEAD = 1.15
 """Over best stock. With that, a large program's rewritten version is not raced against flags."""
-_ADOPTION_SECONDS = 1.0
-_CLOCK_SKEW_SECONDS = 2.0
 _NO_TIME = "the budget had no time for it"
 
 _Prepared = tuple[Variant, Listing, Sequence[ExtractedTask]]
@@ -64,7 +61,6 @@ class TaskExtraction:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._searches: dict[tuple[object, ...], DispatchSearch] = {}
-        self._adopted_at = time.time()
         self._static_tasks: dict[tuple[str, ...], dict[str, Task]] = {}
         self._ready: queue.SimpleQueue[_Prepared] = queue.SimpleQueue()
         self._stopped = threading.Event()
@@ -297,18 +293,6 @@ class TaskExtraction:
                 each.entry, each.calls, search, each.reason, each.unread
             )
         return TaskList(variant, listing, tuple(members.values()))
-
-    def adopt_trials(self, own: Job) -> None:
-        """Hands each search what other jobs have found for its dispatch since the last call."""
-        if time.time() < self._adopted_at + _ADOPTION_SECONDS:
-            return
-        searches = list(self._searches.values())
-        since, self._adopted_at = self._adopted_at - _CLOCK_SKEW_SECONDS, time.time()
-        subjects = [search.subject for search in searches]
-        for position, trial in self._session.store.others_trials(subjects, own, since):
-            search = searches[position]
-            if search.adopt(trial) and (digest := trial.outcome.code_digest):
-                self._session.executor.remember(search.task, {digest: trial.outcome.cost})
 
     def _search(self, task: Task, variant: Variant) -> DispatchSearch:
         """Resumes a dispatch's search from the store, unless another variant already has."""

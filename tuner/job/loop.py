@@ -1,27 +1,50 @@
 """Keeps the executor busy with trials until the time or the trials are used up."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from functools import partial
-from random import Random
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from executors.outcome import Outcome
 from results.records import Job
 from search_spaces.space import Config
-from tuner.job.extraction import TaskExtraction
-from tuner.search.dispatch import DispatchSearch
-from tuner.search.scheduler import next_trial
-from tuner.search.task_list import ranked
-from tuner.search.variants import PLAIN
-from tuner.selection.baselines import Baselines
-from tuner.session import Session
+from tuner.search.subject import Search
+from tuner.session import SearchSession
 
 _TICK_SECONDS = 0.2
+_ADOPTION_SECONDS = 1.0
+_CLOCK_SKEW_SECONDS = 2.0
 
 _Value = TypeVar("_Value")
 _THROTTLED_SHARE = 0.02
+
+
+class Agenda(Protocol):
+    """What there is to search, and in which order."""
+
+    @property
+    def stage(self) -> str:
+        """What the user is told."""
+
+    @property
+    def is_growing(self) -> bool:
+        """Whether more searches may come."""
+
+    @property
+    def builds(self) -> Collection[Future[Any]]:
+        """The work beside trials that takes up slots."""
+
+    def searches(self) -> list[Search]:
+        """Lists those that are ready, each once."""
+
+    def advance(self, timeout: float = 0.0) -> None:
+        """Goes on with the work beside trials, after waiting so long for more searches."""
+
+    def next_trial(self, progress: float) -> tuple[Search, Config] | None:
+        """Gives a config to try, when ``progress`` is the share of the search that is over."""
+
+    def standing(self) -> tuple[float | None, float | None]:
+        """Gives the best cost so far, and the default's."""
 
 
 class SearchLoop:
@@ -29,43 +52,29 @@ class SearchLoop:
 
     Args:
         seconds_needed: Gives the seconds that must be left for what follows the search.
-        choose: Gives the next trial, if there is one, in place of the search's own choice.
     """
 
     def __init__(
-        self,
-        session: Session,
-        job: Job,
-        extraction: TaskExtraction,
-        baselines: Baselines,
-        seconds_needed: Callable[[], float],
-        choose: Callable[[], tuple[DispatchSearch, Config] | None] | None = None,
+        self, session: SearchSession, job: Job, agenda: Agenda, seconds_needed: Callable[[], float]
     ) -> None:
-        self._choose = choose
-        self._session, self._job = session, job
-        self._extraction, self._baselines = extraction, baselines
-        self._seconds_needed, self._standing = (
-            Throttled(seconds_needed),
-            Throttled(self._best_and_default),
-        )
-        self._adopt = Throttled(partial(extraction.adopt_trials, job))
-        self._random = Random(session.source.seed)
-        self._running: dict[Future[Outcome], tuple[DispatchSearch, Config]] = {}
+        self._session, self._job, self._agenda = session, job, agenda
+        self._seconds_needed, self._standing = Throttled(seconds_needed), Throttled(agenda.standing)
+        self._adopt = Throttled(self._adopt_trials, _ADOPTION_SECONDS)
+        self._running: dict[Future[Outcome], tuple[Search, Config]] = {}
         self._start = session.budget.spent
 
     def run(self) -> bool:
         """Searches, and tells whether the time ran out first. Trials then running are given up."""
         try:
             while (seconds := self._seconds_left()) > 0:
-                self._extraction.collect()
+                self._agenda.advance()
                 self._adopt()
-                self._baselines.advance(self._extraction.task_lists)
                 self._submit(self._progress(seconds))
-                self._announce()
+                self._session.announce(self._agenda.stage, *self._standing())
                 if self._running:
                     self._wait(min(seconds, _TICK_SECONDS))
-                elif self._extraction.is_busy:
-                    self._extraction.collect(min(seconds, _TICK_SECONDS))
+                elif self._agenda.is_growing:
+                    self._agenda.advance(min(seconds, _TICK_SECONDS))
                 else:
                     return False
             return True
@@ -76,9 +85,18 @@ class SearchLoop:
 
     def _seconds_left(self) -> float:
         """However short the time is, one config is needed for a finish to be worth anything."""
-        budget, task_lists = self._session.budget, self._extraction.task_lists
-        has_any = any(s.has_working_config for each in task_lists for _, s in each.searches())
-        return budget.left - (self._seconds_needed() if has_any else 0.0)
+        has_any = any(search.has_working_config for search in self._agenda.searches())
+        return self._session.budget.left - (self._seconds_needed() if has_any else 0.0)
+
+    def _adopt_trials(self) -> None:
+        """Hands each search what other jobs have found for its subject since the last call."""
+        session, searches = self._session, self._agenda.searches()
+        since, session.adopted_at = session.adopted_at - _CLOCK_SKEW_SECONDS, time.time()
+        subjects = [search.subject for search in searches]
+        for position, trial in session.store.others_trials(subjects, self._job, since):
+            search = searches[position]
+            if search.adopt(trial) and (digest := trial.outcome.code_digest):
+                session.executor.remember(search.task, {digest: trial.outcome.cost})
 
     def _progress(self, seconds_left: float) -> float:
         session = self._session
@@ -88,18 +106,8 @@ class SearchLoop:
 
     def _submit(self, progress: float) -> None:
         session = self._session
-        is_compile_bound = session.scope.compile_budget is not None
         for _ in range(self._room()):
-            if self._choose:
-                found = self._choose()
-            else:
-                found = next_trial(
-                    self._extraction.task_lists,
-                    progress,
-                    self._random,
-                    session.params,
-                    is_compile_bound=is_compile_bound,
-                )
+            found = self._agenda.next_trial(progress)
             if found is None:
                 return
             search, config = found
@@ -110,18 +118,14 @@ class SearchLoop:
     def _room(self) -> int:
         """Counts the trials to start. A spare one is queued, unless it would delay a variant."""
         session = self._session
-        spare = 0 if self._extraction.is_busy else 1
-        room = max(1, session.executor.slots + spare - len(self._baselines.running))
+        spare = 0 if self._agenda.is_growing else 1
+        room = max(1, session.executor.slots + spare - len(self._agenda.builds))
         if session.scope.trials:
             room = min(room, session.scope.trials - session.counts.total())
         return room - len(self._running)
 
     def _wait(self, timeout: float) -> None:
-        futures: list[Future[Any]] = [
-            *self._running,
-            *(each.future for each in self._baselines.running.values()),
-        ]
-        wait(futures, timeout, FIRST_COMPLETED)
+        wait([*self._running, *self._agenda.builds], timeout, FIRST_COMPLETED)
         self._record()
 
     def _record(self) -> None:
@@ -135,23 +139,12 @@ class SearchLoop:
                 session.record(search.subject, trial, future.result())
                 search.tell(trial)
 
-    def _announce(self) -> None:
-        self._session.announce(
-            "trying first guesses" if self._choose else "searching", *self._standing()
-        )
-
-    def _best_and_default(self) -> tuple[float | None, float | None]:
-        task_lists = self._extraction.task_lists
-        complete = (each.estimate for each in ranked(task_lists) if each.is_measured)
-        plain = next(each for each in task_lists if each.variant is PLAIN)
-        return next(complete, None), plain.default_cost
-
 
 class Throttled(Generic[_Value]):
     """Repeats a function's last value for so long that calling it takes a small share of a core."""
 
-    def __init__(self, function: Callable[[], _Value]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[], _Value], least_seconds: float = 0.0) -> None:
+        self._function, self._least_seconds = function, least_seconds
         self._renew()
 
     def __call__(self) -> _Value:
@@ -162,4 +155,5 @@ class Throttled(Generic[_Value]):
     def _renew(self) -> None:
         start = time.thread_time()
         self._value = self._function()
-        self._expiry = time.monotonic() + (time.thread_time() - start) / _THROTTLED_SHARE
+        pause = (time.thread_time() - start) / _THROTTLED_SHARE
+        self._expiry = time.monotonic() + max(pause, self._least_seconds)

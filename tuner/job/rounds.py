@@ -14,6 +14,7 @@ from tuner.errors import InputError, TunerError
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import Program
 from tuner.frontend.rewriting import beside
+from tuner.job.agenda import ProgramAgenda
 from tuner.job.extraction import TaskExtraction
 from tuner.job.loop import SearchLoop
 from tuner.job.start import within
@@ -125,14 +126,8 @@ class _Rounds:
             is_guessed = all(s.configs_tried or s.unsupported for _, s in lead.searches())
             return needed if is_guessed else min(needed, _RESERVED_SHARE * session.budget.seconds)
 
-        loop = SearchLoop(
-            session,
-            self._open_job(),
-            extraction,
-            self._baselines,
-            seconds_needed,
-            guesses.next_trial,
-        )
+        agenda = ProgramAgenda(session, extraction, self._baselines, guesses.next_trial)
+        loop = SearchLoop(session, self._open_job(), agenda, seconds_needed)
         with extraction.for_first_guesses():
             self._ran_short = loop.run()
 
@@ -141,9 +136,8 @@ class _Rounds:
         if self._result and self._session.budget.left <= seconds_needed():
             self._ran_short = True
             return
-        loop = SearchLoop(
-            self._session, self._open_job(), self._extraction, self._baselines, seconds_needed
-        )
+        agenda = ProgramAgenda(self._session, self._extraction, self._baselines)
+        loop = SearchLoop(self._session, self._open_job(), agenda, seconds_needed)
         with self._extraction.for_search():
             self._ran_short = loop.run()
 

@@ -1,13 +1,18 @@
 """Reads a program for a target, and finds the machine or the cluster that its work runs on."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from dispatch_ir.target import Target
 from executors.base import Executor
 from executors.cluster.connection import connect
-from executors.cluster.requirements import AddressError, ClusterError, Requirements
+from executors.cluster.requirements import (
+    AddressError,
+    ClusterError,
+    Requirements,
+    installed_versions,
+)
 from executors.local import LocalExecutor
 from executors.processes.machine import idlest, usable_cores
 from executors.slots import SlotPool
@@ -59,16 +64,16 @@ def open_session(
             store = stack.enter_context(Store(db, create=True))
         workload = workload_of(source, plain.program, target)
         yield Session(
-            source,
-            scope,
-            budget,
-            workload,
-            plain,
-            arguments,
-            executor,
-            store,
-            watcher,
+            scope=scope,
+            budget=budget,
+            workload=workload,
+            executor=executor,
+            store=store,
+            watcher=watcher,
             warnings=warnings,
+            source=source,
+            plain=plain,
+            arguments=arguments,
         )
 
 
@@ -99,8 +104,13 @@ def open_executor(
     budget: Budget,
     warn: Callable[[str], None],
     cores: int | None = None,
+    packages: Sequence[str] = (),
 ) -> Iterator[Executor]:
-    """Gives the executor for a target, on the cluster at the address ``ray`` if there is one."""
+    """Gives the executor for a target, on the cluster at the address ``ray`` if there is one.
+
+    Args:
+        packages: Those beside ours that a node needs, in the versions that this machine has.
+    """
     if ray is None or target.is_board:  # Several nodes would time on one board at once.
         if unsupported := unsupported_here(target):
             raise InputError(f"this machine cannot run target {target.name}: {unsupported}")
@@ -120,7 +130,7 @@ def open_executor(
         from executors.cluster.executor import RayExecutor
 
         seconds = min(max(_LEAST_WAIT_SECONDS, budget.left / 2), budget.left)
-        with RayExecutor(requirements_for(target, cores), warn, seconds) as executor:
+        with RayExecutor(requirements_for(target, cores, packages), warn, seconds) as executor:
             yield executor
 
 
@@ -136,9 +146,12 @@ def on_cluster(ray: str) -> Iterator[str]:
         raise TunerError(str(error)) from None
 
 
-def requirements_for(target: Target, cores: int | None = None) -> Requirements:
+def requirements_for(
+    target: Target, cores: int | None = None, packages: Sequence[str] = ()
+) -> Requirements:
     """Says how a machine serves a target."""
-    return Requirements(target, partial(_unsupported, target, resolve_target("host")), cores)
+    unsupported = partial(_unsupported, target, resolve_target("host"))
+    return Requirements(target, unsupported, cores, versions=installed_versions(packages))
 
 
 def _unsupported(target: Target, driver: Target, cores: int) -> str:

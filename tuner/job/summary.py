@@ -18,13 +18,15 @@ from tuner.options.calls import parse_call
 from tuner.options.settings import ProgramOptions
 from tuner.records import DispatchResult, TargetResult, VariantResult
 from tuner.search.dispatch import DispatchSearch
+from tuner.search.subject import Search
 from tuner.search.task_list import TaskList, WeightedTask
 from tuner.search.variants import DATA_TILED, PLAIN
 from tuner.selection.baselines import Baselines
 from tuner.selection.candidate import Candidate
 from tuner.selection.compile_budget import BuildTimeModel
 from tuner.selection.race import RaceResult
-from tuner.session import Session
+from tuner.selection.winners import Pick
+from tuner.session import SearchSession, Session
 
 _WELL_SEARCHED_TRIALS = 5
 _ENOUGH_SEARCHED = 0.9
@@ -64,25 +66,29 @@ def seconds_of(timing: Timing | None) -> float | None:
 
 
 def _choices(winner: Candidate) -> tuple[Choice, ...]:
-    choices = []
-    for member in winner.task_list.members:
-        if search := member.search:
-            pick, default = winner.pick(search), search.history.default
-            is_unsearched = pick.config != DEFAULT and not search.was_searched
-            choice = Choice(
-                member.entry.name,
-                search.subject,
-                pick.config,
-                member.calls or 1,
-                pick.cost,
-                pick.default_cost,
-                pick.compile_seconds,
-                default.compile_seconds if default else None,
-                borrowed=is_unsearched and pick.config in search.borrowed,
-                guessed=is_unsearched and pick.config not in search.borrowed,
-            )
-            choices.append(choice)
-    return tuple(choices)
+    return tuple(
+        choice_of(member.entry.name, search, winner.pick(search), member.calls or 1)
+        for member in winner.task_list.members
+        if (search := member.search)
+    )
+
+
+def choice_of(name: str, search: Search, pick: Pick, calls: int = 1) -> Choice:
+    """Adds to a pick where its config comes from."""
+    default = search.history.default
+    is_unsearched = pick.config != DEFAULT and not search.was_searched
+    return Choice(
+        name,
+        search.subject,
+        pick.config,
+        calls,
+        pick.cost,
+        pick.default_cost,
+        pick.compile_seconds,
+        default.compile_seconds if default else None,
+        borrowed=is_unsearched and pick.config in search.borrowed,
+        guessed=is_unsearched and pick.config not in search.borrowed,
+    )
 
 
 def summarize_export(export: Export, source: ProgramOptions, is_converted: bool) -> TargetResult:
@@ -90,6 +96,8 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
     verdict, target = export.verdict, export.workload.target
     given = source.inputs if all("@" in text or "=" in text for text in source.inputs) else ()
     first = parse_call(export.workload.calls[0]).inputs if export.workload.calls else None
+    inputs = given or list(map(zeros, first or ()))
+    program = export.folder.parent / PROGRAM if is_converted else source.path
     dispatches = tuple(
         DispatchResult(
             choice.name,
@@ -118,15 +126,16 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
         noisy=False,
         warnings=(),
         folder=str(export.folder),
-        command=export.command(export.folder.parent / PROGRAM if is_converted else source.path),
+        command="" if export.workload.is_custom else export.command(program),
         slowest_to_compile={},
         dispatches=dispatches,
         variants=(),
         measure=target.measure,
         rewrites=verdict.rewrites,
-        run_command=export.run_command(
-            given or list(map(zeros, first or ())), target.runtime_flags
-        ),
+        run_command=""
+        if export.workload.is_custom
+        else export.run_command(inputs, target.runtime_flags),
+        files=tuple(str(export.folder / name) for name in verdict.files),
     )
 
 
@@ -165,7 +174,7 @@ def summarize_job(
     )
 
 
-def this_runs(result: TargetResult, session: Session, ran_short: bool) -> TargetResult:
+def this_runs(result: TargetResult, session: SearchSession, ran_short: bool) -> TargetResult:
     """Brings the last export's summary up to the end of the run."""
     warnings, share = result.warnings, result.searched_share
     if ran_short and share is not None and share < _ENOUGH_SEARCHED:
@@ -212,14 +221,19 @@ def _remarks(session: Session, task_lists: Sequence[TaskList], final: RaceResult
         was_tried = any(search.configs_tried for _, search in searches)
         cause = "no config beat IREE's own choices" if was_tried else "no config was tried"
         remarks.append(f"{cause}, so the spec is empty")
-    late, trials = session.counts[Status.COMPILE_TIMEOUT], session.counts.total()
-    if 2 * late > trials:
-        remarks.append(f"{late} of {trials} trials compiled too slowly: raise --compile-timeout")
+    remarks += timeout_remarks(session)
     if final.noisy:
         remarks.append(
             "the machine was too noisy to decide the final race: run again when it is idle"
         )
     return remarks
+
+
+def timeout_remarks(session: SearchSession) -> list[str]:
+    """Tells a user whose limit has stopped most of the compiles."""
+    late, trials = session.counts[Status.COMPILE_TIMEOUT], session.counts.total()
+    remark = f"{late} of {trials} trials compiled too slowly: raise --compile-timeout"
+    return [remark] if 2 * late > trials else []
 
 
 def _dispatch(member: WeightedTask, exported: Mapping[str, DispatchResult]) -> DispatchResult:

@@ -90,6 +90,24 @@ class ProgramOptions:
             if flag.lstrip("-").partition("=")[0] in _RESERVED_OPTIONS:
                 raise InputError(f"--compile-flag {flag} is set by the tuner itself: leave it out")
 
+    def refuse_those_of_iree(
+        self, scope: "SearchOptions | None" = None, *, takes_inputs: bool = True
+    ) -> None:
+        """Raises ``InputError`` for an option that another compiler would silently ignore."""
+        given = {
+            "--call": self.calls,
+            "--parameters": self.parameters,
+            "--external-weights": self.external_weights,
+            "--fixed-cache": self.fixed_cache,
+            "--compile-flag": self.flags,
+            "--only": scope and scope.only,
+            "--rewrite": scope and scope.rewrite,
+            "--input": not takes_inputs and self.inputs,
+            "--function": not takes_inputs and self.function,
+        }
+        if option := next((option for option, value in given.items() if value), None):
+            raise InputError(f"{option} is only for programs that IREE compiles: leave it out")
+
 
 @dataclass(frozen=True)
 class SearchOptions:

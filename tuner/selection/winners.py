@@ -8,9 +8,9 @@ from executors.base import Limits, Timing
 from executors.racing import MARGIN, Comparison, compare
 from results.records import Race, Trial
 from search_spaces.space import DEFAULT, Config
-from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import cost_of
-from tuner.session import Session
+from tuner.search.subject import Search
+from tuner.session import SearchSession
 
 CLEAR_GAIN = 1.2
 """A smaller gain may be noise, or turn into a loss in the program, where caches are colder."""
@@ -35,14 +35,14 @@ class Pick:
     compile_seconds: float | None
 
     @classmethod
-    def default(cls, search: DispatchSearch) -> "Pick":
+    def default(cls, search: Search) -> "Pick":
         """Keeps IREE's choice."""
         outcome = search.history.default
         cost = outcome.cost if outcome else None
         return cls(DEFAULT, cost, cost, outcome.compile_seconds if outcome else None)
 
 
-def top_k(search: DispatchSearch) -> list[Trial]:
+def top_k(search: Search) -> list[Trial]:
     """Lists the fastest few trials, the last race's winner, and the default if it has a chance.
 
     The list is empty if only IREE's choice works.
@@ -72,7 +72,7 @@ def race_seconds(candidates: Sequence[Trial]) -> float:
     return _ROUNDS * sum(turns)
 
 
-def pick_winner(session: Session, search: DispatchSearch, seconds: float) -> Pick:
+def pick_winner(session: SearchSession, search: Search, seconds: float) -> Pick:
     """Races the finalists and stores the verdict. With no time, the search's figures decide."""
     candidates, keep = top_k(search), Pick.default(search)
     if search.history.is_settled and (won := search.history.confirmed) and won.race:

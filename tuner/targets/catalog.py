@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dispatch_ir.target import INSTRUCTIONS, KIB, NATIVE, VMVX
+from dispatch_ir.target import HEXAGON, INSTRUCTIONS, KIB, NATIVE, PACKETS, VMVX
 
 
 @dataclass(frozen=True)
@@ -42,5 +42,6 @@ DEPLOYED = {
     ),
     "raspberry-pi4": Definition("cortex-a72", "aarch64", measure=INSTRUCTIONS, l2_bytes=256 * KIB),
     "raspberry-pi5": Definition("cortex-a76", "aarch64", measure=INSTRUCTIONS, l1_bytes=64 * KIB),
+    "hexagon-hvx128": Definition("hexagonv66", HEXAGON, measure=PACKETS),
 }
 """A file may define one of these anew, as it does to time the real machine."""

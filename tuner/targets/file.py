@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from dispatch_ir.target import INSTRUCTIONS, NATIVE
+from dispatch_ir.target import COUNTS, NATIVE
 from tuner.errors import InputError
 from tuner.options.toml_files import complaint, read_toml
 from tuner.targets.catalog import BUILT_IN, Definition
@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 _Word = Annotated[str, Field(pattern=r"^[\w.-]+$")]
 _Count = Annotated[int, Field(gt=0, lt=2**31)]
 _MEASURE = re.compile(r"native|instructions|(?P<scheme>[a-z]+)://(\w[\w.-]*@)?\w[\w.-]*(:\d+)?")
-_NOT_SCHEMES = (NATIVE, INSTRUCTIONS, "base")
+_NOT_SCHEMES = (NATIVE, *COUNTS, "base")
 
 
 def _measure(text: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-from dispatch_ir.target import Target
+from dispatch_ir.target import HEXAGON, Target
 from executors.toolchain import VMVX_BACKEND, cache_folder, compiler_path
 from results.atomic import replace_file
 from results.errors import ResultsError
@@ -43,6 +43,8 @@ def target_flags(target: Target, flags: Sequence[str] = ()) -> tuple[str, ...]:
     Args:
         flags: The user's own compiler flags. Those that the target does not stand for are appended.
     """
+    if target.architecture == HEXAGON:
+        raise InputError(f"IREE has no back end for target {target.name}: give a Halide generator")
     if target.is_vmvx:
         return tuple(dict.fromkeys((DEVICE, VMVX_BACKEND, *_pinned_levels(flags), *flags)))
     model = (f"{TRIPLE}={target.triple}", f"{CPU}={target.cpu}")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dispatch_ir.target import KIB, NATIVE, VMVX, Target
+from dispatch_ir.target import HEXAGON, INSTRUCTIONS, KIB, NATIVE, PACKETS, VMVX, Target
 from executors.emulation.tools import ARCHITECTURES
 from executors.processes.machine import usable_cores
 from tuner.errors import InputError
@@ -16,6 +16,7 @@ from tuner.targets.catalog import BUILT_IN, DEPLOYED, Definition
 from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of, probe
 
 _VECTOR_FEATURES = ("avx", "amx", "fma", "sve", "sme", "dotprod", "i8mm")
+_HVX_BYTES = 128
 _CPUS = Path("/sys/devices/system/cpu")
 
 VARIABLE = "TUNER_TARGETS"
@@ -43,7 +44,7 @@ def resolve_target(
         target = replace(_cpu_of(definition, flags), measure=definition.measure)
     except InputError as error:
         raise InputError(f"target {name}: {error}") from None
-    if target.is_counted and target.architecture not in ARCHITECTURES:
+    if target.measure == INSTRUCTIONS and target.architecture not in ARCHITECTURES:
         raise InputError(
             f"target {name}: measure is 'instructions', which needs a triple of "
             f"{' or '.join(ARCHITECTURES)}, not {target.architecture}"
@@ -83,6 +84,8 @@ def _cpu_of(definition: Definition, flags: Sequence[str]) -> Target:
     """Lets each of the user's flags replace the definition's."""
     if definition.triple == VMVX:
         return replace(probe(f"{CPU}={definition.cpu}"), triple=VMVX, features=(), vector_bytes=0)
+    if definition.measure == PACKETS:
+        return Target("", HEXAGON, definition.cpu, ("hvx", "hvx_v66"), 1, _HVX_BYTES)
     given = {option_of(flag): flag for flag in flags}
     values = {TRIPLE: definition.triple, CPU: definition.cpu, FEATURES: definition.features}
     if definition.cpu == "host" and FEATURES in given:

@@ -1,0 +1,125 @@
+"""Runs a generator's file, and compiles its pipeline under a schedule. Only children call this."""
+
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import halide as hl
+
+from tuner.errors import InputError
+from tuner.halide.messages import GeneratorFile
+
+ENTRY = "pipeline"
+STRICT = "-strict_float"
+
+_MODULE = "tuned_generator"
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A generator after ``generate``, with its pipeline."""
+
+    name: str
+    generator: Any
+    pipeline: Any
+
+    @property
+    def inputs(self) -> list[Any]:
+        """Halide's ``Parameter`` for each."""
+        return [self.generator._get_input_parameter(name) for name in self._names("Input")]
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """Each Func, by the generator's name for it."""
+        return {name: self.generator._get_output_func(name) for name in self._names("Output")}
+
+    def functions(self) -> list[Any]:
+        """Lists the Funcs, each after those that it calls."""
+        found: list[Any] = []
+        with contextlib.suppress(hl.HalideError):  # Nothing else tells how many there are.
+            while True:
+                found.append(self.pipeline.get_func(len(found)))
+        return found
+
+    def compile(self, target: str, *kinds: str) -> list[bytes]:
+        """Gives some of Halide's outputs, such as ``object``, without its runtime."""
+        arguments = [each._to_argument() for each in self.inputs]
+        with tempfile.TemporaryDirectory() as folder:
+            paths = {getattr(hl.OutputFileType, kind): Path(folder, kind) for kind in kinds}
+            names = {kind: str(path) for kind, path in paths.items()}
+            self.pipeline.compile_to(names, arguments, ENTRY, hl.Target(f"{target}-no_runtime"))
+            return [path.read_bytes() for path in paths.values()]
+
+    def _names(self, direction: str) -> list[str]:
+        return [each.name for each in self.generator._get_arginfos() if each.dir.name == direction]
+
+
+def host_like(target: str) -> str:
+    """Spells this machine, as strict about floats as another target is."""
+    return str(hl.get_host_target().to_string()) + STRICT * target.endswith(STRICT)
+
+
+def instantiate(file: GeneratorFile, target: str, script: str | None) -> Instance:
+    """Generates the pipeline.
+
+    Args:
+        script: Defines ``schedule``, which takes the place of the generator's own. That is left out
+            as for an autoscheduler. With ``None``, the generator is run as it is.
+    """
+    name, kind = _chosen(file)
+    scope: dict[str, Any] = {}
+    exec(script or "", scope)
+
+    def generate(generator: Any) -> None:
+        kind.generate(generator)
+        scope.get("schedule", lambda _: None)(generator)
+
+    autoscheduler = hl.AutoschedulerParams("" if script is None else "LoweringTuner")
+    with _blaming(file), hl.GeneratorContext(hl.Target(target), autoscheduler):
+        generator = type(kind)(kind.__name__, (kind,), {"generate": generate})()
+        return Instance(name, generator, generator._build_pipeline())
+
+
+@functools.cache
+def _chosen(file: GeneratorFile) -> tuple[str, Any]:
+    """Runs the file, which Halide allows once in a process."""
+    module = sys.modules[_MODULE] = ModuleType(_MODULE)
+    module.__file__ = str(file.folder / file.path)
+    sys.path.insert(0, str(Path(module.__file__).parent))
+    with contextlib.suppress(OSError):  # A node of a cluster may not have that folder.
+        os.chdir(file.folder)
+    with _blaming(file):
+        exec(compile(file.text, module.__file__, "exec"), vars(module))
+    kinds = {
+        name.rpartition(".")[2]: kind
+        for name, kind in hl._generator_helpers._python_generators.items()
+        if any(base.__module__ == _MODULE for base in kind.__mro__)
+    }
+    if not kinds:
+        raise InputError(f"{file.path} defines no generator: mark a class with @hl.generator")
+    name = file.name or " or ".join(kinds)
+    if name not in kinds:
+        raise InputError(f"{file.path} defines {', '.join(kinds)}: name one with --function")
+    return name, kinds[name]
+
+
+@contextlib.contextmanager
+def _blaming(file: GeneratorFile) -> Iterator[None]:
+    """Turns whatever the user's code raises into one line, with its place in the file."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [each.lineno for each in frames if each.filename == str(file.folder / file.path)]
+        line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+        message = error.msg if isinstance(error, SyntaxError) else str(error).removeprefix("Error:")
+        cause = " ".join(f"{type(error).__name__}: {message}".split())
+        raise InputError(f"{file.path}{f':{line}' if line else ''}: {cause}") from None

@@ -1,0 +1,87 @@
+"""Puts a generator's space, builds and reference together, as any user of the seam would."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from dispatch_ir.target import HEXAGON, NATIVE, Target
+from executors.processes.host import Host
+from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
+from search_spaces.space import DEFAULT
+from tuner.errors import InputError, TunerError
+from tuner.frontend.limits import first_bytes
+from tuner.halide import hexagon, needs
+from tuner.halide.calling import HostFunction
+from tuner.halide.hooks import Reference, build
+from tuner.halide.messages import GeneratorFile, Reading
+from tuner.halide.space import ScheduleSpace
+from tuner.kernel import CustomKernel
+from tuner.options.settings import ProgramOptions
+from tuner.targets import resolve_target, unsupported_here
+
+SCHEDULE = "schedule.py"
+MOST_BYTES = 16 << 20
+
+_READING_SECONDS = 120.0
+
+
+def kernel_of(source: ProgramOptions, target: Target) -> CustomKernel:
+    """See ``read_generator``."""
+    if len(text := first_bytes(source.path, MOST_BYTES + 1)) > MOST_BYTES:
+        raise InputError(f"{source.path} is larger than the limit of {MOST_BYTES >> 20} MiB")
+    file = GeneratorFile(source.path, Path.cwd(), source.function, text)
+    is_hexagon, host = target.architecture == HEXAGON, resolve_target("host")
+    if is_hexagon and (unsupported := unsupported_here(target)):
+        raise InputError(f"this machine cannot run target {target.name}: {unsupported}")
+    if not is_hexagon and (target.measure, target.cpu) != (NATIVE, host.cpu):
+        raise InputError(f"Halide is not tuned for {target.name}: use host or hexagon-hvx128")
+    reading = _read(file, hexagon.TARGET if is_hexagon else None, source)
+    pipeline, arguments = reading.pipeline, reading.samples.arguments
+    space, outputs = ScheduleSpace(pipeline, target, source.strict_fp), len(pipeline.outputs)
+    loader: Callable[[bytes], Callable[..., object]] = (
+        partial(hexagon.HexagonFunction, arguments, outputs)
+        if is_hexagon
+        else partial(HostFunction, arguments, target.threads)
+    )
+    return CustomKernel(
+        name=pipeline.name,
+        space=space,
+        build=partial(build, file, space),
+        load=partial(needs.load, loader),
+        reference=Reference(file, pipeline.target, reading.reference, arguments),
+        samples=reading.samples.arrays,
+        outputs=outputs,
+        export=lambda config: {} if config == DEFAULT else {SCHEDULE: space.script(config).text()},
+        signature=reading.algorithm,
+        version=f"{_own_digest()} {reading.own_schedule}",
+        packages=("halide",),
+        integer_slack=int(any(each.is_float for each in pipeline.functions)),
+    )
+
+
+def _read(file: GeneratorFile, target: str | None, source: ProgramOptions) -> Reading:
+    with closing(Host(preload=[])) as host, host.worker(ResourceLimits.of_machine()) as worker:
+        try:
+            return worker.call(_read_here, file, target, source, timeout=_READING_SECONDS)
+        except ChildTimeoutError as error:
+            raise TunerError(
+                f"running {file.path} without a schedule was {error}: tune at smaller sizes"
+            ) from None
+        except ChildError as error:
+            raise InputError(str(error)) from None
+
+
+def _read_here(file: GeneratorFile, target: str | None, source: ProgramOptions) -> Reading:
+    from tuner.halide.reading import read
+
+    if target:
+        hexagon.support()
+    return read(file, target, source.strict_fp, source.inputs, source.seed)
+
+
+def _own_digest() -> str:
+    """Digests the source that decides which code a config comes to."""
+    texts = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(b"".join(texts)).hexdigest()

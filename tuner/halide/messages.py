@@ -1,0 +1,49 @@
+"""What goes to the child that reads a generator, and what comes back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dispatch_ir.sample import Array
+from tuner.halide.calling import Argument
+from tuner.halide.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class GeneratorFile:
+    """Its text comes along, but not the files that it imports or opens.
+
+    Attributes:
+        path: As the user gave it.
+        folder: The user's current one.
+        name: Of the generator, if the user has chosen one.
+    """
+
+    path: Path
+    folder: Path
+    name: str | None
+    text: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Each has an array for each argument. The first is the one that the user has asked for."""
+
+    arguments: tuple[Argument, ...]
+    arrays: tuple[tuple[Array, ...], ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that the driver learns of a generator.
+
+    Attributes:
+        reference: The script under which the pipeline is the reference.
+        algorithm: A digest of the unscheduled pipeline.
+        own_schedule: A digest of the pipeline as the generator schedules it.
+    """
+
+    pipeline: Pipeline
+    samples: Samples
+    reference: str
+    algorithm: str
+    own_schedule: str

@@ -1,0 +1,123 @@
+"""What the search space knows of a pipeline. Dimensions are in Halide's order, innermost first."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Index:
+    """One coordinate of a call.
+
+    Attributes:
+        variables: The pure and the reduction variables in it.
+        offset: If it is their sum plus a constant, that constant.
+        scale: Roughly how far it moves when a variable moves by one.
+        is_clamped: Whether it stays in bounds, whatever the variables are.
+        is_data: Whether it depends on a value that was loaded.
+    """
+
+    variables: frozenset[str]
+    offset: int | None
+    scale: float = 1.0
+    is_clamped: bool = False
+    is_data: bool = False
+
+
+@dataclass(frozen=True)
+class Access:
+    """A call of the Func at the position ``callee``."""
+
+    callee: int
+    indices: tuple[Index, ...]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A reduction variable. Unless it ``is_constant``, its extent is a guess at the tuned sizes."""
+
+    name: str
+    extent: int
+    is_constant: bool
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A Func's pure definition, or one of its updates.
+
+    Attributes:
+        dims: The dimensions that are plain variables on the left, and so can be scheduled freely.
+        accesses: The distinct calls of other Funcs.
+        is_associative: Whether it adds to each element, or takes a minimum or a maximum with it.
+    """
+
+    dims: tuple[int, ...]
+    accesses: tuple[Access, ...]
+    operations: int
+    reductions: tuple[Reduction, ...] = ()
+    is_associative: bool = False
+
+    @property
+    def depth(self) -> int:
+        """How many steps its reduction takes."""
+        return math.prod(each.extent for each in self.reductions)
+
+
+@dataclass(frozen=True)
+class Function:
+    """One Func. Its name and its variables are identifiers, and unique in the pipeline.
+
+    Attributes:
+        position: What ``Pipeline.get_func`` takes.
+        stem: Halide's own name, without the digits that make it unique.
+        extents: Of the region that is needed at the tuned sizes. Only a buffer's are exact.
+        stages: None for an extern Func.
+        output: If it is one, its negative index among the arguments.
+        is_placed: Whether it is computed apart from its callers unless it is told otherwise.
+        holds_partials: Whether ``rfactor`` made it, with a last dimension for a vector's lanes.
+    """
+
+    position: int
+    name: str
+    stem: str
+    variables: tuple[str, ...]
+    bits: int
+    is_float: bool
+    stages: tuple[Stage, ...]
+    extents: tuple[int, ...] = ()
+    is_input: bool = False
+    output: int = 0
+    is_placed: bool = False
+    holds_partials: bool = False
+
+    @property
+    def is_output(self) -> bool:
+        return self.output < 0
+
+    @property
+    def has_updates(self) -> bool:
+        return len(self.stages) > 1
+
+    @property
+    def main(self) -> int:
+        """The position of the stage that does most of the work."""
+
+        def work(at: int) -> tuple[int, int]:
+            stage = self.stages[at]
+            return stage.depth * math.prod(self.extents[dim] for dim in stage.dims), at
+
+        return max(range(len(self.stages)), key=work)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A generator's Funcs, each after those that it calls.
+
+    Attributes:
+        outputs: The generator's names for them.
+        target: As Halide spells it.
+    """
+
+    name: str
+    functions: tuple[Function, ...]
+    outputs: tuple[str, ...]
+    target: str

@@ -1,0 +1,189 @@
+"""Describes a generator's pipeline, for the search space. It runs in a child."""
+
+import hashlib
+import keyword
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import halide as hl
+
+from dispatch_ir.sample import Array
+from tuner.errors import InputError
+from tuner.halide.expressions import Expression
+from tuner.halide.generator import STRICT, Instance, host_like, instantiate
+from tuner.halide.messages import GeneratorFile, Reading
+from tuner.halide.pipeline import Function, Pipeline, Reduction, Stage
+from tuner.halide.samples import choose_samples
+from tuner.halide.script import RESERVED, Script, unique
+
+MOST_FUNCS = 200
+_MOST_INLINED_CALLS = 30
+"""For each element. Beyond that the reference stores a Func, or it might never compile."""
+_UNKNOWN_EXTENT = 256
+
+
+def read(
+    file: GeneratorFile, target: str | None, is_strict: bool, spellings: Sequence[str], seed: int
+) -> Reading:
+    """Generates the pipeline for a target, or for this machine, and runs it here."""
+    target = (target or host_like("")) + STRICT * is_strict
+    instance = instantiate(file, target, "")
+    algorithm, funcs = _digest(instance), instance.functions()
+    if len(funcs) > MOST_FUNCS:
+        raise InputError(f"{instance.name} has {len(funcs)} Funcs, and the limit is {MOST_FUNCS}")
+    names = _Names(funcs)
+    functions = tuple(_function(at, func, names, instance) for at, func in enumerate(funcs))
+    pipeline = Pipeline(instance.name, functions, tuple(instance.outputs), target)
+    script = Script(pipeline)
+    for function in _too_deep_to_inline(functions):
+        script.call(function, "compute_root")
+        funcs[function.position].compute_root()
+    code, statement = instance.compile(host_like(target), "object", "stmt")
+    samples = choose_samples(instance, code, spellings, seed)
+    buffers = zip((each.name for each in samples.arguments), samples.arrays[0], strict=True)
+    functions = _sized(functions, funcs, names, statement.decode(), dict(buffers))
+    own = _digest(instantiate(file, target, None))
+    return Reading(replace(pipeline, functions=functions), samples, script.text(), algorithm, own)
+
+
+def _digest(instance: Instance) -> str:
+    return hashlib.sha256(hl.serialize_pipeline(instance.pipeline)).hexdigest()
+
+
+def _text(expression: Any) -> str:
+    return repr(expression).partition(": ")[2].removesuffix(">")
+
+
+class _Names:
+    """Gives each Func and each variable an identifier of its own, by Halide's name."""
+
+    def __init__(self, funcs: Sequence[Any]) -> None:
+        self.positions = {func.name(): at for at, func in enumerate(funcs)}
+        self._taken = {*RESERVED, *keyword.kwlist}
+        updates = [(f, at) for f in funcs for at in range(f.num_update_definitions())]
+        self.variables = self._name(each.name() for func in funcs for each in func.args())
+        self.variables |= self._name(each.name() for func, at in updates for each in func.rvars(at))
+        self.functions = self._name(self.positions)
+
+    def _name(self, names: Iterable[str]) -> dict[str, str]:
+        found = {}
+        for name in dict.fromkeys(names):
+            plain = re.sub(r"\W", "_", re.sub(r"\$\d+", "", name), flags=re.ASCII)
+            found[name] = unique(re.sub(r"^_?(?=\d|$)", "v", plain), self._taken)
+        return found
+
+
+def _function(position: int, func: Any, names: _Names, instance: Instance) -> Function:
+    name, variables = func.name(), [each.name() for each in func.args()]
+    outputs = [each.name() for each in instance.outputs.values()]
+    stages = () if func.is_extern() else range(1 + func.num_update_definitions())
+    return Function(
+        position,
+        names.functions[name],
+        name.rstrip("$0123456789"),
+        tuple(names.variables[each] for each in variables),
+        max(8, min(each.bits() for each in func.types())),
+        any(each.is_float() for each in func.types()),
+        tuple(_stage(func, at, names) for at in stages),
+        is_input=name.partition("$")[0] in [f"{each.name()}_im" for each in instance.inputs],
+        output=outputs.index(name) - len(outputs) if name in outputs else 0,
+    )
+
+
+def _stage(func: Any, at: int, names: _Names) -> Stage:
+    variables = [each.name() for each in func.args()]
+    left = list(map(_text, func.update_args(at - 1))) if at else variables
+    values = func.update_values(at - 1) if at else func.values()
+    reductions = [each.name() for each in func.rvars(at - 1)] if at else []
+    dims = tuple(dim for dim, name in enumerate(variables) if left[dim] == name)
+    loops = (func.update(at - 1) if at else hl.Stage(func)).dump_argument_list().split()[1:-1]
+    if not set(loops) <= {*variables, *reductions}:
+        raise InputError(
+            f"{func.name()} is scheduled already: move the generator's own schedule "
+            "under `if not self.using_autoscheduler():`"
+        )
+    right = Expression(", ".join(map(_text, values)), names.positions, names.variables)
+    places = Expression(", ".join(left), names.positions, names.variables)
+    own = names.positions[func.name()]
+    is_whole = bool(reductions) and len(dims) == len(variables) and func.outputs() == 1
+    return Stage(
+        dims,
+        tuple(each for each in (*right.accesses(), *places.accesses()) if each.callee != own),
+        right.operations(),
+        tuple(Reduction(names.variables[each], _UNKNOWN_EXTENT, False) for each in reductions),
+        is_whole and right.accumulates(f"{func.name()}({', '.join(variables)})"),
+    )
+
+
+def _too_deep_to_inline(functions: Sequence[Function]) -> list[Function]:
+    """Finds those whose callers would otherwise make too many calls. They must have bounds."""
+    calls, found = [0] * len(functions), []
+    accesses = (a for function in functions for stage in function.stages for a in stage.accesses)
+    looked_up = {a.callee for a in accesses if any(index.is_data for index in a.indices)}
+    for function in reversed(functions):
+        count = max(1, calls[function.position])
+        is_leaf = not any(stage.accesses for stage in function.stages)
+        limit = 1 if function.has_updates else _MOST_INLINED_CALLS
+        if count > limit and not is_leaf and function.position not in looked_up:
+            found.append(function)
+            count = 1
+        for stage in function.stages:
+            for access in stage.accesses:
+                calls[access.callee] += count * (1 + bool(stage.reductions))
+    return found
+
+
+def _sized(
+    functions: Sequence[Function],
+    funcs: Sequence[Any],
+    names: _Names,
+    statement: str,
+    buffers: Mapping[str, Array],
+) -> tuple[Function, ...]:
+    """Adds the extents, which go from the outputs to what they call."""
+    loops = re.findall(r"for \(\S+?\.s\d+\.([^.,]+)[^,]*, .*, (\S+)\) {", statement)
+    written = {names.variables.get(name): extent for name, extent in loops}
+    produced = set(re.findall(r"produce (\S+) {", statement))
+    extents = [[0] * len(each.variables) for each in functions]
+    sized = []
+    for function in reversed(functions):
+        own, name = extents[function.position], funcs[function.position].name()
+        if function.is_input or function.is_output:
+            own = list(
+                buffers[name.partition("$")[0].removesuffix("_im" * function.is_input)].shape[::-1]
+            )
+        own = [each or _UNKNOWN_EXTENT for each in own]
+        stages = tuple(
+            replace(
+                stage, reductions=tuple(_measured(r, written, buffers) for r in stage.reductions)
+            )
+            for stage in function.stages
+        )
+        for stage in stages:
+            scope = dict(zip(function.variables, own, strict=True))
+            scope |= {each.name: each.extent for each in stage.reductions}
+            for access in stage.accesses:
+                for dim, index in enumerate(access.indices):
+                    reach = index.scale * max((scope.get(v, 1) for v in index.variables), default=1)
+                    reach = _UNKNOWN_EXTENT if index.is_data else reach + max(0, index.offset or 0)
+                    extents[access.callee][dim] = max(extents[access.callee][dim], int(reach), 1)
+        is_placed = name in produced
+        sized.append(replace(function, extents=tuple(own), stages=stages, is_placed=is_placed))
+    return tuple(reversed(sized))
+
+
+def _measured(
+    reduction: Reduction, written: Mapping[str | None, str], buffers: Mapping[str, Array]
+) -> Reduction:
+    """Reads an extent off the reference's loop."""
+    extent = written.get(reduction.name, "")
+    if extent.isdigit():
+        return replace(reduction, extent=int(extent), is_constant=True)
+    name, _, dim = extent.partition(".extent.")
+    if name in buffers and dim.isdigit():
+        return replace(reduction, extent=buffers[name].shape[-1 - int(dim)])
+    if name in buffers and not buffers[name].ndim:
+        return replace(reduction, extent=max(1, int(buffers[name])))
+    return reduction

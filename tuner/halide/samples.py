@@ -1,0 +1,235 @@
+"""The arrays that a pipeline is timed on, and those of the other sizes that it is checked at."""
+
+import bisect
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dispatch_ir.elements import bits
+from dispatch_ir.sample import Array
+from dispatch_ir.storage import element_of
+from tuner.errors import InputError
+from tuner.frontend.inputs import Input, Parameter, bind_inputs, distributions_for
+from tuner.frontend.limits import tensor_excess
+from tuner.halide.calling import Argument, HostFunction, PipelineError
+from tuner.halide.generator import Instance
+from tuner.halide.messages import Samples
+
+Shape = tuple[int, ...]
+
+_UNBOUNDED = 1 << 24
+_FEW = 4
+"""A dimension of no more, such as that of colours, may be fixed by the algorithm."""
+
+
+def choose_samples(instance: Instance, code: bytes, spellings: Sequence[str], seed: int) -> Samples:
+    """Reads ``--input``, and finds the outputs' sizes if it leaves them out.
+
+    Args:
+        code: The unscheduled pipeline, which knows what it needs of each input.
+    """
+    outputs = [_buffer_of(name, func) for name, func in instance.outputs.items()]
+    parameters, count = [*instance.inputs, *outputs], len(instance.inputs)
+    arguments = list(map(_argument, parameters))
+    is_estimated = not spellings
+    given = _bind(instance.name, parameters, count, spellings or _estimated(parameters))
+    shapes = [each.shape for each in given]
+    arrays = _filled(given[:count], arguments, seed, is_positive=False)
+    try:
+        query = HostFunction(arguments, 1, code)
+        if len(shapes) == count:
+            shapes += _output_shapes(query, arrays, outputs, is_estimated)
+        regions = query.regions(arrays, shapes)
+        arguments[:count] = [
+            each if each.mins is None else replace(each, mins=tuple(min(0, m) for m, _ in region))
+            for each, region in zip(arguments[:count], regions, strict=False)
+        ]
+        reference = HostFunction(arguments, 1, code)
+        sample = _run(reference, arguments, arrays, shapes[count:])
+        if not all(np.isfinite(each).all() for each in sample[count:]):
+            arrays = _filled(given[:count], arguments, seed, is_positive=True)
+            sample = _run(reference, arguments, arrays, shapes[count:])
+    except PipelineError as error:
+        raise InputError(f"{instance.name} does not run on these inputs: {error}") from None
+    return Samples(tuple(arguments), (sample, *_other_sizes(reference, arguments, sample, count)))
+
+
+def _buffer_of(name: str, output: Any) -> Any:
+    if output.outputs() > 1:
+        raise InputError(f"the output {name} is a Tuple: give each of its values an output")
+    return output.output_buffer().parameter()
+
+
+def _argument(parameter: Any) -> Argument:
+    kind, name = parameter.type(), parameter.name().partition("$")[0]
+    if kind.is_handle() or kind.code().name == "BFloat":
+        raise InputError(f"{name} is a handle or a bfloat16: only NumPy's types can be passed")
+    word = "float" if kind.is_float() else "uint" if kind.is_uint() else "int"
+    mins = (0,) * parameter.dimensions() if parameter.is_buffer() else None
+    return Argument(name, "bool" if kind.is_bool() else f"{word}{kind.bits()}", mins)
+
+
+def _number(expression: Any) -> str | None:
+    found = re.search(r": (?:\(\w+\))?(-?[\d.]+)[fh]?>", repr(expression))
+    return found[1] if found else None
+
+
+def _estimate(parameter: Any) -> Shape | None:
+    axes = reversed(range(parameter.dimensions()))
+    extents = [_number(parameter.extent_constraint_estimate(axis)) for axis in axes]
+    return None if None in extents else tuple(int(each or 0) for each in extents)
+
+
+def _estimated(parameters: Sequence[Any]) -> list[str]:
+    """Spells the generator's estimates as ``--input`` values, up to the first that it lacks."""
+    spellings = []
+    for each in parameters:
+        element, shape = element_of(np.dtype(_argument(each).dtype)), _estimate(each)
+        if shape is None or (not each.is_buffer() and not _number(each.estimate())):
+            break
+        buffer = "x".join([*map(str, shape), element])
+        spellings.append(buffer if each.is_buffer() else _number(each.estimate()) or "")
+    return spellings
+
+
+def _bind(name: str, own: Sequence[Any], inputs: int, spellings: Sequence[str]) -> list[Input]:
+    arguments = list(map(_argument, own))
+    parameters = [
+        Parameter((None,) * len(a.mins or ()), element_of(np.dtype(a.dtype)), a.mins is not None)
+        for a in arguments
+    ]
+    if len(spellings) not in (inputs, len(own)):
+        words = [f"{a.name} ({p})" for a, p in zip(arguments, parameters, strict=True)]
+        raise InputError(
+            f"{name} takes {', '.join(words[:inputs]) or 'nothing'}: give an --input for each, "
+            f"with sizes for the ?, and then for {', '.join(words[inputs:])} if you like"
+        )
+    if not spellings:
+        return []
+    bound = bind_inputs(parameters[: len(spellings)], spellings, name)
+    for argument, each in zip(arguments, bound, strict=False):
+        if 0 in each.shape:
+            raise InputError(f"{argument.name} is empty: give it sizes above zero")
+    return list(bound)
+
+
+def _filled(
+    given: Sequence[Input], arguments: Sequence[Argument], seed: int, is_positive: bool
+) -> list[Array]:
+    """Wide integers stay small, since Halide assumes that they never overflow."""
+    arrays = []
+    for at, (each, argument) in enumerate(zip(given, arguments, strict=False)):
+        element, data = each.parameter.element, each.data
+        if data is None:
+            tameness = 3 if is_positive and element[0] == "f" else int(bits(element) > 16)
+            choices = distributions_for(element, each.parameter.is_tensor)
+            data = choices[tameness].sample(each.shape, element, (seed, at))
+        arrays.append(np.asarray(data, order="C").view(argument.dtype))
+    return arrays
+
+
+def _output_shapes(
+    query: HostFunction, inputs: Sequence[Array], outputs: Sequence[Any], is_estimated: bool
+) -> list[Shape]:
+    """Makes each dimension as large as the inputs allow. If they allow any, it follows an input."""
+    given = [each.shape for each in inputs]
+    least = [(1,) * each.dimensions() for each in outputs]
+
+    def overruns(output: int, axis: int, extent: int) -> bool:
+        shapes = [list(each) for each in least]
+        shapes[output][axis] = extent
+        regions = query.regions(inputs, [*given, *shapes])
+        return any(
+            max(0, start) + needed > size
+            for region, shape in zip(regions, given, strict=False)
+            for (start, needed), size in zip(region, reversed(shape), strict=True)
+        )
+
+    def extent_of(output: int, axis: int) -> int:
+        sizes = range(2, _UNBOUNDED)
+        largest = 1 + bisect.bisect(sizes, False, key=lambda size: overruns(output, axis, size))
+        if largest < sizes[-1]:
+            return largest
+        alike = [shape for shape in given if len(shape) == len(least[output])]
+        estimate = [shape] if (shape := _estimate(outputs[output])) else []
+        for fallback in estimate + alike if is_estimated else alike + estimate:
+            return fallback[axis]
+        name = _argument(outputs[output]).name
+        raise InputError(f"the inputs do not decide the size of {name}: give it an --input too")
+
+    return [tuple(extent_of(at, axis) for axis in range(len(s))) for at, s in enumerate(least)]
+
+
+def _run(
+    reference: HostFunction,
+    arguments: Sequence[Argument],
+    inputs: Sequence[Array],
+    shapes: Sequence[Shape],
+) -> tuple[Array, ...]:
+    outputs = []
+    for argument, shape in zip(arguments[len(inputs) :], shapes, strict=True):
+        if excess := tensor_excess(shape, element_of(np.dtype(argument.dtype))):
+            raise InputError(f"the output {argument.name} {excess}")
+        outputs.append(np.zeros(shape, argument.dtype))
+    reference(*inputs, *outputs)
+    return *inputs, *outputs
+
+
+def _ragged(extent: int, most: int = 36) -> int:
+    """It is odd, and no smaller than any tile that fits ``extent``."""
+    return min(extent, most) + 1 | 1
+
+
+_RESIZINGS: tuple[tuple[Callable[[int], int], Callable[[int], int]], ...] = (
+    (lambda extent: _ragged(extent, 514), _ragged),
+    (lambda extent: extent, lambda extent: _ragged(extent, 8)),
+    (lambda extent: extent, lambda _: 1),
+    (lambda extent: min(extent, 33), lambda extent: min(extent, 8)),
+    (lambda _: 3, lambda _: 2),
+    (lambda _: 1, lambda _: 1),
+)
+"""For Halide's first dimension, and for the others. A schedule may refuse one and take another."""
+
+
+def _other_sizes(
+    reference: HostFunction, arguments: Sequence[Argument], sample: Sequence[Array], inputs: int
+) -> Iterator[tuple[Array, ...]]:
+    """Inputs are as small as they can be, so that a schedule that reads beyond them fails."""
+    tuned = [each.shape for each in sample]
+    needed, seen = reference.regions(sample, tuned), [tuned[inputs:]]
+    for first, others in _RESIZINGS:
+        for few in (0, _FEW):
+            outputs = [
+                tuple(
+                    size if size <= few else (first if axis == len(shape) else others)(size)
+                    for axis, size in enumerate(shape, 1)
+                )
+                for shape in tuned[inputs:]
+            ]
+            if outputs in seen:
+                break
+            with contextlib.suppress(PipelineError):
+                # A clamp would hide how much larger an input must be.
+                roomy = [tuple(size + 2 for size in shape) for shape in tuned[:inputs]]
+                before = reference.regions(sample, [*roomy, *tuned[inputs:]])
+                after = reference.regions(sample, [*roomy, *outputs])
+                arrays = list(map(_resized, arguments, sample[:inputs], needed, before, after))
+                yield _run(reference, arguments, arrays, outputs)
+                seen.append(outputs)
+                break
+
+
+def _resized(argument: Argument, array: Array, *regions: Sequence[tuple[int, int]]) -> Array:
+    """Changes each extent by as much as the need for it has changed."""
+    needed, before, after = ([sum(each) for each in region] for region in regions)
+    extents = [
+        size if old == new else max(1, end - start + new - old)
+        for size, start, end, old, new in zip(
+            reversed(array.shape), argument.mins or (), needed, before, after, strict=True
+        )
+    ]
+    return np.resize(array, extents[::-1]) if extents else array

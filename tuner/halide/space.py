@@ -1,0 +1,155 @@
+"""The schedules of one pipeline. Consumers are settled first, and then where producers go."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from dispatch_ir.target import Target
+from search_spaces.space import Choices, Config, Knob, Knobs, distinct
+from tuner.halide.factoring import can_factor, factored, partial_name
+from tuner.halide.knobs import knobs_of
+from tuner.halide.pipeline import Function, Pipeline
+from tuner.halide.script import Script
+from tuner.halide.styles import Style, stencil_level, styles_for
+from tuner.halide.tiling import Tiling
+from tuner.halide.uses import Reach, Use, calls_of, joined, unbounded_dims
+
+_CHEAP_OPERATIONS = 1
+_MOST_INLINED_REPEATS = 64
+"""Inlining a chain of stencils multiplies its code, and so its compile time."""
+
+
+class ScheduleSpace:
+    """See ``SearchSpace``. Each knob's name starts with that of its Func."""
+
+    strategy = "halide"
+
+    def __init__(self, pipeline: Pipeline, target: Target, strict_fp: bool) -> None:
+        self.pipeline, self.target, self.strict_fp = pipeline, target, strict_fp
+        self.unbounded = unbounded_dims(pipeline.functions)
+        self._styles = styles_for(pipeline, target)
+        partials = [
+            replace(each, name=partial_name(each), variables=(*each.variables, "u"))
+            for each in filter(can_factor, pipeline.functions)
+        ]
+        most_loops = 2 * max(len(each.variables) for each in pipeline.functions) + 2
+        self.knobs: Mapping[str, Sequence[Knob]] = {
+            f"{function.name}.{name}": values
+            for function in (*pipeline.functions, *partials)
+            for name, values in knobs_of(function, most_loops).items()
+        }
+
+    def settle(self, wish: Knobs) -> Config:
+        return Config(self.strategy, _Plan(self, wish, self._styles[0]).choices.made)
+
+    def seeds(self) -> list[Config]:
+        plans = (_Plan(self, {}, style) for style in self._styles)
+        return distinct(Config(self.strategy, plan.choices.made) for plan in plans)
+
+    def script(self, config: Config) -> Script:
+        """Gives the calls that apply a config."""
+        return _Plan(self, config.knobs, self._styles[0]).script
+
+
+class _Plan:
+    """One walk over the Funcs, which settles a wish and writes its script."""
+
+    def __init__(self, space: ScheduleSpace, wish: Knobs, style: Style) -> None:
+        self.choices, self.script = Choices(wish), Script(space.pipeline)
+        self._space, self._style = space, style
+        self._uses: dict[int, list[Use]] = defaultdict(list)
+        self._count = len(space.pipeline.functions)
+        for function in reversed(space.pipeline.functions):
+            if function.stages and (function.is_output or self._uses[function.position]):
+                self._schedule(function, space.unbounded[function.position])
+
+    def _schedule(self, function: Function, unbounded: set[int]) -> None:
+        space, script = self._space, self.script
+        tiling = Tiling(function, unbounded, space.target, self._style, self.choices, script)
+        use = None if function.is_output else joined(self._uses[function.position])
+        place, level, slides = self._place(tiling, use) if use else ("root", 0, False)
+        if use and place == "inline":
+            if function.is_placed and not function.has_updates:
+                script.call(function, "compute_inline")
+            self._add_calls(function, use)
+            return
+        is_own = function.position < len(space.pipeline.functions)
+        may_factor = is_own and can_factor(function) and not (space.strict_fp and function.is_float)
+        parts = factored(tiling, self._count, place == "root") if may_factor else None
+        if parts:
+            function, tiling = parts.merging, replace(tiling, function=parts.merging)
+        if use and place == "inside":
+            tiling.inside(use, level, slides)
+            self._add_calls(function, Use(use.nest, level, use.reaches))
+        else:
+            blocks = parts.blocks if parts else ""
+            reaches = tuple(map(Reach.along, range(len(function.variables))))
+            self._add_calls(function, Use(tiling.at_root(blocks), 0, reaches), blocks, True)
+        if parts:
+            self._count += 1
+            self._schedule(parts.partial, unbounded)
+
+    def _add_calls(
+        self, function: Function, own: Use, blocks: str = "", is_root: bool = False
+    ) -> None:
+        """At the root, only the main stage has loops that producers can be computed in."""
+        for at, stage in enumerate(function.stages):
+            here = replace(own, nest=None) if is_root and at != function.main else own
+            for callee, use in calls_of(function, stage, here, blocks):
+                self._uses[callee].append(use)
+
+    def _place(self, tiling: Tiling, use: Use) -> tuple[str, int, bool]:
+        """Gives where a Func is computed, at which level, and whether it lives further out."""
+        function, nest = tiling.function, use.nest
+        levels = range(use.level, len(nest.loops)) if nest and not use.is_lookup else range(0)
+        is_costly = function.has_updates or function.stages[0].operations > _CHEAP_OPERATIONS
+        may_inline = not is_costly or use.repeats <= _MOST_INLINED_REPEATS or use.is_lookup
+        may_inline &= function.position < len(self._space.pipeline.functions)
+        usual, level, further = _usual_place(function, use, self._style)
+        if usual == "inline" and not may_inline:
+            usual, level, further = _usual_place(function, use, Style())
+        options = ["root", *["inside"] * bool(levels), *["inline"] * may_inline]
+        place = tiling.pick("compute", options, usual)
+        if place == "root":
+            self.script.call(function, "compute_root")
+        elif place == "inside" and nest:
+            level, host = tiling.pick("level", levels, level), nest.function.name
+            self.script.call(function, "compute_at", host, nest.loops[level].name)
+            outermost = len(nest.loops) if nest.parallel is None else max(level, nest.parallel)
+            stored = level + tiling.pick("store", range(outermost - level + 1), further)
+            if stored == len(nest.loops):
+                self.script.call(function, "store_root")
+            elif stored > level:
+                self.script.call(function, "store_at", host, nest.loops[stored].name)
+            return place, level, stored > level
+        return place, 0, False
+
+
+def _usual_place(function: Function, use: Use, style: Style) -> tuple[str, int, int]:
+    """Gives a style's place for a Func, its level, and how much further out it is stored."""
+    stage, nest = function.stages[0], use.nest
+    is_cheap = not function.has_updates and stage.operations <= _CHEAP_OPERATIONS
+    is_border = any(index.is_clamped for access in stage.accesses for index in access.indices)
+    is_border |= function.stem == "constant_exterior"  # It wraps the Func that clamps.
+    if use.is_lookup:
+        is_table = function.has_updates or (
+            not stage.accesses and math.prod(function.extents) <= 4096
+        )
+        return "root" if is_table and not function.is_input else "inline", 0, 0
+    if is_border and not style.stages_borders:
+        return "inline", 0, 0
+    if nest and nest.loops and any(not loop.dims & use.dims for loop in nest.loops):
+        shared = next((at for at, loop in enumerate(nest.loops) if loop.dims & use.dims), None)
+        is_packed = style.packs and use.in_reduction and nest.vector in use.dims
+        if use.repeats == 1 or not any(reach.halo for reach in use.reaches if reach.dims):
+            if shared and (is_packed or not is_cheap):
+                return "inside", shared, 0
+            return "inline" if is_cheap else "root", 0, 0
+    if use.repeats == 1 or is_cheap:
+        return ("inside", 0, 0) if function.has_updates else ("inline", 0, 0)
+    if style.stencils == "inline" and not function.has_updates:
+        return "inline", 0, 0
+    if style.stencils == "root" or not nest or not nest.loops:
+        return "root", 0, 0
+    return "inside", *stencil_level(use, style)

@@ -1,0 +1,90 @@
+"""The ways in which people schedule pipelines. Each gives every knob a value, and so a guess."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from dispatch_ir.target import Target
+from tuner.halide.pipeline import Pipeline
+from tuner.halide.uses import Use
+
+_DEEP = 32
+"""A reduction of so many steps is worth a register tile and packed operands."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """The values of the knobs that a wish leaves out.
+
+    Attributes:
+        vectors: The tile's width, in the target's vectors of the Func's own type.
+        rows: Its height.
+        stencils: Where a Func is computed whose elements are read several times.
+        block_rows: Of the outermost large dimension, or 0 for all.
+        block_columns: Of the vectorized dimension, or 0 for all.
+        stages_borders: Whether a padded input is stored before it is read.
+        packs: Whether tiles go down the rows first, and operands that they share are copied.
+        factors: Whether reductions get partial results where that suits them.
+        depth: The steps in a block of a reduction, or 0 for all.
+    """
+
+    vectors: float = 2
+    rows: int = 1
+    stencils: Literal["slide", "block", "tile", "inline", "root"] = "slide"
+    block_rows: int = 32
+    block_columns: int = 0
+    stages_borders: bool = True
+    packs: bool = False
+    factors: bool = True
+    depth: int = 0
+    tail: str = "ShiftInwards"
+
+
+def styles_for(pipeline: Pipeline, target: Target) -> list[Style]:
+    """Lists the most promising first."""
+    stages = [stage for function in pipeline.functions for stage in function.stages]
+    accumulators = target.registers * 3 // 4
+    products = [
+        Style(vectors, min(8, accumulators // vectors), block_rows=0, packs=True)
+        for vectors in (2, 3, 4)
+    ]
+    products += [
+        replace(products[0], factors=False),
+        replace(products[0], depth=256),
+        replace(products[0], block_rows=192),
+        replace(products[0], packs=False),
+        Style(2, 4, packs=True, stencils="root"),
+        Style(1, 4),
+    ]
+    stencils = [
+        Style(1, tail="RoundUp"),
+        Style(2),
+        Style(1, 2),
+        Style(2, stencils="block"),
+        Style(1, 4, packs=True, stencils="block", block_rows=8),
+        Style(0.5, 4, packs=True),
+        Style(1, 2, stencils="inline", stages_borders=False),
+        Style(1, 4, stencils="tile", stages_borders=False),
+        Style(2, stages_borders=False),
+        Style(1, 2, stencils="block", block_columns=256),
+        Style(4, block_rows=128),
+        Style(0.5, 2),
+        Style(1, stencils="inline", stages_borders=False, tail="RoundUp"),
+        Style(2, stencils="root"),
+        Style(1, tail="GuardWithIf"),
+    ]
+    is_deep = any(stage.depth >= _DEEP and stage.is_associative for stage in stages)
+    return products + stencils if is_deep else stencils
+
+
+def stencil_level(use: Use, style: Style) -> tuple[int, int]:
+    """Gives the level at which a stencil's operand is computed, and how far out it is stored."""
+    assert use.nest
+    loops = use.nest.loops
+    block = next((at for at, loop in enumerate(loops) if loop.is_block), len(loops) - 1)
+    haloed = {dim for reach in use.reaches if reach.halo for dim in reach.dims}
+    sliding = [at for at, loop in enumerate(loops) if loop.dims & haloed and not loop.is_block]
+    if style.stencils == "tile":
+        return 0, 0
+    if style.stencils == "block" or not sliding:
+        return block, 0
+    return (sliding[-1], 1) if sliding[-1] else (1, 0)

@@ -1,0 +1,174 @@
+"""Where in a consumer's loops a Func is needed, and how much of it."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tuner.halide.pipeline import Function, Index, Stage
+
+BLOCK_OF_REDUCTION = -1
+"""Stands for a dimension in the loop over the blocks of a reduction."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop that a producer can be computed in, and the dimensions that it moves along."""
+
+    name: str
+    dims: frozenset[int]
+    is_block: bool = False
+
+
+@dataclass(eq=False)
+class Nest:
+    """The loops of a stage that is computed at the root.
+
+    Attributes:
+        loops: Those around the tile, the innermost first. A level is a position in them.
+        tile: Its size in each dimension.
+        whole: The dimensions in which the last tile is as large as the others.
+        parallel: The level of the parallel loop, if there is one.
+    """
+
+    function: Function
+    vector: int | None
+    lanes: int
+    tile: dict[int, int]
+    loops: list[Loop] = field(default_factory=list)
+    whole: set[int] = field(default_factory=set)
+    parallel: int | None = None
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How one coordinate follows a nest.
+
+    Attributes:
+        dims: The nest's dimensions that it depends on.
+        window: Its least and greatest offset, if it is one of those plus a constant, or constant.
+    """
+
+    dims: frozenset[int] = frozenset()
+    window: tuple[int, int] | None = None
+
+    @classmethod
+    def along(cls, dim: int) -> "Reach":
+        return cls(frozenset([dim]), (0, 0))
+
+    @property
+    def halo(self) -> int:
+        return self.window[1] - self.window[0] if self.window else 0
+
+    def joined(self, other: "Reach") -> "Reach":
+        if self.dims != other.dims or not self.window or not other.window:
+            return Reach(self.dims | other.dims)
+        ends = (*self.window, *other.window)
+        return Reach(self.dims, (min(ends), max(ends)))
+
+
+@dataclass(frozen=True)
+class Use:
+    """What some callers need of a Func.
+
+    Attributes:
+        nest: The one that they all lie in, if there is one. They are computed at ``level``.
+        repeats: About how often each element would be computed if the Func were inlined.
+        in_reduction: Whether a caller is in a reduction's loop.
+        is_lookup: Whether a coordinate depends on data.
+    """
+
+    nest: Nest | None
+    level: int
+    reaches: tuple[Reach, ...]
+    repeats: int = 1
+    in_reduction: bool = False
+    is_lookup: bool = False
+
+    @property
+    def dims(self) -> frozenset[int]:
+        """The nest's dimensions that the needed region moves with."""
+        return frozenset(dim for reach in self.reaches for dim in reach.dims)
+
+    def size_at(self, level: int, dim: int) -> int | None:
+        """Gives the most that is needed of a dimension inside a loop, if that is a constant."""
+        reach, nest = self.reaches[dim], self.nest
+        if not nest or not reach.window or any(reach.dims & x.dims for x in nest.loops[:level]):
+            return None
+        return math.prod(nest.tile.get(each, 1) for each in reach.dims) + reach.halo
+
+    def least(self, dim: int) -> int:
+        """Gives what is needed of a dimension at the very least, even in the last tile."""
+        reach, nest = self.reaches[dim], self.nest
+        if not nest or not reach.window:
+            return 1
+        return math.prod(nest.tile.get(d, 1) for d in reach.dims & nest.whole) + reach.halo
+
+
+def joined(uses: Sequence[Use]) -> Use:
+    """Gives the one use that covers several."""
+    reaches = uses[0].reaches
+    for use in uses[1:]:
+        reaches = tuple(map(Reach.joined, reaches, use.reaches))
+    return Use(
+        uses[0].nest if all(use.nest is uses[0].nest for use in uses) else None,
+        max(use.level for use in uses),
+        reaches,
+        sum(use.repeats for use in uses),
+        any(use.in_reduction for use in uses),
+        any(use.is_lookup for use in uses),
+    )
+
+
+def calls_of(
+    function: Function, stage: Stage, own: Use, blocks: str = ""
+) -> Iterator[tuple[int, Use]]:
+    """Yields what a stage needs of each Func that it calls, when ``own`` is needed of the stage.
+
+    Args:
+        blocks: A reduction variable whose loop is one of the nest's.
+    """
+    scope = dict(zip(function.variables, own.reaches, strict=True))
+    steps = {each.name: each.extent for each in stage.reductions}
+    for each in stage.reductions:
+        scope[each.name] = Reach(window=(0, each.extent - 1) if each.is_constant else None)
+    scope[blocks] = Reach.along(BLOCK_OF_REDUCTION)
+    for access in stage.accesses:
+        reaches = tuple(_reach(index, scope) for index in access.indices)
+        repeats = own.repeats * math.prod(_repeats(index, steps) for index in access.indices)
+        is_lookup = own.is_lookup or any(index.is_data for index in access.indices)
+        in_reduction = own.in_reduction or bool(steps)
+        yield access.callee, Use(own.nest, own.level, reaches, repeats, in_reduction, is_lookup)
+
+
+def _reach(index: Index, scope: Mapping[str, Reach]) -> Reach:
+    parts = [scope.get(name, Reach()) for name in index.variables]
+    dims, windows = [dim for each in parts for dim in each.dims], [each.window for each in parts]
+    if index.offset is None or len(dims) > 1 or None in windows:
+        return Reach(frozenset(dims))
+    low, high = map(sum, zip((index.offset, index.offset), *filter(None, windows), strict=True))
+    return Reach(frozenset(dims), (low, high))
+
+
+def _repeats(index: Index, steps: Mapping[str, int]) -> int:
+    """A window reads each element again for its neighbours, and so does upsampling."""
+    sliding = [steps[name] for name in index.variables if name in steps]
+    window = math.prod(sliding) if len(sliding) < len(index.variables) else 1
+    return window * math.ceil(1 / index.scale if index.scale else 1)
+
+
+def unbounded_dims(functions: Iterable[Function]) -> dict[int, set[int]]:
+    """Finds the dimensions in which computing too much of a Func reads no more of any input."""
+    found: dict[int, set[int]] = {}
+    for function in functions:
+        bounded = {
+            name
+            for stage in function.stages
+            for access in stage.accesses
+            for dim, index in enumerate(access.indices)
+            if not index.is_clamped and not index.is_data and dim not in found[access.callee]
+            for name in index.variables
+        }
+        is_given = function.is_input or function.is_output or not function.stages
+        free = {dim for dim, name in enumerate(function.variables) if name not in bounded}
+        found[function.position] = set() if is_given else free
+    return found

@@ -1,0 +1,235 @@
+"""The job of a custom kernel: the same search and race as a dispatch's, and then its own export."""
+
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dispatch_ir.target import Target
+from executors.base import Limits
+from executors.outcome import Status
+from results.export import Export, write_files
+from results.query import pareto_front, within_budget
+from results.records import NOT_IREE, Job, Trial, Verdict, Workload
+from results.store import Store
+from search_spaces.space import DEFAULT, Config
+from tuner.errors import TunerError, translating_errors
+from tuner.job.loop import SearchLoop
+from tuner.job.start import open_executor
+from tuner.job.summary import choice_of, summarize_export, this_runs, timeout_remarks
+from tuner.kernel import CustomKernel
+from tuner.options.budget import Budget
+from tuner.options.settings import PathLike, ProgramOptions, SearchOptions
+from tuner.records import Progress, TargetResult, Watcher
+from tuner.search.custom import resume_search, spelled, subject_of
+from tuner.search.subject import Search
+from tuner.selection.winners import Pick, pick_winner, race_seconds, top_k
+from tuner.session import SearchSession, file_digest
+
+_RACE_SHARE = 0.03
+_CLOSING_SECONDS = 1.0
+
+
+def run_custom(
+    kernel: CustomKernel,
+    source: ProgramOptions,
+    scope: SearchOptions,
+    target: Target,
+    budget: Budget,
+    db: PathLike | None,
+    out: Path,
+    watcher: Watcher,
+    *,
+    searches: bool,
+) -> tuple[TargetResult, bool]:
+    """Gives the result, and whether Ctrl-C has cut the search short.
+
+    Args:
+        source: Its ``path`` is the kernel's file, if it was read from one.
+        searches: If false, only stored trials and a few guesses count.
+    """
+    subject = subject_of(kernel, target, source.strict_fp)
+    has_file = source.path.is_file()
+    workload = Workload(
+        source.path.name if has_file else kernel.name,
+        file_digest(source.path) if has_file else subject.signature,
+        target,
+        kernel.name,
+        tuple(_spelled_with_value(each) for each in map(np.asarray, kernel.samples[0])),
+        strict_fp=source.strict_fp,
+        iree_version=NOT_IREE,
+    )
+    warnings: list[str] = []
+    if scope.ray:
+        watcher(Progress(target.name, "waiting for a node", budget.left))
+    with contextlib.ExitStack() as stack:
+        executor = stack.enter_context(
+            open_executor(target, scope.ray, budget, warnings.append, scope.cores, kernel.packages)
+        )
+        with translating_errors():
+            store = stack.enter_context(Store(db, create=True))
+        session = SearchSession(
+            scope=scope,
+            budget=budget,
+            workload=workload,
+            executor=executor,
+            store=store,
+            watcher=watcher,
+            warnings=warnings,
+        )
+        timeout = scope.compile_timeout
+        search = resume_search(kernel, subject, store, timeout, source.seed, session.params)
+        export = _Round(session, kernel, search, searches).run(out)
+        result = _summarize(export, source, search, session)
+        return this_runs(result, session, ran_short=False), session.interrupted
+
+
+def _spelled_with_value(array: Any) -> str:
+    return spelled(array) if array.ndim else f"{spelled(array)}={array}"
+
+
+@dataclass
+class _KernelAgenda:
+    """One search: the best guess, the default, and then all else. See ``Agenda``."""
+
+    search: Search
+    guesses: int | None
+    """The most configs to have tried, if it is not to search."""
+    stage: str = "searching"
+    is_growing: bool = False
+    builds: tuple[Future[Any], ...] = ()
+
+    def searches(self) -> list[Search]:
+        return [self.search]
+
+    def advance(self, timeout: float = 0.0) -> None:
+        """It has no work beside trials."""
+
+    def next_trial(self, progress: float) -> tuple[Search, Config] | None:
+        search = self.search
+        config = None if search.unsupported else search.propose_first() or search.propose_baseline()
+        if self.guesses is None:
+            config = config or search.propose()
+        elif search.configs_tried < self.guesses:
+            config = config or search.propose_like(search.borrowed) or search.propose_seed()
+        return (search, config) if config else None
+
+    def standing(self) -> tuple[float | None, float | None]:
+        return self.search.cost, Pick.default(self.search).cost
+
+
+class _Round:
+    """One job of the store, which ends with an export."""
+
+    def __init__(
+        self, session: SearchSession, kernel: CustomKernel, search: Search, searches: bool
+    ) -> None:
+        self._session, self._kernel, self._search = session, kernel, search
+        self._job: Job = session.store.start_job(session.workload, searches=searches)
+        self._agenda = _KernelAgenda(search, None if searches else search.params.most_guesses)
+
+    def run(self, out: Path) -> Export:
+        session = self._session
+        try:
+            SearchLoop(session, self._job, self._agenda, self._seconds_needed).run()
+        except KeyboardInterrupt:
+            session.interrupted = True
+            session.executor.cancel()
+        session.announce("racing the best configs")
+        pick = self._within(limit) if (limit := session.scope.compile_budget) else self._fastest()
+        files = self._kernel.files_of(pick.config)
+        verdict = self._verdict(pick, tuple(files))
+        export = write_files(out, session.workload, verdict, files)
+        session.store.finish_job(self._job, verdict)
+        return export
+
+    def _race_seconds(self) -> float:
+        if self._session.target.is_counted:
+            return 0.0
+        least = race_seconds(top_k(self._search))
+        share = 0.0 if self._session.interrupted else _RACE_SHARE * self._session.budget.seconds
+        return max(least, min(4 * least, share))
+
+    def _seconds_needed(self) -> float:
+        search, session = self._search, self._session
+        stored = (each for each in top_k(search) if each.config.key not in search.checked)
+        builds = sum(each.outcome.compile_seconds or 0.0 for each in stored) / session.slots
+        return self._race_seconds() + 2 * builds + _CLOSING_SECONDS
+
+    def _fastest(self) -> Pick:
+        search = self._search
+        self._recheck(lambda: top_k(search) or list(filter(None, [search.history.best])))
+        if not search.history.best:
+            raise self._no_export()
+        return pick_winner(self._session, search, self._race_seconds())
+
+    def _within(self, limit: float) -> Pick:
+        """Takes the fastest config that compiles within a budget."""
+        history = self._search.history
+
+        def affordable() -> list[Trial]:
+            return list(filter(None, [within_budget(pareto_front(history.trials.values()), limit)]))
+
+        self._recheck(affordable)
+        for trial in affordable():
+            outcome, default = trial.outcome, Pick.default(self._search)
+            return Pick(trial.config, outcome.cost, default.cost, outcome.compile_seconds)
+        if history.best:
+            raise TunerError(f"no config compiles within {limit:g} s: raise --compile-budget")
+        raise self._no_export()
+
+    def _recheck(self, finalists: Callable[[], list[Trial]]) -> None:
+        """Builds and checks those that an earlier run has stored, and any that move up for them."""
+        session, search = self._session, self._search
+        limits = Limits(session.scope.compile_timeout)
+        while due := [each.config for each in finalists() if each.config.key not in search.checked]:
+            futures = [session.executor.try_config(search.task, config, limits) for config in due]
+            for config, future in zip(due, futures, strict=True):
+                trial = search.trial_of(config, future.result(), self._job.id)
+                session.record(search.subject, trial, future.result())
+                search.tell(trial)
+
+    def _no_export(self) -> TunerError:
+        search, name = self._search, self._kernel.name
+        if not (trials := list(search.history.trials.values())):
+            return self._session.budget.too_small(f"compile {name} once")
+        reason = search.unsupported or trials[0].outcome.reason
+        return TunerError(
+            f"no config of {name} works, so nothing was exported ({reason}): "
+            "`tuner trials` has each cause"
+        )
+
+    def _verdict(self, pick: Pick, files: tuple[str, ...]) -> Verdict:
+        search = self._search
+        choice = choice_of(self._kernel.name, search, pick)
+        return Verdict(
+            flags=(),
+            variant=(),
+            choices=(choice,),
+            cost=pick.cost,
+            default_cost=pick.default_cost,
+            stock_cost=pick.default_cost,
+            compile_seconds=pick.compile_seconds,
+            default_compile_seconds=choice.default_compile_seconds,
+            files=files,
+        )
+
+
+def _summarize(
+    export: Export, source: ProgramOptions, search: Search, session: SearchSession
+) -> TargetResult:
+    result, default = summarize_export(export, source, is_converted=False), search.history.default
+    (dispatch,), warnings = result.dispatches, [*session.warnings, *timeout_remarks(session)]
+    if is_wrong := search.default_status is Status.WRONG_RESULT:
+        warnings.append(f"the default computes a WRONG RESULT ({default and default.reason})")
+    if dispatch.config == DEFAULT:
+        warnings.append("no config beat the default: keep that")
+    note = f"the default: {default.status}" if default and search.needs_config else ""
+    dispatch = replace(
+        dispatch, default_status=default.status.value if default else None, note=note
+    )
+    return replace(result, dispatches=(dispatch,), default_wrong=is_wrong, warnings=tuple(warnings))
