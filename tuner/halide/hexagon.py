@@ -24,6 +24,7 @@ _BASE = 0x6000_0000
 _HEADER = struct.Struct("<QQi")
 _BUFFER = struct.Struct("<QIIQIiII")
 _VECTOR_BYTES = 128
+_PAGE = 1 << 16
 _STACK_BYTES = 64 << 20
 
 
@@ -96,4 +97,4 @@ class HexagonFunction:
                 word = argument.type_word()
                 place = append(_BUFFER.pack(0, 0, _BASE + place, 0, word, array.ndim, rows, 0))
             struct.pack_into("<I", memory, _HEADER.size + 4 * at, _BASE + place)
-        return memory, places
+        return memory.ljust(round_up(len(memory), _PAGE), b"\0"), places

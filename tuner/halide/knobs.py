@@ -12,7 +12,7 @@ WHOLE = 1024
 BLOCKS = (1, 2, 4, 8, 16, 32, 64, 128, 256, WHOLE)
 DEPTHS = (32, 64, 128, 256, 512, WHOLE)
 PARTIALS = (4, 8, 16, 32, 64, 128)
-REDUCTION_UNROLLS = tuple(range(1, 28))
+REDUCTION_UNROLLS = (1, 2, 3, 4, 5, 9, 16, 27)
 TAILS = (
     "ShiftInwards",
     "RoundUp",

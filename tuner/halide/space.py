@@ -68,7 +68,7 @@ class _Plan:
         space, script = self._space, self.script
         tiling = Tiling(function, unbounded, space.target, self._style, self.choices, script)
         use = None if function.is_output else joined(self._uses[function.position])
-        place, level, slides = self._place(tiling, use) if use else ("root", 0, False)
+        place, level, stored = self._place(tiling, use) if use else ("root", 0, 0)
         if use and place == "inline":
             if function.is_placed and not function.has_updates:
                 script.call(function, "compute_inline")
@@ -80,7 +80,7 @@ class _Plan:
         if parts:
             function, tiling = parts.merging, replace(tiling, function=parts.merging)
         if use and place == "inside":
-            tiling.inside(use, level, slides)
+            tiling.inside(use, level, stored)
             self._add_calls(function, Use(use.nest, level, use.reaches))
         else:
             blocks = parts.blocks if parts else ""
@@ -99,12 +99,13 @@ class _Plan:
             for callee, use in calls_of(function, stage, here, blocks):
                 self._uses[callee].append(use)
 
-    def _place(self, tiling: Tiling, use: Use) -> tuple[str, int, bool]:
-        """Gives where a Func is computed, at which level, and whether it lives further out."""
+    def _place(self, tiling: Tiling, use: Use) -> tuple[str, int, int]:
+        """Settles where a Func is computed, and the levels at which it is computed and stored."""
         function, nest = tiling.function, use.nest
         levels = range(use.level, len(nest.loops)) if nest and not use.is_lookup else range(0)
         is_costly = function.has_updates or function.stages[0].operations > _CHEAP_OPERATIONS
         may_inline = not is_costly or use.repeats <= _MOST_INLINED_REPEATS or use.is_lookup
+        may_inline &= all(len(each.dims) == len(function.variables) for each in function.stages)
         may_inline &= function.position < len(self._space.pipeline.functions)
         usual, level, further = _usual_place(function, use, self._style)
         if usual == "inline" and not may_inline:
@@ -116,14 +117,13 @@ class _Plan:
         elif place == "inside" and nest:
             level, host = tiling.pick("level", levels, level), nest.function.name
             self.script.call(function, "compute_at", host, nest.loops[level].name)
-            outermost = len(nest.loops) if nest.parallel is None else max(level, nest.parallel)
-            stored = level + tiling.pick("store", range(outermost - level + 1), further)
+            stored = level + tiling.pick("store", range(use.sliding_loops(level) + 1), further)
             if stored == len(nest.loops):
                 self.script.call(function, "store_root")
             elif stored > level:
                 self.script.call(function, "store_at", host, nest.loops[stored].name)
-            return place, level, stored > level
-        return place, 0, False
+            return place, level, stored
+        return place, 0, 0
 
 
 def _usual_place(function: Function, use: Use, style: Style) -> tuple[str, int, int]:

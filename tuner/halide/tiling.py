@@ -73,7 +73,7 @@ class Tiling:
                 self._plainly(at, min(nest.lanes, self.natural_lanes))
         return nest
 
-    def inside(self, use: Use, level: int, slides: bool) -> None:
+    def inside(self, use: Use, level: int, stored: int) -> None:
         """Vectorizes a Func that is computed in a consumer's loop, and unrolls what is constant."""
         function, host = self.function, use.nest
         assert host
@@ -90,10 +90,11 @@ class Tiling:
             default = extents[vector] if self._partial_dim() else self.natural_lanes
             lanes = self.pick("lanes", options, host.lanes if follows else default)
             self._lay_out(vector, lanes, is_constant=bool(sizes[vector]))
+        sliding = {dim for loop in host.loops[level:stored] for dim in loop.dims}
         copies = {
             dim: math.ceil(size / (lanes if dim == vector else 1))
             for dim, size in enumerate(sizes)
-            if size and not (slides and use.reaches[dim].halo)
+            if size and not use.reaches[dim].dims & sliding
         }
         unrolled = [dim for dim, count in copies.items() if count > 1]
         can_unroll = bool(unrolled) and math.prod(copies.values()) <= _MOST_UNROLLED
@@ -101,8 +102,9 @@ class Tiling:
             unrolled = []
         tail = ""
         if vector is not None and lanes > 1:
-            is_whole = sizes[vector] == use.least(vector) and use.least(vector) % lanes == 0
-            tails = self._tails(vector, lanes, function.has_updates, use.least(vector))
+            least = 1 if use.reaches[vector].dims & sliding else use.least(vector)
+            is_whole = sizes[vector] == least and least % lanes == 0
+            tails = self._tails(vector, lanes, function.has_updates, least)
             tail = "RoundUp" if is_whole else self._tail("tail", tails)
         for at in range(len(function.stages)):
             self._stage_inside(at, vector, lanes, tail, unrolled, math.prod(copies.values()))
@@ -131,18 +133,17 @@ class Tiling:
     def _tails(self, dim: int, size: int, is_update: bool, least: int = 1) -> list[str]:
         """Lists the strategies that neither read nor write beyond a buffer of the tuned size."""
         function = self.function
-        may_read, may_write = dim in self.unbounded, True
+        may_overrun = dim in self.unbounded
         if function.is_output:
-            may_read = may_write = function.extents[dim] % size == 0
+            may_overrun = function.extents[dim] % size == 0
             least = function.extents[dim]
         is_legal = {
-            "ShiftInwards": not is_update and (may_read or least >= size),
-            "RoundUp": may_read and may_write,
+            "ShiftInwards": not is_update and (may_overrun or least >= size),
+            "RoundUp": may_overrun,
             "ShiftInwardsAndBlend": is_update and function.is_output and least >= size,
-            "RoundUpAndBlend": is_update and function.is_output and may_write,
+            "RoundUpAndBlend": is_update and function.is_output and may_overrun,
             **dict.fromkeys(_GUARDS, True),
-            "PredicateLoads": may_write and not function.has_updates,
-            "PredicateStores": may_read and not function.has_updates,
+            **dict.fromkeys(_LAST_SPLITS, may_overrun and not function.has_updates),
         }
         return [name for name, holds in is_legal.items() if holds]
 
@@ -240,8 +241,7 @@ class Tiling:
         if steps and not inside:
             self._unroll_steps(main, steps, math.prod(nest.tile.values()) // nest.lanes)
         self._fuse(nest, fused)
-        if not nest.loops and once:
-            nest.loops.append(Loop(once[0], frozenset()))
+        nest.loops += [Loop(name, frozenset([names.index(name)]), is_block=True) for name in once]
         if inner and not self.pick("partition", SWITCH, True):
             script.call(function, "never_partition_all", stage=main)
 

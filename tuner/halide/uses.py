@@ -96,6 +96,14 @@ class Use:
             return None
         return math.prod(nest.tile.get(each, 1) for each in reach.dims) + reach.halo
 
+    def sliding_loops(self, level: int) -> int:
+        """Counts the serial loops from a level outwards whose steps need overlapping regions."""
+        assert self.nest
+        serial = self.nest.loops[level : self.nest.parallel]
+        apart = {d for each in self.reaches if each.window and not each.halo for d in each.dims}
+        stops = (at for at, loop in enumerate(serial) if loop.dims & apart)
+        return next(stops, len(serial))
+
     def least(self, dim: int) -> int:
         """Gives what is needed of a dimension at the very least, even in the last tile."""
         reach, nest = self.reaches[dim], self.nest

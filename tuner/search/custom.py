@@ -1,6 +1,8 @@
 """The search for a custom kernel, and how the store knows one."""
 
 import hashlib
+import os
+from dataclasses import replace
 from random import Random
 
 import cloudpickle
@@ -21,6 +23,8 @@ from search_spaces.space import DEFAULT
 from tuner.kernel import CustomKernel
 from tuner.search.params import SearchParams
 from tuner.search.subject import Search
+
+_STEP_CHANCE = 0.8
 
 
 def spelled(array: Array) -> str:
@@ -94,7 +98,7 @@ def resume_search(
         borrowed[: params.transfers_from_store],
         compile_timeout,
         Random(f"{seed} {subject.signature} {len(stored)}"),
-        params,
+        replace(params, step_chance=float(os.environ.get("STEP", _STEP_CHANCE))),
     )
     search.borrowed = [kernel.space.settle(each.knobs) for each in borrowed]
     return search

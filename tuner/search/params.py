@@ -76,6 +76,10 @@ class SearchParams:
     """Of the driver's time, the most that asking studies may take, after a first burst."""
     study_burst_seconds: float = 2.0
 
+    step_chance: float = 0.0
+    """Of changing a knob or two of a leading config, in place of asking the study."""
+    stepped_knobs: tuple[int, ...] = (1, 1, 1, 2, 2, 3)
+
     # The draws that stand in for a study.
     leader_weights: tuple[float, ...] = (8, 3, 2, 1)
     """The odds with which a draw starts from each of the best few configs."""

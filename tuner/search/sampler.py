@@ -10,7 +10,7 @@ from random import Random
 from typing import TYPE_CHECKING, Protocol
 
 from results.records import Trial
-from search_spaces.space import Config, Knobs, SearchSpace, draw
+from search_spaces.space import Config, Knobs, SearchSpace, draw, is_ordered, nearest
 from tuner.search.history import History
 from tuner.search.params import SearchParams
 
@@ -120,6 +120,10 @@ class OptunaSampler:
 
     def propose(self) -> Config | None:
         attempts = range(self._params.random_attempts)
+        if self._params.step_chance and self._random.random() < self._params.step_chance:
+            steps = (self._step(leader) for _ in attempts if (leader := self._leader()))
+            if step := next(filter(self._is_new, steps), None):
+                return step
         draws = (draw(self._space, self._random, self._fixed(attempt)) for attempt in attempts)
         return _ALLOWANCE.spend(self._ask, self._params) or next(filter(self._is_new, draws), None)
 
@@ -141,14 +145,36 @@ class OptunaSampler:
         else:
             self._study = None
 
+    def _leader(self) -> Knobs:
+        """Draws one of the best few configs. There are no knobs while none works."""
+        weights = self._params.leader_weights
+        leaders = list(islice(self._history.fastest(self._space.strategy), len(weights)))
+        return (
+            self._random.choices(leaders, weights[: len(leaders)])[0].config.knobs
+            if leaders
+            else {}
+        )
+
+    def _step(self, knobs: Knobs) -> Config:
+        """Moves numbers to near values. Knobs that come into effect keep the space's defaults."""
+        random, wish = self._random, dict(knobs)
+        names = sorted(knobs.keys() & self._space.knobs.keys())
+        for name in random.sample(
+            names, min(random.choice(self._params.stepped_knobs), len(names))
+        ):
+            values = self._space.knobs[name]
+            if is_ordered(values):
+                at = values.index(nearest(knobs[name], values))
+                values = values[max(0, at - 2) : at + 3]
+            wish[name] = random.choice([each for each in values if each != knobs[name]] or values)
+        return self._space.settle(wish)
+
     def _fixed(self, attempt: int) -> Knobs:
         """Takes a leading config, less a few knobs. Each repeat of a known config frees more."""
         params, random = self._params, self._random
-        weights = params.leader_weights
-        leaders = list(islice(self._history.fastest(self._space.strategy), len(weights)))
-        if not leaders or random.random() < params.all_knobs_chance:
+        if random.random() < params.all_knobs_chance:
             return {}
-        knobs = random.choices(leaders, weights[: len(leaders)])[0].config.knobs
+        knobs = self._leader()
         count = random.choice(params.free_knobs) + attempt // 2
         free = random.sample(sorted(knobs), min(count, len(knobs)))
         return {name: value for name, value in knobs.items() if name not in free}
