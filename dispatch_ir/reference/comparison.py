@@ -66,8 +66,12 @@ def tolerance_for(float_bits: int | None) -> float:
     return _TOLERANCES.get(float_bits, _NARROWEST_TOLERANCE) if float_bits else 0.0
 
 
-def around(output: Array, tolerance: float | None, integer_slack: int) -> Expected:
-    """Gives what may stand for one right output, as an ``Envelope`` of that one run would."""
+def around(output: Array, like: Array, tolerance: float | None, integer_slack: int) -> Expected:
+    """Gives what may stand for one right output, as an ``Envelope`` of that one run would.
+
+    Args:
+        like: A larger output of the same kind. A few elements show no typical size.
+    """
     if output.dtype.kind in "iu" and integer_slack:
         ends = np.iinfo(output.dtype)
         low = np.maximum(output, ends.min + integer_slack) - integer_slack
@@ -76,8 +80,8 @@ def around(output: Array, tolerance: float | None, integer_slack: int) -> Expect
         return Expected(output, output)
     share = tolerance_for(8 * output.itemsize) if tolerance is None else tolerance
     exact = output.astype(np.promote_types(output.dtype, np.float32))
-    size = np.where(np.isfinite(exact), np.abs(exact), 0)
-    slack = share * (size + _typical(size.ravel()))
+    size, others = (np.nan_to_num(np.abs(each), posinf=0) for each in (exact, like.astype(float)))
+    slack = share * (size + max(_typical(size.ravel()), _typical(others.ravel())))
     return Expected(np.asarray(exact - slack), np.asarray(exact + slack))
 
 

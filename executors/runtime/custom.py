@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -39,12 +40,14 @@ class Hooks:
             copy[...] = given
         return copies
 
-    def expect(self, arguments: Sequence[Value]) -> tuple[Expected, ...]:
-        """Runs the reference."""
-        copies = self.fresh(arguments)
-        self.reference(*copies)
-        outputs = copies[-self.outputs :]
-        return tuple(around(each, self.tolerance, self.integer_slack) for each in outputs)
+    def expect(self, samples: Sequence[Sequence[Value]]) -> list[tuple[Expected, ...]]:
+        """Runs the reference on the arguments of each sample."""
+        results = []
+        for arguments in map(self.fresh, samples):
+            self.reference(*arguments)
+            results.append(arguments[-self.outputs :])
+        bounds = partial(around, tolerance=self.tolerance, integer_slack=self.integer_slack)
+        return [tuple(map(bounds, outputs, results[0])) for outputs in results]
 
 
 def _poisoned_like(array: Array) -> Array:

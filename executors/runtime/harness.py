@@ -27,7 +27,7 @@ from dispatch_ir.target import Target
 from executors.base import AnyTask, CustomTask, Timing
 from executors.bundle import Bundle, CustomModule, Entrant, Module
 from executors.racing import timing_of, weighted
-from executors.runtime.custom import CustomFunction, Hooks
+from executors.runtime.custom import CustomFunction
 from executors.runtime.device import Device, Function, values_of
 
 _BATCH_SECONDS = 3e-4
@@ -134,14 +134,15 @@ def candidate_of(task: AnyTask, binary: bytes) -> bytes | CustomModule:
 
 def write_cases(source: Dispatch | bytes, samples: Sequence[Sample], path: Path) -> None:
     """Computes the reference of a dispatch or of pickled hooks, for ``TrialHarness`` to read."""
-
-    def expected(sample: Sample) -> tuple[Expected, ...]:
-        if isinstance(source, Dispatch):
-            return expect(source, sample)
-        hooks: Hooks = pickle.loads(source)
-        return hooks.expect(inputs_of(sample))
-
-    cases = [Case(inputs_of(each), expected(each), each.weights, each.share) for each in samples]
+    inputs = list(map(inputs_of, samples))
+    if isinstance(source, Dispatch):
+        outputs = [expect(source, each) for each in samples]
+    else:
+        outputs = pickle.loads(source).expect(inputs)
+    cases = [
+        Case(given, expected, sample.weights, sample.share)
+        for given, expected, sample in zip(inputs, outputs, samples, strict=True)
+    ]
     with path.open("wb") as file:
         pickle.dump(cases, file, pickle.HIGHEST_PROTOCOL)
 

@@ -26,6 +26,7 @@ from tests.support.commands import (
     stored_configs,
     tuner_json,
 )
+from tests.support.custom_kernels import doubling
 from tests.support.faults import square, task_of
 from tuner.job.start import open_executor, requirements_for
 from tuner.options.budget import Budget
@@ -128,3 +129,11 @@ def test_ctrl_c_reaches_every_step_of_a_job_file_once(cluster, workers, folder):
             job.kill()
     assert job.returncode == 130 and printed["interrupted"]
     assert [list(each["targets"]) for each in printed["jobs"].values()] == [["host"]] * 2
+
+
+def test_a_custom_kernel_is_tuned_on_the_nodes(cluster, workers, tmp_path):
+    kernel = doubling(("skips_last", "right"), packages=["numpy"])
+    places = {"db": tmp_path / "tuning.db", "out": tmp_path}
+    result = tuner.tune(kernel, threads=1, ray=cluster.address, **places).targets["host"]
+    assert (result.trials["ok"], result.trials["wrong_result"]) == (2, 1)
+    assert result.dispatches[0].config.knobs == {"way": "right"}

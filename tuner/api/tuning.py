@@ -192,7 +192,11 @@ def _runner(
         if target.is_board or target.is_vmvx:
             raise InputError(f"target {target.name} runs only IREE's modules: choose another")
         watcher(Progress(target.name, "reading the program", budget.left))
-        kernel = program if isinstance(program, CustomKernel) else read_generator(source, target)
+        kernel = (
+            program
+            if isinstance(program, CustomKernel)
+            else read_generator(source, target, budget.left)
+        )
         return run_custom(
             kernel, source, scope, target, budget, db, out, watcher, searches=searches
         )

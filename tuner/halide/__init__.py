@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     from tuner.kernel import CustomKernel
     from tuner.options.settings import ProgramOptions
 
+_LEAST_SECONDS = 45.0
+"""The first job on a machine also builds Halide's runtime, and that of the emulator."""
+
 
 def is_generator(path: Path) -> bool:
     """Tells a generator by its suffix."""
     return path.suffix.lower() == ".py"
 
 
-def read_generator(source: ProgramOptions, target: Target) -> CustomKernel:
+def read_generator(source: ProgramOptions, target: Target, timeout: float = 120.0) -> CustomKernel:
     """Runs a generator's file in a child, and describes its pipeline at the sizes of its inputs.
 
     Raises:
@@ -29,4 +32,4 @@ def read_generator(source: ProgramOptions, target: Target) -> CustomKernel:
         raise InputError(f"Halide generators need the extra 'halide': run {command}")
     from tuner.halide.kernel import kernel_of
 
-    return kernel_of(source, target)
+    return kernel_of(source, target, max(timeout, _LEAST_SECONDS))

@@ -24,10 +24,8 @@ from tuner.targets import resolve_target, unsupported_here
 SCHEDULE = "schedule.py"
 MOST_BYTES = 16 << 20
 
-_READING_SECONDS = 120.0
 
-
-def kernel_of(source: ProgramOptions, target: Target) -> CustomKernel:
+def kernel_of(source: ProgramOptions, target: Target, timeout: float) -> CustomKernel:
     """See ``read_generator``."""
     if len(text := first_bytes(source.path, MOST_BYTES + 1)) > MOST_BYTES:
         raise InputError(f"{source.path} is larger than the limit of {MOST_BYTES >> 20} MiB")
@@ -37,7 +35,7 @@ def kernel_of(source: ProgramOptions, target: Target) -> CustomKernel:
         raise InputError(f"this machine cannot run target {target.name}: {unsupported}")
     if not is_hexagon and (target.measure, target.cpu) != (NATIVE, host.cpu):
         raise InputError(f"Halide is not tuned for {target.name}: use host or hexagon-hvx128")
-    reading = _read(file, hexagon.TARGET if is_hexagon else None, source)
+    reading = _read(file, hexagon.TARGET if is_hexagon else None, source, timeout)
     pipeline, arguments = reading.pipeline, reading.samples.arguments
     space, outputs = ScheduleSpace(pipeline, target, source.strict_fp), len(pipeline.outputs)
     loader: Callable[[bytes], Callable[..., object]] = (
@@ -61,13 +59,15 @@ def kernel_of(source: ProgramOptions, target: Target) -> CustomKernel:
     )
 
 
-def _read(file: GeneratorFile, target: str | None, source: ProgramOptions) -> Reading:
+def _read(
+    file: GeneratorFile, target: str | None, source: ProgramOptions, timeout: float
+) -> Reading:
     with closing(Host(preload=[])) as host, host.worker(ResourceLimits.of_machine()) as worker:
         try:
-            return worker.call(_read_here, file, target, source, timeout=_READING_SECONDS)
+            return worker.call(_read_here, file, target, source, timeout=timeout)
         except ChildTimeoutError as error:
             raise TunerError(
-                f"running {file.path} without a schedule was {error}: tune at smaller sizes"
+                f"running {file.path} unscheduled was {error}: give smaller sizes or more time"
             ) from None
         except ChildError as error:
             raise InputError(str(error)) from None

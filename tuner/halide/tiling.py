@@ -102,10 +102,13 @@ class Tiling:
             unrolled = []
         tail = ""
         if vector is not None and lanes > 1:
-            least = 1 if use.reaches[vector].dims & sliding else use.least(vector)
-            is_whole = sizes[vector] == least and least % lanes == 0
-            tails = self._tails(vector, lanes, function.has_updates, least)
-            tail = "RoundUp" if is_whole else self._tail("tail", tails)
+            least = use.least(vector)
+            if use.reaches[vector].dims & sliding:  # Halide can slide wrongly over wider tails.
+                tail = self._tail("tail", _GUARDS)
+            elif sizes[vector] == least and least % lanes == 0:
+                tail = "RoundUp"
+            else:
+                tail = self._tail("tail", self._tails(vector, lanes, function.has_updates, least))
         for at in range(len(function.stages)):
             self._stage_inside(at, vector, lanes, tail, unrolled, math.prod(copies.values()))
 

@@ -1,7 +1,6 @@
 """The search for a custom kernel, and how the store knows one."""
 
 import hashlib
-import os
 from dataclasses import replace
 from random import Random
 
@@ -24,7 +23,8 @@ from tuner.kernel import CustomKernel
 from tuner.search.params import SearchParams
 from tuner.search.subject import Search
 
-_STEP_CHANCE = 0.8
+_STEP_CHANCE = 0.9
+"""A pipeline has scores of knobs, and a proposal that draws them all anew is seldom any good."""
 
 
 def spelled(array: Array) -> str:
@@ -98,7 +98,7 @@ def resume_search(
         borrowed[: params.transfers_from_store],
         compile_timeout,
         Random(f"{seed} {subject.signature} {len(stored)}"),
-        replace(params, step_chance=float(os.environ.get("STEP", _STEP_CHANCE))),
+        replace(params, step_chance=_STEP_CHANCE),
     )
     search.borrowed = [kernel.space.settle(each.knobs) for each in borrowed]
     return search
