@@ -81,7 +81,7 @@ def around(output: Array, like: Array, tolerance: float | None, integer_slack: i
     share = tolerance_for(8 * output.itemsize) if tolerance is None else tolerance
     exact = output.astype(np.promote_types(output.dtype, np.float32))
     size, others = (np.nan_to_num(np.abs(each), posinf=0) for each in (exact, like.astype(float)))
-    slack = share * (size + max(_typical(size.ravel()), _typical(others.ravel())))
+    slack = share * (size + max(typical_size(size.ravel()), typical_size(others.ravel())))
     return Expected(np.asarray(exact - slack), np.asarray(exact + slack))
 
 
@@ -135,14 +135,16 @@ class Envelope:
             flips = max(self.integer_slack, min(1, spread.max()))
             slack = flips + _SPREADS * (high - low + np.median(spread))
         else:
-            rounding = self.tolerance * (np.abs(runs[0]) + _typical(size))
-            slack = rounding + _SPREADS * (high - low + max(_typical(spread), _step(spread, size)))
+            rounding = self.tolerance * (np.abs(runs[0]) + typical_size(size))
+            slack = rounding + _SPREADS * (
+                high - low + max(typical_size(spread), _step(spread, size))
+            )
         is_inside = (got >= low - slack) & (got <= high + slack)
         is_same = (got == runs[0]) | (np.isnan(got) & np.isnan(runs[0]))
         return np.asarray(np.where(is_finite, is_inside, is_same | ~is_alike))
 
 
-def _typical(sizes: Array) -> float:
+def typical_size(sizes: Array) -> float:
     """Gives the mean, which a few huge elements such as those of a mask must not decide."""
     present = sizes[sizes > 0]
     return float(min(sizes.mean(), 10 * np.median(present))) if present.size else 0.0

@@ -101,3 +101,21 @@ class Sharpen:
             self.gain.set_estimate(0.5)
         else:
             self.out.vectorize(x, 8)
+
+
+@hl.generator(name="grid")
+class Grid:
+    """It scatters into a grid, looks that up, and divides by sums that signed data would cancel."""
+
+    image = hl.InputBuffer(F32, 2)
+    out = hl.OutputBuffer(F32, 2)
+
+    def generate(self):
+        cells, smooth = hl.funcs("cells smooth")
+        image, r = hl.BoundaryConditions.repeat_edge(self.image), hl.RDom([(0, 4), (0, 4)])
+        pixel = image[4 * x + r.x, 4 * y + r.y]
+        cells[x, y, c] = hl.f32(0)
+        cells[x, y, hl.clamp(hl.i32(pixel * 32), 0, 3)] += hl.sqrt(pixel)
+        smooth[x, y, c] = sum(cells[x + at, y, c] for at in (-1, 0, 1))
+        level = hl.clamp(hl.i32(image[x, y] * 32), 0, 3)
+        self.out[x, y] = smooth[x // 4, y // 4, level] / (image[x, y] + image[x + 1, y])

@@ -62,6 +62,10 @@ def test_a_query_answers_by_name_and_shape(tuned):
     for words in (("double", "64", "i8"), ("double", "8x8", "f32"), ("triple", "64", "f32")):
         with pytest.raises(tuner.InputError, match="unknown op"):
             ask(*words)
+    with pytest.raises(tuner.TunerError, match="has results for --target host --threads 1"):
+        tuner.query("double", "64", threads=3, db=tuned[0] / "tuning.db")
+    with pytest.raises(tuner.InputError, match="needs its generator"):
+        tuner.query_spec("double", "64", "f32", threads=1, db=tuned[0] / "tuning.db")
 
 
 def test_a_job_resumes_and_another_shape_borrows(tuned, tmp_path):

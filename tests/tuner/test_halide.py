@@ -88,7 +88,7 @@ def test_a_query_answers_by_name_and_by_file(tuned):
 @needs_emulator
 def test_an_export_applies_until_the_algorithm_changes(tuned, tmp_path):
     export, file = tuned[0] / "tuned" / "host", tmp_path / "blur.py"
-    file.write_text(BLUR + "# A remark.\n")
+    file.write_text(BLUR + "hl.alias(other={})(Blur)\n")
     assert tuner.verify(file, export).ok
     file.write_text(BLUR.replace("total + 8", "total + 7"))
     assert not tuner.verify(file, export).ok
@@ -122,7 +122,7 @@ def test_no_compile_outlasts_the_timeout(tmp_path):
         ("import halide\n", {}, "defines no generator"),
         ("x = (\n", {}, r"blur\.py:1: SyntaxError"),
         (BLUR.replace("rows[x, y] =", "rows[x] ="), {}, r"blur\.py:\d+: HalideError"),
-        (BLUR + "hl.alias(other={})(Blur)\n", {}, "blur, other: name one with --function"),
+        (BLUR + "hl.generator(name='other')(Blur)\n", {}, "blur, other: name one with --function"),
         (BLUR.replace("\n\ndef w", "        rows.vectorize(x, 8)\ndef w"), {}, "scheduled already"),
         (BLUR, {"inputs": []}, r"blur takes image \(\?x\?xi16\): give an --input"),
         (BLUR, {"inputs": ["8x8xf32"]}, "takes .* there, not 8x8xf32"),

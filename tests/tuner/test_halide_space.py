@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ from tuner.halide import read_generator
 from tuner.halide.expressions import Expression
 from tuner.halide.knobs import TAILS
 from tuner.halide.pipeline import Access, Index
+from tuner.halide.rounding import Rounding, rounding_between
 from tuner.halide.space import ScheduleSpace
 from tuner.options.settings import ProgramOptions
 from tuner.search.custom import task_of
@@ -29,6 +31,7 @@ INPUTS = {
     "conv": ("5x9x8xf32", "3x3x8x16xf32"),
     "equalize": ("20x40xu8", "20x40xu8", "256xi32"),
     "sharpen": (),
+    "grid": ("20x40xf32",),
     "depthwise": ("6x9x32xu8", "3x3x32xu8", "32xi32", "120", "131", "1518500250", "8", "128"),
 }
 TARGET = resolve_target("host", 2)
@@ -86,6 +89,17 @@ def test_sizes_come_from_the_inputs_or_the_estimates():
     assert [each.shape for each in sample] == [(3, 42, 132), (), (3, 40, 130)]
     assert {(3, 37, 131), (3, 1, 1)} <= {each[-1].shape for each in others}
     assert kernel_of("conv").samples[0][-1].shape == (3, 7, 16)
+
+
+def test_the_tolerance_follows_the_references_own_rounding():
+    assert kernel_of("grid").samples[0][0].min() > 0 > kernel_of("conv").samples[0][0].min()
+    assert kernel_of("depthwise").integer_slack == 0
+    ones = np.ones(4, np.float32)
+    assert rounding_between([ones], [ones]) == Rounding(2e-4, 1)
+    assert rounding_between([ones], [ones + 2**-10]) == Rounding(2**-8, 1)
+    assert rounding_between([ones], [ones * 2]) == Rounding(0.01, 1, is_tame=False)
+    levels = np.array([0, 200], np.uint8)
+    assert rounding_between([levels], [levels + 1]) == Rounding(None, 1)
 
 
 def test_calls_are_read_through_lets_and_casts():

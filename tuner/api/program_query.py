@@ -11,6 +11,7 @@ from dispatch_ir.problem import RefusedError
 from dispatch_ir.target import Target
 from executors.local import LocalExecutor
 from results import query as lookup
+from results.errors import ResultsError
 from results.query import Answer
 from results.query.adapting import adapt_to_problem
 from results.records import Subject
@@ -18,8 +19,8 @@ from results.store import Store
 from search_spaces.transfer import adapt
 from strategies.spec.linking import Assignment
 from strategies.spec.writer import build_spec
-from tuner.api.querying import nothing_found
-from tuner.errors import TunerError, translating_errors, translating_resource_errors
+from tuner.api.querying import nothing_found, query
+from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
 from tuner.frontend.listing import list_source
 from tuner.frontend.plain_ops import plain_program
 from tuner.halide import is_generator, read_generator
@@ -137,7 +138,11 @@ def query_spec(op: str, shape: str, element: str, **options: Any) -> str:
         InputError: For any other op, since a spec matches all that a dispatch computes.
     """
     with translating_errors():
-        request = lookup.parse_request(op, shape, element)
+        try:
+            request = lookup.parse_request(op, shape, element)
+        except ResultsError:
+            query(op, shape, element, **options)  # It refuses all but a custom kernel.
+            raise InputError(f"the schedule of {op} needs its generator: query that file") from None
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / f"{request.op.family}.mlir"
         program.write_text(plain_program(request.op))

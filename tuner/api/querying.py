@@ -16,7 +16,10 @@ from tuner.errors import TunerError, translating_errors
 from tuner.options.settings import DEFAULT_TARGET, Duration, PathLike, compile_limit
 from tuner.targets import resolve_target
 
-USAGE = "give OP SHAPE TYPE, as in `tuner query matmul 384x128x512 i8`, or a program's file"
+USAGE = (
+    "give OP SHAPE TYPE, as in `tuner query matmul 384x128x512 i8`, "
+    "a tuned pipeline's NAME SHAPE, or a program's file"
+)
 
 
 def query(
@@ -48,18 +51,21 @@ def query(
     limit = compile_limit(compile_budget)
     with translating_errors():
         wanted = resolve_target(target, threads, file=targets_file)
-        by_name = partial(_by_name, db, op, shape, element, wanted, limit, strict_fp)
+        by_name = partial(_by_name, db, op, shape, element, limit, strict_fp)
         try:
             request = lookup.parse_request(op, shape, element or _refuse_no_type())
         except ResultsError:
-            if named := by_name():
+            if named := by_name(wanted):
                 return named
+            if by_name(None):
+                with reopen(db) as store:
+                    raise nothing_found(store, op, wanted, limit) from None
             raise
         with reopen(db) as store:
             answer = lookup.query(store, request, wanted, compile_budget=limit, strict_fp=strict_fp)
         if answer and answer.match == "exact":
             return answer
-        if (named := by_name()) and (answer is None or named.match == "exact"):
+        if (named := by_name(wanted)) and (answer is None or named.match == "exact"):
             return named
         if answer is None:
             with reopen(db) as store:
@@ -78,24 +84,19 @@ def _by_name(
     name: str,
     shape: str,
     element: str | None,
-    target: Target,
     limit: float | None,
     strict_fp: bool,
+    target: Target | None,
 ) -> Answer | None:
-    """Answers for a custom kernel, if the words can mean one that is stored."""
+    """Answers for a custom kernel, if the words can mean one. With no target, any result serves."""
     with contextlib.suppress(ResultsError), reopen(db) as store:
         _, sizes = read_sizes(shape, USAGE)
-        elements = parse_types(element) if element else ()
-        found = namesakes(
-            store,
-            name.strip(),
-            sizes,
-            target,
-            elements=elements,
-            compile_budget=limit,
-            strict_fp=strict_fp,
+        find = partial(
+            namesakes, store, name.strip(), sizes, elements=parse_types(element) if element else ()
         )
-        return next(iter(found), None)
+        if target:
+            return next(iter(find(target, compile_budget=limit, strict_fp=strict_fp)), None)
+        return next((answer for each in store.targets() for answer in find(each)), None)
     return None
 
 

@@ -107,7 +107,7 @@ def query(
             **options,
         )
         print(_of_program(found, form))
-    elif shape is None or (element is None and form is Form.SPEC):
+    elif shape is None:
         from tuner.api.querying import USAGE
 
         raise InputError(USAGE)

@@ -105,7 +105,10 @@ def _chosen(file: GeneratorFile) -> tuple[str, Any]:
     }
     if not kinds:
         raise InputError(f"{file.path} defines no generator: mark a class with @hl.generator")
-    name = file.name or " or ".join(kinds)
+    own = (
+        name for name, kind in kinds.items() if not hasattr(kind, "_halide_alias_generator_params")
+    )
+    name = file.name or " or ".join(own)
     if name not in kinds:
         raise InputError(f"{file.path} defines {', '.join(kinds)}: name one with --function")
     return name, kinds[name]

@@ -55,7 +55,8 @@ def kernel_of(source: ProgramOptions, target: Target, timeout: float) -> CustomK
         signature=reading.algorithm,
         version=f"{_own_digest()} {reading.own_schedule}",
         packages=("halide",),
-        integer_slack=int(any(each.is_float for each in pipeline.functions)),
+        tolerance=reading.samples.rounding.tolerance,
+        integer_slack=reading.samples.rounding.integer_slack,
     )
 
 

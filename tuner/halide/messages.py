@@ -6,6 +6,7 @@ from pathlib import Path
 from dispatch_ir.sample import Array
 from tuner.halide.calling import Argument
 from tuner.halide.pipeline import Pipeline
+from tuner.halide.rounding import Rounding
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Samples:
 
     arguments: tuple[Argument, ...]
     arrays: tuple[tuple[Array, ...], ...]
+    rounding: Rounding
 
 
 @dataclass(frozen=True)

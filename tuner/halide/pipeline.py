@@ -48,6 +48,7 @@ class Stage:
         dims: The dimensions that are plain variables on the left, and so can be scheduled freely.
         accesses: The distinct calls of other Funcs.
         is_associative: Whether it adds to each element, or takes a minimum or a maximum with it.
+        scatters: Whether data decides which element it updates, as in a histogram.
     """
 
     dims: tuple[int, ...]
@@ -55,6 +56,7 @@ class Stage:
     operations: int
     reductions: tuple[Reduction, ...] = ()
     is_associative: bool = False
+    scatters: bool = False
 
     @property
     def depth(self) -> int:

@@ -22,6 +22,8 @@ MOST_FUNCS = 200
 _MOST_INLINED_CALLS = 30
 """For each element. Beyond that the reference stores a Func, or it might never compile."""
 _UNKNOWN_EXTENT = 256
+_LEVELS = 8
+"""A guess at the dimension of a grid or a pyramid that is chosen by data."""
 
 
 def read(
@@ -37,13 +39,21 @@ def read(
     functions = tuple(_function(at, func, names, instance) for at, func in enumerate(funcs))
     pipeline = Pipeline(instance.name, functions, tuple(instance.outputs), target)
     script = Script(pipeline)
-    for function in _too_deep_to_inline(functions):
+    stored = _too_deep_to_inline(functions)
+    for function in stored:
         script.call(function, "compute_root")
         funcs[function.position].compute_root()
-    code, statement = instance.compile(host_like(target), "object", "stmt")
-    samples = choose_samples(instance, code, spellings, seed)
+    host = host_like(target)
+    code, statement = instance.compile(host, "object", "stmt")
+    is_rounded = any(each.is_float for each in functions)
+    strict = instance.compile(host + STRICT, "object")[0] if is_rounded and not is_strict else code
+    samples = choose_samples(instance, code, strict if is_rounded else None, spellings, seed)
     buffers = zip((each.name for each in samples.arguments), samples.arrays[0], strict=True)
     functions = _sized(functions, funcs, names, statement.decode(), dict(buffers))
+    reference_only = {each.position for each in stored}
+    functions = tuple(
+        replace(f, is_placed=f.is_placed and f.position not in reference_only) for f in functions
+    )
     own = _digest(instantiate(file, target, None))
     return Reading(replace(pipeline, functions=functions), samples, script.text(), algorithm, own)
 
@@ -114,6 +124,7 @@ def _stage(func: Any, at: int, names: _Names) -> Stage:
         right.operations(),
         tuple(Reduction(names.variables[each], _UNKNOWN_EXTENT, False) for each in reductions),
         is_whole and right.accumulates(f"{func.name()}({', '.join(variables)})"),
+        scatters=bool(places.accesses()),
     )
 
 
@@ -167,7 +178,11 @@ def _sized(
             for access in stage.accesses:
                 for dim, index in enumerate(access.indices):
                     reach = index.scale * max((scope.get(v, 1) for v in index.variables), default=1)
-                    reach = _UNKNOWN_EXTENT if index.is_data else reach + max(0, index.offset or 0)
+                    reach = (
+                        (_LEVELS if access.indices[1:] else _UNKNOWN_EXTENT)
+                        if index.is_data
+                        else reach + max(0, index.offset or 0)
+                    )
                     extents[access.callee][dim] = max(extents[access.callee][dim], int(reach), 1)
         is_placed = name in produced
         sized.append(replace(function, extents=tuple(own), stages=stages, is_placed=is_placed))

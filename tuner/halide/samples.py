@@ -18,6 +18,7 @@ from tuner.frontend.limits import tensor_excess
 from tuner.halide.calling import Argument, HostFunction, PipelineError
 from tuner.halide.generator import Instance
 from tuner.halide.messages import Samples
+from tuner.halide.rounding import Rounding, rounding_between
 
 Shape = tuple[int, ...]
 
@@ -26,11 +27,14 @@ _FEW = 4
 """A dimension of no more, such as that of colours, may be fixed by the algorithm."""
 
 
-def choose_samples(instance: Instance, code: bytes, spellings: Sequence[str], seed: int) -> Samples:
+def choose_samples(
+    instance: Instance, code: bytes, strict: bytes | None, spellings: Sequence[str], seed: int
+) -> Samples:
     """Reads ``--input``, and finds the outputs' sizes if it leaves them out.
 
     Args:
         code: The unscheduled pipeline, which knows what it needs of each input.
+        strict: The same under ``strict_float``, if it has floats.
     """
     outputs = [_buffer_of(name, func) for name, func in instance.outputs.items()]
     parameters, count = [*instance.inputs, *outputs], len(instance.inputs)
@@ -49,13 +53,25 @@ def choose_samples(instance: Instance, code: bytes, spellings: Sequence[str], se
             for each, region in zip(arguments[:count], regions, strict=False)
         ]
         reference = HostFunction(arguments, 1, code)
-        sample = _run(reference, arguments, arrays, shapes[count:])
-        if not all(np.isfinite(each).all() for each in sample[count:]):
-            arrays = _filled(given[:count], arguments, seed, is_positive=True)
-            sample = _run(reference, arguments, arrays, shapes[count:])
+        sample, rounding = _run(reference, arguments, arrays, shapes[count:]), Rounding()
+        if strict:
+            exact = HostFunction(arguments, 1, strict)
+            rounding = _rounding(exact, arguments, sample, count)
+            if not rounding.is_tame:  # Images have no negative values, and sums of those no zeros.
+                arrays = _filled(given[:count], arguments, seed, is_positive=True)
+                sample = _run(reference, arguments, arrays, shapes[count:])
+                rounding = _rounding(exact, arguments, sample, count)
     except PipelineError as error:
         raise InputError(f"{instance.name} does not run on these inputs: {error}") from None
-    return Samples(tuple(arguments), (sample, *_other_sizes(reference, arguments, sample, count)))
+    others = _other_sizes(reference, arguments, sample, count)
+    return Samples(tuple(arguments), (sample, *others), rounding)
+
+
+def _rounding(
+    exact: HostFunction, arguments: Sequence[Argument], sample: Sequence[Array], inputs: int
+) -> Rounding:
+    again = _run(exact, arguments, sample[:inputs], [each.shape for each in sample[inputs:]])
+    return rounding_between(sample[inputs:], again[inputs:])
 
 
 def _buffer_of(name: str, output: Any) -> Any:
@@ -125,7 +141,7 @@ def _filled(
     for at, (each, argument) in enumerate(zip(given, arguments, strict=False)):
         element, data = each.parameter.element, each.data
         if data is None:
-            tameness = 3 if is_positive and element[0] == "f" else int(bits(element) > 16)
+            tameness = -1 if is_positive and element[0] == "f" else int(bits(element) > 16)
             choices = distributions_for(element, each.parameter.is_tensor)
             data = choices[tameness].sample(each.shape, element, (seed, at))
         arrays.append(np.asarray(data, order="C").view(argument.dtype))

@@ -1,8 +1,10 @@
 """Writes a schedule as the Python function that is compiled in a trial, and then exported."""
 
+import json
 import keyword
 import textwrap
 from collections.abc import Sequence
+from itertools import chain, count
 
 from tuner.halide.needs import Need
 from tuner.halide.pipeline import Function, Pipeline
@@ -14,11 +16,11 @@ _WIDTH = 96
 
 
 def unique(name: str, taken: set[str]) -> str:
-    """Takes a name, with as many underscores as make it new."""
-    while name in taken:
-        name += "_"
-    taken.add(name)
-    return name
+    """Takes a name, with a number if it needs one to be new."""
+    numbered = (f"{name}_{number}" for number in count(2))
+    new = next(each for each in chain([name], numbered) if each not in taken)
+    taken.add(new)
+    return new
 
 
 class Script:
@@ -67,9 +69,7 @@ class Script:
         body = [*self._declarations(), *self._lines, ""]
         for need in self.needs:
             extent = f"{need.name}.output_buffer().dim({need.dim}).extent()"
-            body.append(
-                f"generator.add_requirement(\n    {extent} {need.condition}, {str(need)!r}\n)"
-            )
+            body += ["generator.add_requirement(", f'    {extent} {need.condition}, "{need}"', ")"]
         sizes = "It asserts what it needs of the sizes." if self.needs else "It takes any sizes."
         return (
             f'"""A schedule of the generator {pipeline.name}, for {pipeline.target}."""\n\n'
@@ -96,17 +96,21 @@ class Script:
     def _declarations(self) -> list[str]:
         outputs = ", ".join(_output(name) for name in self._pipeline.outputs)
         used = [self._used[position] for position in sorted(self._used)]
-        stems = [each.stem for each in used]
+        stems = json.dumps([each.stem for each in used])
         lines = [
             f"pipeline = hl.Pipeline([{outputs}])",
             f"funcs = [pipeline.get_func(at) for at in {sorted(self._used)}]",
-            f"assert [f.name().rstrip('$0123456789') for f in funcs] == {stems!a}, 'tune again'",
+            f'assert [f.name().rstrip("$0123456789") for f in funcs] == {stems}, "tune again"',
             f"{_targets([each.name for each in used])} = funcs",
         ]
         if pure := [name for (_, is_reduction), name in self._new.items() if not is_reduction]:
-            lines.append(f"{_targets(pure)} = hl.vars({' '.join(pure)!r})")
+            lines.append(f"{_targets(pure)} = hl.vars({json.dumps(' '.join(pure))})")
         reductions = (name for (_, is_reduction), name in self._new.items() if is_reduction)
-        return [*lines, *(f"{name} = hl.RVar({name!r})" for name in reductions)] if used else []
+        return (
+            [*lines, *(f"{name} = hl.RVar({json.dumps(name)})" for name in reductions)]
+            if used
+            else []
+        )
 
 
 def _targets(names: Sequence[str]) -> str:

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from dispatch_ir.target import Target
 from search_spaces.space import Choices, Config, Knob, Knobs, distinct
+from tuner.halide.at_root import RootTiling
 from tuner.halide.factoring import can_factor, factored, partial_name
+from tuner.halide.inside import InsideTiling
 from tuner.halide.knobs import knobs_of
 from tuner.halide.pipeline import Function, Pipeline
 from tuner.halide.script import Script
@@ -16,6 +18,8 @@ from tuner.halide.tiling import Tiling
 from tuner.halide.uses import Reach, Use, calls_of, joined, unbounded_dims
 
 _CHEAP_OPERATIONS = 1
+_WIDEST_HALO = 12
+"""A producer that is needed further around a block would be computed too often."""
 _MOST_INLINED_REPEATS = 64
 """Inlining a chain of stencils multiplies its code, and so its compile time."""
 
@@ -66,7 +70,8 @@ class _Plan:
 
     def _schedule(self, function: Function, unbounded: set[int]) -> None:
         space, script = self._space, self.script
-        tiling = Tiling(function, unbounded, space.target, self._style, self.choices, script)
+        context = unbounded, space.target, self._style, self.choices, script
+        tiling = Tiling(function, *context)
         use = None if function.is_output else joined(self._uses[function.position])
         place, level, stored = self._place(tiling, use) if use else ("root", 0, 0)
         if use and place == "inline":
@@ -77,15 +82,15 @@ class _Plan:
         is_own = function.position < len(space.pipeline.functions)
         may_factor = is_own and can_factor(function) and not (space.strict_fp and function.is_float)
         parts = factored(tiling, self._count, place == "root") if may_factor else None
-        if parts:
-            function, tiling = parts.merging, replace(tiling, function=parts.merging)
+        function = parts.merging if parts else function
         if use and place == "inside":
-            tiling.inside(use, level, stored)
-            self._add_calls(function, Use(use.nest, level, use.reaches))
+            InsideTiling(function, *context).schedule(use, level, stored)
+            self._add_calls(function, Use(use.nest, level, use.reaches, is_direct=False))
         else:
             blocks = parts.blocks if parts else ""
             reaches = tuple(map(Reach.along, range(len(function.variables))))
-            self._add_calls(function, Use(tiling.at_root(blocks), 0, reaches), blocks, True)
+            nest = RootTiling(function, *context).schedule(blocks)
+            self._add_calls(function, Use(nest, 0, reaches), blocks, is_root=True)
         if parts:
             self._count += 1
             self._schedule(parts.partial, unbounded)
@@ -102,9 +107,9 @@ class _Plan:
     def _place(self, tiling: Tiling, use: Use) -> tuple[str, int, int]:
         """Settles where a Func is computed, and the levels at which it is computed and stored."""
         function, nest = tiling.function, use.nest
-        levels = range(use.level, len(nest.loops)) if nest and not use.is_lookup else range(0)
+        levels = range(use.level, len(nest.loops)) if nest else range(0)
         is_costly = function.has_updates or function.stages[0].operations > _CHEAP_OPERATIONS
-        may_inline = not is_costly or use.repeats <= _MOST_INLINED_REPEATS or use.is_lookup
+        may_inline = not is_costly or use.repeats <= _MOST_INLINED_REPEATS * (1 + use.is_lookup)
         may_inline &= all(len(each.dims) == len(function.variables) for each in function.stages)
         may_inline &= function.position < len(self._space.pipeline.functions)
         usual, level, further = _usual_place(function, use, self._style)
@@ -132,11 +137,15 @@ def _usual_place(function: Function, use: Use, style: Style) -> tuple[str, int, 
     is_cheap = not function.has_updates and stage.operations <= _CHEAP_OPERATIONS
     is_border = any(index.is_clamped for access in stage.accesses for index in access.indices)
     is_border |= function.stem == "constant_exterior"  # It wraps the Func that clamps.
-    if use.is_lookup:
-        is_table = function.has_updates or (
-            not stage.accesses and math.prod(function.extents) <= 4096
+    if use.is_lookup:  # Storing it would compute every entry that could be looked up.
+        is_table = not stage.accesses and not is_cheap and style.stages_borders
+        is_shared = use.repeats > math.prod(
+            e for e, r in zip(function.extents, use.reaches, strict=True) if r.is_data
         )
-        return "root" if is_table and not function.is_input else "inline", 0, 0
+        is_stored = (
+            function.has_updates or is_table or (is_shared and not is_cheap and not is_border)
+        )
+        return "root" if is_stored else "inline", 0, 0
     if is_border and not style.stages_borders:
         return "inline", 0, 0
     if nest and nest.loops and any(not loop.dims & use.dims for loop in nest.loops):
@@ -150,6 +159,12 @@ def _usual_place(function: Function, use: Use, style: Style) -> tuple[str, int, 
         return ("inside", 0, 0) if function.has_updates else ("inline", 0, 0)
     if style.stencils == "inline" and not function.has_updates:
         return "inline", 0, 0
-    if style.stencils == "root" or not nest or not nest.loops:
+    is_resampled = any(reach.dims and not reach.window for reach in use.reaches)
+    is_far = (is_resampled and not use.is_direct) or any(
+        r.halo > _WIDEST_HALO for r in use.reaches if r.dims
+    )
+    if style.stencils == "root" or not nest or not nest.loops or is_far:
         return "root", 0, 0
+    if any(each.scatters for each in function.stages):  # Each part of it would take a whole pass.
+        style = replace(style, stencils="block")
     return "inside", *stencil_level(use, style)

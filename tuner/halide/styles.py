@@ -9,6 +9,7 @@ from tuner.halide.uses import Use
 
 _DEEP = 32
 """A reduction of so many steps is worth a register tile and packed operands."""
+_MANY_STAGES = 30
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def styles_for(pipeline: Pipeline, target: Target) -> list[Style]:
         Style(1, 4),
     ]
     stencils = [
-        Style(1, tail="RoundUp"),
+        Style(1),
         Style(2),
         Style(1, 2),
         Style(2, stencils="block"),
@@ -71,7 +72,10 @@ def styles_for(pipeline: Pipeline, target: Target) -> list[Style]:
         Style(1, stencils="inline", stages_borders=False, tail="RoundUp"),
         Style(2, stencils="root"),
         Style(1, tail="GuardWithIf"),
+        Style(1, tail="RoundUp"),
     ]
+    if len(stages) > _MANY_STAGES:  # This one is the likeliest to compile in time.
+        stencils.insert(0, Style(1, stencils="root", stages_borders=False))
     is_deep = any(stage.depth >= _DEEP and stage.is_associative for stage in stages)
     return products + stencils if is_deep else stencils
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tuner.halide.pipeline import Function, Index, Stage
 
@@ -46,10 +46,12 @@ class Reach:
     Attributes:
         dims: The nest's dimensions that it depends on.
         window: Its least and greatest offset, if it is one of those plus a constant, or constant.
+        is_data: Whether it depends on a value that was loaded.
     """
 
     dims: frozenset[int] = frozenset()
     window: tuple[int, int] | None = None
+    is_data: bool = False
 
     @classmethod
     def along(cls, dim: int) -> "Reach":
@@ -61,7 +63,7 @@ class Reach:
 
     def joined(self, other: "Reach") -> "Reach":
         if self.dims != other.dims or not self.window or not other.window:
-            return Reach(self.dims | other.dims)
+            return Reach(self.dims | other.dims, is_data=self.is_data or other.is_data)
         ends = (*self.window, *other.window)
         return Reach(self.dims, (min(ends), max(ends)))
 
@@ -74,7 +76,7 @@ class Use:
         nest: The one that they all lie in, if there is one. They are computed at ``level``.
         repeats: About how often each element would be computed if the Func were inlined.
         in_reduction: Whether a caller is in a reduction's loop.
-        is_lookup: Whether a coordinate depends on data.
+        is_direct: Whether they are all the nest's own stage, or inlined in it.
     """
 
     nest: Nest | None
@@ -82,7 +84,11 @@ class Use:
     reaches: tuple[Reach, ...]
     repeats: int = 1
     in_reduction: bool = False
-    is_lookup: bool = False
+    is_direct: bool = True
+
+    @property
+    def is_lookup(self) -> bool:
+        return any(reach.is_data for reach in self.reaches)
 
     @property
     def dims(self) -> frozenset[int]:
@@ -121,9 +127,9 @@ def joined(uses: Sequence[Use]) -> Use:
         uses[0].nest if all(use.nest is uses[0].nest for use in uses) else None,
         max(use.level for use in uses),
         reaches,
-        sum(use.repeats for use in uses),
+        max(1, sum(use.repeats for use in uses)),
         any(use.in_reduction for use in uses),
-        any(use.is_lookup for use in uses),
+        all(use.is_direct for use in uses),
     )
 
 
@@ -140,19 +146,25 @@ def calls_of(
     for each in stage.reductions:
         scope[each.name] = Reach(window=(0, each.extent - 1) if each.is_constant else None)
     scope[blocks] = Reach.along(BLOCK_OF_REDUCTION)
+    planes: dict[int, list[int | None]] = {}
     for access in stage.accesses:
         reaches = tuple(_reach(index, scope) for index in access.indices)
         repeats = own.repeats * math.prod(_repeats(index, steps) for index in access.indices)
-        is_lookup = own.is_lookup or any(index.is_data for index in access.indices)
+        plane = [None if index.variables else index.offset for index in access.indices]
+        if planes.setdefault(access.callee, plane) != plane:  # Another channel repeats nothing.
+            repeats = 0
         in_reduction = own.in_reduction or bool(steps)
-        yield access.callee, Use(own.nest, own.level, reaches, repeats, in_reduction, is_lookup)
+        yield (
+            access.callee,
+            replace(own, reaches=reaches, repeats=repeats, in_reduction=in_reduction),
+        )
 
 
 def _reach(index: Index, scope: Mapping[str, Reach]) -> Reach:
     parts = [scope.get(name, Reach()) for name in index.variables]
     dims, windows = [dim for each in parts for dim in each.dims], [each.window for each in parts]
     if index.offset is None or len(dims) > 1 or None in windows:
-        return Reach(frozenset(dims))
+        return Reach(frozenset(dims), is_data=index.is_data or any(p.is_data for p in parts))
     low, high = map(sum, zip((index.offset, index.offset), *filter(None, windows), strict=True))
     return Reach(frozenset(dims), (low, high))
 
@@ -160,8 +172,10 @@ def _reach(index: Index, scope: Mapping[str, Reach]) -> Reach:
 def _repeats(index: Index, steps: Mapping[str, int]) -> int:
     """A window reads each element again for its neighbours, and so does upsampling."""
     sliding = [steps[name] for name in index.variables if name in steps]
+    if index.is_data or not index.scale:
+        return 1
     window = math.prod(sliding) if len(sliding) < len(index.variables) else 1
-    return window * math.ceil(1 / index.scale if index.scale else 1)
+    return math.ceil(window / index.scale)
 
 
 def unbounded_dims(functions: Iterable[Function]) -> dict[int, set[int]]:
