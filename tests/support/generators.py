@@ -43,7 +43,7 @@ class Softmax:
     out = hl.OutputBuffer(F32, 2)
 
     def generate(self):
-        peak, raised, total = hl.funcs("peak raised total")
+        peak, raised, total = hl.funcs("max raised total")
         k = hl.RDom([(0, self.logits.width())])
         peak[y] = hl.maximum(self.logits[k.x, y])
         raised[x, y] = hl.fast_exp(self.logits[x, y] - peak[y])

@@ -86,6 +86,23 @@ def test_a_stored_winner_that_is_now_wrong_is_not_exported(tuned, tmp_path):
     assert not (tmp_path / "tuned").exists()
 
 
+def test_ctrl_c_exports_the_best_so_far(tmp_path):
+    def press(progress):
+        if progress.stage == "searching" and progress.best_cost:
+            raise KeyboardInterrupt
+
+    with pytest.raises(tuner.Interrupted) as caught:
+        tune(tmp_path, doubling(("right", "hangs")), progress=press)
+    assert caught.value.result.interrupted and (tmp_path / "tuned/host/configs.json").exists()
+
+
+def test_a_compile_budget_takes_only_what_compiles_within_it(tuned, tmp_path):
+    shutil.copy(tuned[0] / "tuning.db", tmp_path)
+    assert tune(tmp_path, doubling(), compile_budget=1).compile_seconds < 1
+    with pytest.raises(tuner.TunerError, match="raise --compile-budget"):
+        tune(tmp_path, doubling(), compile_budget=1e-9)
+
+
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [

@@ -100,6 +100,11 @@ class Function:
         return len(self.stages) > 1
 
     @property
+    def is_cheap(self) -> bool:
+        """Whether computing an element costs about as much as loading it."""
+        return not self.has_updates and self.stages[0].operations <= 1
+
+    @property
     def main(self) -> int:
         """The position of the stage that does most of the work."""
 

@@ -71,6 +71,7 @@ class _Names:
 
     def __init__(self, funcs: Sequence[Any]) -> None:
         self.positions = {func.name(): at for at, func in enumerate(funcs)}
+        self.ranks = [func.dimensions() for func in funcs]
         self._taken = {*RESERVED, *keyword.kwlist}
         updates = [(f, at) for f in funcs for at in range(f.num_update_definitions())]
         self.variables = self._name(each.name() for func in funcs for each in func.args())
@@ -116,11 +117,13 @@ def _stage(func: Any, at: int, names: _Names) -> Stage:
         )
     right = Expression(", ".join(map(_text, values)), names.positions, names.variables)
     places = Expression(", ".join(left), names.positions, names.variables)
-    own = names.positions[func.name()]
+    # A Func may share its name with an intrinsic, so each call must also fit its callee.
+    ranks = names.ranks[: names.positions[func.name()]]
+    calls = (*right.accesses(), *places.accesses())
     is_whole = bool(reductions) and len(dims) == len(variables) and func.outputs() == 1
     return Stage(
         dims,
-        tuple(each for each in (*right.accesses(), *places.accesses()) if each.callee != own),
+        tuple(each for each in calls if ranks[each.callee :][:1] == [len(each.indices)]),
         right.operations(),
         tuple(Reduction(names.variables[each], _UNKNOWN_EXTENT, False) for each in reductions),
         is_whole and right.accumulates(f"{func.name()}({', '.join(variables)})"),

@@ -1,6 +1,5 @@
 """The schedules of one pipeline. Consumers are settled first, and then where producers go."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,13 +12,10 @@ from tuner.halide.inside import InsideTiling
 from tuner.halide.knobs import knobs_of
 from tuner.halide.pipeline import Function, Pipeline
 from tuner.halide.script import Script
-from tuner.halide.styles import Style, stencil_level, styles_for
+from tuner.halide.styles import Style, styles_for, usual_place
 from tuner.halide.tiling import Tiling
 from tuner.halide.uses import Reach, Use, calls_of, joined, unbounded_dims
 
-_CHEAP_OPERATIONS = 1
-_WIDEST_HALO = 12
-"""A producer that is needed further around a block would be computed too often."""
 _MOST_INLINED_REPEATS = 64
 """Inlining a chain of stencils multiplies its code, and so its compile time."""
 
@@ -108,13 +104,12 @@ class _Plan:
         """Settles where a Func is computed, and the levels at which it is computed and stored."""
         function, nest = tiling.function, use.nest
         levels = range(use.level, len(nest.loops)) if nest else range(0)
-        is_costly = function.has_updates or function.stages[0].operations > _CHEAP_OPERATIONS
-        may_inline = not is_costly or use.repeats <= _MOST_INLINED_REPEATS * (1 + use.is_lookup)
+        may_inline = function.is_cheap or use.repeats <= _MOST_INLINED_REPEATS * (1 + use.is_lookup)
         may_inline &= all(len(each.dims) == len(function.variables) for each in function.stages)
         may_inline &= function.position < len(self._space.pipeline.functions)
-        usual, level, further = _usual_place(function, use, self._style)
+        usual, level, further = usual_place(function, use, self._style)
         if usual == "inline" and not may_inline:
-            usual, level, further = _usual_place(function, use, Style())
+            usual, level, further = usual_place(function, use, Style())
         options = ["root", *["inside"] * bool(levels), *["inline"] * may_inline]
         place = tiling.pick("compute", options, usual)
         if place == "root":
@@ -129,42 +124,3 @@ class _Plan:
                 self.script.call(function, "store_at", host, nest.loops[stored].name)
             return place, level, stored
         return place, 0, 0
-
-
-def _usual_place(function: Function, use: Use, style: Style) -> tuple[str, int, int]:
-    """Gives a style's place for a Func, its level, and how much further out it is stored."""
-    stage, nest = function.stages[0], use.nest
-    is_cheap = not function.has_updates and stage.operations <= _CHEAP_OPERATIONS
-    is_border = any(index.is_clamped for access in stage.accesses for index in access.indices)
-    is_border |= function.stem == "constant_exterior"  # It wraps the Func that clamps.
-    if use.is_lookup:  # Storing it would compute every entry that could be looked up.
-        is_table = not stage.accesses and not is_cheap and style.stages_borders
-        is_shared = use.repeats > math.prod(
-            e for e, r in zip(function.extents, use.reaches, strict=True) if r.is_data
-        )
-        is_stored = (
-            function.has_updates or is_table or (is_shared and not is_cheap and not is_border)
-        )
-        return "root" if is_stored else "inline", 0, 0
-    if is_border and not style.stages_borders:
-        return "inline", 0, 0
-    if nest and nest.loops and any(not loop.dims & use.dims for loop in nest.loops):
-        shared = next((at for at, loop in enumerate(nest.loops) if loop.dims & use.dims), None)
-        is_packed = style.packs and use.in_reduction and nest.vector in use.dims
-        if use.repeats == 1 or not any(reach.halo for reach in use.reaches if reach.dims):
-            if shared and (is_packed or not is_cheap):
-                return "inside", shared, 0
-            return "inline" if is_cheap else "root", 0, 0
-    if use.repeats == 1 or is_cheap:
-        return ("inside", 0, 0) if function.has_updates else ("inline", 0, 0)
-    if style.stencils == "inline" and not function.has_updates:
-        return "inline", 0, 0
-    is_resampled = any(reach.dims and not reach.window for reach in use.reaches)
-    is_far = (is_resampled and not use.is_direct) or any(
-        r.halo > _WIDEST_HALO for r in use.reaches if r.dims
-    )
-    if style.stencils == "root" or not nest or not nest.loops or is_far:
-        return "root", 0, 0
-    if any(each.scatters for each in function.stages):  # Each part of it would take a whole pass.
-        style = replace(style, stencils="block")
-    return "inside", *stencil_level(use, style)

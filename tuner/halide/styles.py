@@ -1,15 +1,18 @@
 """The ways in which people schedule pipelines. Each gives every knob a value, and so a guess."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from dispatch_ir.target import Target
-from tuner.halide.pipeline import Pipeline
+from tuner.halide.pipeline import Function, Pipeline
 from tuner.halide.uses import Use
 
 _DEEP = 32
 """A reduction of so many steps is worth a register tile and packed operands."""
 _MANY_STAGES = 30
+_WIDEST_HALO = 12
+"""A producer that is needed further around a block would be computed too often."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,45 @@ def styles_for(pipeline: Pipeline, target: Target) -> list[Style]:
     return products + stencils if is_deep else stencils
 
 
-def stencil_level(use: Use, style: Style) -> tuple[int, int]:
+def usual_place(function: Function, use: Use, style: Style) -> tuple[str, int, int]:
+    """Gives a style's place for a Func, its level, and how much further out it is stored."""
+    stage, nest, is_cheap = function.stages[0], use.nest, function.is_cheap
+    is_border = any(index.is_clamped for access in stage.accesses for index in access.indices)
+    is_border |= function.stem == "constant_exterior"  # It wraps the Func that clamps.
+    if use.is_lookup:  # Storing it would compute every entry that could be looked up.
+        is_table = not stage.accesses and not is_cheap and style.stages_borders
+        is_shared = use.repeats > math.prod(
+            e for e, r in zip(function.extents, use.reaches, strict=True) if r.is_data
+        )
+        is_stored = (
+            function.has_updates or is_table or (is_shared and not is_cheap and not is_border)
+        )
+        return "root" if is_stored else "inline", 0, 0
+    if is_border and not style.stages_borders:
+        return "inline", 0, 0
+    if nest and nest.loops and any(not loop.dims & use.dims for loop in nest.loops):
+        shared = next((at for at, loop in enumerate(nest.loops) if loop.dims & use.dims), None)
+        is_packed = style.packs and use.in_reduction and nest.vector in use.dims
+        if use.repeats == 1 or not any(reach.halo for reach in use.reaches if reach.dims):
+            if shared and (is_packed or not is_cheap):
+                return "inside", shared, 0
+            return "inline" if is_cheap else "root", 0, 0
+    if use.repeats == 1 or is_cheap:
+        return ("inside", 0, 0) if function.has_updates else ("inline", 0, 0)
+    if style.stencils == "inline" and not function.has_updates:
+        return "inline", 0, 0
+    is_resampled = any(reach.dims and not reach.window for reach in use.reaches)
+    is_far = (is_resampled and not use.is_direct) or any(
+        r.halo > _WIDEST_HALO for r in use.reaches if r.dims
+    )
+    if style.stencils == "root" or not nest or not nest.loops or is_far:
+        return "root", 0, 0
+    if any(each.scatters for each in function.stages):  # Each part of it would take a whole pass.
+        style = replace(style, stencils="block")
+    return "inside", *_stencil_level(use, style)
+
+
+def _stencil_level(use: Use, style: Style) -> tuple[int, int]:
     """Gives the level at which a stencil's operand is computed, and how far out it is stored."""
     assert use.nest
     loops = use.nest.loops

@@ -89,7 +89,7 @@ def run_custom(
 
 
 def _spelled_with_value(array: Any) -> str:
-    return spelled(array) if array.ndim else f"{spelled(array)}={array}"
+    return spelled(array) if array.ndim else f"{spelled(array)}={array + 0}"
 
 
 @dataclass
@@ -133,12 +133,17 @@ class _Round:
         self._agenda = _KernelAgenda(search, None if searches else search.params.most_guesses)
 
     def run(self, out: Path) -> Export:
-        session = self._session
+        """After Ctrl-C it exports the best so far. A second one gives up."""
         try:
-            SearchLoop(session, self._job, self._agenda, self._seconds_needed).run()
+            SearchLoop(self._session, self._job, self._agenda, self._seconds_needed).run()
+            return self._export(out)
         except KeyboardInterrupt:
-            session.interrupted = True
-            session.executor.cancel()
+            self._session.interrupted = True
+            self._session.executor.cancel()
+            return self._export(out)
+
+    def _export(self, out: Path) -> Export:
+        session = self._session
         session.announce("racing the best configs")
         pick = self._within(limit) if (limit := session.scope.compile_budget) else self._fastest()
         files = self._kernel.files_of(pick.config)
