@@ -12,8 +12,9 @@ from pathlib import Path
 from dispatch_ir.target import Target
 from executors.base import Build, Executor
 from executors.outcome import Outcome, Status
-from results.records import Subject, Trial, Workload
+from results.records import Workload
 from results.store import Store
+from search_spaces.space import Config
 from tuner.frontend.inputs import Call
 from tuner.frontend.listing import Listing
 from tuner.frontend.program import Program
@@ -22,6 +23,7 @@ from tuner.options.calls import CallOptions
 from tuner.options.settings import ProgramOptions, SearchOptions
 from tuner.records import Progress, Watcher
 from tuner.search.params import SearchParams
+from tuner.search.subject import Search
 from tuner.tracing.arguments import Arguments
 
 
@@ -72,12 +74,17 @@ class SearchSession:
     def slots(self) -> int:
         return self.executor.slots
 
-    def record(self, subject: Subject, trial: Trial, outcome: Outcome) -> None:
-        """Stores a trial, and counts it unless it only showed that stored code is unchanged."""
-        self.store.add_trial(subject, trial)
+    def record(self, search: Search, config: Config, outcome: Outcome, job: str) -> None:
+        """Stores a trial, and tells its search.
+
+        It is counted, unless it only showed that stored code is unchanged.
+        """
+        trial = search.trial_of(config, outcome, job)
+        self.store.add_trial(search.subject, trial)
         if trial.outcome is outcome:
             self.counts[outcome.status] += 1
             self.load.observe(outcome)
+        search.tell(trial)
 
     def announce(self, stage: str, best: float | None = None, default: float | None = None) -> None:
         """Tells the watcher where the job stands."""

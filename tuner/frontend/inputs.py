@@ -32,7 +32,7 @@ class Parameter:
     is_unused: bool = False
 
     def __str__(self) -> str:
-        return _format(self.shape, self.element)
+        return format_type(self.shape, self.element)
 
 
 UNUSED = Parameter((), "i8", is_tensor=True, is_unused=True)
@@ -59,7 +59,7 @@ class Call:
     @property
     def spellings(self) -> tuple[str, ...]:
         """The shape and the type of each input."""
-        return tuple(_format(each.shape, each.parameter.element) for each in self.inputs)
+        return tuple(format_type(each.shape, each.parameter.element) for each in self.inputs)
 
 
 def varying_axes(
@@ -129,7 +129,7 @@ def _require_fit(shape: tuple[int, ...], element: str, parameter: Parameter) -> 
         wanted in (None, size) for wanted, size in zip(parameter.shape, shape, strict=True)
     )
     if not agrees or element != parameter.element:
-        raise ValueError(f"the function takes {parameter} there, not {_format(shape, element)}")
+        raise ValueError(f"the function takes {parameter} there, not {format_type(shape, element)}")
     if excess := tensor_excess(shape, element):
         raise ValueError(f"it {excess}")
 
@@ -175,7 +175,8 @@ def _integer(word: str, element: str) -> int:
     return (int(word) + half) % (2 * half) - half
 
 
-def _format(shape: Sequence[int | None], element: str) -> str:
+def format_type(shape: Sequence[int | None], element: str) -> str:
+    """Spells a shape and a type as ``--input`` does, with ``?`` for a dynamic size."""
     return "x".join([*("?" if size is None else str(size) for size in shape), element])
 
 

@@ -13,7 +13,7 @@ from dispatch_ir.elements import bits
 from dispatch_ir.sample import Array
 from dispatch_ir.storage import element_of
 from tuner.errors import InputError
-from tuner.frontend.inputs import Input, Parameter, bind_inputs, distributions_for
+from tuner.frontend.inputs import Input, Parameter, bind_inputs, distributions_for, format_type
 from tuner.frontend.limits import tensor_excess
 from tuner.halide.calling import Argument, HostFunction, PipelineError
 from tuner.halide.generator import Instance
@@ -107,7 +107,7 @@ def _estimated(parameters: Sequence[Any]) -> list[str]:
         element, shape = element_of(np.dtype(_argument(each).dtype)), _estimate(each)
         if shape is None or (not each.is_buffer() and not _number(each.estimate())):
             break
-        buffer = "x".join([*map(str, shape), element])
+        buffer = format_type(shape, element)
         spellings.append(buffer if each.is_buffer() else _number(each.estimate()) or "")
     return spellings
 

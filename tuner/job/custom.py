@@ -180,9 +180,9 @@ class _Round:
             return list(filter(None, [within_budget(pareto_front(history.trials.values()), limit)]))
 
         self._recheck(affordable)
-        for trial in affordable():
-            outcome, default = trial.outcome, Pick.default(self._search)
-            return Pick(trial.config, outcome.cost, default.cost, outcome.compile_seconds)
+        if found := affordable():
+            outcome, default = found[0].outcome, Pick.default(self._search)
+            return Pick(found[0].config, outcome.cost, default.cost, outcome.compile_seconds)
         if history.best:
             raise TunerError(f"no config compiles within {limit:g} s: raise --compile-budget")
         raise self._no_export()
@@ -194,9 +194,7 @@ class _Round:
         while due := [each.config for each in finalists() if each.config.key not in search.checked]:
             futures = [session.executor.try_config(search.task, config, limits) for config in due]
             for config, future in zip(due, futures, strict=True):
-                trial = search.trial_of(config, future.result(), self._job.id)
-                session.record(search.subject, trial, future.result())
-                search.tell(trial)
+                session.record(search, config, future.result(), self._job.id)
 
     def _no_export(self) -> TunerError:
         search, name = self._search, self._kernel.name

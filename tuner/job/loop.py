@@ -135,9 +135,7 @@ class SearchLoop:
             if future.cancelled():
                 search.withdraw(config)
             else:
-                trial = search.trial_of(config, future.result(), self._job.id)
-                session.record(search.subject, trial, future.result())
-                search.tell(trial)
+                session.record(search, config, future.result(), self._job.id)
 
 
 class Throttled(Generic[_Value]):

@@ -19,6 +19,7 @@ from results.query.custom import namesakes
 from results.records import NOT_IREE, Subject
 from results.store import Store
 from search_spaces.space import DEFAULT
+from tuner.frontend.inputs import format_type
 from tuner.kernel import CustomKernel
 from tuner.search.params import SearchParams
 from tuner.search.subject import Search
@@ -29,7 +30,7 @@ _STEP_CHANCE = 0.9
 
 def spelled(array: Array) -> str:
     """Gives an array's shape and type, such as ``2x3xf32``."""
-    return "x".join([*map(str, array.shape), element_of(array.dtype)])
+    return format_type(array.shape, element_of(array.dtype))
 
 
 def subject_of(kernel: CustomKernel, target: Target, strict_fp: bool) -> Subject:

@@ -166,9 +166,7 @@ class Validation:
             if config.key not in search.checked
         }
         for search, outcome in outcomes.items():
-            trial = search.trial_of(configs[search], outcome.result(), self.job)
-            session.record(search.subject, trial, outcome.result())
-            search.tell(trial)
+            session.record(search, configs[search], outcome.result(), self.job)
         trials = {search: search.history.trials[config.key] for search, config in configs.items()}
         if failed := [search for search, trial in trials.items() if trial.outcome.cost is None]:
             reason = trials[failed[0]].outcome.reason
