@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from executors.cluster.head import private_settings
+from tests.support.tools import missing_tool
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +19,7 @@ def postgres_socket():
     """Starts a server that listens only in a temporary folder, and gives that folder."""
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
     if not found[-1]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+        missing_tool("PostgreSQL")
     tools = Path(found[-1]).resolve().parent
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:
@@ -55,3 +56,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "cluster" if item.path.parent.name == "cluster" else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
+        if "postgres_socket" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)

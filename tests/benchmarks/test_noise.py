@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks.noise import tune_once
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_candidates_are_right_and_distinct_binaries(tmp_path):

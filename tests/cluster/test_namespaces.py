@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
 
@@ -11,8 +10,12 @@ import pytest
 
 import tuner
 from benchmarks.namespaces import namespaced_cluster
+from executors.processes.machine import usable_cores
 from tests.support.children import until
 from tests.support.commands import NO_DATA_TILING, PLAIN_MATMUL, TUNER
+from tests.support.tools import missing_tool
+
+pytestmark = pytest.mark.slow
 
 JOBS = f"""version = 1
 [defaults]
@@ -30,8 +33,13 @@ program = "missing.mlir"
 
 @pytest.fixture
 def cluster():
-    if os.geteuid() or not shutil.which("ip") or not shutil.which("qemu-riscv64"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs root, ip and QEMU")
+    for tool in ("ip", "unshare", "qemu-riscv64"):
+        if not shutil.which(tool):
+            missing_tool(tool)
+    if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("this user may not make namespaces")
+    if len(usable_cores()) < 2:
+        pytest.skip("two workers need two cores")
     with namespaced_cluster() as started:
         yield started
 

@@ -14,6 +14,8 @@ from tuner.job.start import open_executor
 from tuner.options.budget import Budget
 from tuner.targets import resolve_target
 
+pytestmark = pytest.mark.slow
+
 LIMITS = Limits(compile_timeout=120)
 
 

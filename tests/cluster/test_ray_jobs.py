@@ -32,6 +32,8 @@ from tuner.job.start import open_executor, requirements_for
 from tuner.options.budget import Budget
 from tuner.targets import resolve_target
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_job_that_loses_a_node_ends_with_all_its_trials(cluster, workers, folder):
     with job_under_way(folder, "--ray", cluster.address, "--trials=7") as job:

@@ -23,7 +23,7 @@ from tests.support.emulated import (
 from tests.support.tasks import tasks_of
 from tuner.targets import resolve_target, target_flags
 
-pytestmark = needs_emulator
+pytestmark = [pytest.mark.slow, needs_emulator]
 
 WIDEST_GATHER = """
 func.func @main(%x: tensor<4xf32>, %i: tensor<i64>) -> tensor<f32> {

@@ -5,7 +5,7 @@ import pytest
 from results.store import Store
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def db(request, tmp_path):
     """Where a new store may be created."""
     if request.param == "sqlite":

@@ -1,14 +1,15 @@
 """Small programs for the emulated targets, and the mark of the tests that need the emulator."""
 
-import os
 import shutil
 
 import pytest
 
+from tests.support.tools import TOOLS_ARE_REQUIRED
+
 EMULATED = ("rv64", "rv64v", "aarch64", "aarch64-dotprod")
 
 needs_emulator = pytest.mark.skipif(
-    not shutil.which("qemu-riscv64") and "CI" not in os.environ, reason="needs qemu-user"
+    not shutil.which("qemu-riscv64") and not TOOLS_ARE_REQUIRED, reason="needs qemu-user"
 )
 
 

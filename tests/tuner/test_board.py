@@ -20,11 +20,15 @@ from executors.processes.remote import BoardError, run_commands
 from executors.runners.ssh import call_once
 from tests.support.emulated import matmul
 from tests.support.lowering import AVX2, build
+from tests.support.tools import TOOLS_ARE_REQUIRED
 from tuner.frontend.inputs import distributions_for
 
 SSHD = Path("/usr/sbin/sshd")
 
-pytestmark = pytest.mark.skipif(not SSHD.exists() and "CI" not in os.environ, reason="needs sshd")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not SSHD.exists() and not TOOLS_ARE_REQUIRED, reason="needs sshd"),
+]
 
 
 @dataclass(frozen=True)

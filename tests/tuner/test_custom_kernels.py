@@ -1,7 +1,6 @@
 """The seam for other compilers gets the limits, checks, store, queries and report of dispatches."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +12,9 @@ import pytest
 import tuner
 from dispatch_ir.reference.comparison import around
 from tests.support.custom_kernels import doubling
+from tests.support.tools import TOOLS_ARE_REQUIRED
+
+pytestmark = pytest.mark.slow
 
 
 def tune(folder, kernel, function=tuner.tune, **options):
@@ -132,7 +134,7 @@ def test_a_lone_element_near_zero_has_the_slack_of_the_large_output():
     assert not lone.rejects(np.array(1e-6)) and lone.rejects(np.array(1e-2))
 
 
-@pytest.mark.skipif(not shutil.which("cc") and "CI" not in os.environ, reason="needs cc")
+@pytest.mark.skipif(not shutil.which("cc") and not TOOLS_ARE_REQUIRED, reason="needs cc")
 def test_the_example_runs():
     example = Path(__file__).parents[2] / "examples" / "custom_kernel.py"
     ended = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True)

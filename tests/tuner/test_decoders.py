@@ -14,6 +14,8 @@ from tests.support.commands import NO_DATA_TILING, normal
 from tests.support.decoders import SHARED, SIZE, WORDS, call_export, write_decoder
 from tuner.job.variant_budget import VariantBudget
 
+pytestmark = pytest.mark.slow
+
 (WEIGHTS,) = normal((64, 96))
 TWO_FUNCTIONS = f"""
 util.global private @w = dense<"0x{WEIGHTS.tobytes().hex()}"> : tensor<64x96xf32>

@@ -27,6 +27,8 @@ from tests.support.commands import (
 )
 from tests.support.tasks import KERNELS
 
+pytestmark = pytest.mark.slow
+
 EPILOGUES = KERNELS / "same_shape_different_epilogues.mlir"
 
 

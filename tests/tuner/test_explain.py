@@ -2,6 +2,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 import tuner
 from strategies.spec.indexing import scripts_of
 from strategies.spec.writer import build_spec
@@ -26,6 +28,7 @@ def test_the_walkthrough_shows_what_the_tuner_makes(tmp_path):
     assert _holds(spec, KERNEL) and _holds(spec, SCRIPT)
 
 
+@pytest.mark.slow
 def test_a_tuned_dispatch_has_its_time_and_its_share_of_the_roofline(tmp_path):
     (program := tmp_path / "matmul.mlir").write_text(PROGRAM)
     options = {"threads": 1, "db": tmp_path / "t.db", "compile_flags": [NO_DATA_TILING]}

@@ -12,6 +12,8 @@ import tuner
 from tests.support.commands import PLAIN_MATMUL, run_tuner, tuner_json
 from tests.support.emulated import needs_emulator
 
+pytestmark = pytest.mark.slow
+
 BLUR = (Path(__file__).parents[2] / "examples" / "halide" / "blur.py").read_text()
 HVX = "hexagon-hvx128"
 

@@ -68,6 +68,7 @@ def test_a_bad_file_is_refused_by_its_key(tmp_path, text, message):
     assert [each.name for each in tmp_path.iterdir()] == ["job.toml"]
 
 
+@pytest.mark.slow
 def test_a_failure_ends_neither_the_other_jobs_nor_the_other_targets(tmp_path):
     (folder := tmp_path / "jobs").mkdir()
     (folder / "plain.mlir").write_text(PLAIN_MATMUL)
@@ -81,6 +82,7 @@ def test_a_failure_ends_neither_the_other_jobs_nor_the_other_targets(tmp_path):
     assert (folder / "tuned/plain/host/spec.mlir").exists()
 
 
+@pytest.mark.slow
 def test_two_jobs_write_to_postgresql_at_once_and_show_no_password(tmp_path, postgres_url):
     (tmp_path / "plain.mlir").write_text(PLAIN_MATMUL)
     (tmp_path / "job.toml").write_text(
@@ -102,6 +104,7 @@ def test_two_jobs_write_to_postgresql_at_once_and_show_no_password(tmp_path, pos
     assert len(written) >= 8 and not any(b"hunter2" in each for each in (*printed, *written))
 
 
+@pytest.mark.slow
 def test_a_second_run_goes_on_where_the_first_stopped(tmp_path):
     (tmp_path / "a.mlir").write_text(PLAIN_MATMUL)
     (file := tmp_path / "job.toml").write_text(f'db = "db"\n{QUICK}{JOB}{JOB}name = "b"')

@@ -14,6 +14,8 @@ from tuner.errors import InputError, TunerError
 from tuner.search.variants import fast_compile_flags
 from tuner.selection.compile_budget import Tradeoff, fit
 
+pytestmark = pytest.mark.slow
+
 INPUT = "2x16xi64"
 
 

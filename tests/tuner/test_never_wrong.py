@@ -23,6 +23,8 @@ from tests.support.tasks import KERNELS
 from tuner.selection.outputs import OutputCheck
 from tuner.tracing.arguments import choose_arguments
 
+pytestmark = pytest.mark.slow
+
 PRODUCT = KERNELS / "matmul_f32_127x251x509.mlir"
 
 

@@ -7,6 +7,8 @@ import tuner
 from executors.processes.machine import usable_cores
 from tests.support.commands import NO_DATA_TILING, normal, run_exported
 
+pytestmark = pytest.mark.slow
+
 SCALED = """// Mise à l'échelle.
 #place = loc("modèle.py":3:4)
 func.func private @helper(%x: tensor<f32>) -> tensor<f32> {

@@ -21,6 +21,8 @@ from tests.support.lowering import run
 from tests.support.tasks import tasks_of
 from tuner.targets import resolve_target, target_flags
 
+pytestmark = pytest.mark.slow
+
 FILE = """version = 1
 [targets.wide]
 triple = "riscv64"

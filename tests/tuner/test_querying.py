@@ -187,6 +187,7 @@ def test_a_query_starts_no_process_and_loads_nothing_heavy(folder, monkeypatch):
     assert not {"iree.compiler", "iree.runtime", "numpy", "optuna", "ray", "pandas"} & loaded
 
 
+@pytest.mark.slow
 def test_an_export_borrows_until_the_dispatch_is_searched(folder):
     """The default is marked wrong, so that the loan is exported whatever the timings are."""
     (task,) = tasks_of(folder / "new.mlir")
@@ -215,6 +216,7 @@ def test_an_export_borrows_until_the_dispatch_is_searched(folder):
         assert was_searched(store.trials(subject))
 
 
+@pytest.mark.slow
 def test_an_export_of_a_tuned_program_tries_no_other_variant(folder):
     tuner.tune("new.mlir", threads=1, trials=2, compile_flags=[NO_DATA_TILING])
     host = tuner.export("new.mlir", threads=1).targets["host"]
@@ -222,6 +224,7 @@ def test_an_export_of_a_tuned_program_tries_no_other_variant(folder):
     assert not any(host.trials.values())
 
 
+@pytest.mark.slow
 def test_an_export_borrows_nothing_from_another_target(folder):
     host = tuner.export("new.mlir", threads=2, compile_flags=[NO_DATA_TILING]).targets["host"]
     assert host.dispatches[0].origin != "borrowed"

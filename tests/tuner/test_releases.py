@@ -7,6 +7,9 @@ import pytest
 
 import tuner
 from tests.support.commands import NO_DATA_TILING, PLAIN_MATMUL, TUNE_PLAIN, tuner_json
+from tests.support.tools import missing_tool
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -17,7 +20,7 @@ def folder(tmp_path):
 
 def test_winners_of_one_release_are_tried_first_under_the_other(folder, monkeypatch):
     if not (other := os.environ.get("TUNER_TEST_OTHER_IREE")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no other IREE is installed")
+        missing_tool("another IREE")
     with monkeypatch.context() as patch:
         patch.setenv("PYTHONPATH", other, prepend=os.pathsep)
         assert not any(

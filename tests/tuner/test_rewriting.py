@@ -12,6 +12,8 @@ from tests.support.networks import Network
 from tuner.frontend import rewriting
 from tuner.job.variant_budget import VariantBudget
 
+pytestmark = pytest.mark.slow
+
 (WEIGHTS,) = normal((64, 48))
 DENSE = f"""
 func.func @main(%a: tensor<24x64xf32>) -> tensor<24x48xf32> {{

@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import psutil
+import pytest
 
 import tuner
 from benchmarks.kills import Victim
@@ -14,6 +15,8 @@ from results.export import read_exports, write_export
 from tests.support.children import assert_all_end, descendants, until
 from tests.support.commands import TUNE_PLAIN, job_under_way, stored_configs, tuner_json
 from tests.support.records import WORKLOAD, matmul, verdict
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_killed_job_leaves_no_child_and_resumes(tmp_path):

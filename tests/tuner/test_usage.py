@@ -64,6 +64,7 @@ def test_exit_status(arguments, status, tmp_path):
     assert bool(run.stderr) == bool(status)
 
 
+@pytest.mark.slow
 def test_a_disk_that_is_full_at_the_start_is_not_the_users_fault(tmp_path):
     command = shlex.join([*TUNER, "tune", str(MATMUL)])
     run = subprocess.run(f"ulimit -f 0; {command}", shell=True, cwd=tmp_path, capture_output=True)
