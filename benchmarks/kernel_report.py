@@ -8,7 +8,7 @@ from benchmarks.peers.duel import Duel
 from benchmarks.stock import DATA_TILED, DEFAULT
 from benchmarks.tuning import Tuning
 from results.units import format_seconds
-from tuner.api.roofline import Roof
+from tuner.job.roofline import Roof
 
 TUNED = "tuned"
 _SHORTEST_COUNTED = 50e-6

@@ -22,8 +22,8 @@ from dispatch_ir.sample import Array
 from executors.base import Build, Executor
 from executors.local import LocalExecutor
 from executors.outcome import Status
-from tuner.api.roofline import Peaks, measure_peaks, roof_of
 from tuner.errors import TunerError
+from tuner.job.roofline import Peaks, measure_peaks, roof_of
 
 _RACE_SECONDS = 1.5
 _RUN_TIMEOUT = 60.0

@@ -46,5 +46,22 @@ class Sample:
     share: float = 1.0
 
 
+@dataclass(frozen=True)
+class Launch:
+    """One call of a dispatch, as a program makes it.
+
+    Attributes:
+        function: The name of the dispatch function.
+        constants: Its push constants, as unsigned words. They tell its calls apart.
+        places: For each binding, which of the call's buffers it is in and at which byte.
+    """
+
+    function: str
+    constants: tuple[int, ...]
+    scalars: tuple[int | float, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    places: tuple[tuple[int, int], ...]
+
+
 def timed(samples: Sequence[Sample]) -> list[Sample]:
     return [sample for sample in samples if sample.share]

@@ -5,10 +5,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+from dispatch_ir.graph import Dispatch
 from dispatch_ir.problem import Problem, Site
-from dispatch_ir.sample import Sample, Value
+from dispatch_ir.sample import Launch, Sample, Value
 from dispatch_ir.target import Target
-from executors.bundle import Module
+from executors.bundle import Entrant, Module
 from executors.outcome import Failure, Outcome, Status
 from executors.spill import Data, bytes_of
 from search_spaces.space import Config
@@ -27,6 +28,7 @@ class Task:
             takes a tensor for each binding that is not write-only, in order, then the dispatch's
             scalars (``index`` as ``i64``). It returns a tensor for each binding that is not
             read-only, in order. A read-write binding is tied: it is updated in place.
+            It is empty in an outline, which serves to choose configs but not to try them.
         flags: The ``iree-compile`` flags of the target and of the program's variant.
         samples: All are checked. The cost is the mean of those that have a share, which come first.
     """
@@ -106,11 +108,19 @@ class Run:
 
     Attributes:
         status: ``ok``, ``run_error`` or ``run_timeout``.
+        checks: What became of each launch that was to be checked, and was met.
+        costs: Of all calls of each dispatch function, by its name, if the run was watched.
     """
 
     status: Status
     reason: str = ""
     outputs: tuple[Value, ...] = ()
+    checks: Mapping[Launch, Outcome] = field(default_factory=dict)
+    costs: Mapping[str, float] = field(default_factory=dict)
+
+
+Watched = Mapping[Launch, Dispatch]
+"""The calls of dispatches to check inside a run, each with what it must compute."""
 
 
 @dataclass(frozen=True)
@@ -176,14 +186,23 @@ class Executor(Protocol):
         """
 
     def run(
-        self, module: Module, function: str, inputs: Sequence[Value], timeout: float
+        self,
+        module: Module,
+        function: str,
+        inputs: Sequence[Value],
+        timeout: float,
+        watched: Watched | None = None,
     ) -> Future[Run]:
-        """Calls a function of a ``.vmfb`` once."""
+        """Calls a function of a ``.vmfb``.
+
+        With ``watched``, it also checks those launches and measures every dispatch. That cannot
+        be done on a board, nor for VMVX.
+        """
 
     def race(
-        self, modules: Sequence[Module], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Entrant], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
-        """Times several ``.vmfb`` in turns for about ``seconds``, while all other work is paused.
+        """Times several modules in turns for about ``seconds``, while all other work is paused.
 
         Modules too slow for one round in that time still get one. On an emulated target each is
         counted once instead, and nothing is paused.

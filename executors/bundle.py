@@ -1,8 +1,10 @@
 """A compiled program with what it needs to run."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dispatch_ir.sample import Value
 from executors.spill import Data, Spilled
 
 
@@ -43,7 +45,14 @@ class CustomModule:
     hooks: bytes
 
 
-Entrant = Module | CustomModule
+@dataclass(frozen=True)
+class Peer:
+    """Another runtime. In a child, ``load`` takes inputs and threads, and gives one call of it."""
+
+    load: Callable[[Sequence[Value], int], Callable[[], object]]
+
+
+Entrant = Module | CustomModule | Peer
 """What can take part in a race."""
 
 

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from dispatch_ir.sample import Value, timed
 from dispatch_ir.target import Target
-from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing
+from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing, Watched
 from executors.builder import build_candidate, build_program
 from executors.bundle import Entrant, Module
 from executors.outcome import Outcome, Status
@@ -54,7 +54,7 @@ class LocalExecutor:
     def __init__(
         self, threads: int = 1, *, target: Target | None = None, pool: SlotPool | None = None
     ) -> None:
-        self._threads = threads
+        self._threads = 1 if target and target.is_counted else threads  # An emulator has one.
         self._target = target
         self._pool, self._owns_pool = pool or SlotPool(usable_cores()), pool is None
         self._cores = self._pool.cores
@@ -104,23 +104,26 @@ class LocalExecutor:
         return self._submit(lambda slot: build_program(slot, source, flags, spec, timeout), True)
 
     def run(
-        self, module: Module, function: str, inputs: Sequence[Value], timeout: float
+        self,
+        module: Module,
+        function: str,
+        inputs: Sequence[Value],
+        timeout: float,
+        watched: Watched | None = None,
     ) -> Future[Run]:
         def work(slot: Slot) -> Run:
             try:
-                outputs = runner_for(self._target).run(
-                    slot, module, Call(function, inputs), timeout
-                )
+                call = Call(function, inputs, watched=watched)
+                return runner_for(self._target).run(slot, module, call, timeout)
             except ChildTimeoutError as error:
                 return Run(Status.RUN_TIMEOUT, f"the run was {error}")
             except ChildError as error:
                 return Run(Status.RUN_ERROR, str(error))
-            return Run(Status.OK, outputs=outputs)
 
         return self._submit(work, True)
 
     def race(
-        self, modules: Sequence[Module], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Entrant], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
         return self._race(modules, Call(function, inputs), seconds, self._target)
 

@@ -1,6 +1,7 @@
 """Keeps what is as large as a model's weights on disk, and out of the driver's memory."""
 
 import hashlib
+import mmap
 import os
 import tempfile
 import weakref
@@ -56,3 +57,10 @@ def spilled(data: Data) -> Spilled:
 def bytes_of(data: Data) -> bytes:
     """Reads what is spilled."""
     return data.read() if isinstance(data, Spilled) else data
+
+
+def mapped(data: Data) -> mmap.mmap:
+    """Gives a copy that may be changed, and takes memory only where it is."""
+    kept = spilled(data)
+    with kept.path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

@@ -8,7 +8,7 @@ from executors.builder import shared_context
 _DIALECTS = ("affine", "builtin", "func", "hal", "iree_tensor_ext", "math", "tensor", "util")
 
 for _name in (
-    "executors.runtime.harness",
+    "executors.runtime.watching",
     *(f"iree.compiler.dialects.{dialect}" for dialect in _DIALECTS),
 ):
     importlib.import_module(_name)

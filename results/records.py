@@ -154,6 +154,11 @@ class Workload:
         """Its calls, if it has several."""
         return tuple(text for text in self.inputs if " " in text)
 
+    def weighted(self, costs: Sequence[float]) -> float | None:
+        """Adds up a cost for each of its calls."""
+        weights = [float(call.rpartition("=")[2]) for call in self.calls] or [1.0]
+        return sum(weight * cost for weight, cost in zip(weights, costs, strict=False)) or None
+
 
 @dataclass(frozen=True)
 class BuildRecord:
@@ -177,6 +182,9 @@ class Choice:
         calls: How often one run of the program calls the dispatch. Costs are for one call.
         borrowed: Whether the config was found for another dispatch and adapted.
         guessed: Whether the config is a search space's first guess, taken without a search.
+        layers: The names of the model's layers that the dispatch computes.
+        share: Of the program's time, as measured inside the exported build.
+        roofline_share: The least time that the machine's peak rates allow, over its time there.
     """
 
     name: str
@@ -189,6 +197,9 @@ class Choice:
     default_compile_seconds: float | None = None
     borrowed: bool = False
     guessed: bool = False
+    layers: tuple[str, ...] = ()
+    share: float | None = None
+    roofline_share: float | None = None
 
     @property
     def origin(self) -> str:
@@ -209,6 +220,10 @@ class Verdict:
         rewrites: The rules that made the version of the program that the flags select.
         archives: The user's that the module needs, as ``SCOPE=FILE``, and the scope of its own.
         files: The names of those that a custom kernel has exported.
+        timed: If false, the target's CPU or threads were not at hand, and it has no costs.
+        call_costs: Of each call that is tuned for. ``cost`` is their weighted sum.
+        peer: The name of the model's own runtime, if that was raced.
+        peer_costs: Its cost in each call.
     """
 
     flags: tuple[str, ...]
@@ -225,6 +240,10 @@ class Verdict:
     archives: tuple[str, ...] = ()
     fixed_cache: bool = False
     files: tuple[str, ...] = ()
+    timed: bool = True
+    call_costs: tuple[float, ...] = ()
+    peer: str = ""
+    peer_costs: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def postgres_url(postgres_socket):
 def pytest_configure():
     """Ray reads its token when it is imported, which any test may be the first to cause."""
     os.environ.update(private_settings())
+    os.environ["TUNER_CACHE_GIB"] = "0"  # No test may find what another has rewritten.
 
 
 @pytest.hookimpl(tryfirst=True)

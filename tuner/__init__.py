@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from tuner.errors import InputError as InputError
     from tuner.errors import TunerError as TunerError
     from tuner.kernel import CustomKernel as CustomKernel
+    from tuner.records import CallResult as CallResult
     from tuner.records import DispatchInfo as DispatchInfo
     from tuner.records import DispatchResult as DispatchResult
     from tuner.records import Explanation as Explanation
@@ -71,6 +72,7 @@ _NAMES = {
     "tuner.errors": ("InputError", "TunerError"),
     "tuner.kernel": ("CustomKernel",),
     "tuner.records": (
+        "CallResult",
         "DispatchInfo",
         "DispatchResult",
         "Explanation",

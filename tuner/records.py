@@ -13,12 +13,15 @@ from search_spaces.space import Config
 
 @dataclass(frozen=True)
 class DispatchResult:
-    """What one distinct dispatch of the exported program ends with. Times are for one call alone.
+    """What one distinct dispatch of the exported program ends with. Times are for one call.
 
     Attributes:
         default_status: How IREE's own choice fared, such as ``wrong_result``, if it was tried.
         note: Why it keeps IREE's choice, or what is wrong with that choice.
         origin: Where the config comes from: ``measured`` by a search, ``borrowed`` or ``guessed``.
+        layers: The names of the model's layers that it computes.
+        share: Of the program's time, for all its calls.
+        roofline_share: The least time that this machine's peak rates allow, over its own.
     """
 
     name: str
@@ -33,6 +36,25 @@ class DispatchResult:
     instructions: int | None = None
     default_instructions: int | None = None
     origin: str = "measured"
+    layers: tuple[str, ...] = ()
+    share: float | None = None
+    roofline_share: float | None = None
+
+
+@dataclass(frozen=True)
+class CallResult:
+    """One of the calls that were tuned for, in the final race.
+
+    Attributes:
+        call: Its inputs, as ``--call`` spells them.
+        peer_seconds: On the model's own runtime, with as many threads.
+    """
+
+    call: str
+    tuned_seconds: float | None
+    peer_seconds: float | None = None
+    speedup_over_peer: float | None = None
+    tuned_instructions: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +78,7 @@ class TargetResult:
     """One target's export. Times are those of the whole program in the final race.
 
     Attributes:
-        speedup: Over IREE's default build, or ``None`` if that does not build.
+        speedup: Over IREE's default build, or ``None`` if that was not raced.
         trials: This run's trials, by outcome.
         best_stock_seconds: Of the faster of the default and data-tiled builds that is not wrong.
         flags: The program-level flags that were chosen. ``flags.txt`` adds the target's.
@@ -69,6 +91,9 @@ class TargetResult:
         searched_share: Of the program's time, the share in dispatches that got more than guesses.
         rewrites: The rules that rewrote the exported program.
         files: Those that a custom kernel has exported. It has no commands.
+        timed: If false, the target's CPU or threads were not at hand, and it was only checked.
+        peer: The model's own runtime, if it ran in the final race.
+        calls: Each call on its own. The other times are their weighted sums.
     """
 
     speedup: float | None
@@ -98,6 +123,12 @@ class TargetResult:
     searched_share: float | None = None
     rewrites: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    timed: bool = True
+    threads: int = 1
+    peer: str | None = None
+    peer_seconds: float | None = None
+    speedup_over_peer: float | None = None
+    calls: tuple[CallResult, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,12 +11,14 @@ from pathlib import Path
 
 from dispatch_ir.target import Target
 from executors.base import Build, Executor
+from executors.bundle import Peer
 from executors.outcome import Outcome, Status
 from results.records import Workload
 from results.store import Store
 from search_spaces.space import Config
+from tuner.errors import translating_errors
 from tuner.frontend.inputs import Call
-from tuner.frontend.listing import Listing
+from tuner.frontend.listing import Listing, list_dispatches
 from tuner.frontend.program import Program
 from tuner.options.budget import Budget, LoadFactor
 from tuner.options.calls import CallOptions
@@ -25,6 +27,8 @@ from tuner.records import Progress, Watcher
 from tuner.search.params import SearchParams
 from tuner.search.subject import Search
 from tuner.tracing.arguments import Arguments
+
+_LEAST_PATIENCE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -53,13 +57,19 @@ class SearchSession:
     budget: Budget
     workload: Workload
     executor: Executor
-    store: Store
+    open_store: Callable[[], Store]
     watcher: Watcher
     counts: Counter[Status] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     load: LoadFactor = field(default_factory=LoadFactor)
     interrupted: bool = False
     adopted_at: float = field(default_factory=time.time)
+
+    @cached_property
+    def store(self) -> Store:
+        """Is made when it is first needed, so that a program that is refused leaves none."""
+        with translating_errors():
+            return self.open_store()
 
     @cached_property
     def params(self) -> SearchParams:
@@ -104,18 +114,39 @@ class Session(SearchSession):
     """That of a program which IREE has read.
 
     Attributes:
-        plain: The program's dispatches under the target's flags and the user's, and no others.
+        flags: The target's flags and the user's.
+        is_timed: Whether the target's CPU and its threads are at hand.
+        stand_in: The target with this machine's CPU, if its own code cannot run here.
         arguments: Of each call that is tuned for, and then of those at other sizes. They may
             wait for the first variant that is traced, since a rewritten one is traced quicker.
     """
 
     source: ProgramOptions
-    plain: Listing
-    arguments: Sequence[Arguments]
+    program: Program
+    flags: tuple[str, ...]
+    arguments: Sequence[Arguments] = ()
+    is_timed: bool = True
+    stand_in: Target | None = None
+
+    @cached_property
+    def plain(self) -> Listing:
+        """The program's dispatches under ``flags`` and no others. A model may never need them."""
+        return list_dispatches(self.program, self.flags, self.executor, self.patience)
 
     @property
-    def program(self) -> Program:
-        return self.plain.program
+    def peer(self) -> Peer | None:
+        """The model's own runtime, if it can race the builds on this machine."""
+        return None
+
+    @property
+    def patience(self) -> float:
+        """The seconds that a step may take without which there is no export."""
+        return max(self.budget.slack, _LEAST_PATIENCE_SECONDS)
+
+    @property
+    def can_watch(self) -> bool:
+        """Whether each dispatch can be checked and measured inside a whole build."""
+        return not (self.target.is_board or self.target.is_vmvx)
 
     def build(
         self, listing: Listing, extra_flags: Sequence[str], spec: str | None, timeout: float

@@ -13,8 +13,8 @@ import ray
 
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Value
-from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing
-from executors.bundle import Module
+from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing, Watched
+from executors.bundle import Entrant, Module
 from executors.cluster.node_pool import Node, NodePool
 from executors.cluster.requirements import Requirements
 from executors.cluster.scheduler import Scheduler, Work
@@ -118,12 +118,19 @@ class RayExecutor:
         return self._scheduler.submit(Work("compile", lambda _: (source, flags, spec, timeout)))
 
     def run(
-        self, module: Module, function: str, inputs: Sequence[Value], timeout: float
+        self,
+        module: Module,
+        function: str,
+        inputs: Sequence[Value],
+        timeout: float,
+        watched: Watched | None = None,
     ) -> Future[Run]:
-        return self._scheduler.submit(Work("run", lambda _: (module, function, inputs, timeout)))
+        return self._scheduler.submit(
+            Work("run", lambda _: (module, function, inputs, timeout, watched))
+        )
 
     def race(
-        self, modules: Sequence[Module], function: str, inputs: Sequence[Value], seconds: float
+        self, modules: Sequence[Entrant], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
         work = Work("race", lambda _: (modules, function, inputs, seconds))
         return self._race(work, len(modules))

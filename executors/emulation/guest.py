@@ -61,10 +61,7 @@ class Guest:
         """Runs all workgroups on copies of the bindings, and gives the instructions executed."""
         self._memory[_COUNT] = bytes(8)
         self._end = self._operands_start
-        starts, lengths = (
-            list((ctypes.c_uint64 * state.binding_count).from_address(each))
-            for each in (state.bindings, state.lengths)
-        )
+        starts, lengths = zip(*state.buffers(), strict=True)
         before = {start: ctypes.string_at(start, size) for start, size in _spans(starts, lengths)}
         copies = {start: self._append(data, start % _ALIGNMENT) for start, data in before.items()}
         owners = [max(each for each in copies if each <= start) for start in starts]

@@ -6,6 +6,7 @@ from ctypes import (
     CFUNCTYPE,
     POINTER,
     Structure,
+    c_char_p,
     c_int,
     c_uint8,
     c_uint16,
@@ -38,6 +39,18 @@ class DispatchState(Structure):
         ("lengths", c_uint64),
     )
 
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """How many workgroups there are along each axis."""
+        return (*self.workgroup_count_xy, self.workgroup_count_z)
+
+    def buffers(self) -> list[tuple[int, int]]:
+        """Gives the address and the size of each binding."""
+        words = c_uint64 * self.binding_count
+        return list(
+            zip(words.from_address(self.bindings), words.from_address(self.lengths), strict=True)
+        )
+
 
 class WorkgroupState(Structure):
     """The start of what one workgroup is given."""
@@ -60,6 +73,8 @@ class Library(Structure):
         ("export_count", c_uint32),
         ("functions", POINTER(c_uint64)),
         ("attributes", POINTER(Attributes)),
+        ("parameters_and_occupancy", c_uint64 * 2),
+        ("names", POINTER(c_char_p)),
     )
 
 
@@ -74,12 +89,14 @@ class Image:
         pointers: The place of each pointer, and the place that it points to.
         riscv_code: The places of the instructions, if they are RISC-V's.
         query: The place of the function that finds the library's tables.
+        query_offset: Where that function is in the file.
     """
 
     data: bytes
     pointers: tuple[tuple[int, int], ...]
     riscv_code: range
     query: int
+    query_offset: int
 
     def at(self, address: int) -> bytearray:
         """Gives the bytes that work at an address."""
@@ -91,7 +108,7 @@ class Image:
 
 def read_image(library: bytes) -> Image:
     """Reads an ELF file."""
-    from elftools.elf.elffile import ELFFile  # It comes with the extra.
+    from elftools.elf.elffile import ELFFile  # It is slow to import.
 
     elf: Any = ELFFile(io.BytesIO(library))
     segments = list(elf.iter_segments("PT_LOAD"))
@@ -104,4 +121,5 @@ def read_image(library: bytes) -> Image:
     text = elf.get_section_by_name(".text")
     size = text["sh_size"] if elf["e_machine"] == "EM_RISCV" else 0
     code = range(text["sh_addr"], text["sh_addr"] + size)
-    return Image(bytes(data), pointers, code, query["st_value"])
+    (query_offset,) = elf.address_offsets(query["st_value"])
+    return Image(bytes(data), pointers, code, query["st_value"], query_offset)

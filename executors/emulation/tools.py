@@ -57,7 +57,7 @@ def tools_for(target: Target) -> Tools:
         EmulatorError: With the command that installs what is missing.
     """
     emulator = emulator_for(target.architecture)
-    if command := install_command("emulate", ("ziglang", "elftools")):
+    if command := install_command("emulate", ("ziglang",)):
         raise EmulatorError(f"emulation needs the extra 'emulate': run {command}")
     return Tools(
         (emulator, "-cpu", _cpu_model(target)),

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from dispatch_ir.sample import NO_WEIGHTS, Value, Weights
 from dispatch_ir.target import NATIVE, Target
-from executors.base import AnyTask, Timing
+from executors.base import AnyTask, Run, Timing, Watched
 from executors.bundle import Entrant, Module
 from executors.outcome import Outcome
 from executors.processes.host import Host, Worker
@@ -54,6 +54,7 @@ class Call:
     function: str
     inputs: Sequence[Value]
     weights: Weights = NO_WEIGHTS
+    watched: Watched | None = None
 
 
 class Runner(Protocol):
@@ -67,7 +68,7 @@ class Runner(Protocol):
     ) -> Outcome:
         """Checks a candidate on all ``cases``, and measures it on those that have a share."""
 
-    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> tuple[Value, ...]:
+    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> Run:
         """Gives the results of one call."""
 
     def race(

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dispatch_ir.sample import Sample, Value
+from dispatch_ir.sample import Sample
 from dispatch_ir.target import Target
-from executors.base import AnyTask, CustomTask, Timing
+from executors.base import AnyTask, CustomTask, Run, Timing
 from executors.bundle import Entrant, Module
 from executors.outcome import Outcome, Status
 from executors.processes.host import Remote
@@ -24,6 +24,7 @@ from executors.runtime.harness import (
     is_clear_loser,
     run_program,
 )
+from executors.runtime.watching import watch_program
 
 _HOPELESS_FACTOR = 10
 _SPARE_SECONDS = 1.0
@@ -77,10 +78,13 @@ class NativeRunner:
             timing = self._measure(slot, harness, first * task.samples[0].share, best_cost, timeout)
         return Outcome(Status.OK, cost=timing.cost, noise=timing.noise)
 
-    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> tuple[Value, ...]:
-        arguments = module, call.function, call.inputs, slot.threads, self.target
+    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> Run:
+        arguments, target = (module, call.function, call.inputs, slot.threads), self.target
         with slot.timer() as worker:
-            return worker.call(run_program, *arguments, timeout=timeout)
+            if call.watched is None or target is None or target.is_vmvx:
+                outputs = worker.call(run_program, *arguments, target, timeout=timeout)
+                return Run(Status.OK, outputs=outputs)
+            return worker.call(watch_program, *arguments, target, call.watched, timeout=timeout)
 
     def race(
         self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float

@@ -18,8 +18,8 @@ from dispatch_ir.reference.comparison import mismatch
 from dispatch_ir.sample import Array, Value, timed
 from dispatch_ir.storage import element_of, from_bytes, to_bytes
 from dispatch_ir.target import Target
-from executors.base import AnyTask, Task, Timing
-from executors.bundle import CustomModule, Entrant, Module, bundled
+from executors.base import AnyTask, Run, Task, Timing
+from executors.bundle import CustomModule, Entrant, Module, Peer, bundled
 from executors.outcome import Outcome, Status
 from executors.processes.remote import BoardError, CommandResults, run_commands
 from executors.processes.supervisor import ChildError
@@ -74,8 +74,9 @@ class SshRunner:
         timing = weighted(timings, [sample.share for sample in timed(task.samples)])
         return Outcome(Status.OK if timing.cost else Status.RUN_ERROR, timing.reason, timing.cost)
 
-    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> tuple[Value, ...]:
-        return self._ask(slot, timeout, call_once, _code(module), call.function, call.inputs)
+    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> Run:
+        outputs = self._ask(slot, timeout, call_once, _code(module), call.function, call.inputs)
+        return Run(Status.OK, outputs=outputs)
 
     def race(
         self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
@@ -170,7 +171,7 @@ def time_in_turns(
 
 
 def _code(module: Entrant) -> bytes:
-    assert not isinstance(module, CustomModule)
+    assert not isinstance(module, CustomModule | Peer)
     return bytes_of(bundled(module).module)
 
 

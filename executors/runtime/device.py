@@ -20,8 +20,8 @@ from dispatch_ir.storage import pack, unpack
 from dispatch_ir.target import Target
 from executors.base import Timing
 from executors.bundle import Module, bundled
-from executors.emulation.forwarding import Forwarding
-from executors.spill import bytes_of
+from executors.emulation.forwarding import Forwarding, Watch
+from executors.spill import Spilled, mapped
 
 _MOST_WEIGHT_BYTES = 64 << 20
 _MOST_COPIES = 128
@@ -75,7 +75,7 @@ class Device:
     def __init__(
         self, workers: int | None, target: Target | None = None, *, poisoned: bool = False
     ) -> None:
-        self._emulated = target if target and target.is_counted else None
+        self._target = target
         cores = sorted(os.sched_getaffinity(0))
         if workers and workers <= len(cores):
             parse_flags(f"--task_topology_cpu_ids={','.join(map(str, cores[:workers]))}")
@@ -92,19 +92,21 @@ class Device:
         """Gives the device that code is timed on."""
         return cls(threads if threads > 1 else None, target)
 
-    def load(self, module: Module, name: str) -> "Function":
+    def load(self, module: Module, name: str, watch: Watch | None = None) -> "Function":
         """Loads a ``.vmfb``, runs its initializers, and finds one of its functions."""
-        code, archives = bytes_of(bundled(module).module), bundled(module).archives
-        forwarding = Forwarding(code, self._emulated) if self._emulated else None
+        data, archives, target = bundled(module).module, bundled(module).archives, self._target
+        is_forwarded = target and (watch or target.is_counted)
+        forwarding = Forwarding(data, target, watch) if target and is_forwarded else None
+        code = (
+            forwarding.module if forwarding else mapped(data) if isinstance(data, Spilled) else data
+        )
         with _plain_errors(f"the module does not load on {self.name}", forwarding):
             imports = [rt.create_hal_module(self.instance, self.hal)]
             if providers := [
                 open_archive(a.data.path, a.kind).create_provider(a.scope) for a in archives
             ]:
                 imports.append(rt.create_io_parameters_module(self.instance, *providers))
-            program = rt.VmModule.copy_buffer(
-                self.instance, forwarding.module if forwarding else code
-            )
+            program = rt.VmModule.copy_buffer(self.instance, code)
             context = rt.VmContext(self.instance, [*imports, program])
         function = program.lookup_function(name)
         if function is None:
@@ -114,7 +116,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Function:
-    """A loaded function. It has a ``forwarding`` if its dispatches are emulated."""
+    """A loaded function. It has a ``forwarding`` if its dispatches are emulated or watched."""
 
     device: Device
     context: Any
@@ -145,7 +147,7 @@ class Function:
         """Calls the function, and leaves its results on the device."""
         results = rt.VmVariantList(1)
         if self.forwarding:
-            self.forwarding.instructions = 0
+            self.forwarding.cost = 0
         with self._failing():
             self.context.invoke(self.handle, arguments, results)
         return results
@@ -160,7 +162,7 @@ class Function:
     def last_count(self) -> Timing:
         """Gives the instructions of the last emulated ``call``."""
         assert self.forwarding
-        return Timing.of_count(self.forwarding.instructions)
+        return Timing.of_count(round(self.forwarding.cost))
 
     def _failing(self) -> contextlib.AbstractContextManager[None]:
         return _plain_errors(f"the call failed on {self.device.name}", self.forwarding)

@@ -25,7 +25,7 @@ from dispatch_ir.reference.comparison import mismatch
 from dispatch_ir.sample import Sample, Value, Weights
 from dispatch_ir.target import Target
 from executors.base import AnyTask, CustomTask, Timing
-from executors.bundle import Bundle, CustomModule, Entrant, Module
+from executors.bundle import Bundle, CustomModule, Entrant, Module, Peer
 from executors.racing import timing_of, weighted
 from executors.runtime.custom import CustomFunction
 from executors.runtime.device import Device, Function, values_of
@@ -49,21 +49,31 @@ _LARGEST_IN_HEAP = 32 << 20
 
 
 class Stopwatch:
-    """Gives seconds for one call. ``arguments`` has those of each call, without end."""
+    """Gives seconds for one call.
 
-    def __init__(self, function: Loaded, arguments: Iterator[Any]) -> None:
+    Args:
+        repeat: Makes so many calls.
+        is_inline: Whether they run on this thread alone.
+    """
+
+    def __init__(self, repeat: Callable[[int], None], is_inline: bool) -> None:
         gc.disable()
-        _keep_freed_pages()
+        keep_freed_pages()
+        self._repeat, self._clock = repeat, _clock(is_inline)
+
+    @classmethod
+    def of(cls, function: Loaded, arguments: Iterator[Any]) -> "Stopwatch":
+        """``arguments`` has those of each call, without end."""
         if _device_of(function) == "local-task":
             _wait_without_preempting()
-        self._function = function
-        self._arguments = arguments
-        self._clock = clock_for(function)
+        return cls(
+            functools.partial(function.repeat, arguments), _device_of(function) == "local-sync"
+        )
 
     def batch(self, calls: int = 1) -> float:
         """Gives the mean of some calls."""
         start = self._clock()
-        self._function.repeat(self._arguments, calls)
+        self._repeat(calls)
         return max(self._clock() - start, 1e-9) / calls
 
     def batches(self, seconds: float, estimate: float) -> list[float]:
@@ -77,7 +87,7 @@ class Stopwatch:
 
 
 @functools.cache
-def _keep_freed_pages() -> None:
+def keep_freed_pages() -> None:
     """Stops the C library from handing a call's buffers back, to be faulted in by the next call.
 
     Whether it would depends on all that the process did before, and can multiply a time.
@@ -101,9 +111,12 @@ def _device_of(function: Loaded) -> str | None:
 
 
 def clock_for(function: Loaded) -> Callable[[], float]:
+    return _clock(_device_of(function) == "local-sync")
+
+
+def _clock(is_inline: bool) -> Callable[[], float]:
     """Picks CPU time for a call on this thread, as it leaves out other users of the core."""
-    inline = _device_of(function) == "local-sync"
-    return time.thread_time if inline and _thread_time_is_fine() else time.perf_counter
+    return time.thread_time if is_inline and _thread_time_is_fine() else time.perf_counter
 
 
 @functools.cache
@@ -198,7 +211,9 @@ class TrialHarness:
 
     def _time(self, case: Case, best_cost: float | None) -> Timing:
         """A clear loser gets one call, or two if they are short."""
-        watch = Stopwatch(self._timed, cycle(self._timed.argument_cycle(case.inputs, case.weights)))
+        watch = Stopwatch.of(
+            self._timed, cycle(self._timed.argument_cycle(case.inputs, case.weights))
+        )
         first = watch.batch()
         if first < _WARM_CALL_SECONDS:
             first = min(first, *watch.batches(0, first))
@@ -210,6 +225,7 @@ class TrialHarness:
 
 
 def _load(module: Entrant, name: str, device: Callable[[], Device]) -> Loaded:
+    assert not isinstance(module, Peer)
     return (
         CustomFunction(module) if isinstance(module, CustomModule) else device().load(module, name)
     )
@@ -244,7 +260,8 @@ class RaceHarness:
         target: Target | None = None,
     ) -> None:
         self._device = functools.cache(lambda: Device.for_threads(threads, target))
-        self._name = name
+        self._name, self._threads = name, threads
+        self._peers: dict[int, Stopwatch] = {}
         self._inputs, self._weights = inputs, weights
         self._copies: list[Iterator[Any]] = []
         self._functions: dict[int, Loaded] = {}
@@ -253,12 +270,18 @@ class RaceHarness:
 
     def enter(self, candidate: int, module: Entrant) -> float:
         """Loads a module, and gives the seconds of its first call."""
+        if isinstance(module, Peer):
+            repeat_call = functools.partial(_repeat, module.load(self._inputs, self._threads))
+            self._peers[candidate] = watch = Stopwatch(repeat_call, self._threads == 1)
+            watch.batch()  # A runtime may pack its weights in the first call.
+            self._latest[candidate] = watch.batch()
+            return self._latest[candidate]
         self._functions[candidate] = _load(module, self._name, self._device)
         if isinstance(module, Bundle):
             function = self._functions[candidate]
             arguments = function.arguments(self._inputs)
             before = _digests(arguments)
-            self._latest[candidate] = Stopwatch(function, repeat(arguments)).batch()
+            self._latest[candidate] = Stopwatch.of(function, repeat(arguments)).batch()
             if module.keeps_state or _digests(arguments) != before:
                 self._changing[candidate] = module
         if not self._copies:
@@ -271,12 +294,14 @@ class RaceHarness:
     def move_inputs(self) -> None:
         """Copies the inputs to other pages, since where they lie decides what fits in a cache."""
         size = sum(np.asarray(each).nbytes for each in self._inputs) + self._weights.model_bytes
-        if size * len(self._copies) < _COPIES_BYTES:
+        if self._functions and size * len(self._copies) < _COPIES_BYTES:
             function = next(iter(self._functions.values()))
             self._copies.append(cycle(function.argument_cycle(self._inputs, self._weights)))
 
     def _watch(self, candidate: int) -> Stopwatch:
-        return Stopwatch(self._functions[candidate], self._copies[-1])
+        return self._peers.get(candidate) or Stopwatch.of(
+            self._functions[candidate], self._copies[-1]
+        )
 
     def turn(self, candidate: int, seconds: float) -> float:
         """Gives a candidate's seconds for one call. The first of several batches is a warm-up."""
@@ -294,7 +319,12 @@ class RaceHarness:
         if (module := self._changing[candidate]).keeps_state:
             self._functions[candidate] = _load(module, self._name, self._device)
         function = self._functions[candidate]
-        return Stopwatch(function, repeat(function.arguments(self._inputs))).batch()
+        return Stopwatch.of(function, repeat(function.arguments(self._inputs))).batch()
+
+
+def _repeat(call: Callable[[], object], calls: int) -> None:
+    for _ in range(calls):
+        call()
 
 
 def _digests(arguments: Any) -> list[int]:
@@ -304,8 +334,12 @@ def _digests(arguments: Any) -> list[int]:
 def run_program(
     module: Module, name: str, inputs: Sequence[Value], threads: int, target: Target | None
 ) -> tuple[Value, ...]:
-    """Calls a function once."""
-    function = Device.for_threads(threads, target).load(module, name)
+    """Calls a function once, on the device that code is timed on."""
+    return run_on(Device.for_threads(threads, target), module, name, inputs)
+
+
+def run_on(device: Device, module: Module, name: str, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    function = device.load(module, name)
     arguments = function.arguments(inputs)
     results = function.call(arguments)
     outputs = values_of(results)

@@ -36,6 +36,9 @@ class _Dispatch(_Costs):
     strategy: str
     knobs: dict[str, Knob]
     origin: Literal["measured", "borrowed", "guessed"]
+    layers: tuple[str, ...] = ()
+    share: float | None = None
+    roofline_share: float | None = None
 
     @model_validator(mode="after")
     def _has_its_sizes(self) -> "_Dispatch":
@@ -66,6 +69,10 @@ class _Manifest(_Costs):
     archives: tuple[str, ...] = ()
     fixed_cache: bool = False
     files: tuple[Annotated[str, Field(pattern=f"^{FILE_NAME}$")], ...] = ()
+    timed: bool = True
+    call_costs: tuple[float, ...] = ()
+    peer: str = ""
+    peer_costs: tuple[float, ...] = ()
     dispatches: tuple[_Dispatch, ...]
 
 

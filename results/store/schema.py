@@ -23,7 +23,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISIONS = ("1", "2")
+REVISIONS = ("1", "2", "3")
 """Every schema that this release can open, the current one last."""
 
 VERSION_TABLE = "tuner_version"
@@ -157,6 +157,8 @@ choices = Table(
     *_required(guessed=Boolean),
     *_optional(cost=Double, default_cost=Double),
     *_optional(compile_seconds=Double, default_compile_seconds=Double),
+    Column("layers", Data, nullable=False, server_default="[]"),
+    *_optional(share=Double, roofline_share=Double),
 )
 
 attempts = Table(

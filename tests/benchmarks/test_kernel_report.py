@@ -6,7 +6,7 @@ from benchmarks.figures import table
 from benchmarks.kernel_report import TUNED, Entrant, KernelResult, report
 from benchmarks.stock import DATA_TILED, DEFAULT
 from benchmarks.tuning import Tuning
-from tuner.api.roofline import Peaks, Roof
+from tuner.job.roofline import Peaks, Roof
 
 FAILS = Entrant(None, 1.0, "does not compile")
 

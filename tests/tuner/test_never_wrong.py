@@ -3,7 +3,6 @@
 import json
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,12 +11,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import tuner
-from dispatch_ir.loop_nest.expression import arith
-from dispatch_ir.loop_nest.nest import Nest
-from search_spaces.contraction import ContractionSpace
 from strategies import registry
-from strategies.registry import injected
-from strategies.schedules.contraction import schedule_contraction
+from tests.support.chains import wrong_contraction
 from tests.support.commands import NO_DATA_TILING, normal, run_exported
 from tests.support.tasks import KERNELS
 from tuner.selection.outputs import OutputCheck
@@ -26,14 +21,6 @@ from tuner.tracing.arguments import choose_arguments
 pytestmark = pytest.mark.slow
 
 PRODUCT = KERNELS / "matmul_f32_127x251x509.mlir"
-
-
-def wrong_contraction(script, problem, knobs):
-    def doubled(emitter, plan):
-        writes = tuple(w.storing(arith("addf", w.value, w.value)) for w in plan.nest.writes)
-        schedule_contraction(emitter, replace(plan, nest=Nest(plan.nest.loops, writes)))
-
-    injected(ContractionSpace, doubled)(script, problem, knobs)
 
 
 @pytest.mark.parametrize("is_from_first_release", [True, False])

@@ -20,11 +20,11 @@ from rewrites.recipes import USUAL
 from search_spaces.printer import format_schedule
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT
-from tuner.api.roofline import Peaks, measure_peaks, roof_of
 from tuner.errors import translating_errors, translating_resource_errors
 from tuner.frontend.listing import list_dispatches, list_source
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.rewriting import flag_for, rewritten
+from tuner.job.roofline import Peaks, measure_peaks, roof_of
 from tuner.options.settings import DEFAULT_TARGET, PathLike, ProgramOptions, SearchOptions, as_tuple
 from tuner.records import Explanation
 from tuner.search.variants import codegen_flags

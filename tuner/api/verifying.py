@@ -23,7 +23,7 @@ from tuner.options.calls import CallOptions, parse_call
 from tuner.options.settings import PathLike, ProgramOptions, as_tuple
 from tuner.records import DispatchCheck, TargetCheck, Verification
 from tuner.search.custom import subject_of
-from tuner.selection.validation import spec_coverage
+from tuner.selection.coverage import spec_coverage
 
 _RUNS_CODE = re.compile(r"^@|^-+load\b|load-plugin|linker-path|preprocess-executables")
 """Flags by which the compiler would load a library, start a program, or read further flags."""

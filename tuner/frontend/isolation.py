@@ -7,19 +7,12 @@ from iree.compiler.dialects import arith, flow, hal, iree_tensor_ext, stream, ut
 
 from dispatch_ir.graph import Binding, Dispatch, Load, Shape, Symbol, Window
 from dispatch_ir.mlir.bindings import bound_type
-from dispatch_ir.mlir.function import Reading
 from dispatch_ir.mlir.use_def import UseDefGraph, producer
 from dispatch_ir.mlir.values import is_complex
 from tuner.frontend.modules import bytecode_of, symbol_name
 
 _EXECUTABLE = "isolated"
 _AFFINITY = "stream.affinity.default"
-
-
-def can_isolate(reading: Reading) -> bool:
-    """One whose graph is unreadable can, if its bindings are known and hold tensors."""
-    on_memrefs = any(isinstance(binding.type, ir.MemRefType) for binding in reading.bindings)
-    return not reading.dispatch.unreadable or bool(reading.dispatch.bindings and not on_memrefs)
 
 
 def isolate(view: ir.Module, function: ir.OpView, dispatch: Dispatch) -> bytes:

@@ -63,5 +63,5 @@ class ProgramAgenda:
     def standing(self) -> tuple[float | None, float | None]:
         task_lists = self._extraction.task_lists
         complete = (each.estimate for each in ranked(task_lists) if each.is_measured)
-        plain = next(each for each in task_lists if each.variant is PLAIN)
-        return next(complete, None), plain.default_cost
+        defaults = (each.default_cost for each in task_lists if each.variant is PLAIN)
+        return next(complete, None), next(defaults, None)

@@ -17,7 +17,7 @@ from results.query import pareto_front, within_budget
 from results.records import NOT_IREE, Job, Trial, Verdict, Workload
 from results.store import Store
 from search_spaces.space import DEFAULT, Config
-from tuner.errors import TunerError, translating_errors
+from tuner.errors import TunerError
 from tuner.job.loop import SearchLoop
 from tuner.job.start import open_executor
 from tuner.job.summary import choice_of, summarize_export, this_runs, timeout_remarks
@@ -29,6 +29,7 @@ from tuner.search.custom import resume_search, spelled, subject_of
 from tuner.search.subject import Search
 from tuner.selection.winners import Pick, pick_winner, race_seconds, top_k
 from tuner.session import SearchSession, file_digest
+from tuner.targets import absence_of
 
 _RACE_SHARE = 0.03
 _CLOSING_SECONDS = 1.0
@@ -70,19 +71,21 @@ def run_custom(
         executor = stack.enter_context(
             open_executor(target, scope.ray, budget, warnings.append, scope.cores, kernel.packages)
         )
-        with translating_errors():
-            store = stack.enter_context(Store(db, create=True))
+        if not scope.ray and (absence := absence_of(target, executor.slots)):
+            warnings.append(
+                f"{absence}, so the export may not suit one that has more: tune on that"
+            )
         session = SearchSession(
             scope=scope,
             budget=budget,
             workload=workload,
             executor=executor,
-            store=store,
+            open_store=lambda: stack.enter_context(Store(db, create=True)),
             watcher=watcher,
             warnings=warnings,
         )
         timeout = scope.compile_timeout
-        search = resume_search(kernel, subject, store, timeout, source.seed, session.params)
+        search = resume_search(kernel, subject, session.store, timeout, source.seed, session.params)
         export = _Round(session, kernel, search, searches).run(out)
         result = _summarize(export, source, search, session)
         return this_runs(result, session, ran_short=False), session.interrupted

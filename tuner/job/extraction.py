@@ -6,25 +6,23 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from random import Random
 
 from dispatch_ir.families.classify import summarize
 from dispatch_ir.problem import Problem
-from executors.base import Task
 from executors.outcome import Outcome, Status
-from results.query import neighbours
-from results.records import BuildRecord, Subject, speedup
-from rewrites.options import Options
+from results.records import BuildRecord, speedup
+from results.units import format_seconds
 from rewrites.recipes import BIG_GAINS, USUAL, Recipe, alternatives
-from search_spaces.transfer import with_loops_of
-from tuner.errors import TunerError
-from tuner.frontend.listing import Entry, Listing, list_dispatches
+from tuner.errors import InputError, TunerError
+from tuner.frontend.listing import Listing, list_dispatches
 from tuner.frontend.program import Program
-from tuner.frontend.rewriting import flag_for, rewritten
+from tuner.frontend.rewriting import flag_for
+from tuner.job.remembered import rewritten_program
+from tuner.job.searches import Searches
 from tuner.job.variant_budget import VariantBudget
 from tuner.records import VariantResult
 from tuner.search.dispatch import DispatchSearch
-from tuner.search.task_list import TaskList, WeightedTask
+from tuner.search.task_list import FEW_DISPATCHES, TaskList
 from tuner.search.variants import (
     DATA_TILED,
     PLAIN,
@@ -37,11 +35,12 @@ from tuner.search.variants import (
 )
 from tuner.selection.race import RaceResult
 from tuner.session import Session
-from tuner.tracing.arguments import choose_arguments
-from tuner.tracing.tasks import ExtractedTask, prepare_tasks
+from tuner.tracing.tasks import ExtractedTask
 
 _CLEAR_LEAD = 1.15
 """Over best stock. With that, a large program's rewritten version is not raced against flags."""
+_LEAST_CODEGEN_SECONDS = 0.03
+"""For one dispatch function."""
 _NO_TIME = "the budget had no time for it"
 
 _Prepared = tuple[Variant, Listing, Sequence[ExtractedTask]]
@@ -50,41 +49,62 @@ _Prepared = tuple[Variant, Listing, Sequence[ExtractedTask]]
 class TaskExtraction:
     """Extracts the lead variant at once, and the others one by one in the background.
 
-    The lead is the rewritten program if there is one, and otherwise the plain one.
+    The lead is the rewritten program if there is one, and otherwise the plain one. A large lead is
+    an outline, whose dispatches are isolated only for trials.
 
     Attributes:
         task_lists: Those that are ready, the lead first.
         skipped: The variants that will have no task list, and why.
         equals: For each variant that gives the dispatches of an earlier one, that one.
+        has_rivals: Whether stock IREE and the other variants take part. A model may do without.
     """
 
     def __init__(self, session: Session) -> None:
-        self._session = session
-        self._searches: dict[tuple[object, ...], DispatchSearch] = {}
-        self._static_tasks: dict[tuple[str, ...], dict[str, Task]] = {}
+        self._session, self._searches = session, Searches(session)
         self._ready: queue.SimpleQueue[_Prepared] = queue.SimpleQueue()
         self._stopped = threading.Event()
         self._work: Future[None] | None = None
-        self._known = {_identity(session.plain): PLAIN}
+        self._known: dict[frozenset[object], Variant] = {}
+        self._waiting: list[Variant] = []
         self.skipped: list[VariantResult] = []
         self.equals: dict[Variant, Variant] = {}
+        self.has_rivals = False
         start = session.budget.spent
-        lead = self._rewritten() if _wants_rewrites(session) else None
-        self.task_lists = [lead, TaskList(PLAIN, session.plain, ())] if lead else [self._plain()]
-        listing = self.task_lists[0].listing
-        self._variant_budget = VariantBudget(session, listing, session.budget.spent - start)
-        others = variants_for(self._features(), session.source.flags)
-        if version := listing.program.version:
-            recipes = alternatives(version.applied).items()
-            others = [
-                *(self._variant(f"rewritten, {n}", recipe) for n, recipe in recipes),
-                PLAIN,
-                *others,
-            ]
+        lead = (self._rewritten() if _wants_rewrites(session) else None) or self._plain()
+        self.task_lists = [lead]
+        self._variant_budget = VariantBudget(session, lead.listing, session.budget.spent - start)
+        self._advises = session.scope.rewrite is None and not session.program.model
+        is_alone = session.program.model and self._is_outlined(lead.listing)
+        if not is_alone or self._variant_budget.has_winner_beside(lead.variant):
+            self.add_rivals()
+
+    def add_rivals(self) -> None:
+        """Enters the stock builds, and lines up the other variants, if the target can be timed."""
+        session, lead = self._session, self.task_lists[0]
+        if self.has_rivals or not session.is_timed:
+            return
+        self.has_rivals, version = True, lead.listing.program.version
+        recipes = alternatives(version.applied).items() if version else ()
+        others = [self._variant(f"rewritten, {name}", recipe) for name, recipe in recipes]
+        session.announce("reading IREE's own dispatches")
+        if plain := self._list(PLAIN):
+            self._known[_identity(plain)] = PLAIN
+            if lead.variant is not PLAIN:
+                self.task_lists.append(TaskList(PLAIN, plain, ()))
+                others.append(PLAIN)
+            others += variants_for(self._features(), session.source.flags)
         self._waiting = self._variant_budget.in_order(others)
         if session.scope.only:  # Other variants give their dispatches other names.
             self._waiting = [each for each in self._waiting if each is DATA_TILED]
-        self._advises = session.scope.rewrite is None and not session.program.model
+        if plain and DATA_TILED in self._waiting and not lead.is_small:
+            unlisted = replace(plain, flags=(*plain.flags, *DATA_TILED.flags), sources=b"")
+            self.task_lists.append(TaskList(DATA_TILED, unlisted, ()))
+
+    def isolate(self, searches: Collection[DispatchSearch]) -> None:
+        """Makes trials possible for some of the lead's dispatches."""
+        if not all(search.can_try for search in searches):
+            self._session.announce("isolating dispatches")
+            self._searches.isolate(self.task_lists[0], searches)
 
     def withdraw(self, wrong: Collection[TaskList]) -> bool:
         """Takes rewritten variants back. If the lead is one, the plain one takes its place."""
@@ -104,39 +124,54 @@ class TaskExtraction:
         """Leaves the variants of flags out, once a large program's rewrites lead clearly."""
         winner, stock = result.winner.task_list, result.best_stock
         gain = speedup(stock.cost if stock else None, result.timing.cost) or 0.0
-        if winner.variant.recipe and not winner.is_small and gain > _CLEAR_LEAD:
+        is_clear = gain > _CLEAR_LEAD if stock else result.keeps_up_with_peer
+        if winner.variant.recipe and not winner.is_small and is_clear:
             for variant in [each for each in self._waiting if not each.recipe]:
                 self._waiting.remove(variant)
                 if variant not in STOCK:
                     self._skip(variant, "the rewritten program leads clearly")
 
+    def _is_outlined(self, listing: Listing) -> bool:
+        """A few dispatches are worth their trials, and a compile budget needs them."""
+        session, scope = self._session, self._session.scope
+        needs_trials = scope.only or scope.compile_budget or len(listing.entries) <= FEW_DISPATCHES
+        return session.can_watch and not (needs_trials and session.is_timed)
+
+    def _lead(self, variant: Variant, listing: Listing) -> TaskList:
+        session = self._session
+        _require_time_to_compile(listing, session)
+        session.scope.require_matches([name for entry in listing.entries for name in entry.names])
+        session.announce("tracing the program")
+        if self._is_outlined(listing):
+            return self._searches.outline(variant, listing)
+        chosen = [each for each in listing.entries if session.scope.selects(each.names)]
+        return self._searches.task_list(variant, listing, self._searches.extract(listing, chosen))
+
     def _plain(self) -> TaskList:
-        plain, scope = self._session.plain, self._session.scope
-        chosen = [each for each in plain.entries if scope.selects(each.names)]
-        return self._task_list(PLAIN, plain, self._isolate(plain, chosen))
+        return self._lead(PLAIN, self._session.plain)
 
     def _variant(self, name: str, recipe: Recipe) -> Variant:
         return Variant(name, (flag_for(recipe, self._session.target),), recipe=recipe)
 
     def _rewritten(self) -> TaskList | None:
+        self._session.announce("rewriting the graph")
         variant = self._variant("rewritten", USUAL)
         listing = self._list(variant)
         if not listing or not listing.program.version or not listing.program.version.applied:
             return None
-        self._known.setdefault(_identity(listing), variant)
-        task_list = self._task_list(
-            variant, replace(listing, constants={}), self._isolate_if_possible(listing)
-        )
+        self._known[_identity(listing)] = variant
+        try:
+            task_list = self._lead(variant, listing)
+        except InputError:
+            raise
+        except TunerError as error:
+            self._skip(variant, str(error))
+            return None
         return task_list if any(task_list.searches()) else None
 
     def _program_of(self, variant: Variant, flags: Sequence[str]) -> Program:
-        session = self._session
-        if not variant.recipe:
-            return session.program
-        options = Options(session.target, session.source.strict_fp)
-        return rewritten(
-            session.program, flags, variant.recipe, options, session.executor, session.budget.left
-        )
+        session, recipe = self._session, variant.recipe
+        return rewritten_program(session, flags, recipe) if recipe else session.program
 
     def _advise(self) -> None:
         """Tells a user who has not chosen if rewrites would be likely to pay."""
@@ -159,21 +194,13 @@ class TaskExtraction:
     @contextlib.contextmanager
     def for_first_guesses(self) -> Iterator[None]:
         """Of a large program's variants, prepares only the one that an earlier run exported."""
-        lead, plain = self.task_lists[0], self._session.plain
-        variants = [
-            each for each in self._waiting if lead.is_small or self._variant_budget.won_before(each)
-        ]
-        is_listed = any(each.variant is DATA_TILED for each in self.task_lists)
-        if DATA_TILED in self._waiting and DATA_TILED not in variants and not is_listed:
-            flags = (*plain.flags, *DATA_TILED.flags)
-            self.task_lists.append(
-                TaskList(DATA_TILED, replace(plain, flags=flags, sources=b""), ())
-            )
-        with self._preparing(variants):
+        is_small, won_before = self.task_lists[0].is_small, self._variant_budget.won_before
+        with self._preparing([each for each in self._waiting if is_small or won_before(each)]):
             yield
 
     def for_search(self) -> contextlib.AbstractContextManager[None]:
-        """Prepares the variants that are left, as far as the budget goes."""
+        """Isolates the dispatches that matter, and prepares the variants that are left."""
+        self.isolate(self.task_lists[0].worth_trials())
         return self._preparing(list(self._waiting))
 
     @contextlib.contextmanager
@@ -195,7 +222,7 @@ class TaskExtraction:
         """Adds the task lists that are ready, after waiting so long for the last of them."""
         done = wait([self._work], timeout).done if self._work else ()
         while not self._ready.empty():
-            new = self._task_list(*self._ready.get())
+            new = self._searches.task_list(*self._ready.get())
             self.task_lists[:] = [
                 *(old for old in self.task_lists if old.variant is not new.variant),
                 new,
@@ -205,6 +232,8 @@ class TaskExtraction:
             work.result()
 
     def _prepare_all(self, variants: Sequence[Variant], variant_budget: VariantBudget) -> None:
+        if self._advises:
+            self._advise()
         for variant in variants:
             if self._stopped.is_set():
                 return
@@ -214,8 +243,6 @@ class TaskExtraction:
                 self._prepare(variant, listing, variant_budget)
                 del listing
             self._waiting.remove(variant)
-        if self._advises and not self._stopped.is_set():
-            self._advise()
 
     def _prepare(self, variant: Variant, listing: Listing, variant_budget: VariantBudget) -> None:
         equal = self._known.setdefault(_identity(listing), variant)
@@ -232,19 +259,21 @@ class TaskExtraction:
 
     def _list(self, variant: Variant) -> Listing | None:
         session = self._session
-        flags = (*session.plain.flags, *variant.flags)
-        if variant is PLAIN:
-            return session.plain
+        flags = (*session.flags, *variant.flags)
         try:
+            if variant is PLAIN:
+                return session.plain
             program = self._program_of(variant, flags)
             for rule, fault in program.version.failures.items() if program.version else ():
                 session.warn(
                     f"the rewrite {rule} failed its check, and was taken back there: {fault}"
                 )
-            return list_dispatches(program, flags, session.executor, session.budget.left)
+            return list_dispatches(program, flags, session.executor, session.patience)
         except TunerError as error:
             if variant.recipe and session.budget.left > 0:
                 session.warn(f"the program stays as it is, since its rewrite failed: {error}")
+            if variant is PLAIN:
+                session.warn(f"IREE's default build is no baseline: {error}")
             if session.budget.left > 0:
                 outcome = Outcome(Status.COMPILE_ERROR, str(error))
                 session.store.add_build(session.workload, BuildRecord(variant.flags, outcome))
@@ -254,68 +283,14 @@ class TaskExtraction:
     def _isolate_if_possible(self, listing: Listing) -> Sequence[ExtractedTask]:
         """A variant whose dispatches cannot be tuned may still serve as a stock build."""
         try:
-            return () if self._session.scope.only else self._isolate(listing, listing.entries)
+            return (
+                () if self._session.scope.only else self._searches.extract(listing, listing.entries)
+            )
         except TunerError as error:
             return _untuned(listing, str(error))
 
-    def _isolate(self, listing: Listing, entries: Sequence[Entry]) -> list[ExtractedTask]:
-        session = self._session
-        session.arguments = session.arguments or choose_arguments(listing, session.budget.left)
-        known = self._static_tasks.setdefault(codegen_flags(listing.flags), {})
-        isolated = prepare_tasks(
-            listing,
-            session.arguments,
-            session.target,
-            session.executor,
-            strict_fp=session.source.strict_fp,
-            entries=entries,
-            known=known,
-            timeout=session.budget.left,
-        )
-        for each in isolated:
-            if each.task and not each.entry.dispatch.scalars:
-                known[each.entry.dispatch.signature] = each.task
-        return isolated
-
     def _skip(self, variant: Variant, reason: str) -> None:
         self.skipped.append(VariantResult(variant.name, variant.flags, note=reason))
-
-    def _task_list(
-        self, variant: Variant, listing: Listing, found: Sequence[ExtractedTask]
-    ) -> TaskList:
-        members = {
-            entry: WeightedTask(entry, None, None, "--only leaves it out")
-            for entry in listing.entries
-        }
-        for each in found:
-            search = self._search(each.task, variant) if each.task else None
-            members[each.entry] = WeightedTask(
-                each.entry, each.calls, search, each.reason, each.unread
-            )
-        return TaskList(variant, listing, tuple(members.values()))
-
-    def _search(self, task: Task, variant: Variant) -> DispatchSearch:
-        """Resumes a dispatch's search from the store, unless another variant already has."""
-        session, problem = self._session, task.problem
-        key = (problem.dispatch.signature, *problem.scalars, *codegen_flags(variant.flags))
-        if key not in self._searches:
-            subject = Subject.of(
-                problem, codegen_flags((*session.source.flags, *variant.flags)), task.samples
-            )
-            stored = session.store.trials(subject)
-            borrowed = [
-                with_loops_of(each.config, each.subject.summary, subject.summary)
-                for each in neighbours(session.store, subject)
-            ]
-            random = Random(f"{session.source.seed} {key} {len(stored)}")
-            timeout, in_stock = session.scope.compile_timeout, variant in STOCK
-            search = DispatchSearch(
-                task, subject, stored, borrowed, timeout, random, in_stock, session.params
-            )
-            search.is_rewritten = bool(variant.recipe)
-            session.executor.remember(task, search.code_costs)
-            self._searches[key] = search
-        return self._searches[key]
 
     def _features(self) -> ProgramFeatures:
         lead, plain = self.task_lists[0], self._session.plain
@@ -329,6 +304,16 @@ class TaskExtraction:
             bool(plain.constants),
             self._session.source.strict_fp,
             self._session.target.is_vmvx,
+        )
+
+
+def _require_time_to_compile(listing: Listing, session: Session) -> None:
+    """Refuses a budget that even a build on all cores would overrun."""
+    budget, functions = session.budget, len(listing.functions)
+    if _LEAST_CODEGEN_SECONDS * functions / session.slots > budget.slack:
+        raise budget.too_small(
+            f"compile {listing.program.path} once: reading it took "
+            f"{format_seconds(budget.spent)}, and its {functions} dispatches are still to be built"
         )
 
 

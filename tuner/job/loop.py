@@ -70,7 +70,8 @@ class SearchLoop:
                 self._agenda.advance()
                 self._adopt()
                 self._submit(self._progress(seconds))
-                self._session.announce(self._agenda.stage, *self._standing())
+                if self._running or self._agenda.is_growing:
+                    self._session.announce(self._agenda.stage, *self._standing())
                 if self._running:
                     self._wait(min(seconds, _TICK_SECONDS))
                 elif self._agenda.is_growing:

@@ -1,15 +1,13 @@
 """The rounds of a job: first guesses and an export, then a search and a better export."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from executors.base import Limits
 from executors.spill import Spilled, spilled
 from results.atomic import taking_turns
 from results.export import PROGRAM, other_exports, write_export
 from results.records import Job
 from rewrites.recipes import version_in
-from search_spaces.space import DEFAULT
 from tuner.errors import InputError, TunerError
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import Program
@@ -20,14 +18,15 @@ from tuner.job.loop import SearchLoop
 from tuner.job.start import within
 from tuner.job.summary import summarize_job, this_runs, verdict_of
 from tuner.records import TargetResult
+from tuner.search.dispatch import DispatchSearch
 from tuner.search.first_guesses import FirstGuesses
-from tuner.search.task_list import TaskList
 from tuner.selection.baselines import Baselines
 from tuner.selection.final import HURRIED_BUILD_SECONDS, Selection
+from tuner.selection.race import RaceResult
 from tuner.session import Session
 
-_GLANCE = 0.02
-"""The seconds for which a dispatch is timed that cannot be tuned."""
+_CHEAP_BUILD_SECONDS = 2.0
+"""If a model compiles so quickly, stock IREE races it however it compares with its runtime."""
 _CLOSING_SHARE = 0.04
 """Of the budget. Less than this is not worth starting trials for."""
 _RESERVED_SHARE = 0.25
@@ -53,12 +52,13 @@ class _Rounds:
         self._session, self._out = session, out
         with within(session.budget, session.source):
             self._extraction = TaskExtraction(session)
-        self._baselines = Baselines(session)
-        self._selection = Selection(session, self._extraction.task_lists, self._baselines)
+        self._baselines = Baselines(session, lambda: self._extraction.has_rivals)
+        task_lists = self._extraction.task_lists
+        self._selection = Selection(session, task_lists, self._baselines, self._try_alone)
         self._job: Job | None = None
         self._result: TargetResult | None = None
         self._ran_short = False
-        self._untuned_costs: dict[str, float | None] = {}
+        self._final: RaceResult | None = None
 
     def until_interrupted(self, work: Callable[[], None]) -> TargetResult:
         """After Ctrl-C it finishes in a hurry, or keeps the last export. A second one gives up."""
@@ -82,6 +82,9 @@ class _Rounds:
         has_export = (
             session.store.verdict(session.workload) and (self._out / session.target.name).is_dir()
         )
+        if not session.is_timed:
+            self.export()
+            return
         is_soon_over = session.scope.trials and lead.is_small
         if has_export or is_soon_over or session.scope.compile_budget:
             self._job = session.store.start_job(session.workload)
@@ -115,27 +118,46 @@ class _Rounds:
         return budget.left - seconds_needed > _CLOSING_SHARE * budget.seconds
 
     def _guess(self) -> None:
+        lead = self._extraction.task_lists[0]
+        self._selection.planner.is_brief = not any(s.was_searched for _, s in lead.searches())
+        with self._extraction.for_first_guesses():
+            self._try_guesses()
+
+    def _try_alone(self, searches: Sequence[DispatchSearch]) -> None:
+        """Replaces guesses by trials. On a target that is not at hand, the next guess has to do."""
+        for search in searches:
+            has_failed, search.guess = not search.guess and search.configs_tried, None
+            if has_failed and not self._session.is_timed:
+                search.take_guess()
+        if self._session.is_timed:
+            self._extraction.isolate(searches)
+            self._try_guesses()
+
+    def _try_guesses(self) -> None:
         session, extraction, planner = self._session, self._extraction, self._selection.planner
-        planner.is_brief = not any(s.was_searched for _, s in extraction.task_lists[0].searches())
         guesses = FirstGuesses(
             session.store, extraction.task_lists, bool(session.scope.compile_budget)
         )
 
         def seconds_needed() -> float:
             lead, needed = extraction.task_lists[0], planner.seconds_needed()
-            is_guessed = all(s.configs_tried or s.unsupported for _, s in lead.searches())
+            is_guessed = all(
+                s.configs_tried or s.guess or s.unsupported for _, s in lead.searches()
+            )
             return needed if is_guessed else min(needed, _RESERVED_SHARE * session.budget.seconds)
 
         agenda = ProgramAgenda(session, extraction, self._baselines, guesses.next_trial)
-        loop = SearchLoop(session, self._open_job(), agenda, seconds_needed)
-        with extraction.for_first_guesses():
-            self._ran_short = loop.run()
+        self._ran_short = SearchLoop(session, self._open_job(), agenda, seconds_needed).run()
 
     def _search(self, seconds_needed: Callable[[], float]) -> None:
         self._selection.planner.is_brief = False
         if self._result and self._session.budget.left <= seconds_needed():
             self._ran_short = True
             return
+        if not self._extraction.has_rivals:
+            self._extraction.add_rivals()
+            if self._final:
+                self._extraction.learn_from(self._final)
         agenda = ProgramAgenda(self._session, self._extraction, self._baselines)
         loop = SearchLoop(self._session, self._open_job(), agenda, seconds_needed)
         with self._extraction.for_search():
@@ -145,20 +167,33 @@ class _Rounds:
         self._job = self._job or self._session.store.start_job(self._session.workload)
         return self._job
 
+    def _select(self, job: Job) -> RaceResult:
+        """A model that keeps up with its own runtime need not wait for IREE's stock builds."""
+        session, extraction, selection = self._session, self._extraction, self._selection
+        final = selection.run(job)
+        if extraction.withdraw(selection.wrong_rewrites) and not session.interrupted:
+            self._guess()
+            final = selection.run(job)
+        is_enough = final and (
+            session.budget.left <= 0
+            or (final.keeps_up_with_peer and final.build.seconds > _CHEAP_BUILD_SECONDS)
+        )
+        if not (is_enough or extraction.has_rivals or session.interrupted) and session.is_timed:
+            extraction.add_rivals()
+            final = selection.run(job)
+        if final is None:
+            raise selection.failure()
+        return final
+
     def _export(self) -> None:
         session, job = self._session, self._open_job()
         try:
-            final = self._selection.run(job)
-            if (
-                self._extraction.withdraw(self._selection.wrong_rewrites)
-                and not session.interrupted
-            ):
-                self._guess()
-                final = self._selection.run(job)
+            final = self._final = self._select(job)
         except TunerError:
             self._job = None
             raise
         self._extraction.learn_from(final)
+        session.announce("writing the export")
         verdict, module = verdict_of(session, final, self._baselines), spilled(final.build.data)
         program = final.winner.task_list.listing.program
         with taking_turns(self._out):  # Other targets of the program may export at this moment.
@@ -178,18 +213,7 @@ class _Rounds:
         self._job = None
         for folder in export.stale:
             session.warn(f"{folder} was for an earlier program, and is set aside: export it again")
-        self._time_untuned(final.winner.task_list)
-        self._result = summarize_job(session, self._extraction, final, export, self._untuned_costs)
-
-    def _time_untuned(self, task_list: TaskList) -> None:
-        """Times IREE's choice where nothing else can be tried, for its share in the summary."""
-        session, costs = self._session, self._untuned_costs
-        for member in task_list.members:
-            signature, has_time = member.entry.dispatch.signature, session.budget.slack > 0
-            if member.untuned and signature not in costs and has_time and not session.interrupted:
-                limits = Limits(session.scope.compile_timeout)
-                [timing] = session.executor.race_configs(member.untuned, [DEFAULT], _GLANCE, limits)
-                costs[signature] = timing.cost
+        self._result = summarize_job(session, self._extraction, final, export)
 
     def _beside_other_targets(self, program: Program) -> Spilled | None:
         """Gives a program that keeps their versions too, unless theirs is another by now."""

@@ -17,19 +17,14 @@ from executors.local import LocalExecutor
 from executors.processes.machine import idlest, usable_cores
 from executors.slots import SlotPool
 from results.store import Store
-from results.units import format_seconds
-from tuner.errors import InputError, TunerError, translating_errors
-from tuner.frontend.listing import Listing, list_source
+from tuner.errors import InputError, TunerError
+from tuner.frontend.program import load_program
 from tuner.job.release import release_warning
 from tuner.options.budget import Budget
 from tuner.options.settings import PathLike, ProgramOptions, SearchOptions
 from tuner.records import Progress, Watcher
 from tuner.session import Session, workload_of
-from tuner.targets import resolve_target, target_flags, unsupported_here
-from tuner.tracing.arguments import choose_arguments
-
-_LEAST_CODEGEN_SECONDS = 0.1
-"""For one dispatch function."""
+from tuner.targets import absence_of, resolve_target, stand_in_for, target_flags, unsupported_here
 
 _LEAST_WAIT_SECONDS = 60.0
 """While no node can serve the target, a job waits so long, or for half of its budget."""
@@ -47,43 +42,42 @@ def open_session(
     """Gives a session, and at the end closes its store and ends all its children."""
     if scope.ray:
         watcher(Progress(target.name, "waiting for a node", budget.left))
-    flags = target_flags(target, source.flags)
+    flags, stand_in = (
+        target_flags(target, source.flags),
+        None if scope.ray else stand_in_for(target),
+    )
     with contextlib.ExitStack() as stack:
         warnings: list[str] = []
-        opened = open_executor(target, scope.ray, budget, warnings.append, scope.cores)
+        opened = open_executor(stand_in or target, scope.ray, budget, warnings.append, scope.cores)
         executor = stack.enter_context(opened)
         watcher(Progress(target.name, "reading the program", budget.left))
-        warnings.extend(filter(None, [release_warning(target, executor)]))
+        warnings.extend(filter(None, [release_warning(stand_in or target, executor)]))
+        absence = "" if scope.ray else absence_of(target, executor.slots)
+        if absence and scope.compile_budget:
+            raise InputError(
+                f"--compile-budget needs trials, but {absence}: tune on such a machine"
+            )
+        if absence:
+            warnings.append(
+                f"{absence}, so this export is checked but NOT TIMED: "
+                "to time it and to search, tune on such a machine"
+            )
         with within(budget, source):
-            plain = list_source(source, flags, executor, budget.left)
-            _require_time_to_compile(plain, budget, executor.slots)
-            scope.require_matches([name for entry in plain.entries for name in entry.names])
-            may_be_rewritten = plain.program.model or scope.rewrite
-            arguments = () if may_be_rewritten else choose_arguments(plain, budget.left)
-        with translating_errors():
-            store = stack.enter_context(Store(db, create=True))
-        workload = workload_of(source, plain.program, target)
+            program = load_program(source, flags, executor, budget.left)
         yield Session(
             scope=scope,
             budget=budget,
-            workload=workload,
+            workload=workload_of(source, program, target),
             executor=executor,
-            store=store,
+            open_store=lambda: stack.enter_context(Store(db, create=True)),
             watcher=watcher,
             warnings=warnings,
             source=source,
-            plain=plain,
-            arguments=arguments,
+            program=program,
+            flags=flags,
+            is_timed=not absence,
+            stand_in=stand_in,
         )
-
-
-def _require_time_to_compile(listing: Listing, budget: Budget, cores: int) -> None:
-    """Refuses a budget that even a build on all cores would overrun."""
-    functions = len(listing.functions)
-    least = (listing.front_end_seconds + _LEAST_CODEGEN_SECONDS * functions) / cores
-    if least > budget.slack:
-        needed = format_seconds(budget.spent + least)
-        raise budget.too_small(f"compile {listing.program.path} once, which takes over {needed}")
 
 
 @contextlib.contextmanager
@@ -119,11 +113,6 @@ def open_executor(
             SlotPool(own) as pool,
             LocalExecutor(target.threads, target=target, pool=pool) as executor,
         ):
-            if target.threads > executor.slots and not target.is_board:
-                warn(
-                    f"--threads {target.threads} is timed on only {executor.slots} cores, so the "
-                    "export may not suit a machine that has more: tune on that one"
-                )
             yield executor
         return
     with on_cluster(ray):

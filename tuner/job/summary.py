@@ -1,10 +1,12 @@
 """The end of a job as records: the one that is stored and exported, and the one for its user."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from dispatch_ir.families.classify import describe_unsized
+from dispatch_ir.target import NATIVE
 from executors.base import Timing
 from executors.outcome import Status
 from executors.toolchain import ONE_THREAD
@@ -13,10 +15,12 @@ from results.export.folder import zeros
 from results.records import Choice, Verdict, speedup
 from search_spaces.space import DEFAULT
 from strategies.spec.writer import needs_one_thread
+from tuner.frontend.importers import format_of
 from tuner.job.extraction import TaskExtraction
+from tuner.job.roofline import peaks_of, roof_of
 from tuner.options.calls import parse_call
 from tuner.options.settings import ProgramOptions
-from tuner.records import DispatchResult, TargetResult, VariantResult
+from tuner.records import CallResult, DispatchResult, TargetResult, VariantResult
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.subject import Search
 from tuner.search.task_list import TaskList, WeightedTask
@@ -31,7 +35,7 @@ from tuner.session import SearchSession, Session
 _WELL_SEARCHED_TRIALS = 5
 _ENOUGH_SEARCHED = 0.9
 
-_Record = TypeVar("_Record", DispatchResult, TargetResult, VariantResult)
+_Record = TypeVar("_Record", CallResult, DispatchResult, TargetResult, VariantResult)
 
 
 def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Verdict:
@@ -42,7 +46,7 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
     return Verdict(
         flags=(*listing.flags, *final.winner.extra_flags, *for_the_spec),
         variant=final.winner.flags,
-        choices=_choices(final.winner),
+        choices=_choices(session, final),
         cost=seconds_of(final.timing),
         default_cost=seconds_of(final.stock.get(PLAIN)),
         stock_cost=seconds_of(final.best_stock),
@@ -58,6 +62,10 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
             f"{each.scope}={each.path}" if each.path else each.scope
             for each in listing.program.archives or ()
         ),
+        timed=session.is_timed,
+        call_costs=tuple(each.cost for each in final.calls if each.cost),
+        peer=kind.runtime if final.peer and (kind := format_of(session.source.path)) else "",
+        peer_costs=tuple(each.cost for each in final.peer if each.cost),
     )
 
 
@@ -65,12 +73,51 @@ def seconds_of(timing: Timing | None) -> float | None:
     return timing.cost if timing else None
 
 
-def _choices(winner: Candidate) -> tuple[Choice, ...]:
-    return tuple(
-        choice_of(member.entry.name, search, winner.pick(search), member.calls or 1)
-        for member in winner.task_list.members
-        if (search := member.search)
-    )
+def _choices(session: Session, final: RaceResult) -> tuple[Choice, ...]:
+    """A dispatch that no trial has timed has the cost that it showed inside the program."""
+    shares, choices = _shares(final), []
+    peaks = peaks_of(session.target, session.executor) if _has_roofline(session) else None
+    for member in final.winner.task_list.members:
+        if search := member.search:
+            choice = choice_of(
+                member.entry.name, search, final.winner.pick(search), member.calls or 1
+            )
+            cost, summary = _cost_inside(member, final) or choice.cost, search.subject.summary
+            roof = peaks and roof_of(
+                [(1, summary)], summary.bytes_moved, peaks, session.target.threads
+            )
+            choices.append(
+                replace(
+                    choice,
+                    cost=cost if search.guess else choice.cost or cost,
+                    layers=getattr(member.entry, "layers", ()),
+                    share=shares.get(member),
+                    roofline_share=min(1.0, roof.seconds / cost) if roof and cost else None,
+                )
+            )
+    return tuple(choices)
+
+
+def _has_roofline(session: Session) -> bool:
+    """Peak rates are those of this machine."""
+    is_here = session.target.measure == NATIVE and session.is_timed and not session.scope.ray
+    return is_here and session.target.vector_bytes > 0 and not session.interrupted
+
+
+def _cost_inside(member: WeightedTask, final: RaceResult) -> float | None:
+    cost = final.costs.get(member.entry.dispatch.signature)
+    return cost and cost / (member.calls or 1)
+
+
+def _shares(final: RaceResult) -> dict[WeightedTask, float]:
+    """Where a build cannot be watched, the trials' costs stand in."""
+    costs = {}
+    for member in final.winner.task_list.members:
+        alone = final.winner.pick(member.search).cost if member.search and not final.costs else None
+        if cost := _cost_inside(member, final) or alone:
+            costs[member] = (member.calls or 1) * cost
+    total = sum(costs.values())
+    return {member: cost / total for member, cost in costs.items()}
 
 
 def choice_of(name: str, search: Search, pick: Pick, calls: int = 1) -> Choice:
@@ -108,9 +155,20 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
             choice.cost,
             choice.default_cost,
             origin=choice.origin,
+            layers=choice.layers,
+            share=choice.share,
+            roofline_share=choice.roofline_share,
         )
         for choice in verdict.choices
     )
+    spelled = export.workload.calls or (" ".join(export.workload.inputs),)
+    calls = tuple(
+        CallResult(call, cost, peer_cost, speedup(peer_cost, cost))
+        for call, cost, peer_cost in zip(
+            spelled, verdict.call_costs, chain(verdict.peer_costs, repeat(None)), strict=False
+        )
+    )
+    peer_cost = export.workload.weighted(verdict.peer_costs)
     return TargetResult(
         speedup=speedup(verdict.default_cost, verdict.cost),
         trials=dict.fromkeys(map(str, Status), 0),
@@ -136,6 +194,12 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
         if export.workload.is_custom
         else export.run_command(inputs, target.runtime_flags),
         files=tuple(str(export.folder / name) for name in verdict.files),
+        timed=verdict.timed,
+        threads=target.threads,
+        peer=verdict.peer or None,
+        peer_seconds=peer_cost,
+        speedup_over_peer=speedup(peer_cost, verdict.cost),
+        calls=calls,
     )
 
 
@@ -144,17 +208,18 @@ def summarize_job(
     extraction: TaskExtraction,
     final: RaceResult,
     export: Export,
-    untuned_costs: Mapping[str, float | None],
 ) -> TargetResult:
-    """Adds what only the job that wrote an export knows.
-
-    Args:
-        untuned_costs: Of the dispatches that no trial has timed, by signature.
-    """
+    """Adds what only the job that wrote an export knows."""
     task_list, wrong = final.winner.task_list, _wrong_defaults(extraction)
     result = summarize_export(export, session.source, task_list.listing.program.is_converted)
     exported = {each.signature: each for each in result.dispatches}
-    dispatches = (_dispatch(member, exported) for member in task_list.members)
+    shares = _shares(final)
+    dispatches = tuple(
+        _tuned(exported[member.entry.dispatch.signature], member.search)
+        if member.search
+        else _untuned(member, _cost_inside(member, final), shares.get(member))
+        for member in task_list.members
+    )
     prepared = (
         VariantResult(each.variant.name, each.variant.flags, each.estimate)
         for each in extraction.task_lists
@@ -167,8 +232,10 @@ def summarize_job(
         default_wrong=bool(wrong) or final.default_is_wrong,
         noisy=final.noisy,
         warnings=(*wrong, *session.warnings, *_remarks(session, extraction.task_lists, final)),
-        slowest_to_compile=BuildTimeModel(task_list).dominant(final.winner),
-        dispatches=tuple(_at_cost(each, untuned_costs.get(each.signature)) for each in dispatches),
+        slowest_to_compile={}
+        if task_list.has_guesses
+        else BuildTimeModel(task_list).dominant(final.winner),
+        dispatches=dispatches,
         variants=(*prepared, *extraction.skipped),
         searched_share=_searched_share(final.winner),
     )
@@ -196,7 +263,7 @@ def _searched_share(winner: Candidate) -> float | None:
     searched = (
         share
         for search, share in shares.items()
-        if not search.is_open or search.configs_tried >= _WELL_SEARCHED_TRIALS
+        if not (search.is_open or search.guess) or search.configs_tried >= _WELL_SEARCHED_TRIALS
     )
     return sum(searched) / total if (total := sum(shares.values())) else None
 
@@ -218,15 +285,27 @@ def _remarks(session: Session, task_lists: Sequence[TaskList], final: RaceResult
     if all(search.unsupported for _, search in searches):
         remarks.append("there is nothing to tune in this build, so its spec is empty")
     elif not final.winner.changed:
-        was_tried = any(search.configs_tried for _, search in searches)
-        cause = "no config beat IREE's own choices" if was_tried else "no config was tried"
-        remarks.append(f"{cause}, so the spec is empty")
+        remarks.append(f"{_why_unchanged(session, task_lists)}, so the spec is empty")
     remarks += timeout_remarks(session)
-    if final.noisy:
+    if final.noisy and final.is_cut_short:
+        remarks.append("the final race had too little time to be decided: raise --budget")
+    elif final.noisy:
         remarks.append(
             "the machine was too noisy to decide the final race: run again when it is idle"
         )
     return remarks
+
+
+def _why_unchanged(session: Session, task_lists: Sequence[TaskList]) -> str:
+    """IREE's choices are said to have won only if each dispatch that can have a config got one."""
+    searches = [search for _, search in task_lists[0].searches() if not search.unsupported]
+    untried = sum(not (search.configs_tried or search.guess) for search in searches)
+    if not untried:
+        return "no config beat IREE's own choices"
+    trials = session.scope.trials
+    cause = "--trials" if trials and session.counts.total() >= trials else "the budget"
+    ended = "the job was interrupted" if session.interrupted else f"{cause} ran out"
+    return f"{ended} before {untried} of {len(searches)} dispatches had a config to try"
 
 
 def timeout_remarks(session: SearchSession) -> list[str]:
@@ -236,21 +315,25 @@ def timeout_remarks(session: SearchSession) -> list[str]:
     return [remark] if 2 * late > trials else []
 
 
-def _dispatch(member: WeightedTask, exported: Mapping[str, DispatchResult]) -> DispatchResult:
-    entry, search = member.entry, member.search
-    name, signature = entry.name, entry.dispatch.signature
-    if search is None:
-        description, note = (
-            describe_unsized(entry.dispatch),
-            f"keeps IREE's choice: {member.reason}",
-        )
-        return DispatchResult(name, signature, description, member.calls, DEFAULT, note=note)
+def _untuned(member: WeightedTask, cost: float | None, share: float | None) -> DispatchResult:
+    entry = member.entry
+    return DispatchResult(
+        entry.name,
+        entry.dispatch.signature,
+        describe_unsized(entry.dispatch),
+        member.calls,
+        DEFAULT,
+        cost,
+        cost,
+        note=f"keeps IREE's choice: {member.reason}",
+        layers=getattr(entry, "layers", ()),
+        share=share,
+    )
+
+
+def _tuned(exported: DispatchResult, search: DispatchSearch) -> DispatchResult:
     status = search.default_status
-    return replace(exported[signature], default_status=status and status.value, note=_note(search))
-
-
-def _at_cost(dispatch: DispatchResult, cost: float | None) -> DispatchResult:
-    return replace(dispatch, seconds=cost, default_seconds=cost) if cost else dispatch
+    return replace(exported, default_status=status and status.value, note=_note(search))
 
 
 def _note(search: DispatchSearch) -> str:
@@ -266,6 +349,7 @@ def as_counts(result: TargetResult) -> TargetResult:
         _moved(result),
         dispatches=tuple(map(_moved, result.dispatches)),
         variants=tuple(map(_moved, result.variants)),
+        calls=tuple(map(_moved, result.calls)),
     )
 
 

@@ -22,15 +22,15 @@ class VariantBudget:
     """The core seconds that are left for looking at further variants.
 
     Args:
-        rewriting_seconds: What it took to extract the first rewritten variant.
+        lead_seconds: What it took to extract the lead.
     """
 
-    def __init__(self, session: Session, lead: Listing, rewriting_seconds: float) -> None:
-        self._session, self._rewriting_seconds = session, rewriting_seconds
+    def __init__(self, session: Session, lead: Listing, lead_seconds: float) -> None:
+        self._session, self._lead, self._lead_seconds = session, lead, lead_seconds
         self._left = _VARIANTS_SHARE * session.budget.seconds * session.executor.slots
         self._signatures = {entry.dispatch.signature for entry in lead.entries}
         verdict = session.store.verdict(session.workload)
-        self._last_winner = verdict.variant if verdict else ()
+        self._last_winner = verdict.variant if verdict else None
 
     def in_order(self, variants: Sequence[Variant]) -> list[Variant]:
         """Puts first the variant that an earlier run exported."""
@@ -38,11 +38,11 @@ class VariantBudget:
 
     def affords_listing(self, variant: Variant) -> bool:
         """Pays for finding a variant's dispatches, if there is enough."""
-        budget, plain = self._session.budget, self._session.plain
+        budget = self._session.budget
         in_time = budget.spent <= _LATEST_START * budget.seconds
-        price = _LISTING_FACTOR * plain.front_end_seconds
-        price = self._rewriting_seconds if variant.recipe else price
-        is_small = len(plain.entries) <= FEW_DISPATCHES
+        price = _LISTING_FACTOR * self._lead.front_end_seconds
+        price = self._lead_seconds if variant.recipe else price
+        is_small = len(self._lead.entries) <= FEW_DISPATCHES
         return self.won_before(variant) or (in_time and (is_small or self._pay(price)))
 
     def affords_trials(self, variant: Variant, listing: Listing) -> bool:
@@ -57,9 +57,15 @@ class VariantBudget:
         self._signatures |= fresh
         return True
 
+    def has_winner_beside(self, lead: Variant) -> bool:
+        """Tells whether the latest export of this program used another variant."""
+        return self._last_winner is not None and not (
+            self.won_before(lead) or self._last_winner == lead.flags
+        )
+
     def won_before(self, variant: Variant) -> bool:
         """Tells whether the latest export of this program used a variant."""
-        return bool(variant.flags) and set(variant.flags) <= set(self._last_winner)
+        return bool(variant.flags) and set(variant.flags) <= set(self._last_winner or ())
 
     def _pay(self, seconds: float) -> bool:
         if seconds > self._left:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from random import Random
 
 from executors.base import Limits, Task
@@ -26,6 +27,8 @@ class DispatchSearch(Search):
 
     Attributes:
         is_rewritten: Whether only rewrites form it. IREE's choice is then the last resort.
+        guess: The config that a build takes with no trial. A trial that works replaces it.
+        guess_cost: Of one call under that config, inside the program.
     """
 
     task: Task
@@ -56,10 +59,54 @@ class DispatchSearch(Search):
             sampler,
         )
         self.is_rewritten, self._in_stock = False, in_stock
+        self.guess: Config | None = None
+        self.guess_cost: float | None = None
         self._heed_default()
+
+    @property
+    def can_try(self) -> bool:
+        """Whether its dispatch has been isolated, as trials need."""
+        return bool(self.task.module)
+
+    @property
+    def is_open(self) -> bool:
+        return self.can_try and super().is_open
+
+    @property
+    def has_working_config(self) -> bool:
+        return bool(self.guess) or super().has_working_config
+
+    @property
+    def cost(self) -> float | None:
+        return self.guess_cost if self.guess else super().cost
+
+    def take_guess(self) -> None:
+        """Takes an earlier generator's winner, a similar dispatch's or a seed, if it needs one."""
+        is_decided = self.history.confirmed or self.configs_tried >= self.params.most_guesses
+        if is_decided or self.has_working_config or self.unsupported:
+            return
+        samplers = {sampler.strategy: sampler for sampler in self._samplers}
+        wishes = (
+            each for each in (*self._outdated(1), *self.borrowed) if each.strategy in samplers
+        )
+        fitted = (samplers[each.strategy].settle(each.knobs) for each in wishes)
+        seeds = (seed for sampler in self._samplers for seed in sampler.seeds)
+        self.guess, self.guess_cost = next(filter(self._is_new, chain(fitted, seeds)), None), None
+
+    def propose_guess(self) -> Config | None:
+        """Gives the guess, since only its own trial tells how it compares with other configs."""
+        return self._start(self.guess) if self.guess and self._is_new(self.guess) else None
+
+    def propose_first(self) -> Config | None:
+        """One that has been measured inside the program can wait for its turn."""
+        if not self.can_try or (self.guess and self.guess_cost):
+            return None
+        return self.propose_guess() or super().propose_first()
 
     def propose_baseline(self) -> Config | None:
         """Gives IREE's own choice and, if that fails, quick-compiling configs until one works."""
+        if not self.can_try:
+            return None
         if self._is_new(DEFAULT):
             is_needless = self.is_rewritten and (self.is_running or self.has_working_config)
             return None if is_needless else self._start(DEFAULT)
@@ -91,6 +138,8 @@ class DispatchSearch(Search):
 
     def _learn(self, trial: Trial) -> None:
         super()._learn(trial)
+        if trial.config == self.guess or super().has_working_config:
+            self.guess = None
         if trial.config == DEFAULT:
             self._heed_default()
 

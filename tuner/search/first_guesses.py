@@ -31,7 +31,8 @@ class FirstGuesses:
                 (task_list, step) for task_list in task_lists for step in steps
             ):
                 for search, share in task_list.estimated_shares.items():
-                    if config := step(task_list, search, share):
+                    is_due = search.can_try and not search.guess
+                    if is_due and (config := step(task_list, search, share)):
                         return search, config
         return None
 

@@ -58,8 +58,9 @@ class SeededSampler:
         self._seeds = deque(filter(is_new, seeds))
 
     @property
-    def has_seeds(self) -> bool:
-        return bool(self._seeds)
+    def seeds(self) -> list[Config]:
+        """Those that it has not proposed yet."""
+        return list(self._seeds)
 
     def replace_seeds(self, configs: Iterable[Config]) -> None:
         """Starts from those of the configs that are this space's, if any are."""

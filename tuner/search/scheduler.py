@@ -41,7 +41,8 @@ def next_trial(
             transfers_in_job(search, others) if random.random() < params.transfer_chance else ()
         )
         if (
-            config := search.propose_baseline()
+            config := search.propose_guess()
+            or search.propose_baseline()
             or search.propose_like(transfers)
             or search.propose()
         ):

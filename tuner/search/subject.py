@@ -128,9 +128,11 @@ class Search:
 
     def propose_outdated(self, count: int = 1) -> Config | None:
         """Gives one of the best few configs of an earlier generator, if any is still legal."""
+        return self.propose_like(self._outdated(count))
+
+    def _outdated(self, count: int) -> list[Config]:
         ranked = filter(None, (self._stored.confirmed, *islice(self._stored.fastest(), count)))
-        outdated = [trial.config for trial in ranked if not self._is_current(trial)]
-        return self.propose_like(outdated[:count])
+        return [trial.config for trial in ranked if not self._is_current(trial)][:count]
 
     def propose_seed(self) -> Config | None:
         """Gives the next seed of the most promising space that has one."""
@@ -224,7 +226,7 @@ class Search:
         )
         return (
             closeness
-            * (params.seed_bonus if sampler.has_seeds else 1)
+            * (params.seed_bonus if sampler.seeds else 1)
             / (seconds + params.trial_overhead_seconds)
         )
 

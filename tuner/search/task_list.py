@@ -1,19 +1,21 @@
 """The dispatches that a program has under one variant, each with its search."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from executors.base import Task
+from dispatch_ir.sample import Launch
 from executors.outcome import Status
 from tuner.frontend.listing import Entry, Listing
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.variants import Variant
+from tuner.tracing.arguments import Arguments
 
 FEW_DISPATCHES = 4
 """So many cost little, and are always tried."""
 _USUAL_COMPILE_SECONDS = 0.3
 _OPERATIONS_A_BYTE = 6
+_NEGLIGIBLE_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +26,7 @@ class WeightedTask:
     calls: int | None
     search: DispatchSearch | None
     reason: str = ""
-    unread: Task | None = None
-
-    @property
-    def untuned(self) -> Task | None:
-        """Its task, if it can run alone but no trial will time it."""
-        return self.search.task if self.search and self.search.unsupported else self.unread
+    launches: Mapping[Arguments, Launch] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +57,15 @@ class TaskList:
             )
         total = sum(work.values())
         return {search: work[search] / total for search in sorted(work, key=lambda s: -work[s])}
+
+    def worth_trials(self) -> list[DispatchSearch]:
+        """Leaves out the guesses that together take next to none of the program's time."""
+        costs = {search: calls * (search.cost or 0.0) for calls, search in self.searches()}
+        left, cold = _NEGLIGIBLE_SHARE * sum(costs.values()), set()
+        for search in sorted(costs, key=costs.__getitem__):
+            if search.guess and costs[search] and (left := left - costs[search]) > 0:
+                cold.add(search)
+        return [search for search in costs if search not in cold]
 
     @property
     def estimate(self) -> float | None:
@@ -99,9 +105,15 @@ class TaskList:
         return all(search.cost or search.unsupported for _, search in self.searches())
 
     @property
+    def has_guesses(self) -> bool:
+        return any(search.guess for _, search in self.searches())
+
+    @property
     def is_buildable(self) -> bool:
         """Whether a config has been found for each dispatch that needs one."""
-        return all(search.cost or not search.needs_config for _, search in self.searches())
+        return all(
+            search.cost or search.guess or not search.needs_config for _, search in self.searches()
+        )
 
     def has_default(self, status: Status | None) -> bool:
         """Tells whether IREE's choice fared so on some dispatch. ``None`` stands for untried."""
@@ -109,10 +121,10 @@ class TaskList:
 
 
 def ranked(task_lists: Sequence[TaskList]) -> list[TaskList]:
-    """Sorts the variants that can be built and have an estimate, the best first.
+    """Sorts the variants that can be built and have an estimate or guesses, the best first.
 
     Only the lead, which comes first, may be judged on a part of its dispatches.
     """
     judged = (each for each in task_lists if each is task_lists[0] or each.is_measured)
-    usable = (each for each in judged if each.is_buildable and each.estimate)
+    usable = (each for each in judged if each.is_buildable and (each.estimate or each.has_guesses))
     return sorted(usable, key=lambda each: each.estimate or 0.0)

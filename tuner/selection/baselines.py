@@ -1,6 +1,6 @@
 """IREE's own builds of the whole program, made once and early."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 
 from executors.base import Build
@@ -19,12 +19,16 @@ _RETRY_FACTOR = 6
 class Baselines:
     """Builds the stock variants one at a time, so that the search keeps the other cores.
 
+    Args:
+        is_wanted: Tells whether stock builds take part at all.
+
     Attributes:
         builds: Those that have ended, or that are known to be hopeless.
+        has_export: Whether a model has a right build already, and so can do without the default.
     """
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        self._session, self._is_wanted = session, is_wanted
         self._timeouts = {
             each.flags: each.outcome
             for each in session.store.builds(session.workload)
@@ -32,12 +36,12 @@ class Baselines:
         }
         self.running: dict[Variant, PendingBuild] = {}
         self.builds: dict[Variant, Build] = {}
+        self.has_export = False
 
     def missing(self, task_lists: Sequence[TaskList]) -> list[TaskList]:
         """Lists the stock variants whose build has not ended."""
-        return [
-            each for each in task_lists if each.variant in STOCK and each.variant not in self.builds
-        ]
+        stock = (each for each in task_lists if each.variant in STOCK and self._is_wanted())
+        return [each for each in stock if each.variant not in self.builds]
 
     def advance(self, task_lists: Sequence[TaskList]) -> None:
         """Starts the next build, once the trials of its defaults have shown what to expect."""
@@ -64,7 +68,8 @@ class Baselines:
         expected = 2 * session.load.slowdown * task_list.stock_build_seconds
         share = max(_BUDGET_SHARE * session.budget.seconds, expected)
         left = session.budget.left
-        if variant is not PLAIN and not task_list.is_small and task_list.stock_build_seconds > left:
+        is_optional = variant is not PLAIN or self.has_export
+        if is_optional and not task_list.is_small and task_list.stock_build_seconds > left:
             session.warn(f"the budget had no time to race IREE's {variant.name} build")
             return
         limit = max(_LEAST_SECONDS, min(share, left), 0.0 if task_list.is_small else expected)

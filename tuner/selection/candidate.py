@@ -1,15 +1,25 @@
 """One way to build the whole program: a variant, its configs and perhaps further flags."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from dispatch_ir.target import Target
 from executors.outcome import Status
 from results.units import format_cost
 from search_spaces.space import DEFAULT
 from strategies.spec.linking import Assignment
+from tuner.errors import TunerError
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.task_list import TaskList
 from tuner.selection.winners import Pick
+
+
+class InvalidBuildError(TunerError):
+    """A candidate cannot be exported. ``at_fault`` are the configs at fault, if they are known."""
+
+    def __init__(self, reason: str, at_fault: Sequence[DispatchSearch] = ()) -> None:
+        super().__init__(reason)
+        self.at_fault = at_fault
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +73,13 @@ class Candidate:
         kept = {search: pick for search, pick in self.picks.items() if search not in searches}
         return replace(self, picks=kept)
 
-    def assignments(self) -> list[Assignment]:
-        """Pairs each config with its dispatch as the whole program has it."""
+    def assignments(self, target: Target | None = None) -> list[Assignment]:
+        """Pairs each config with its dispatch as the program has it, perhaps on a stand-in."""
         found = []
         for member in self.task_list.members:
             if member.search and (pick := self.pick(member.search)).config != DEFAULT:
                 problem = replace(member.search.task.problem, dispatch=member.entry.dispatch)
+                problem = replace(problem, target=target or problem.target)
                 description = member.search.subject.summary.description
                 note = spec_note(description, pick, problem.target.measure)
                 found.append(Assignment(member.entry.site, problem, pick.config, note))
@@ -77,6 +88,8 @@ class Candidate:
 
 def spec_note(description: str, pick: Pick, measure: str) -> str:
     """Words the comment above a dispatch's sequence."""
+    if pick.is_guess:
+        return f"{description}: a first guess"
     default = format_cost(pick.default_cost, measure)
     other = f", where IREE's choice takes {default}" if pick.default_cost else ""
     return f"{description}: {format_cost(pick.cost, measure)}{other}"

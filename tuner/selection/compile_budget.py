@@ -14,7 +14,7 @@ from tuner.search.task_list import TaskList, ranked
 from tuner.search.variants import fast_compile_flags
 from tuner.selection.candidate import Candidate
 from tuner.selection.validation import CandidateBuild, Validation
-from tuner.selection.winners import Pick, pick_winner
+from tuner.selection.winners import Pick, pick_for
 from tuner.session import Session
 
 Key = TypeVar("Key")
@@ -220,7 +220,7 @@ class CompileBudget:
                 )
 
     def _unraced(self, task_list: TaskList) -> Candidate:
-        picks = {each: pick_winner(self._session, each, 0.0) for _, each in task_list.searches()}
+        picks = {each: pick_for(self._session, each) for _, each in task_list.searches()}
         return Candidate(task_list, picks)
 
     def _go_fast_compile(self) -> None:

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from dispatch_ir.problem import RefusedError
-from executors.base import Build
+from executors.base import Build, Timing
 from executors.outcome import Status
 from results.records import Job
 from search_spaces.space import DEFAULT
@@ -15,17 +14,21 @@ from tuner.errors import TunerError
 from tuner.search.task_list import TaskList
 from tuner.search.variants import PLAIN, STOCK, Variant, llvm_flags
 from tuner.selection.baselines import Baselines
-from tuner.selection.candidate import Candidate
+from tuner.selection.candidate import Candidate, InvalidBuildError
 from tuner.selection.compile_budget import CompileBudget
+from tuner.selection.dispatch_checks import inspect
 from tuner.selection.planner import TimePlanner
 from tuner.selection.race import Builds, RaceResult, race_builds
-from tuner.selection.validation import CandidateBuild, InvalidBuildError, Validation
-from tuner.selection.winners import CLEAR_GAIN, pick_winner
+from tuner.selection.validation import CandidateBuild, Trier, Validation
+from tuner.selection.winners import CLEAR_GAIN, pick_for
 from tuner.session import Session
 
 HURRIED_BUILD_SECONDS = 8.0
 _BUILD_TIMEOUT_FACTOR = 3
 _LEAST_BUILD_SECONDS = 5.0
+_HOPELESS_FACTOR = 100
+"""A stock build of a model is not waited for longer than so many calls of a right build take."""
+_LEAST_RUN_SECONDS = 5.0
 
 _IREE_PIPELINES = (DEFAULT.strategy, "pipeline")
 _WORTH_A_FLAG = 0.1
@@ -35,10 +38,14 @@ class Selection:
     """Ends each round of a job. The winner of one round also runs in the race of the next."""
 
     def __init__(
-        self, session: Session, task_lists: Sequence[TaskList], baselines: Baselines
+        self,
+        session: Session,
+        task_lists: Sequence[TaskList],
+        baselines: Baselines,
+        try_alone: Trier,
     ) -> None:
         self._session, self._task_lists, self._baselines = session, task_lists, baselines
-        self._validation = Validation(session)
+        self._validation = Validation(session, task_lists[0].listing, try_alone)
         self._incumbent: CandidateBuild | None = None
         self.planner = TimePlanner(session, task_lists, baselines.missing)
 
@@ -50,15 +57,13 @@ class Selection:
     def expected_build_seconds(self) -> float:
         return max(map(self.planner.build_seconds, self.planner.leaders() or self._task_lists[:1]))
 
-    def run(self, job: Job) -> RaceResult:
-        """Finds the fastest build that is right.
-
-        Raises:
-            TunerError: If there is none.
-        """
+    def run(self, job: Job) -> RaceResult | None:
+        """Finds the fastest build that is right, if any is."""
         session, planner, validation = self._session, self.planner, self._validation
-        session.announce("racing the best configs")
-        tuned = [each for each in _tuned_candidates(session, planner) if not _is_stock(each)]
+        tuned = _tuned_candidates(session, planner) or [Candidate(self._task_lists[0])] * (
+            not session.is_timed
+        )
+        tuned = [each for each in tuned if not (_is_stock(each) and session.is_timed)]
         limit_seconds = _BUILD_TIMEOUT_FACTOR * self.expected_build_seconds + _LEAST_BUILD_SECONDS
         validation.timeout = max(session.budget.slack, session.load.slowdown * limit_seconds)
         validation.job = job.id
@@ -76,8 +81,13 @@ class Selection:
             right.append(self._incumbent)
         right = [each for each in right if self._stands(each)]
         if not right:
-            raise _no_export(session, self._baselines)
-        if tuned and not limit:
+            return None
+        if not session.is_timed:
+            return RaceResult(right[0].candidate, right[0].spec, right[0].build, Timing(None))
+        is_new = tuned and not (
+            self._incumbent and self._incumbent.candidate.identity == tuned[0].identity
+        )
+        if is_new and not limit:
             planner.observe_build(tuned[0].task_list, time.monotonic() - start)
 
         session.announce("racing the builds")
@@ -88,14 +98,39 @@ class Selection:
         if capped:
             capped.report(final.winner)
         self._incumbent = None if _is_stock(final.winner) else checked[final.winner]
-        return final
+        if final.timing.cost and session.program.model:
+            self._baselines.has_export = True
+            hopeless = _HOPELESS_FACTOR * session.target.seconds_to_measure(final.timing.cost)
+            validation.run_timeout = _LEAST_RUN_SECONDS + session.load.slowdown * hopeless
+        return replace(final, costs=final.costs or self._costs_of(checked[final.winner]))
+
+    def failure(self) -> TunerError:
+        """Says why no build is right."""
+        session, default = self._session, self._baselines.builds.get(PLAIN)
+        if session.budget.left <= 0 and (not default or default.status is Status.COMPILE_TIMEOUT):
+            return session.budget.too_small(f"compile {session.source.path} once")
+        reasons = (
+            "; ".join(session.warnings) or "IREE's default is wrong, and no right config was found"
+        )
+        return TunerError(
+            f"no build of {session.source.path} works, so nothing was exported ({reasons}): "
+            "a longer --budget or --compile-timeout may find one"
+        )
+
+    def _costs_of(self, built: CandidateBuild) -> Mapping[str, float]:
+        """Measures the dispatches inside a build, unless a trial has measured its only one."""
+        session, task_list = self._session, built.candidate.task_list
+        is_known = len(task_list.members) == 1 and task_list.estimate
+        if is_known or not session.can_watch or session.interrupted or session.budget.slack <= 0:
+            return {}
+        return inspect(session, task_list, built.bundle, ()).costs
 
     def _stock_builds(self, tuned: Sequence[Candidate]) -> list[CandidateBuild]:
         """Has the tuned builds run beside them."""
         session, baselines = self._session, self._baselines
         baselines.start_missing(self._task_lists)
         for candidate in tuned[: session.executor.slots]:  # Each holds the weights.
-            with contextlib.suppress(RefusedError):  # Validation meets it again, and says so.
+            with contextlib.suppress(InvalidBuildError):  # Validation meets it again, and says so.
                 self._validation.start(candidate)
         self._validation.prefetch()
         is_hurried = session.interrupted and tuned
@@ -117,25 +152,14 @@ def _is_stock(candidate: Candidate) -> bool:
     )
 
 
-def _no_export(session: Session, baselines: Baselines) -> TunerError:
-    default = baselines.builds.get(PLAIN)
-    if default and default.status is Status.COMPILE_TIMEOUT and session.budget.left <= 0:
-        return session.budget.too_small(f"compile {session.source.path} once")
-    reasons = (
-        "; ".join(session.warnings) or "IREE's default is wrong, and no right config was found"
-    )
-    return TunerError(
-        f"no build of {session.source.path} works, so nothing was exported ({reasons}): "
-        "a longer --budget or --compile-timeout may find one"
-    )
-
-
 def _tuned_candidates(session: Session, planner: TimePlanner) -> list[Candidate]:
     """Races each dispatch's top k, and lists builds with the winners, the plainest first."""
-    task_lists = planner.leaders()
+    task_lists, races = planner.leaders(), planner.dispatch_races()
+    if any(races.values()):
+        session.announce("racing the best configs")
     picks = {
-        search: pick_winner(session, search, seconds if session.budget.slack > seconds else 0.0)
-        for search, seconds in planner.dispatch_races().items()
+        search: pick_for(session, search, seconds if session.budget.slack > seconds else 0.0)
+        for search, seconds in races.items()
     }
     candidates = [
         Candidate(task_list, {search: picks[search] for _, search in task_list.searches()})

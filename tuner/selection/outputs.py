@@ -6,13 +6,15 @@ model's own runtime, and those of the reference, which also tell whether IREE's 
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.reference.comparison import Envelope, tolerance_for
 from dispatch_ir.sample import Value
 from executors.base import Executor
+from rewrites.recipes import version_in
+from tuner.errors import TunerError
 from tuner.frontend.listing import Listing
 from tuner.frontend.phases import TIMEOUT
 from tuner.selection.conformance import Conformance
@@ -33,16 +35,28 @@ def narrowest_float(listing: Listing) -> int | None:
 
 
 class OutputCheck:
-    """Judges the outputs of one call in a program's builds, the stock ones first."""
+    """Judges the outputs of one call in a program's builds.
 
-    def __init__(self, plain: Listing, arguments: Arguments, executor: Executor) -> None:
-        self._plain, self._executor = plain, executor
+    Args:
+        listing: Of any variant.
+        plain: Gives the listing that the reference computes, if that is another.
+    """
+
+    def __init__(
+        self,
+        listing: Listing,
+        arguments: Arguments,
+        executor: Executor,
+        plain: Callable[[], Listing] | None = None,
+    ) -> None:
+        self._plain, self._executor = plain or (lambda: listing), executor
+        self._flags = [flag for flag in listing.flags if not version_in([flag])]
         self._call, self._values = arguments.call, arguments.values
-        self._tolerance = tolerance_for(narrowest_float(plain))
+        self._tolerance = tolerance_for(narrowest_float(listing))
         self._golden: Sequence[Value] | None = None
         self._reference_runs: list[list[Value]] = []
         self._has_reference = True
-        model, tolerance = plain.program.model, self._tolerance or tolerance_for(32)
+        model, tolerance = listing.program.model, self._tolerance or tolerance_for(32)
         if model and model.others:
             model = replace(model, inputs=self._call.spellings, others=())
         self.conformance = Conformance(model, self._values, tolerance) if model else None
@@ -51,7 +65,7 @@ class OutputCheck:
         """Says how some outputs are wrong, if they are. Raises as ``Conformance.require`` does."""
         if self._golden is None:
             if self.conformance and (self._call.weight or not is_stock):
-                self.conformance.require(outputs, self._plain.flags, self._executor)
+                self.conformance.require(outputs, self._flags, self._executor)
             elif not is_stock and (found := self._against_reference(outputs)):
                 return found
             self._golden = outputs
@@ -75,11 +89,16 @@ class OutputCheck:
         runs, found = self._reference_runs, None
         for count in _REFERENCE_RUNS if self._tolerance else (1, 2):
             while self._has_reference and len(runs) < count:
-                run = extreme_outputs(
-                    self._plain, self._call, self._values, len(runs), time.monotonic() + TIMEOUT
-                )
+                run = self._reference_run(len(runs))
                 self._has_reference = run is not None
                 runs += [run] if run is not None else []
             if not runs or not (found := Envelope(runs, self._tolerance).difference(outputs)):
                 return None
         return found
+
+    def _reference_run(self, seed: int) -> list[Value] | None:
+        try:
+            deadline = time.monotonic() + TIMEOUT
+            return extreme_outputs(self._plain(), self._call, self._values, seed, deadline)
+        except TunerError:  # Stock IREE need not be able to read a model.
+            return None

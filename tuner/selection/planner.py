@@ -91,7 +91,8 @@ class TimePlanner:
             (each and each.outcome.compile_seconds) or _UNKNOWN_COMPILE_SECONDS for each in best
         )
         is_whole = self._job.scope.compile_budget
-        return alone + (task_list.listing.front_end_seconds if is_whole else 0.0)
+        estimate = alone + (task_list.listing.front_end_seconds if is_whole else 0.0)
+        return min(estimate, self._measured.get(task_list.variant.name, estimate))
 
     def dispatch_races(self) -> dict[DispatchSearch, float]:
         """Gives the seconds of each dispatch's race, the dispatch that takes longest first."""
@@ -104,6 +105,7 @@ class TimePlanner:
         wishes = {}
         for calls, search in members:  # A dispatch that matters gets more rounds than the least.
             least, share = race_seconds(top_k(search)), calls * (search.cost or 0.0) / total
+            least = least if search.can_try else 0.0
             wishes[search] = max(least, min(_LONGEST_RACE * least, share * allowed / 3))
         races = {}
         for search, wish in wishes.items():

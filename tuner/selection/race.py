@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from executors.base import Build, Timing
+from executors.bundle import Entrant
 from executors.outcome import Outcome, Status
 from executors.racing import LEAST_ROUNDS, Comparison, compare, weighted, wins
 from results.records import BuildRecord
@@ -14,6 +15,7 @@ from tuner.selection.validation import CandidateBuild
 from tuner.session import Session
 
 _WIDE_GAP = 1.1
+_NEAR_PEER = 1.15
 _CLOSING_SECONDS = 0.3
 _LONGER = 2.5
 _LONGEST_SECONDS = 15.0
@@ -27,17 +29,33 @@ class RaceResult:
         stock: The timing of each stock build that ran, even if its result is wrong.
         best_stock: That of the fastest one that is right.
         noisy: Whether the race could not tell the winner from some other build.
+        is_cut_short: Whether it had no time for the rounds that a verdict needs.
         default_is_wrong: Whether IREE's default build ran, and is not right.
+        calls: The winner's timing in each call that is tuned for.
+        peer: That of the model's own runtime, if it ran.
+        costs: Of the winner's dispatches, as ``Inspection`` has them.
     """
 
     winner: Candidate
     spec: str
     build: Build
     timing: Timing
-    stock: Mapping[Variant, Timing]
-    best_stock: Timing | None
-    noisy: bool
-    default_is_wrong: bool
+    stock: Mapping[Variant, Timing] = field(default_factory=dict)
+    best_stock: Timing | None = None
+    noisy: bool = False
+    is_cut_short: bool = False
+    default_is_wrong: bool = False
+    calls: Sequence[Timing] = ()
+    peer: Sequence[Timing] = ()
+    costs: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def keeps_up_with_peer(self) -> bool:
+        """Whether no call takes much longer than on the model's own runtime."""
+        pairs = zip(self.calls, self.peer, strict=False)
+        return bool(self.peer) and all(
+            own.cost and peer.cost and own.cost <= _NEAR_PEER * peer.cost for own, peer in pairs
+        )
 
 
 @dataclass(frozen=True)
@@ -80,7 +98,8 @@ def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
     """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
     stock, right, admitted = builds.stock, builds.right, builds.admitted
     entered = list(dict.fromkeys((*stock, *admitted)))
-    modules = [each.bundle for each in entered]
+    modules: list[Entrant] = [each.bundle for each in entered]
+    modules += [session.peer] if session.peer else []
     seconds = max(min(seconds, session.budget.slack - _CLOSING_SECONDS), seconds / 2)
     calls = [each for each in session.arguments if each.call.weight]
     races = [
@@ -88,7 +107,11 @@ def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
         for each in calls
     ]
     weights = [each.call.weight for each in calls]
-    timings = {built: weighted(own, weights) for built, *own in zip(entered, *races, strict=True)}
+    by_call = {built: own for built, *own in zip(entered, *races, strict=False)}
+    timings = {built: weighted(own, weights) for built, own in by_call.items()}
+    peer = [timing for race in races for timing in race[len(entered) :]]
+    if failed := next((each for each in peer if each.cost is None), None):
+        session.warn(f"the model's own runtime could not be timed: {failed.reason}")
     for built, timing in timings.items():
         _store(session, built, timing, is_stock=built in stock)
     winner = admitted[0]
@@ -109,5 +132,9 @@ def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
         {each.candidate.task_list.variant: timings[each] for each in stock},
         best_stock,
         any(compare(timings[winner], timings[each]) is Comparison.NOISY for each in others),
+        not timings[winner].exact and len(timings[winner].samples) < LEAST_ROUNDS,
         any(each.candidate.task_list.variant is PLAIN and each not in right for each in stock),
+        by_call[winner],
+        () if failed else peer,
+        winner.costs,
     )

@@ -1,43 +1,47 @@
 """Builds candidates as a user would, and admits to the final race only those that are right."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Value
 from executors.base import Build, Limits
 from executors.bundle import Bundle
 from executors.outcome import Status
-from strategies.spec.writer import build_spec
+from search_spaces.space import DEFAULT, Config
 from tuner.errors import TunerError
 from tuner.frontend.listing import Listing, applied_signatures
 from tuner.options.calls import CallOptions
-from tuner.records import DispatchCheck
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.task_list import TaskList
-from tuner.selection.candidate import Candidate
+from tuner.selection.candidate import Candidate, InvalidBuildError
+from tuner.selection.coverage import mismatched
+from tuner.selection.dispatch_checks import Inspection, inspect
 from tuner.selection.outputs import OutputCheck
+from tuner.selection.specs import spec_of
+from tuner.selection.winners import pick_for
 from tuner.session import PendingBuild, Session
+from tuner.targets.flags import stand_in_flags
 
 _RUN_TIMEOUT = 60.0
+_GUESS_COMPILE_SECONDS = 0.5
 
-
-class InvalidBuildError(TunerError):
-    """A candidate cannot be exported. ``at_fault`` are the configs at fault, if they are known."""
-
-    def __init__(self, reason: str, at_fault: Sequence[DispatchSearch] = ()) -> None:
-        super().__init__(reason)
-        self.at_fault = at_fault
+Trier = Callable[[Sequence[DispatchSearch]], None]
 
 
 @dataclass(frozen=True, eq=False)
 class CandidateBuild:
-    """A candidate with its spec, its binary and what that computed in each call."""
+    """A candidate with its spec, its binary and what that computed in each call.
+
+    Attributes:
+        costs: Of its dispatches, as ``Inspection`` has them, if it was inspected.
+    """
 
     candidate: Candidate
     spec: str
     build: Build
     outputs: Sequence[Sequence[Value]] = field(default=(), repr=False)
+    costs: Mapping[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def bundle(self) -> Bundle:
@@ -47,25 +51,37 @@ class CandidateBuild:
 class Validation:
     """Builds and checks the candidates of a job, and makes no build twice.
 
+    Args:
+        try_alone: Gives some dispatches trials, after which none of them has a guess that failed.
+
     Attributes:
         timeout: The seconds that one build may take.
+        run_timeout: Those that one call of a stock build may.
         job: The ``id`` under which it stores trials.
         wrong_rewrites: The rewritten variants whose build has failed.
     """
 
-    def __init__(self, session: Session) -> None:
-        self._session, self.timeout, self.job = session, _RUN_TIMEOUT, ""
+    def __init__(self, session: Session, lead: Listing, try_alone: Trier) -> None:
+        self._session, self._try_alone, self.job = session, try_alone, ""
+        self.timeout = self.run_timeout = _RUN_TIMEOUT
         self._calls = session.arguments if session.program.calls[1:] else session.arguments[:1]
-        self._checks = [OutputCheck(session.plain, each, session.executor) for each in self._calls]
+        self._checks = [
+            OutputCheck(lead, each, session.executor, lambda: session.plain) for each in self._calls
+        ]
         self._started: dict[Candidate, tuple[str, PendingBuild]] = {}
         self.wrong_rewrites: set[TaskList] = set()
         self._passed: dict[object, CandidateBuild] = {}
 
     def start(self, candidate: Candidate) -> None:
-        """Starts a candidate's build ahead of ``validate``, so that several can run at once."""
+        """Starts a candidate's build ahead of ``validate``, so that several can run at once.
+
+        Raises:
+            InvalidBuildError: If a strategy cannot write its script.
+        """
         if candidate not in self._started and candidate.identity not in self._passed:
-            spec, listing = build_spec(candidate.assignments()), candidate.task_list.listing
-            pending = self._session.build(listing, candidate.extra_flags, spec, self.timeout)
+            spec, listing = spec_of(candidate), candidate.task_list.listing
+            timeout = self._guessed_timeout(listing) if _unproven(candidate) else self.timeout
+            pending = self._session.build(listing, candidate.extra_flags, spec, timeout)
             self._started[candidate] = spec, pending
 
     def validate(self, candidate: Candidate) -> CandidateBuild | None:
@@ -73,6 +89,8 @@ class Validation:
         try:
             return self._attempt(candidate)
         except InvalidBuildError as failure:
+            if mended := self._mended(candidate, failure):
+                return self.validate(mended)
             self._session.warn(
                 f"the tuned build ({candidate.task_list.variant.name}) failed: {failure}"
             )
@@ -85,6 +103,34 @@ class Validation:
                 can_go_on = rest.changed and set(failure.at_fault) <= set(unproven)
                 return self.validate(rest) if can_go_on else None
             return self._bisect(candidate, [], unproven)[0]
+
+    def _mended(self, candidate: Candidate, failure: InvalidBuildError) -> Candidate | None:
+        """Has the dispatches that failed with no trial behind them tried alone.
+
+        A guess that is not known to be right is a suspect when the failure names no dispatch.
+        """
+        session, picks = self._session, candidate.picks
+        untried = [
+            each
+            for each in failure.at_fault
+            if each in picks
+            and (picks[each].is_guess or picks[each].config == DEFAULT or not each.can_try)
+        ]
+        suspects = untried if failure.at_fault else _unproven(candidate)
+        if not suspects or session.interrupted or session.budget.slack <= 0:
+            return None
+        could_try = all(search.can_try for search in suspects)
+        self._try_alone(suspects)
+        picks = {**picks, **{search: pick_for(session, search) for search in suspects}}
+        if picks == candidate.picks and could_try == all(search.can_try for search in suspects):
+            return None
+        session.announce("building the program again")
+        return replace(candidate, picks=picks)
+
+    def _guessed_timeout(self, listing: Listing) -> float:
+        """A guess that compiles for ever must leave time to find it."""
+        usual = _GUESS_COMPILE_SECONDS * len(listing.functions) + 3 * listing.front_end_seconds
+        return min(self.timeout, usual + 2 * self._session.scope.compile_timeout)
 
     def check_coverage(self, candidate: Candidate, spec: str) -> None:
         """Raises ``InvalidBuildError`` unless each config reaches its dispatch and no other."""
@@ -106,9 +152,8 @@ class Validation:
         if built.build.status is not Status.OK:
             raise InvalidBuildError(built.build.reason)
         executor, outputs = self._session.executor, []
-        runs = [
-            executor.run(built.bundle, e.call.function, e.values, _RUN_TIMEOUT) for e in self._calls
-        ]
+        timeout = self.run_timeout if is_stock else _RUN_TIMEOUT
+        runs = [executor.run(built.bundle, e.call.function, e.values, timeout) for e in self._calls]
         try:
             for arguments, check, pending in zip(self._calls, self._checks, runs, strict=True):
                 run, call = pending.result(), arguments.call
@@ -135,35 +180,76 @@ class Validation:
         return next(filter(None, faults), None)
 
     def _attempt(self, candidate: Candidate) -> CandidateBuild:
-        try:
-            if passed := self._passed.get(candidate.identity):
-                return replace(
-                    passed, candidate=candidate, spec=build_spec(candidate.assignments())
-                )
-            self.start(candidate)
-        except RefusedError as error:
-            raise InvalidBuildError(str(error)) from None
+        if passed := self._passed.get(candidate.identity):
+            return replace(passed, candidate=candidate, spec=spec_of(candidate))
+        if candidate.wrong_signatures:
+            raise InvalidBuildError("IREE's choice is wrong for a dispatch that has no config")
+        self.start(candidate)
         spec, pending = self._started.pop(candidate)
         try:
-            self._recheck(candidate)
             self.check_coverage(candidate, spec)
             built = CandidateBuild(candidate, spec, pending.result())
         finally:
             pending.future.cancel()
-        self._passed[candidate.identity] = self.check(built)
-        return self._passed[candidate.identity]
+        runnable = self._for_this_cpu(built) if built.build.status is Status.OK else built
+        if runnable.build.status is not Status.OK:
+            raise InvalidBuildError(runnable.build.reason, _named(candidate, runnable.build))
+        self._session.announce("checking the build")
+        costs = self._check_dispatches(runnable)
+        built = replace(built, outputs=self.check(runnable).outputs, costs=costs)
+        self._passed[candidate.identity] = built
+        return built
 
-    def _recheck(self, candidate: Candidate) -> None:
-        """Builds each stored config again, and checks it again if its code is another now."""
-        session, limits = (
-            self._session,
-            Limits(max(self._session.scope.compile_timeout, self.timeout)),
+    def _for_this_cpu(self, built: CandidateBuild) -> CandidateBuild:
+        """Builds the same program and schedules with the instructions that this machine has."""
+        session, candidate = self._session, built.candidate
+        if not (target := session.stand_in):
+            return built
+        flags = [*stand_in_flags(target, session.source.flags), *candidate.flags]
+        source, spec = candidate.task_list.listing.program.source, spec_of(candidate, target)
+        return replace(
+            built, build=session.executor.compile(source, flags, spec, self.timeout).result()
         )
-        configs = {search: candidate.pick(search).config for search in candidate.changed}
+
+    def _check_dispatches(self, built: CandidateBuild) -> Mapping[str, float]:
+        """Checks the code of each dispatch that no trial of this run has, and gives their costs."""
+        session, candidate = self._session, built.candidate
+        configs = {search: pick.config for search, pick in candidate.picks.items()}
+        due = [
+            search
+            for search, config in configs.items()
+            if config.key not in search.checked
+            and (config != DEFAULT or not (search.default_status or search.unsupported))
+        ]
+        seen = Inspection()
+        if due and session.can_watch:
+            seen = inspect(session, candidate.task_list, built.bundle, due)
+        for search, outcome in seen.failed.items():
+            session.record(search, configs[search], outcome, self.job)
+        if seen.failed:  # What follows a wrong dispatch has been checked on nonsense.
+            raise InvalidBuildError(next(iter(seen.failed.values())).reason, list(seen.failed))
+        for search in seen.passed:
+            search.checked.add(configs[search].key)
+        self._recheck(
+            {s: configs[s] for s in due if s not in seen.passed and configs[s] != DEFAULT}
+        )
+        if seen.crash:
+            raise InvalidBuildError(seen.crash)
+        for member in candidate.task_list.members:
+            cost = seen.costs.get(member.entry.dispatch.signature)
+            if cost and member.search and member.search.guess == configs.get(member.search):
+                member.search.guess_cost = cost / (member.calls or 1)
+        return seen.costs
+
+    def _recheck(self, configs: Mapping[DispatchSearch, Config]) -> None:
+        """Builds some configs alone, and checks them again if their code is another now."""
+        session = self._session
+        if lone := [search for search in configs if search.guess or not search.can_try]:
+            raise InvalidBuildError("a dispatch could not be checked inside the program", lone)
+        limits = Limits(max(session.scope.compile_timeout, self.timeout))
         outcomes = {
             search: session.executor.try_config(search.task, config, limits)
             for search, config in configs.items()
-            if config.key not in search.checked
         }
         for search, outcome in outcomes.items():
             session.record(search, configs[search], outcome.result(), self.job)
@@ -193,33 +279,15 @@ class Validation:
         return best, kept
 
 
-def spec_coverage(
-    listing: Listing, tuned: Collection[str], reached: Mapping[str, str]
-) -> dict[str, DispatchCheck]:
-    """Judges each of a listing's dispatches, by signature.
-
-    Args:
-        tuned: The signatures for which the spec has a config.
-        reached: What ``tuner.programs.reached`` found.
-    """
-    checks = {}
-    for entry in listing.entries:
-        signature = entry.dispatch.signature
-        received = {reached.get(name) for name in entry.names}
-        if received - {signature, None} or (signature in received and signature not in tuned):
-            checks[signature] = DispatchCheck(entry.name, "misapplied")
-        elif signature not in tuned:
-            checks[signature] = DispatchCheck(entry.name, "default")
-        else:
-            checks[signature] = DispatchCheck(
-                entry.name, "ignored" if None in received else "applies"
-            )
-    return checks
+def _unproven(candidate: Candidate) -> list[DispatchSearch]:
+    picks = candidate.picks.items()
+    return [
+        search for search, pick in picks if pick.is_guess and pick.config.key not in search.checked
+    ]
 
 
-def mismatched(listing: Listing, tuned: Collection[str], reached: Mapping[str, str]) -> set[str]:
-    """Finds the signatures whose config misses its dispatch, or lands on another."""
-    checks = spec_coverage(listing, tuned, reached)
-    missed = {each for each in tuned if each not in checks or checks[each].status != "applies"}
-    owners = {name: reading.dispatch.signature for name, (_, reading) in listing.functions.items()}
-    return missed | {each for name, each in reached.items() if owners.get(name, each) != each}
+def _named(candidate: Candidate, build: Build) -> list[DispatchSearch]:
+    """Finds the guesses whose dispatches the compiler's errors speak of."""
+    words, guessed = set(re.findall(r"[\w$.]+", build.diagnostics)), _unproven(candidate)
+    named = (each.search for each in candidate.task_list.members if words & {*each.entry.names})
+    return [search for search in named if search and search in guessed]

@@ -8,6 +8,7 @@ from executors.base import Limits, Timing
 from executors.racing import MARGIN, Comparison, compare
 from results.records import Race, Trial
 from search_spaces.space import DEFAULT, Config
+from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import cost_of
 from tuner.search.subject import Search
 from tuner.session import SearchSession
@@ -33,6 +34,7 @@ class Pick:
     cost: float | None
     default_cost: float | None
     compile_seconds: float | None
+    is_guess: bool = False
 
     @classmethod
     def default(cls, search: Search) -> "Pick":
@@ -100,6 +102,13 @@ def pick_winner(session: SearchSession, search: Search, seconds: float) -> Pick:
         session.store.add_race(search.subject, trial.config, race)
     default_cost = default_cost or keep.default_cost
     return Pick(winner.config, timing.cost, default_cost, winner.outcome.compile_seconds)
+
+
+def pick_for(session: SearchSession, search: DispatchSearch, seconds: float = 0.0) -> Pick:
+    """Takes a dispatch's guess while no trial has replaced it."""
+    if search.guess:
+        return Pick(search.guess, search.guess_cost, None, None, is_guess=True)
+    return pick_winner(session, search, seconds if search.can_try else 0.0)
 
 
 def _unraced(best: Trial, keep: Pick) -> Pick:

@@ -58,6 +58,12 @@ def target_flags(target: Target, flags: Sequence[str] = ()) -> tuple[str, ...]:
     return (*spelled, *_pinned_levels(flags), *(flag for flag in others if flag not in BACKEND))
 
 
+def stand_in_flags(stand_in: Target, flags: Sequence[str]) -> tuple[str, ...]:
+    """Spells a target whose vectors may be wider than those of its CPU."""
+    own = [flag for flag in flags if option_of(flag) != VECTOR_WIDTH]
+    return target_flags(stand_in, [*own, f"{VECTOR_WIDTH}={stand_in.vector_bytes}"])
+
+
 def _pinned_levels(flags: Sequence[str]) -> list[str]:
     """Names each stage's level, so that one added to the compile line later changes nothing.
 

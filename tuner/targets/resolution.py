@@ -80,6 +80,26 @@ def unsupported_here(target: Target) -> str:
     return runner_for(target).unsupported()
 
 
+def absence_of(target: Target, cores: int) -> str:
+    """Says what keeps this machine from timing a target, or gives ``""``."""
+    if target.measure != NATIVE:
+        return ""
+    if missing := _missing_features(target):
+        return f"this machine's CPU lacks {missing}"
+    if target.threads > cores:
+        return f"this machine has only {cores} of the {target.threads} cores that --threads needs"
+    return ""
+
+
+def stand_in_for(target: Target) -> Target | None:
+    """Gives a target this machine's instructions, if it has other ones of the same architecture."""
+    if target.measure != NATIVE or not _missing_features(target):
+        return None
+    host = probe(f"{CPU}=host")
+    is_alike = host.architecture == target.architecture
+    return replace(target, cpu=host.cpu, features=host.features) if is_alike else None
+
+
 def _cpu_of(definition: Definition, flags: Sequence[str]) -> Target:
     """Lets each of the user's flags replace the definition's."""
     if definition.triple == VMVX:

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
 import numpy as np
@@ -11,13 +11,13 @@ import numpy as np
 from dispatch_ir.mlir.function import read_function, site_of
 from dispatch_ir.mlir.view import spec_view
 from dispatch_ir.problem import Problem
-from dispatch_ir.sample import Array, Sample, Weights
+from dispatch_ir.sample import Array, Launch, Sample, Weights
 from dispatch_ir.target import Target
 from executors.base import Build, Executor, Task
 from executors.outcome import Status
 from executors.spill import LARGE_BYTES
 from tuner.errors import TunerError
-from tuner.frontend.isolation import can_isolate, isolate
+from tuner.frontend.isolation import isolate
 from tuner.frontend.listing import Entry, Listing
 from tuner.frontend.modules import parse
 from tuner.frontend.phases import TIMEOUT, advance
@@ -31,14 +31,14 @@ class ExtractedTask:
 
     Attributes:
         task: ``None`` if the dispatch cannot be tuned, in which case ``reason`` says why.
-        unread: The task of a dispatch that cannot be read, which serves only to time it.
+        launches: How each call of the program that has a sample of it first calls it.
     """
 
     entry: Entry
     calls: int
     task: Task | None
     reason: str = ""
-    unread: Task | None = None
+    launches: Mapping[Arguments, Launch] = field(default_factory=dict)
 
 
 def prepare_tasks(
@@ -51,11 +51,13 @@ def prepare_tasks(
     entries: Sequence[Entry] | None = None,
     known: Mapping[str, Task] = MappingProxyType({}),
     timeout: float = TIMEOUT,
+    is_outline: bool = False,
 ) -> list[ExtractedTask]:
     """Traces and isolates ``entries``, which default to all of the listing's.
 
     Args:
         known: Tasks that need not be made again, by signature.
+        is_outline: Gives tasks with sizes, but with no module and no data. That takes no compile.
     """
     deadline = time.monotonic() + timeout
     entries = listing.entries if entries is None else entries
@@ -63,25 +65,32 @@ def prepare_tasks(
     builds = {
         entry: advance(_isolate(entry, listing), phases, listing.flags, executor, timeout)
         for entry in entries
-        if can_isolate(listing.functions[entry.name][1]) and entry.dispatch.signature not in known
+        if not (is_outline or entry.dispatch.unreadable or entry.dispatch.signature in known)
     }
-    traces = _traces(listing, arguments, deadline)
+    traces = _traces(listing, arguments, deadline, is_outline)
     isolated = []
     for entry in entries:
-        calls, samples = _samples(entry.dispatch.signature, traces)
+        signature = entry.dispatch.signature
+        calls, samples = _samples(signature, traces)
         made: Task | str
-        if not calls or not samples:
+        if entry.dispatch.unreadable:
+            made = entry.dispatch.unreadable
+        elif not calls or not samples:
             made = "it does no work with these inputs"
-        elif entry not in builds:
-            made = known.get(entry.dispatch.signature, "")
+        elif signature in known:
+            made = known[signature]
         else:
             problem = Problem(entry.dispatch, samples[0].scalars, target, strict_fp)
-            made = _task(builds[entry].result(), problem, listing.flags, samples)
+            made = Task(problem, entry.site, b"", listing.flags, samples)
+            if not is_outline:
+                made = _task(builds[entry].result(), problem, listing.flags, samples)
         task, reason = (made, "") if isinstance(made, Task) else (None, made)
-        if entry.dispatch.unreadable:
-            isolated.append(ExtractedTask(entry, calls, None, entry.dispatch.unreadable, task))
-        else:
-            isolated.append(ExtractedTask(entry, calls, task, reason))
+        launches = {
+            call: found.launches[signature]
+            for call, found in traces.items()
+            if signature in found.samples
+        }
+        isolated.append(ExtractedTask(entry, calls, task, reason, launches))
     return isolated
 
 
@@ -91,27 +100,24 @@ def _isolate(entry: Entry, listing: Listing) -> bytes:
 
 
 def _traces(
-    listing: Listing, calls: Sequence[Arguments], deadline: float
-) -> list[tuple[float, Trace]]:
-    """Gives each call's weight and trace. One that is only checked may not suit a variant."""
-    traces = []
+    listing: Listing, calls: Sequence[Arguments], deadline: float, is_dry: bool
+) -> dict[Arguments, Trace]:
+    """Traces each call. One that is only checked may not suit a variant."""
+    traces = {}
     for arguments in calls:
-        found, weight = (
-            trace(listing, arguments.call, arguments.values, deadline),
-            arguments.call.weight,
-        )
+        found = trace(listing, arguments.call, arguments.values, deadline, is_dry=is_dry)
+        weight = arguments.call.weight
         if found.fault and weight:
             raise TunerError(f"{found.fault.name} cannot run: {found.fault.reason}")
         if not found.fault:
             kept = {key: each for key, each in found.samples.items() if weight or each.scalars}
-            traces.append((weight, replace(found, samples=kept)))
+            traces[arguments] = replace(found, samples=kept)
     return traces
 
 
-def _samples(
-    signature: str, traces: Sequence[tuple[float, Trace]]
-) -> tuple[int, tuple[Sample, ...]]:
+def _samples(signature: str, by_call: Mapping[Arguments, Trace]) -> tuple[int, tuple[Sample, ...]]:
     """Counts a dispatch's calls, and gives a sample for each set of scalars: the largest first."""
+    traces = [(arguments.call.weight, found) for arguments, found in by_call.items()]
     distinct: dict[tuple[int | float, ...], Sample] = {}
     counts: dict[tuple[int | float, ...], float] = defaultdict(float)
     constants: dict[object, Array] = {}

@@ -19,7 +19,7 @@ from dispatch_ir.graph import Dispatch, Symbol
 from dispatch_ir.mlir.function import Reading
 from dispatch_ir.mlir.use_def import producer
 from dispatch_ir.reference import OutOfRangeError
-from dispatch_ir.sample import Array, Sample, Value
+from dispatch_ir.sample import Array, Launch, Sample, Value
 from dispatch_ir.storage import dtype_of, from_bytes, storage_bytes, to_bytes
 from tuner.errors import InputError, TunerError
 from tuner.frontend.inputs import Call, distributions_for
@@ -55,6 +55,7 @@ class Trace:
     Attributes:
         calls: How often each dispatch ran, by signature.
         samples: The operands of each dispatch's first call, by signature.
+        launches: How the program makes that call, by signature.
         weights: Which of those operands are constants of the program, by signature.
         weight_bytes: The constants that all calls together read.
         flagged: For how many outputs the observer said yes.
@@ -62,6 +63,7 @@ class Trace:
 
     calls: Counter[str] = field(default_factory=Counter)
     samples: dict[str, Sample] = field(default_factory=dict)
+    launches: dict[str, Launch] = field(default_factory=dict)
     weights: dict[str, tuple[int, ...]] = field(default_factory=dict)
     weight_bytes: int = 0
     flagged: int = 0
@@ -76,6 +78,7 @@ def trace(
     *,
     observe: Observer | None = None,
     last_call: int | None = None,
+    is_dry: bool = False,
 ) -> Trace:
     """Calls one of a listing's functions.
 
@@ -83,8 +86,9 @@ def trace(
         deadline: The ``time.monotonic()`` at which to give up with a ``TunerError``.
         observe: Is shown each output of each distinct dispatch's first call.
         last_call: Stops after the dispatch that has this ``Fault.call``.
+        is_dry: Computes only what the host code reads. Samples then have shapes, and no data.
     """
-    device = _LazyQueue(listing, deadline, observe, last_call)
+    device = _LazyQueue(listing, deadline, observe, last_call, is_dry=is_dry)
     _call(listing, call, values, device, deadline)
     return device.trace
 
@@ -141,7 +145,7 @@ class _StopError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class _Launch:
+class _Invocation:
     """One call of a dispatch. ``windows`` are the bytes of its bindings, not copies of them."""
 
     name: str
@@ -150,8 +154,13 @@ class _Launch:
     scalars: tuple[int | float, ...]
     shapes: list[tuple[int, ...]]
     windows: list[Array]
+    places: list[tuple[int, int]]
 
-    def sample(self) -> Sample:
+    def launch(self, constants: Sequence[int]) -> Launch:
+        words = tuple(each % 2**32 for each in constants)
+        return Launch(self.name, words, self.scalars, tuple(self.shapes), tuple(self.places))
+
+    def sample(self, is_dry: bool = False) -> Sample:
         arrays: list[Array | None] = []
         for binding, shape, window in zip(
             self.dispatch.bindings, self.shapes, self.windows, strict=True
@@ -160,6 +169,8 @@ class _Launch:
                 raise OutOfRangeError(f"an operand is smaller than {'x'.join(map(str, shape))}")
             if binding.access == "writeonly":
                 arrays.append(None)
+            elif is_dry:
+                arrays.append(np.empty(shape, np.dtype([])))
             else:  # A constant cannot change, and may be a large table of which little is read.
                 data = window.copy() if window.flags.writeable else window
                 arrays.append(from_bytes(data, shape, binding.element))
@@ -176,7 +187,9 @@ class _LazyQueue:
         observe: Observer | None = None,
         last_call: int | None = None,
         seed: int | None = None,
+        is_dry: bool = False,
     ) -> None:
+        self._is_dry = is_dry
         self.seed = seed
         self.has_guessed = False
         self.trace = Trace()
@@ -210,16 +223,19 @@ class _LazyQueue:
             self.trace.calls[signature] += 1
             self._note_weights(call)
         if is_first:
-            self.flush()
-            self.trace.samples[signature] = self._guard(call, call.sample)
+            if not self._is_dry:
+                self.flush()
+            self.trace.samples[signature] = self._guard(call, partial(call.sample, self._is_dry))
+            self.trace.launches[signature] = call.launch(constants)
         self.enqueue(partial(self._compute, call, self._observe if is_first else None))
         is_last = call.number == self._last_call
-        if is_last or (is_first and self._observe) or gather_extents(call.dispatch, call.scalars):
+        may_fault = not self._is_dry and gather_extents(call.dispatch, call.scalars)
+        if is_last or (is_first and self._observe) or may_fault:
             self.flush()
         if is_last:
             raise _StopError
 
-    def _note_weights(self, call: _Launch) -> None:
+    def _note_weights(self, call: _Invocation) -> None:
         """Only constants are read-only. A gather reads too little of its table to count."""
         pairs = zip(call.dispatch.bindings, call.windows, strict=False)
         given = [window for binding, window in pairs if binding.access != "writeonly"]
@@ -232,7 +248,7 @@ class _LazyQueue:
         self.trace.weights.setdefault(call.dispatch.signature, tuple(weights))
         self.trace.weight_bytes += sum(weights.values())
 
-    def _compute(self, call: _Launch, observe: Observer | None) -> None:
+    def _compute(self, call: _Invocation, observe: Observer | None) -> None:
         written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
         key = call.dispatch.signature, call.scalars
         outputs = self._earlier.get(key) or self._guard(call, partial(self._outputs, call, written))
@@ -249,7 +265,7 @@ class _LazyQueue:
             if observe and not call.dispatch.unreadable:
                 self.trace.flagged += observe(stored)
 
-    def _outputs(self, call: _Launch, written: Sequence[int]) -> list[Array]:
+    def _outputs(self, call: _Invocation, written: Sequence[int]) -> list[Array]:
         """Computes a call. For a large layer, or with no reference, tame random data stands in."""
         seed = None if self.seed is None else (self.seed, call.number)
         is_skipped = seed is None and _weight_bytes(call) > _LARGE_LAYER_BYTES
@@ -267,7 +283,7 @@ class _LazyQueue:
             for position, element in zip(written, elements, strict=True)
         ]
 
-    def _guard(self, call: _Launch, step: Callable[[], T]) -> T:
+    def _guard(self, call: _Invocation, step: Callable[[], T]) -> T:
         try:
             return step()
         except OutOfRangeError as error:
@@ -276,7 +292,7 @@ class _LazyQueue:
             raise _StopError from None
 
 
-def _weight_bytes(call: _Launch) -> int:
+def _weight_bytes(call: _Invocation) -> int:
     """Counts the constants of a layer: a dispatch whose outputs are floats, and steer nothing."""
     written = (each.element for each in call.dispatch.bindings if each.access != "readonly")
     if not all(map(is_float, written)) or gather_extents(call.dispatch, call.scalars):
@@ -286,7 +302,7 @@ def _weight_bytes(call: _Launch) -> int:
 
 def _bind(
     name: str, number: int, reading: Reading, constants: Sequence[int], buffers: Sequence[Array]
-) -> _Launch:
+) -> _Invocation:
     """Runs a function's prologue on its push constants, to find its scalars and bindings."""
     known: dict[ir.Value, Any] = {}
 
@@ -299,7 +315,7 @@ def _bind(
         return known[value]
 
     scalars = tuple(map(value_of, reading.scalars))
-    shapes, windows = [], []
+    shapes, windows, places = [], [], []
     for binding, value in zip(reading.dispatch.bindings, reading.bindings, strict=False):
         subspan = producer(value).opview
         shape = tuple(scalars[n.position] if isinstance(n, Symbol) else n for n in binding.shape)
@@ -307,7 +323,8 @@ def _bind(
             raise OutOfRangeError(f"a result of {name} {excess}")
         start = 0 if subspan.byte_offset is None else value_of(subspan.byte_offset)
         shapes.append(shape)
+        places.append((subspan.binding.value, start))
         windows.append(
             buffers[subspan.binding.value][start:][: storage_bytes(shape, binding.element)]
         )
-    return _Launch(name, number, reading.dispatch, scalars, shapes, windows)
+    return _Invocation(name, number, reading.dispatch, scalars, shapes, windows, places)

@@ -3,7 +3,7 @@
 import functools
 import timeit
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from iree.compiler import ir
@@ -15,20 +15,21 @@ from dispatch_ir.isa import Instruction, integer_dot
 from dispatch_ir.sample import Array
 from dispatch_ir.target import Target
 from executors.base import Executor
-from executors.processes.machine import usable_cores
+from executors.processes.machine import cpu_part, usable_cores
 from strategies.emit.builder import Builder, SsaValue
 from strategies.emit.intrinsics import multiply_add
 from strategies.emit.shuffles import broadcast
+from tuner.cache import CacheEntry
 from tuner.errors import TunerError
 from tuner.frontend.modules import new_module
 from tuner.frontend.phases import TIMEOUT, output_of
 from tuner.targets import target_flags
 
 _PRODUCTS = (Family.MATMUL, Family.BATCH_MATMUL, Family.CONV, Family.DEPTHWISE)
-_PROBE_SECONDS = 0.4
+_PROBE_SECONDS = 0.1
 _LEAST_FOOTPRINT = 256 << 10
 """Below this, NumPy's own overhead is what a pass over the memory measures."""
-
+_MOST_FOOTPRINT = 64 << 20
 
 _CHAINS = 12
 """Independent accumulators: enough to hide the latency, and few enough for 16 registers."""
@@ -80,6 +81,19 @@ def measure_peaks(target: Target, executor: Executor) -> Peaks:
     return Peaks(f32, 2 * lanes * dot.group * rate)
 
 
+def peaks_of(target: Target, executor: Executor) -> Peaks | None:
+    """Measures them once for each machine, if it can."""
+    entry = CacheEntry("peaks", cpu_part(), target.cpu, target.features, target.vector_bytes)
+    if kept := entry.read():
+        return Peaks(*kept.facts)
+    try:
+        peaks = measure_peaks(target, executor)
+    except TunerError:
+        return None
+    entry.write(astuple(peaks))
+    return peaks
+
+
 def roof_of(
     parts: Sequence[tuple[int, Summary]], most_bytes: int, peaks: Peaks, threads: int
 ) -> Roof:
@@ -93,7 +107,8 @@ def roof_of(
     compute = sum(calls * summary.operations / peaks.rate_for(summary) for calls, summary in parts)
     traffic = sum(calls * summary.bytes_moved for calls, summary in parts)
     footprint = min(traffic, most_bytes)
-    bandwidth = _bandwidth(max(footprint // cores, _LEAST_FOOTPRINT))
+    each = min(max(footprint // cores, _LEAST_FOOTPRINT), _MOST_FOOTPRINT)
+    bandwidth = _bandwidth(1 << each.bit_length() - 1)
     return Roof(compute / cores, footprint / bandwidth / cores, peaks, bandwidth)
 
 
@@ -106,6 +121,7 @@ def _instruction_rate(program: str, seed: Array, target: Target, executor: Execu
     return _PROBE_INSTRUCTIONS / min(timing.samples)
 
 
+@functools.cache
 def _bandwidth(footprint: int) -> float:
     """Gives the bytes in a second of the fastest way over that much memory: read, write or copy."""
     data = np.ones((2, footprint // 8), np.int32)
@@ -114,7 +130,7 @@ def _bandwidth(footprint: int) -> float:
         functools.partial(data.view(np.uint8).fill, 1),
         functools.partial(np.copyto, data[0], data[1]),
     )
-    return data.nbytes / min(min(timeit.repeat(each, number=1, repeat=20)) for each in passes)
+    return data.nbytes / min(min(timeit.repeat(each, number=1, repeat=5)) for each in passes)
 
 
 def _fma_probe(lanes: int) -> str:

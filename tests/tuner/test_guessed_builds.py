@@ -1,0 +1,102 @@
+"""A large program is built once from guesses, and its dispatches are checked inside that build."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+import tuner
+from strategies import registry
+from tests.support.chains import WIDTHS, assert_multiplies, write_chain, wrong_contraction
+from tests.support.commands import NO_DATA_TILING
+from tests.support.emulated import needs_emulator
+from tuner.targets import resolve_target
+
+pytestmark = pytest.mark.slow
+
+SECOND = "matmul 12x40x24"
+
+
+def export(program, target="host", threads=1, **options):
+    folder = program.parent
+    options |= {"compile_flags": [NO_DATA_TILING], "db": folder / "t.db", "out": folder / "out"}
+    return tuner.export(program, targets=[target], threads=threads, **options).targets[target]
+
+
+def replace_strategy(monkeypatch, other, is_picked):
+    right = registry.strategy_named("contraction")
+
+    def strategy(script, problem, knobs):
+        (other if is_picked(problem) else right)(script, problem, knobs)
+
+    monkeypatch.setitem(registry._STRATEGIES, "contraction", strategy)
+
+
+def is_second(problem):
+    return (WIDTHS[1], WIDTHS[2]) in [binding.shape for binding in problem.dispatch.bindings]
+
+
+def refuse(script, problem, knobs):
+    raise AssertionError("broken on purpose")
+
+
+def tried(folder):
+    return set(tuner.trials(db=folder / "t.db").description)
+
+
+def test_right_guesses_need_no_trial_and_each_gets_its_share(tmp_path):
+    result = export(program := write_chain(tmp_path / "chain.mlir"))
+    assert sum(result.trials.values()) == 0
+    assert len(result.dispatches) == 5 and result.default_seconds
+    assert sum(each.share for each in result.dispatches) == pytest.approx(1)
+    assert all(each.seconds and 0 < each.roofline_share <= 1 for each in result.dispatches)
+    assert_multiplies(program, tmp_path / "out/host")
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [(wrong_contraction, "wrong_result"), (refuse, "compile_error")]
+)
+def test_only_a_guess_that_fails_gets_trials(tmp_path, monkeypatch, fault, status):
+    replace_strategy(monkeypatch, fault, is_second)
+    result = export(program := write_chain(tmp_path / "chain.mlir"))
+    assert result.trials[status]
+    assert [SECOND in each for each in tried(tmp_path)] == [True]
+    assert result.dispatches[1].config.strategy != "contraction"
+    assert_multiplies(program, tmp_path / "out/host")
+
+
+@needs_emulator
+def test_an_emulated_build_is_checked_and_counted_in_the_same_way(tmp_path, monkeypatch):
+    replace_strategy(monkeypatch, wrong_contraction, is_second)
+    result = export(write_chain(tmp_path / "chain.mlir"), "rv64v")
+    assert result.trials["wrong_result"] and len(tried(tmp_path)) == 1
+    total = sum(each.instructions for each in result.dispatches)
+    assert total == pytest.approx(result.tuned_instructions, rel=0.01)
+
+
+def test_a_dynamic_dispatch_is_checked_at_other_sizes_too(tmp_path, monkeypatch):
+    from tuner.selection import dispatch_checks
+
+    seen, inspect = set(), dispatch_checks.inspect
+
+    def spy(session, task_list, build, due):
+        found = inspect(session, task_list, build, due)
+        for member in (each for each in task_list.members if each.search in found.passed):
+            seen.update(launch.scalars[0] for launch in member.launches.values())
+        return found
+
+    monkeypatch.setattr("tuner.selection.validation.inspect", spy)
+    inputs = ["12x16xf32", *(f"{k}x{n}xf32" for k, n in pairwise(WIDTHS))]
+    result = export(program := write_chain(tmp_path / "chain.mlir", "?"), inputs=inputs)
+    assert sum(result.trials.values()) == 0 and {1, 12} < seen
+    assert_multiplies(program, tmp_path / "out/host", rows=7)
+
+
+def test_threads_that_are_not_at_hand_get_checked_guesses(tmp_path, monkeypatch):
+    replace_strategy(monkeypatch, wrong_contraction, is_second)
+    threads = resolve_target("host").threads + 1
+    result = export(program := write_chain(tmp_path / "chain.mlir"), threads=threads)
+    assert not result.timed and result.tuned_seconds is None and "NOT TIMED" in result.warnings[0]
+    assert result.dispatches[0].config.strategy == "contraction"
+    assert json.loads((tmp_path / "out/host/configs.json").read_text())["timed"] is False
+    assert_multiplies(program, tmp_path / "out/host")
