@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from halide_kernels.messages import GeneratorFile
+from halide_kernels.needs import with_needs
+from halide_kernels.space import ScheduleSpace
 from search_spaces.space import Config
-from tuner.halide.messages import GeneratorFile
-from tuner.halide.needs import with_needs
-from tuner.halide.space import ScheduleSpace
 from tuner.kernel import CustomKernel
 
 AUTOSCHEDULERS = ("Adams2019", "Mullapudi2016", "Li2018")
@@ -82,7 +82,7 @@ def _build(
     scripts: Mapping[str, str],
     config: Config,
 ) -> bytes:
-    from tuner.halide.generator import instantiate
+    from halide_kernels.generator import instantiate
 
     if config.strategy not in scripts:
         return own(config)

@@ -16,7 +16,7 @@ from benchmarks.suite import Suite, launch, parser_for, require
 from executors.base import Limits
 from executors.local import LocalExecutor
 from results.units import format_cost, format_seconds
-from tuner.halide import read_generator
+from tuner.generators import read_generator
 from tuner.options.settings import ProgramOptions
 from tuner.search.custom import task_of
 from tuner.targets import resolve_target

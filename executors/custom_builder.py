@@ -16,16 +16,16 @@ def build_custom(slot: Slot, task: CustomTask, config: Config, timeout: float) -
     start = time.monotonic()
     try:
         with slot.builder() as worker:
-            builder = worker.keep(_Builder, task.hooks, timeout=slot.run_timeout)
+            builder = worker.keep(_HookCaller, task.hooks, timeout=slot.run_timeout)
             start = time.monotonic()
-            return builder.call(_Builder.build, config, timeout=timeout)
+            return builder.call(_HookCaller.build, config, timeout=timeout)
     except ChildTimeoutError as error:
         return Build(Status.COMPILE_TIMEOUT, f"the compiler was {error}", seconds=timeout)
     except ChildError as error:
         return Build(Status.COMPILE_ERROR, str(error), seconds=time.monotonic() - start)
 
 
-class _Builder:
+class _HookCaller:
     def __init__(self, hooks: bytes) -> None:
         self._build = pickle.loads(hooks).build
 

@@ -19,7 +19,7 @@ from executors.outcome import Outcome, Status
 from executors.processes.machine import timing_group, usable_cores
 from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
 from executors.racing import weighted
-from executors.runners.base import Call, Slot, runner_for
+from executors.runners.base import CallRequest, Slot, runner_for
 from executors.runtime.harness import ENTRY, candidate_of, inputs_of
 from executors.slots import SlotPool
 from executors.spill import Data
@@ -113,7 +113,7 @@ class LocalExecutor:
     ) -> Future[Run]:
         def work(slot: Slot) -> Run:
             try:
-                call = Call(function, inputs, watched=watched)
+                call = CallRequest(function, inputs, watched=watched)
                 return runner_for(self._target).run(slot, module, call, timeout)
             except ChildTimeoutError as error:
                 return Run(Status.RUN_TIMEOUT, f"the run was {error}")
@@ -125,7 +125,7 @@ class LocalExecutor:
     def race(
         self, modules: Sequence[Entrant], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
-        return self._race(modules, Call(function, inputs), seconds, self._target)
+        return self._race(modules, CallRequest(function, inputs), seconds, self._target)
 
     def race_configs(
         self, task: AnyTask, configs: Sequence[Config], seconds: float, limits: Limits
@@ -141,7 +141,7 @@ class LocalExecutor:
         samples, target = timed(task.samples), task.target
         races = [
             self._race(
-                modules, Call(ENTRY, inputs_of(s), s.weights), seconds / len(samples), target
+                modules, CallRequest(ENTRY, inputs_of(s), s.weights), seconds / len(samples), target
             )
             for s in samples
         ]
@@ -169,7 +169,7 @@ class LocalExecutor:
         return self.build_config(task, config, limits)
 
     def _race(
-        self, modules: Sequence[Entrant], call: Call, seconds: float, target: Target | None
+        self, modules: Sequence[Entrant], call: CallRequest, seconds: float, target: Target | None
     ) -> list[Timing]:
         """Races on a thread of its own, ahead of the queue and out of Ctrl-C's way."""
         job = self._job(lambda slot: runner_for(target).race(slot, modules, call, seconds), True)

@@ -15,7 +15,7 @@ from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Value
 from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing, Watched
 from executors.bundle import Entrant, Module
-from executors.cluster.node_pool import Node, NodePool
+from executors.cluster.node_pool import NodePool, RayNode
 from executors.cluster.requirements import Requirements
 from executors.cluster.scheduler import Scheduler, Work
 from executors.cluster.worker_actor import TaskPayload
@@ -31,14 +31,14 @@ class TaskReference:
     def __init__(self, task: AnyTask) -> None:
         self._reference = ray.put(task)
         self._costs: dict[str, float | None] = {}
-        self._sent: dict[Node, int] = {}
+        self._sent: dict[RayNode, int] = {}
         self._lock = threading.Lock()
 
     def remember(self, costs: Mapping[str, float | None]) -> None:
         with self._lock:
             self._costs.update(costs)
 
-    def payload(self, node: Node, configs: Iterable[Config]) -> TaskPayload:
+    def payload(self, node: RayNode, configs: Iterable[Config]) -> TaskPayload:
         """Packs what a node needs to work on some configs."""
         with self._lock:
             unsent = len(self._costs) - self._sent.get(node, 0)

@@ -33,7 +33,7 @@ _SPARE_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "fals
 
 
 @dataclass(eq=False)
-class Node:
+class RayNode:
     """One node's actor, as the driver knows it.
 
     Attributes:
@@ -70,13 +70,13 @@ class NodePool:
     def __init__(self, requirements: Requirements, warn: Callable[[str], None]) -> None:
         self.requirements, self._warn = requirements, warn
         self.has_measured = False
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, RayNode] = {}
         self._demand = Demand(requirements.target.threads)
         self._part: str | None = None
         self._warned: set[str] = set()
         self._next_discovery = -math.inf
 
-    def able(self, measure: bool) -> list[Node]:
+    def able(self, measure: bool) -> list[RayNode]:
         """Lists those that take work that has to be measured, or else work that does not."""
         working = [node for node in self._nodes.values() if node.capabilities.slots]
         return [node for node in working if not self._why_not(node)] if measure else working
@@ -117,7 +117,7 @@ class NodePool:
             wanted = self.requirements.cores or self.requirements.target.threads
             self._demand.ask_for(wanted - self._promised_cpus())
 
-    def drop(self, node: Node, capabilities: Capabilities, seconds: float = 0.0) -> None:
+    def drop(self, node: RayNode, capabilities: Capabilities, seconds: float = 0.0) -> None:
         """Gives up a lease. Unless the reason is lasting, it is asked for again after some time."""
         node.capabilities, node.answer = capabilities, None
         node.retry_at = math.inf if capabilities.lasting else time.monotonic() + seconds
@@ -130,7 +130,7 @@ class NodePool:
             releases = [actor.release.remote(self.requirements.job).future() for actor in leased]
             wait(releases, _CLOSING_SECONDS)
 
-    def _why_not(self, node: Node) -> str:
+    def _why_not(self, node: RayNode) -> str:
         offer = node.capabilities
         if offer.unsupported or offer.part == self._part:
             return offer.unsupported
@@ -151,7 +151,7 @@ class NodePool:
             self._warned.add(message)
             self._warn(message)
 
-    def _take_answer(self, node: Node) -> None:
+    def _take_answer(self, node: RayNode) -> None:
         assert node.answer
         answer, node.answer = node.answer, None
         error = answer.exception()
@@ -187,7 +187,7 @@ class NodePool:
                 cpus := int(alive[key]["Resources"].get("CPU", 0))
             ) and self._promised_cpus() < most:
                 name = f"{alive[key]['NodeManagerHostname']} ({key[:8]})"
-                self._nodes[key] = Node(name, cpus, _actor_of(key, cpus))
+                self._nodes[key] = RayNode(name, cpus, _actor_of(key, cpus))
 
 
 def _actor_of(node: str, cpus: int) -> Any:

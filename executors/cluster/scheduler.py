@@ -14,7 +14,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from executors.cluster.node_pool import LOST, Node, NodePool, last_line
+from executors.cluster.node_pool import LOST, NodePool, RayNode, last_line
 from executors.cluster.requirements import ClusterError
 
 _TICK_SECONDS = 0.05
@@ -31,7 +31,7 @@ class Work:
     """
 
     method: str
-    arguments: Callable[[Node], Sequence[Any]]
+    arguments: Callable[[RayNode], Sequence[Any]]
     options: Mapping[str, Any] = field(default_factory=dict)
     review: Callable[[Any], Any] = lambda value: value
     future: Future[Any] = field(default_factory=Future)
@@ -55,7 +55,7 @@ class Work:
 
 @dataclass(frozen=True)
 class _PendingCall:
-    node: Node
+    node: RayNode
     reference: Any
     reply: Future[Any]
     only_builds: bool
@@ -186,7 +186,7 @@ class Scheduler:
                 load[node] += 1
                 self._launch(work, node, is_timer(node))
 
-    def _launch(self, work: Work, node: Node, is_timer: bool) -> None:
+    def _launch(self, work: Work, node: RayNode, is_timer: bool) -> None:
         only_builds = work.is_unbuilt_trial and not is_timer
         method = "build_config" if only_builds else work.method
         self._pool.has_measured |= work.measures

@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from executors.processes.reaper import Scratch
+from executors.processes.reaper import ScratchFolder
 
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _FORK = b"fork"
@@ -27,7 +27,7 @@ _MESSAGE_BYTES = 32
 class ForkServer:
     """The driver's handle on the server, which it starts again if it has died."""
 
-    def __init__(self, scratch: Scratch, preload: Sequence[str]) -> None:
+    def __init__(self, scratch: ScratchFolder, preload: Sequence[str]) -> None:
         self._scratch = scratch
         self._preload = preload
         self._log = scratch.path / "forkserver.log"

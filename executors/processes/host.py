@@ -15,7 +15,7 @@ from typing import IO, Any, Generic, TypeVar, TypeVarTuple
 
 from executors.processes.forkserver import ForkServer
 from executors.processes.machine import require_space
-from executors.processes.reaper import Scratch
+from executors.processes.reaper import ScratchFolder
 from executors.processes.supervisor import (
     Child,
     ChildError,
@@ -121,7 +121,7 @@ class Host:
     """
 
     def __init__(self, preload: Sequence[str]) -> None:
-        self.scratch = Scratch()
+        self.scratch = ScratchFolder()
         self.supervisor = Supervisor()
         try:
             self._server = ForkServer(self.scratch, preload)

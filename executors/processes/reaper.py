@@ -19,7 +19,7 @@ from pathlib import Path
 _MARK = "LOWERING_TUNER_SCRATCH"
 
 
-class Scratch:
+class ScratchFolder:
     """A private temporary folder, and the environment that ties a child's life to it."""
 
     def __init__(self) -> None:

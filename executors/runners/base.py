@@ -48,7 +48,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Call:
+class CallRequest:
     """What every candidate is asked to do."""
 
     function: str
@@ -68,11 +68,11 @@ class Runner(Protocol):
     ) -> Outcome:
         """Checks a candidate on all ``cases``, and measures it on those that have a share."""
 
-    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> Run:
+    def run(self, slot: Slot, module: Module, call: CallRequest, timeout: float) -> Run:
         """Gives the results of one call."""
 
     def race(
-        self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
+        self, slot: Slot, modules: Sequence[Entrant], call: CallRequest, seconds: float
     ) -> list[Timing]:
         """Measures modules side by side. One that fails has no cost, and nothing is raised."""
 

@@ -9,7 +9,7 @@ from executors.bundle import Entrant
 from executors.emulation.tools import EmulatorError, tools_for
 from executors.processes.host import Remote
 from executors.processes.supervisor import ChildError
-from executors.runners.base import Call, Slot
+from executors.runners.base import CallRequest, Slot
 from executors.runners.native import NativeRunner
 from executors.runtime.harness import TrialHarness, count_program
 
@@ -28,7 +28,7 @@ class QemuRunner(NativeRunner):
         return ""
 
     def race(
-        self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
+        self, slot: Slot, modules: Sequence[Entrant], call: CallRequest, seconds: float
     ) -> list[Timing]:
         return [self._count(slot, module, call) for module in modules]
 
@@ -42,7 +42,7 @@ class QemuRunner(NativeRunner):
     ) -> Timing:
         return harness.call(TrialHarness.count, timeout=timeout)
 
-    def _count(self, slot: Slot, module: Entrant, call: Call) -> Timing:
+    def _count(self, slot: Slot, module: Entrant, call: CallRequest) -> Timing:
         arguments = module, call.function, call.inputs, self.target
         try:
             with slot.timer() as worker:

@@ -15,7 +15,7 @@ from executors.outcome import Outcome, Status
 from executors.processes.host import Remote
 from executors.processes.supervisor import ChildError
 from executors.racing import LEAST_ROUNDS, timing_of
-from executors.runners.base import Call, Slot
+from executors.runners.base import CallRequest, Slot
 from executors.runtime.harness import (
     RaceHarness,
     TrialHarness,
@@ -78,7 +78,7 @@ class NativeRunner:
             timing = self._measure(slot, harness, first * task.samples[0].share, best_cost, timeout)
         return Outcome(Status.OK, cost=timing.cost, noise=timing.noise)
 
-    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> Run:
+    def run(self, slot: Slot, module: Module, call: CallRequest, timeout: float) -> Run:
         arguments, target = (module, call.function, call.inputs, slot.threads), self.target
         with slot.timer() as worker:
             if call.watched is None or target is None or target.is_vmvx:
@@ -87,7 +87,7 @@ class NativeRunner:
             return worker.call(watch_program, *arguments, target, call.watched, timeout=timeout)
 
     def race(
-        self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
+        self, slot: Slot, modules: Sequence[Entrant], call: CallRequest, seconds: float
     ) -> list[Timing]:
         """A module that fails is dropped, and the others start over in a fresh worker."""
         candidates = list(range(len(modules)))
@@ -144,7 +144,7 @@ def _attempt(
     slot: Slot,
     modules: Sequence[Entrant],
     order: list[int],
-    call: Call,
+    call: CallRequest,
     seconds: float,
     target: Target | None,
 ) -> dict[int, Timing]:

@@ -24,7 +24,7 @@ from executors.outcome import Outcome, Status
 from executors.processes.remote import BoardError, CommandResults, run_commands
 from executors.processes.supervisor import ChildError
 from executors.racing import timing_of, weighted
-from executors.runners.base import Call, Slot
+from executors.runners.base import CallRequest, Slot
 from executors.runtime.device import packed_bits, worker_memory_flag
 from executors.runtime.harness import ENTRY, Case, inputs_of
 from executors.spill import bytes_of
@@ -74,12 +74,12 @@ class SshRunner:
         timing = weighted(timings, [sample.share for sample in timed(task.samples)])
         return Outcome(Status.OK if timing.cost else Status.RUN_ERROR, timing.reason, timing.cost)
 
-    def run(self, slot: Slot, module: Module, call: Call, timeout: float) -> Run:
+    def run(self, slot: Slot, module: Module, call: CallRequest, timeout: float) -> Run:
         outputs = self._ask(slot, timeout, call_once, _code(module), call.function, call.inputs)
         return Run(Status.OK, outputs=outputs)
 
     def race(
-        self, slot: Slot, modules: Sequence[Entrant], call: Call, seconds: float
+        self, slot: Slot, modules: Sequence[Entrant], call: CallRequest, seconds: float
     ) -> list[Timing]:
         timeout = seconds + slot.run_timeout * len(modules)
         turns = list(map(_code, modules)), call.function, call.inputs, _RACE_ROUNDS, seconds

@@ -92,7 +92,7 @@ class Device:
         """Gives the device that code is timed on."""
         return cls(threads if threads > 1 else None, target)
 
-    def load(self, module: Module, name: str, watch: Watch | None = None) -> "Function":
+    def load(self, module: Module, name: str, watch: Watch | None = None) -> "LoadedFunction":
         """Loads a ``.vmfb``, runs its initializers, and finds one of its functions."""
         data, archives, target = bundled(module).module, bundled(module).archives, self._target
         is_forwarded = target and (watch or target.is_counted)
@@ -111,11 +111,11 @@ class Device:
         function = program.lookup_function(name)
         if function is None:
             raise ModuleError(f"the module has no function @{name}")
-        return Function(self, context, function, forwarding)
+        return LoadedFunction(self, context, function, forwarding)
 
 
 @dataclass(frozen=True)
-class Function:
+class LoadedFunction:
     """A loaded function. It has a ``forwarding`` if its dispatches are emulated or watched."""
 
     device: Device

@@ -28,14 +28,14 @@ from executors.base import AnyTask, CustomTask, Timing
 from executors.bundle import Bundle, CustomModule, Entrant, Module, Peer
 from executors.racing import timing_of, weighted
 from executors.runtime.custom import CustomFunction
-from executors.runtime.device import Device, Function, values_of
+from executors.runtime.device import Device, LoadedFunction, values_of
 
 _BATCH_SECONDS = 3e-4
 """Short calls are timed in batches this long, beside which reading the clock costs nothing."""
 
 ENTRY = "main"
 
-Loaded = Function | CustomFunction
+Loaded = LoadedFunction | CustomFunction
 
 _TIMING_SECONDS = 0.04
 _LOSER_FACTOR = 2.0
@@ -107,7 +107,7 @@ def _wait_without_preempting() -> None:
 
 
 def _device_of(function: Loaded) -> str | None:
-    return function.device.name if isinstance(function, Function) else None
+    return function.device.name if isinstance(function, LoadedFunction) else None
 
 
 def clock_for(function: Loaded) -> Callable[[], float]:
@@ -191,7 +191,7 @@ class TrialHarness:
         results, self._results = self._results, None
         if results is None:
             return None
-        values = values_of(results) if isinstance(self._poisoned, Function) else results
+        values = values_of(results) if isinstance(self._poisoned, LoadedFunction) else results
         return mismatch(self._cases[case].expected, [np.asarray(value) for value in values])
 
     def count(self) -> Timing:

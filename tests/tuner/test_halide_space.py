@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from executors.base import Limits
 from executors.local import LocalExecutor
 from executors.outcome import Status
+from halide_kernels.expressions import Expression
+from halide_kernels.knobs import TAILS
+from halide_kernels.pipeline import Coordinate, FuncCall
+from halide_kernels.rounding import Rounding, rounding_between
+from halide_kernels.space import ScheduleSpace
 from search_spaces.space import draw
-from tuner.halide import read_generator
-from tuner.halide.expressions import Expression
-from tuner.halide.knobs import TAILS
-from tuner.halide.pipeline import Access, Index
-from tuner.halide.rounding import Rounding, rounding_between
-from tuner.halide.space import ScheduleSpace
+from tuner.generators import read_generator
 from tuner.options.settings import ProgramOptions
 from tuner.search.custom import task_of
 from tuner.targets import resolve_target
@@ -106,6 +106,8 @@ def test_calls_are_read_through_lets_and_casts():
     text = "(let t0 = (x + r$x) - 1 in (float32)f$1(t0, y/2) + g(int32((uint8)f$1(x*2, 3))))"
     variables = {"x": "x", "y": "y", "r$x": "r"}
     first, lookup, inner = Expression(text, {"f$1": 0, "g": 1}, variables).accesses()
-    assert first == Access(0, (Index(frozenset("xr"), -1), Index(frozenset("y"), None, 0.5)))
-    assert inner == Access(0, (Index(frozenset("x"), None, 2), Index(frozenset(), 3)))
+    assert first == FuncCall(
+        0, (Coordinate(frozenset("xr"), -1), Coordinate(frozenset("y"), None, 0.5))
+    )
+    assert inner == FuncCall(0, (Coordinate(frozenset("x"), None, 2), Coordinate(frozenset(), 3)))
     assert lookup.callee == 1 and lookup.indices[0].is_data

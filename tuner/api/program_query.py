@@ -23,7 +23,7 @@ from tuner.api.querying import nothing_found, query
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
 from tuner.frontend.listing import list_source
 from tuner.frontend.plain_ops import plain_program
-from tuner.halide import is_generator, read_generator
+from tuner.generators import is_generator, read_generator
 from tuner.options.settings import (
     DEFAULT_TARGET,
     Duration,

@@ -24,7 +24,7 @@ from tuner.errors import TunerError, translating_errors
 from tuner.job.start import on_cluster
 from tuner.job.summary import as_counts, summarize_export
 from tuner.options.calls import parse_call
-from tuner.options.job_file import Job, JobFile, read_job_file
+from tuner.options.job_file import JobFile, JobTable, read_job_file
 from tuner.options.settings import PathLike, ProgramOptions, as_tuple
 from tuner.records import Interrupted, Progress, TargetResult, Verification, Watcher
 from tuner.session import file_digest
@@ -217,7 +217,7 @@ class _Work:
     """One target of one job."""
 
     file: JobFile
-    job: Job
+    job: JobTable
     target: str
     settings: Mapping[str, Any]
     out: Path

@@ -12,7 +12,7 @@ from results.export import check_writable
 from results.store import Store
 from results.store.location import Location
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
-from tuner.halide import is_generator, read_generator
+from tuner.generators import is_generator, read_generator
 from tuner.job.custom import run_custom
 from tuner.job.rounds import export_target, tune_target
 from tuner.job.start import open_session

@@ -18,7 +18,7 @@ from tuner.frontend.listing import Listing, applied_signatures, list_dispatches
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import load_program
 from tuner.frontend.rewriting import rewritten
-from tuner.halide import is_generator, read_generator
+from tuner.generators import is_generator, read_generator
 from tuner.options.calls import CallOptions, parse_call
 from tuner.options.settings import PathLike, ProgramOptions, as_tuple
 from tuner.records import DispatchCheck, TargetCheck, Verification

@@ -104,7 +104,7 @@ class Settings(_Table):
     seed: Annotated[int, Field(ge=0)] = 0
 
 
-class Job(Settings):
+class JobTable(Settings):
     """One ``[[jobs]]`` table."""
 
     program: _Path
@@ -124,7 +124,7 @@ class JobFile(_Table):
     ray: str | None = None
     out: _Path = DEFAULT_OUT
     defaults: Settings = Settings.model_construct()
-    jobs: Annotated[list[Job], Field(min_length=1)]
+    jobs: Annotated[list[JobTable], Field(min_length=1)]
 
     def only(self, names: Sequence[str]) -> "JobFile":
         """Keeps the jobs of some names, or all if none is given."""
@@ -135,7 +135,7 @@ class JobFile(_Table):
             update={"jobs": [j for j in self.jobs if j.title in (names or titles)]}
         )
 
-    def settings_of(self, job: Job) -> dict[str, Any]:
+    def settings_of(self, job: JobTable) -> dict[str, Any]:
         """Gives a job's own settings, over those of ``[defaults]``."""
         own = job.model_fields_set.intersection(Settings.model_fields)
         return self.defaults.model_dump() | job.model_dump(include=own)
@@ -158,4 +158,6 @@ def _complaint(error: ErrorDetails) -> str:
     place = error["loc"]
     if place == ("version",):
         return "`version` must be 1, which is the format that this release reads"
-    return complaint(error, JobFile if len(place) == 1 else Job if place[0] == "jobs" else Settings)
+    return complaint(
+        error, JobFile if len(place) == 1 else JobTable if place[0] == "jobs" else Settings
+    )

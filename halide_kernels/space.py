@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dispatch_ir.target import Target
+from halide_kernels.at_root import RootTiling
+from halide_kernels.factoring import can_factor, factored, partial_name
+from halide_kernels.inside import InsideTiling
+from halide_kernels.knobs import knobs_of
+from halide_kernels.pipeline import FuncGraph, HalideFunc
+from halide_kernels.script import Schedule
+from halide_kernels.styles import Style, styles_for, usual_place
+from halide_kernels.tiling import FuncTiling
+from halide_kernels.uses import Need, Reach, calls_of, joined, unbounded_dims
 from search_spaces.space import Choices, Config, Knob, Knobs, distinct
-from tuner.halide.at_root import RootTiling
-from tuner.halide.factoring import can_factor, factored, partial_name
-from tuner.halide.inside import InsideTiling
-from tuner.halide.knobs import knobs_of
-from tuner.halide.pipeline import Function, Pipeline
-from tuner.halide.script import Script
-from tuner.halide.styles import Style, styles_for, usual_place
-from tuner.halide.tiling import Tiling
-from tuner.halide.uses import Reach, Use, calls_of, joined, unbounded_dims
 
 _MOST_INLINED_REPEATS = 64
 """Inlining a chain of stencils multiplies its code, and so its compile time."""
@@ -25,7 +25,7 @@ class ScheduleSpace:
 
     strategy = "halide"
 
-    def __init__(self, pipeline: Pipeline, target: Target, strict_fp: bool) -> None:
+    def __init__(self, pipeline: FuncGraph, target: Target, strict_fp: bool) -> None:
         self.pipeline, self.target, self.strict_fp = pipeline, target, strict_fp
         self.unbounded = unbounded_dims(pipeline.functions)
         self._styles = styles_for(pipeline, target)
@@ -47,7 +47,7 @@ class ScheduleSpace:
         plans = (_Plan(self, {}, style) for style in self._styles)
         return distinct(Config(self.strategy, plan.choices.made) for plan in plans)
 
-    def script(self, config: Config) -> Script:
+    def script(self, config: Config) -> Schedule:
         """Gives the calls that apply a config."""
         return _Plan(self, config.knobs, self._styles[0]).script
 
@@ -56,18 +56,18 @@ class _Plan:
     """One walk over the Funcs, which settles a wish and writes its script."""
 
     def __init__(self, space: ScheduleSpace, wish: Knobs, style: Style) -> None:
-        self.choices, self.script = Choices(wish), Script(space.pipeline)
+        self.choices, self.script = Choices(wish), Schedule(space.pipeline)
         self._space, self._style = space, style
-        self._uses: dict[int, list[Use]] = defaultdict(list)
+        self._uses: dict[int, list[Need]] = defaultdict(list)
         self._count = len(space.pipeline.functions)
         for function in reversed(space.pipeline.functions):
             if function.stages and (function.is_output or self._uses[function.position]):
                 self._schedule(function, space.unbounded[function.position])
 
-    def _schedule(self, function: Function, unbounded: set[int]) -> None:
+    def _schedule(self, function: HalideFunc, unbounded: set[int]) -> None:
         space, script = self._space, self.script
         context = unbounded, space.target, self._style, self.choices, script
-        tiling = Tiling(function, *context)
+        tiling = FuncTiling(function, *context)
         use = None if function.is_output else joined(self._uses[function.position])
         place, level, stored = self._place(tiling, use) if use else ("root", 0, 0)
         if use and place == "inline":
@@ -81,18 +81,18 @@ class _Plan:
         function = parts.merging if parts else function
         if use and place == "inside":
             InsideTiling(function, *context).schedule(use, level, stored)
-            self._add_calls(function, Use(use.nest, level, use.reaches, is_direct=False))
+            self._add_calls(function, Need(use.nest, level, use.reaches, is_direct=False))
         else:
             blocks = parts.blocks if parts else ""
             reaches = tuple(map(Reach.along, range(len(function.variables))))
             nest = RootTiling(function, *context).schedule(blocks)
-            self._add_calls(function, Use(nest, 0, reaches), blocks, is_root=True)
+            self._add_calls(function, Need(nest, 0, reaches), blocks, is_root=True)
         if parts:
             self._count += 1
             self._schedule(parts.partial, unbounded)
 
     def _add_calls(
-        self, function: Function, own: Use, blocks: str = "", is_root: bool = False
+        self, function: HalideFunc, own: Need, blocks: str = "", is_root: bool = False
     ) -> None:
         """At the root, only the main stage has loops that producers can be computed in."""
         for at, stage in enumerate(function.stages):
@@ -100,7 +100,7 @@ class _Plan:
             for callee, use in calls_of(function, stage, here, blocks):
                 self._uses[callee].append(use)
 
-    def _place(self, tiling: Tiling, use: Use) -> tuple[str, int, int]:
+    def _place(self, tiling: FuncTiling, use: Need) -> tuple[str, int, int]:
         """Settles where a Func is computed, and the levels at which it is computed and stored."""
         function, nest = tiling.function, use.nest
         levels = range(use.level, len(nest.loops)) if nest else range(0)

@@ -15,7 +15,7 @@ from dispatch_ir.sample import Array
 from dispatch_ir.target import HEXAGON
 from executors.emulation.tools import built_by_zig, counter_for, emulator_for
 from executors.processes.supervisor import describe_exit
-from tuner.halide.calling import Argument, PipelineError, link, raise_for, runtime_object
+from halide_kernels.calling import PipelineError, Port, link, raise_for, runtime_object
 
 TARGET = "hexagon-32-noos-hvx_128-hvx_v66"
 """The latest HVX that QEMU 7.2 has."""
@@ -44,7 +44,7 @@ def support() -> tuple[str, Path, Path, Path]:
 class HexagonFunction:
     """A pipeline that takes an array for each argument, and returns the packets that it ran."""
 
-    def __init__(self, arguments: Sequence[Argument], outputs: int, code: bytes) -> None:
+    def __init__(self, arguments: Sequence[Port], outputs: int, code: bytes) -> None:
         self._arguments, self._outputs = arguments, outputs
         self._emulator, self._plugin, *objects = support()
         self._folder = tempfile.TemporaryDirectory()

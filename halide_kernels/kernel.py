@@ -9,24 +9,26 @@ from pathlib import Path
 from dispatch_ir.target import HEXAGON, NATIVE, Target
 from executors.processes.host import Host
 from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
+from halide_kernels import hexagon, needs
+from halide_kernels.calling import HostFunction
+from halide_kernels.hooks import Reference, build
+from halide_kernels.messages import GeneratorFacts, GeneratorFile
+from halide_kernels.space import ScheduleSpace
 from search_spaces.space import DEFAULT
 from tuner.errors import InputError, TunerError
 from tuner.frontend.limits import first_bytes
-from tuner.halide import hexagon, needs
-from tuner.halide.calling import HostFunction
-from tuner.halide.hooks import Reference, build
-from tuner.halide.messages import GeneratorFile, Reading
-from tuner.halide.space import ScheduleSpace
 from tuner.kernel import CustomKernel
 from tuner.options.settings import ProgramOptions
 from tuner.targets import resolve_target, unsupported_here
 
 SCHEDULE = "schedule.py"
 MOST_BYTES = 16 << 20
+_LEAST_SECONDS = 45.0
+"""The first job on a machine also builds Halide's runtime, and that of the emulator."""
 
 
 def kernel_of(source: ProgramOptions, target: Target, timeout: float) -> CustomKernel:
-    """See ``read_generator``."""
+    """See ``tuner.generators.read_generator``."""
     if len(text := first_bytes(source.path, MOST_BYTES + 1)) > MOST_BYTES:
         raise InputError(f"{source.path} is larger than the limit of {MOST_BYTES >> 20} MiB")
     file = GeneratorFile(source.path, Path.cwd(), source.function, text)
@@ -35,7 +37,9 @@ def kernel_of(source: ProgramOptions, target: Target, timeout: float) -> CustomK
         raise InputError(f"this machine cannot run target {target.name}: {unsupported}")
     if not is_hexagon and (target.measure, target.cpu) != (NATIVE, host.cpu):
         raise InputError(f"Halide is not tuned for {target.name}: use host or hexagon-hvx128")
-    reading = _read(file, hexagon.TARGET if is_hexagon else None, source, timeout)
+    reading = _read(
+        file, hexagon.TARGET if is_hexagon else None, source, max(timeout, _LEAST_SECONDS)
+    )
     pipeline, arguments = reading.pipeline, reading.samples.arguments
     space, outputs = ScheduleSpace(pipeline, target, source.strict_fp), len(pipeline.outputs)
     loader: Callable[[bytes], Callable[..., object]] = (
@@ -62,7 +66,7 @@ def kernel_of(source: ProgramOptions, target: Target, timeout: float) -> CustomK
 
 def _read(
     file: GeneratorFile, target: str | None, source: ProgramOptions, timeout: float
-) -> Reading:
+) -> GeneratorFacts:
     with closing(Host(preload=[])) as host, host.worker(ResourceLimits.of_machine()) as worker:
         try:
             return worker.call(_read_here, file, target, source, timeout=timeout)
@@ -74,8 +78,8 @@ def _read(
             raise InputError(str(error)) from None
 
 
-def _read_here(file: GeneratorFile, target: str | None, source: ProgramOptions) -> Reading:
-    from tuner.halide.reading import read
+def _read_here(file: GeneratorFile, target: str | None, source: ProgramOptions) -> GeneratorFacts:
+    from halide_kernels.reading import read
 
     if target:
         hexagon.support()

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from itertools import chain, count
 
-from tuner.halide.needs import Need
-from tuner.halide.pipeline import Function, Pipeline
+from halide_kernels.needs import Need
+from halide_kernels.pipeline import FuncGraph, HalideFunc
 
 RESERVED = ("hl", "Tail", "generator", "pipeline", "schedule", "funcs", "f", "at")
 """The names that a script uses itself."""
@@ -23,10 +23,10 @@ def unique(name: str, taken: set[str]) -> str:
     return new
 
 
-class Script:
+class Schedule:
     """Collects the calls of a schedule, Func by Func."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: FuncGraph) -> None:
         self._pipeline, functions = pipeline, pipeline.functions
         self.needs: list[Need] = []
         self._taken = {*RESERVED, *(f.name for f in functions)}
@@ -34,7 +34,7 @@ class Script:
         self._taken |= {r.name for f in functions for stage in f.stages for r in stage.reductions}
         self._new: dict[tuple[str, bool], str] = {}
         self._bound: set[str] = set()
-        self._used: dict[int, Function] = {}
+        self._used: dict[int, HalideFunc] = {}
         self._lines: list[str] = []
         self._latest = ("", "")
 
@@ -50,7 +50,12 @@ class Script:
         return unique(name, self._taken)
 
     def call(
-        self, function: Function, method: str, *arguments: object, stage: int = 0, result: str = ""
+        self,
+        function: HalideFunc,
+        method: str,
+        *arguments: object,
+        stage: int = 0,
+        result: str = "",
     ) -> None:
         """Adds a call on a stage. Calls on one stage are chained while the line has room."""
         if function.name != self._latest[0]:
@@ -80,7 +85,7 @@ class Script:
             + "\n"
         )
 
-    def _introduce(self, function: Function) -> None:
+    def _introduce(self, function: HalideFunc) -> None:
         self._lines.append("")
         if function.position < len(self._pipeline.functions):
             self._used[function.position] = original = self._pipeline.functions[function.position]

@@ -12,13 +12,13 @@ import numpy as np
 from dispatch_ir.elements import bits
 from dispatch_ir.sample import Array
 from dispatch_ir.storage import element_of
+from halide_kernels.calling import HostFunction, PipelineError, Port
+from halide_kernels.generator import Instance
+from halide_kernels.messages import Samples
+from halide_kernels.rounding import Rounding, rounding_between
 from tuner.errors import InputError
 from tuner.frontend.inputs import Input, Parameter, bind_inputs, distributions_for, format_type
 from tuner.frontend.limits import tensor_excess
-from tuner.halide.calling import Argument, HostFunction, PipelineError
-from tuner.halide.generator import Instance
-from tuner.halide.messages import Samples
-from tuner.halide.rounding import Rounding, rounding_between
 
 Shape = tuple[int, ...]
 
@@ -68,7 +68,7 @@ def choose_samples(
 
 
 def _rounding(
-    exact: HostFunction, arguments: Sequence[Argument], sample: Sequence[Array], inputs: int
+    exact: HostFunction, arguments: Sequence[Port], sample: Sequence[Array], inputs: int
 ) -> Rounding:
     again = _run(exact, arguments, sample[:inputs], [each.shape for each in sample[inputs:]])
     return rounding_between(sample[inputs:], again[inputs:])
@@ -80,13 +80,13 @@ def _buffer_of(name: str, output: Any) -> Any:
     return output.output_buffer().parameter()
 
 
-def _argument(parameter: Any) -> Argument:
+def _argument(parameter: Any) -> Port:
     kind, name = parameter.type(), parameter.name().partition("$")[0]
     if kind.is_handle() or kind.code().name == "BFloat":
         raise InputError(f"{name} is a handle or a bfloat16: only NumPy's types can be passed")
     word = "float" if kind.is_float() else "uint" if kind.is_uint() else "int"
     mins = (0,) * parameter.dimensions() if parameter.is_buffer() else None
-    return Argument(name, "bool" if kind.is_bool() else f"{word}{kind.bits()}", mins)
+    return Port(name, "bool" if kind.is_bool() else f"{word}{kind.bits()}", mins)
 
 
 def _number(expression: Any) -> str | None:
@@ -134,7 +134,7 @@ def _bind(name: str, own: Sequence[Any], inputs: int, spellings: Sequence[str]) 
 
 
 def _filled(
-    given: Sequence[Input], arguments: Sequence[Argument], seed: int, is_positive: bool
+    given: Sequence[Input], arguments: Sequence[Port], seed: int, is_positive: bool
 ) -> list[Array]:
     """Wide integers stay small, since Halide assumes that they never overflow."""
     arrays = []
@@ -182,7 +182,7 @@ def _output_shapes(
 
 def _run(
     reference: HostFunction,
-    arguments: Sequence[Argument],
+    arguments: Sequence[Port],
     inputs: Sequence[Array],
     shapes: Sequence[Shape],
 ) -> tuple[Array, ...]:
@@ -212,7 +212,7 @@ _RESIZINGS: tuple[tuple[Callable[[int], int], Callable[[int], int]], ...] = (
 
 
 def _other_sizes(
-    reference: HostFunction, arguments: Sequence[Argument], sample: Sequence[Array], inputs: int
+    reference: HostFunction, arguments: Sequence[Port], sample: Sequence[Array], inputs: int
 ) -> Iterator[tuple[Array, ...]]:
     """Inputs are as small as they can be, so that a schedule that reads beyond them fails."""
     tuned = [each.shape for each in sample]
@@ -239,7 +239,7 @@ def _other_sizes(
                 break
 
 
-def _resized(argument: Argument, array: Array, *regions: Sequence[tuple[int, int]]) -> Array:
+def _resized(argument: Port, array: Array, *regions: Sequence[tuple[int, int]]) -> Array:
     """Changes each extent by as much as the need for it has changed."""
     needed, before, after = ([sum(each) for each in region] for region in regions)
     extents = [

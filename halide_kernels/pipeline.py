@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Index:
+class Coordinate:
     """One coordinate of a call.
 
     Attributes:
@@ -24,15 +24,15 @@ class Index:
 
 
 @dataclass(frozen=True)
-class Access:
+class FuncCall:
     """A call of the Func at the position ``callee``."""
 
     callee: int
-    indices: tuple[Index, ...]
+    indices: tuple[Coordinate, ...]
 
 
 @dataclass(frozen=True)
-class Reduction:
+class ReductionVar:
     """A reduction variable. Unless it ``is_constant``, its extent is a guess at the tuned sizes."""
 
     name: str
@@ -52,9 +52,9 @@ class Stage:
     """
 
     dims: tuple[int, ...]
-    accesses: tuple[Access, ...]
+    accesses: tuple[FuncCall, ...]
     operations: int
-    reductions: tuple[Reduction, ...] = ()
+    reductions: tuple[ReductionVar, ...] = ()
     is_associative: bool = False
     scatters: bool = False
 
@@ -65,7 +65,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Function:
+class HalideFunc:
     """One Func. Its name and its variables are identifiers, and unique in the pipeline.
 
     Attributes:
@@ -116,7 +116,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class FuncGraph:
     """A generator's Funcs, each after those that it calls.
 
     Attributes:
@@ -125,6 +125,6 @@ class Pipeline:
     """
 
     name: str
-    functions: tuple[Function, ...]
+    functions: tuple[HalideFunc, ...]
     outputs: tuple[str, ...]
     target: str

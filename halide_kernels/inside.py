@@ -2,15 +2,15 @@
 
 import math
 
-from tuner.halide.knobs import LANES, SWITCH
-from tuner.halide.tiling import GUARDS, MOST_UNROLLED, WIDEST, Tiling
-from tuner.halide.uses import Use
+from halide_kernels.knobs import LANES, SWITCH
+from halide_kernels.tiling import GUARDS, MOST_UNROLLED, WIDEST, FuncTiling
+from halide_kernels.uses import Need
 
 
-class InsideTiling(Tiling):
+class InsideTiling(FuncTiling):
     """Its region is the consumer's to decide, so it gets no tiles of its own."""
 
-    def schedule(self, use: Use, level: int, stored: int) -> None:
+    def schedule(self, use: Need, level: int, stored: int) -> None:
         """Vectorizes it, and unrolls what is constant. It is stored at the level ``stored``."""
         function, host = self.function, use.nest
         assert host

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Array
-from tuner.halide.calling import PipelineError
+from halide_kernels.calling import PipelineError
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from dispatch_ir.target import Target
-from tuner.halide.pipeline import Function, Pipeline
-from tuner.halide.uses import Use
+from halide_kernels.pipeline import FuncGraph, HalideFunc
+from halide_kernels.uses import Need
 
 _DEEP = 32
 """A reduction of so many steps is worth a register tile and packed operands."""
@@ -43,7 +43,7 @@ class Style:
     tail: str = "ShiftInwards"
 
 
-def styles_for(pipeline: Pipeline, target: Target) -> list[Style]:
+def styles_for(pipeline: FuncGraph, target: Target) -> list[Style]:
     """Lists the most promising first."""
     stages = [stage for function in pipeline.functions for stage in function.stages]
     accumulators = target.registers * 3 // 4
@@ -83,7 +83,7 @@ def styles_for(pipeline: Pipeline, target: Target) -> list[Style]:
     return products + stencils if is_deep else stencils
 
 
-def usual_place(function: Function, use: Use, style: Style) -> tuple[str, int, int]:
+def usual_place(function: HalideFunc, use: Need, style: Style) -> tuple[str, int, int]:
     """Gives a style's place for a Func, its level, and how much further out it is stored."""
     stage, nest, is_cheap = function.stages[0], use.nest, function.is_cheap
     is_border = any(index.is_clamped for access in stage.accesses for index in access.indices)
@@ -121,7 +121,7 @@ def usual_place(function: Function, use: Use, style: Style) -> tuple[str, int, i
     return "inside", *_stencil_level(use, style)
 
 
-def _stencil_level(use: Use, style: Style) -> tuple[int, int]:
+def _stencil_level(use: Need, style: Style) -> tuple[int, int]:
     """Gives the level at which a stencil's operand is computed, and how far out it is stored."""
     assert use.nest
     loops = use.nest.loops

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dispatch_ir.sample import Array
-from tuner.halide.calling import Argument
-from tuner.halide.pipeline import Pipeline
-from tuner.halide.rounding import Rounding
+from halide_kernels.calling import Port
+from halide_kernels.pipeline import FuncGraph
+from halide_kernels.rounding import Rounding
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ class GeneratorFile:
 class Samples:
     """Each has an array for each argument. The first is the one that the user has asked for."""
 
-    arguments: tuple[Argument, ...]
+    arguments: tuple[Port, ...]
     arrays: tuple[tuple[Array, ...], ...]
     rounding: Rounding
 
 
 @dataclass(frozen=True)
-class Reading:
+class GeneratorFacts:
     """All that the driver learns of a generator.
 
     Attributes:
@@ -44,7 +44,7 @@ class Reading:
         own_schedule: A digest of the pipeline as the generator schedules it.
     """
 
-    pipeline: Pipeline
+    pipeline: FuncGraph
     samples: Samples
     reference: str
     algorithm: str

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from halide_kernels.pipeline import HalideFunc
 from search_spaces.space import Knob
-from tuner.halide.pipeline import Function
 
 LANES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 UNROLLS = (1, 2, 3, 4, 5, 6, 8)
@@ -26,7 +26,7 @@ TAILS = (
 SWITCH = (False, True)
 
 
-def knobs_of(function: Function, most_loops: int) -> dict[str, Sequence[Knob]]:
+def knobs_of(function: HalideFunc, most_loops: int) -> dict[str, Sequence[Knob]]:
     """Lists them without the Func's name. Which ones have an effect depends on the others."""
     variables = function.variables
     knobs: dict[str, Sequence[Knob]] = {

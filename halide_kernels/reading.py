@@ -10,13 +10,13 @@ from typing import Any
 import halide as hl
 
 from dispatch_ir.sample import Array
+from halide_kernels.expressions import Expression
+from halide_kernels.generator import STRICT, Instance, host_like, instantiate
+from halide_kernels.messages import GeneratorFacts, GeneratorFile
+from halide_kernels.pipeline import FuncGraph, HalideFunc, ReductionVar, Stage
+from halide_kernels.samples import choose_samples
+from halide_kernels.script import RESERVED, Schedule, unique
 from tuner.errors import InputError
-from tuner.halide.expressions import Expression
-from tuner.halide.generator import STRICT, Instance, host_like, instantiate
-from tuner.halide.messages import GeneratorFile, Reading
-from tuner.halide.pipeline import Function, Pipeline, Reduction, Stage
-from tuner.halide.samples import choose_samples
-from tuner.halide.script import RESERVED, Script, unique
 
 MOST_FUNCS = 200
 _MOST_INLINED_CALLS = 30
@@ -28,7 +28,7 @@ _LEVELS = 8
 
 def read(
     file: GeneratorFile, target: str | None, is_strict: bool, spellings: Sequence[str], seed: int
-) -> Reading:
+) -> GeneratorFacts:
     """Generates the pipeline for a target, or for this machine, and runs it here."""
     target = (target or host_like("")) + STRICT * is_strict
     instance = instantiate(file, target, "")
@@ -37,8 +37,8 @@ def read(
         raise InputError(f"{instance.name} has {len(funcs)} Funcs, and the limit is {MOST_FUNCS}")
     names = _Names(funcs)
     functions = tuple(_function(at, func, names, instance) for at, func in enumerate(funcs))
-    pipeline = Pipeline(instance.name, functions, tuple(instance.outputs), target)
-    script = Script(pipeline)
+    pipeline = FuncGraph(instance.name, functions, tuple(instance.outputs), target)
+    script = Schedule(pipeline)
     stored = _too_deep_to_inline(functions)
     for function in stored:
         script.call(function, "compute_root")
@@ -55,7 +55,9 @@ def read(
         replace(f, is_placed=f.is_placed and f.position not in reference_only) for f in functions
     )
     own = _digest(instantiate(file, target, None))
-    return Reading(replace(pipeline, functions=functions), samples, script.text(), algorithm, own)
+    return GeneratorFacts(
+        replace(pipeline, functions=functions), samples, script.text(), algorithm, own
+    )
 
 
 def _digest(instance: Instance) -> str:
@@ -86,11 +88,11 @@ class _Names:
         return found
 
 
-def _function(position: int, func: Any, names: _Names, instance: Instance) -> Function:
+def _function(position: int, func: Any, names: _Names, instance: Instance) -> HalideFunc:
     name, variables = func.name(), [each.name() for each in func.args()]
     outputs = [each.name() for each in instance.outputs.values()]
     stages = () if func.is_extern() else range(1 + func.num_update_definitions())
-    return Function(
+    return HalideFunc(
         position,
         names.functions[name],
         name.rstrip("$0123456789"),
@@ -125,13 +127,13 @@ def _stage(func: Any, at: int, names: _Names) -> Stage:
         dims,
         tuple(each for each in calls if ranks[each.callee :][:1] == [len(each.indices)]),
         right.operations(),
-        tuple(Reduction(names.variables[each], _UNKNOWN_EXTENT, False) for each in reductions),
+        tuple(ReductionVar(names.variables[each], _UNKNOWN_EXTENT, False) for each in reductions),
         is_whole and right.accumulates(f"{func.name()}({', '.join(variables)})"),
         scatters=bool(places.accesses()),
     )
 
 
-def _too_deep_to_inline(functions: Sequence[Function]) -> list[Function]:
+def _too_deep_to_inline(functions: Sequence[HalideFunc]) -> list[HalideFunc]:
     """Finds those whose callers would otherwise make too many calls. They must have bounds."""
     calls, found = [0] * len(functions), []
     accesses = (a for function in functions for stage in function.stages for a in stage.accesses)
@@ -150,12 +152,12 @@ def _too_deep_to_inline(functions: Sequence[Function]) -> list[Function]:
 
 
 def _sized(
-    functions: Sequence[Function],
+    functions: Sequence[HalideFunc],
     funcs: Sequence[Any],
     names: _Names,
     statement: str,
     buffers: Mapping[str, Array],
-) -> tuple[Function, ...]:
+) -> tuple[HalideFunc, ...]:
     """Adds the extents, which go from the outputs to what they call."""
     loops = re.findall(r"for \(\S+?\.s\d+\.([^.,]+)[^,]*, .*, (\S+)\) {", statement)
     written = {names.variables.get(name): extent for name, extent in loops}
@@ -193,8 +195,8 @@ def _sized(
 
 
 def _measured(
-    reduction: Reduction, written: Mapping[str | None, str], buffers: Mapping[str, Array]
-) -> Reduction:
+    reduction: ReductionVar, written: Mapping[str | None, str], buffers: Mapping[str, Array]
+) -> ReductionVar:
     """Reads an extent off the reference's loop."""
     extent = written.get(reduction.name, "")
     if extent.isdigit():

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tuner.halide.pipeline import Function, Index, Stage
+from halide_kernels.pipeline import Coordinate, HalideFunc, Stage
 
 BLOCK_OF_REDUCTION = -1
 """Stands for a dimension in the loop over the blocks of a reduction."""
 
 
 @dataclass(frozen=True)
-class Loop:
+class StageLoop:
     """A loop that a producer can be computed in, and the dimensions that it moves along."""
 
     name: str
@@ -20,7 +20,7 @@ class Loop:
 
 
 @dataclass(eq=False)
-class Nest:
+class StageNest:
     """The loops of a stage that is computed at the root.
 
     Attributes:
@@ -30,11 +30,11 @@ class Nest:
         parallel: The level of the parallel loop, if there is one.
     """
 
-    function: Function
+    function: HalideFunc
     vector: int | None
     lanes: int
     tile: dict[int, int]
-    loops: list[Loop] = field(default_factory=list)
+    loops: list[StageLoop] = field(default_factory=list)
     whole: set[int] = field(default_factory=set)
     parallel: int | None = None
 
@@ -69,7 +69,7 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Use:
+class Need:
     """What some callers need of a Func.
 
     Attributes:
@@ -79,7 +79,7 @@ class Use:
         is_direct: Whether they are all the nest's own stage, or inlined in it.
     """
 
-    nest: Nest | None
+    nest: StageNest | None
     level: int
     reaches: tuple[Reach, ...]
     repeats: int = 1
@@ -118,12 +118,12 @@ class Use:
         return math.prod(nest.tile.get(d, 1) for d in reach.dims & nest.whole) + reach.halo
 
 
-def joined(uses: Sequence[Use]) -> Use:
+def joined(uses: Sequence[Need]) -> Need:
     """Gives the one use that covers several."""
     reaches = uses[0].reaches
     for use in uses[1:]:
         reaches = tuple(map(Reach.joined, reaches, use.reaches))
-    return Use(
+    return Need(
         uses[0].nest if all(use.nest is uses[0].nest for use in uses) else None,
         max(use.level for use in uses),
         reaches,
@@ -134,8 +134,8 @@ def joined(uses: Sequence[Use]) -> Use:
 
 
 def calls_of(
-    function: Function, stage: Stage, own: Use, blocks: str = ""
-) -> Iterator[tuple[int, Use]]:
+    function: HalideFunc, stage: Stage, own: Need, blocks: str = ""
+) -> Iterator[tuple[int, Need]]:
     """Yields what a stage needs of each Func that it calls, when ``own`` is needed of the stage.
 
     Args:
@@ -160,7 +160,7 @@ def calls_of(
         )
 
 
-def _reach(index: Index, scope: Mapping[str, Reach]) -> Reach:
+def _reach(index: Coordinate, scope: Mapping[str, Reach]) -> Reach:
     parts = [scope.get(name, Reach()) for name in index.variables]
     dims, windows = [dim for each in parts for dim in each.dims], [each.window for each in parts]
     if index.offset is None or len(dims) > 1 or None in windows:
@@ -169,7 +169,7 @@ def _reach(index: Index, scope: Mapping[str, Reach]) -> Reach:
     return Reach(frozenset(dims), (low, high))
 
 
-def _repeats(index: Index, steps: Mapping[str, int]) -> int:
+def _repeats(index: Coordinate, steps: Mapping[str, int]) -> int:
     """A window reads each element again for its neighbours, and so does upsampling."""
     sliding = [steps[name] for name in index.variables if name in steps]
     if index.is_data or not index.scale:
@@ -178,7 +178,7 @@ def _repeats(index: Index, steps: Mapping[str, int]) -> int:
     return math.ceil(window / index.scale)
 
 
-def unbounded_dims(functions: Iterable[Function]) -> dict[int, set[int]]:
+def unbounded_dims(functions: Iterable[HalideFunc]) -> dict[int, set[int]]:
     """Finds the dimensions in which computing too much of a Func reads no more of any input."""
     found: dict[int, set[int]] = {}
     for function in functions:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dispatch_ir.sample import Array
+from halide_kernels.calling import HostFunction, Port
+from halide_kernels.messages import GeneratorFile
+from halide_kernels.needs import with_needs
+from halide_kernels.space import ScheduleSpace
 from search_spaces.space import DEFAULT, Config
-from tuner.halide.calling import Argument, HostFunction
-from tuner.halide.messages import GeneratorFile
-from tuner.halide.needs import with_needs
-from tuner.halide.space import ScheduleSpace
 
 
 def build(file: GeneratorFile, space: ScheduleSpace, config: Config) -> bytes:
     """Compiles the generator as it is, or under the very script that would be exported."""
-    from tuner.halide.generator import instantiate
+    from halide_kernels.generator import instantiate
 
     script, target = None if config == DEFAULT else space.script(config), space.pipeline.target
     (code,) = instantiate(file, target, script.text() if script else None).compile(target, "object")
@@ -28,7 +28,7 @@ class Reference:
     file: GeneratorFile
     target: str
     script: str
-    arguments: Sequence[Argument]
+    arguments: Sequence[Port]
 
     def __call__(self, *arrays: Array) -> None:
         _reference_function(self)(*arrays)
@@ -36,7 +36,7 @@ class Reference:
 
 @functools.cache
 def _reference_function(reference: Reference) -> HostFunction:
-    from tuner.halide.generator import host_like, instantiate
+    from halide_kernels.generator import host_like, instantiate
 
     instance = instantiate(reference.file, reference.target, reference.script)
     (code,) = instance.compile(host_like(reference.target), "object")

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from tuner.halide.knobs import BLOCKS, LANES, SWITCH, UNROLLS, WHOLE
-from tuner.halide.needs import Need
-from tuner.halide.tiling import GUARDS, LAST_SPLITS, MOST_UNROLLED, WIDEST, Tiling
-from tuner.halide.uses import BLOCK_OF_REDUCTION, Loop, Nest
+from halide_kernels.knobs import BLOCKS, LANES, SWITCH, UNROLLS, WHOLE
+from halide_kernels.needs import Need
+from halide_kernels.tiling import GUARDS, LAST_SPLITS, MOST_UNROLLED, WIDEST, FuncTiling
+from halide_kernels.uses import BLOCK_OF_REDUCTION, StageLoop, StageNest
 
 _LARGE = 16
 _TASKS_A_THREAD = 4
@@ -14,10 +14,10 @@ _FEW_FOR_THREADS = 1 << 14
 _WHOLE_TILES = ("ShiftInwards", "RoundUp", "ShiftInwardsAndBlend", "RoundUpAndBlend")
 
 
-class RootTiling(Tiling):
+class RootTiling(FuncTiling):
     """From the inside, its loops are the tile, those of a block, and those over the blocks."""
 
-    def schedule(self, blocks: str = "") -> Nest:
+    def schedule(self, blocks: str = "") -> StageNest:
         """Tiles the main stage, and gives the others plain vectors and threads.
 
         Args:
@@ -32,13 +32,13 @@ class RootTiling(Tiling):
                 self._plainly(at, min(nest.lanes, self.natural_lanes))
         return nest
 
-    def _tile(self) -> Nest:
+    def _tile(self) -> StageNest:
         function, style, natural = self.function, self.style, self.natural_lanes
         dims, extents = function.stages[function.main].dims, function.extents
         usual = self._partial_dim() or [d for d in dims if extents[d] >= natural // 2] or [0]
         vector = self._vector(dims, extents, usual[0])
         if vector is None:
-            return Nest(function, None, 1, {})
+            return StageNest(function, None, 1, {})
         options = [each for each in LANES if each <= min(WIDEST * natural, extents[vector])]
         scatters = function.stages[function.main].scatters
         is_dense = vector == 0 or not function.is_output or function.extents[0] <= 4
@@ -53,9 +53,9 @@ class RootTiling(Tiling):
             wanted = int(style.vectors) if dim == vector else style.rows if dim == others[0] else 1
             count = self.pick(f"unroll.{function.variables[dim]}", fits, max(1, wanted))
             tile[dim], copies = count * step, copies * count
-        return Nest(function, vector, lanes, tile)
+        return StageNest(function, vector, lanes, tile)
 
-    def _order(self, nest: Nest) -> tuple[list[int], list[int], dict[int, int]]:
+    def _order(self, nest: StageNest) -> tuple[list[int], list[int], dict[int, int]]:
         """Gives the dimensions of the loops in a block and around it, and the tiles in a block."""
         style, names, extents = self.style, self.function.variables, self.function.extents
         tiles = {dim: math.ceil(extents[dim] / size) for dim, size in sorted(nest.tile.items())}
@@ -81,20 +81,27 @@ class RootTiling(Tiling):
         return middle, outer, counts
 
     def _arrange(
-        self, nest: Nest, middle: list[int], outer: list[int], counts: dict[int, int], blocks: str
+        self,
+        nest: StageNest,
+        middle: list[int],
+        outer: list[int],
+        counts: dict[int, int],
+        blocks: str,
     ) -> None:
         function, script, main = self.function, self.script, self.function.main
         names, stage = function.variables, function.stages[main]
         split = {dim: script.variable(f"{names[dim]}o") for dim in outer if counts[dim] > 1}
-        nest.loops = [Loop(names[dim], frozenset([dim])) for dim in middle]
+        nest.loops = [StageLoop(names[dim], frozenset([dim])) for dim in middle]
         steps = [each for each in stage.reductions if each.name != blocks]
         inside = 0
         if steps:
             inside = self.pick("reduce_at", range(len(middle) + 1), int(not stage.is_associative))
         if blocks:
-            nest.loops.append(Loop(blocks, frozenset([BLOCK_OF_REDUCTION])))
+            nest.loops.append(StageLoop(blocks, frozenset([BLOCK_OF_REDUCTION])))
         first_free = len(nest.loops) if blocks and outer else inside
-        nest.loops += [Loop(split.get(d, names[d]), frozenset([d]), is_block=True) for d in outer]
+        nest.loops += [
+            StageLoop(split.get(d, names[d]), frozenset([d]), is_block=True) for d in outer
+        ]
         once = [names[dim] for dim in stage.dims if dim not in (*middle, *outer)]
         order = [loop.name for loop in nest.loops] + once
         order[inside:inside] = [each.name for each in steps]
@@ -123,11 +130,13 @@ class RootTiling(Tiling):
         if steps and not inside:
             self._unroll_steps(main, steps, math.prod(nest.tile.values()) // nest.lanes)
         self._fuse(nest, fused)
-        nest.loops += [Loop(name, frozenset([names.index(name)]), is_block=True) for name in once]
+        nest.loops += [
+            StageLoop(name, frozenset([names.index(name)]), is_block=True) for name in once
+        ]
         if inner and not self.pick("partition", SWITCH, True):
             script.call(function, "never_partition_all", stage=main)
 
-    def _threads(self, nest: Nest, counts: dict[int, int], first_free: int) -> list[Loop]:
+    def _threads(self, nest: StageNest, counts: dict[int, int], first_free: int) -> list[StageLoop]:
         """Chooses the outermost loops that become one parallel loop."""
         free = [loop for loop in nest.loops[first_free:] if BLOCK_OF_REDUCTION not in loop.dims]
         if self.target.threads == 1 or not free:
@@ -148,7 +157,7 @@ class RootTiling(Tiling):
         count = self.pick("parallel", range(min(3, len(free)) + 1), default)
         return free[len(free) - count :]
 
-    def _fuse(self, nest: Nest, fused: Sequence[Loop]) -> None:
+    def _fuse(self, nest: StageNest, fused: Sequence[StageLoop]) -> None:
         if not fused:
             return
         function, main, name = self.function, self.function.main, fused[0].name
@@ -159,9 +168,13 @@ class RootTiling(Tiling):
         self.script.call(function, "parallel", name, stage=main)
         nest.parallel = nest.loops.index(fused[0])
         dims = frozenset(dim for loop in fused for dim in loop.dims)
-        nest.loops[nest.parallel : nest.parallel + len(fused)] = [Loop(name, dims, is_block=True)]
+        nest.loops[nest.parallel : nest.parallel + len(fused)] = [
+            StageLoop(name, dims, is_block=True)
+        ]
 
-    def _split_tiles(self, nest: Nest, parallel: set[int], blocked: set[int]) -> dict[int, str]:
+    def _split_tiles(
+        self, nest: StageNest, parallel: set[int], blocked: set[int]
+    ) -> dict[int, str]:
         """Gives the variable inside the tile for each dimension that has one."""
         function, main, inner = self.function, self.function.main, {}
         for dim, size in nest.tile.items():

@@ -1,24 +1,20 @@
-"""Halide generators, as custom kernels. Only child processes import Halide itself."""
+"""Finds the package that turns another compiler's source file into a ``CustomKernel``.
 
-from __future__ import annotations
+Such a package builds on the tuner, so it is known here by its name alone.
+"""
 
+import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dispatch_ir.target import Target
 from executors.toolchain import install_command
 from tuner.errors import InputError
-
-if TYPE_CHECKING:
-    from tuner.kernel import CustomKernel
-    from tuner.options.settings import ProgramOptions
-
-_LEAST_SECONDS = 45.0
-"""The first job on a machine also builds Halide's runtime, and that of the emulator."""
+from tuner.kernel import CustomKernel
+from tuner.options.settings import ProgramOptions
 
 
 def is_generator(path: Path) -> bool:
-    """Tells a generator by its suffix."""
+    """Tells a Halide generator by its suffix."""
     return path.suffix.lower() == ".py"
 
 
@@ -30,6 +26,7 @@ def read_generator(source: ProgramOptions, target: Target, timeout: float = 120.
     """
     if command := install_command("halide", ("halide", "ziglang")):
         raise InputError(f"Halide generators need the extra 'halide': run {command}")
-    from tuner.halide.kernel import kernel_of
-
-    return kernel_of(source, target, max(timeout, _LEAST_SECONDS))
+    kernel: CustomKernel = importlib.import_module("halide_kernels.kernel").kernel_of(
+        source, target, timeout
+    )
+    return kernel

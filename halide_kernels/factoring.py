@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from tuner.halide.knobs import DEPTHS, PARTIALS, WHOLE
-from tuner.halide.pipeline import Access, Function, Index, Reduction, Stage
-from tuner.halide.tiling import Tiling
+from halide_kernels.knobs import DEPTHS, PARTIALS, WHOLE
+from halide_kernels.pipeline import Coordinate, FuncCall, HalideFunc, ReductionVar, Stage
+from halide_kernels.tiling import FuncTiling
 
 
 @dataclass(frozen=True)
@@ -15,21 +15,21 @@ class Factored:
         blocks: The reduction variable that counts blocks of steps, if there is one.
     """
 
-    merging: Function
-    partial: Function
+    merging: HalideFunc
+    partial: HalideFunc
     blocks: str = ""
 
 
-def partial_name(function: Function) -> str:
+def partial_name(function: HalideFunc) -> str:
     """Names the knobs of the new Func."""
     return f"{function.name}_part"
 
 
-def can_factor(function: Function) -> bool:
+def can_factor(function: HalideFunc) -> bool:
     return len(function.stages) == 2 and function.stages[1].is_associative
 
 
-def factored(tiling: Tiling, position: int, is_root: bool) -> Factored | None:
+def factored(tiling: FuncTiling, position: int, is_root: bool) -> Factored | None:
     """Settles the knobs that decide it, and writes the calls. The new Func gets ``position``.
 
     ``tile`` gives a Func at the root an accumulator that can stay in registers. ``lanes`` gives
@@ -68,7 +68,7 @@ def factored(tiling: Tiling, position: int, is_root: bool) -> Factored | None:
     if kept:
         split, parts = (first, steps[0]) if kind == "lanes" else (last, steps[-1])
         accesses = tuple(_renamed(each, split.name, (parts.name, *added)) for each in accesses)
-    partial = Function(
+    partial = HalideFunc(
         position,
         name,
         name,
@@ -80,20 +80,22 @@ def factored(tiling: Tiling, position: int, is_root: bool) -> Factored | None:
         holds_partials=kind == "lanes",
     )
     coordinates = (*function.variables, *([kept.name] if kept else []))
-    call = Access(position, tuple(Index(frozenset([each]), 0) for each in coordinates))
+    call = FuncCall(position, tuple(Coordinate(frozenset([each]), 0) for each in coordinates))
     merge = replace(stage, accesses=(call,), operations=1, reductions=(kept,) if kept else ())
     merging = replace(function, stages=(function.stages[0], merge))
     return Factored(merging, partial, kept.name if kept and kind == "tile" else "")
 
 
-def _split(tiling: Tiling, reduction: Reduction, size: int) -> tuple[Reduction, Reduction]:
+def _split(
+    tiling: FuncTiling, reduction: ReductionVar, size: int
+) -> tuple[ReductionVar, ReductionVar]:
     outer, inner = (tiling.script.variable(reduction.name + end, is_reduction=True) for end in "oi")
     tiling.script.call(tiling.function, "split", reduction.name, outer, inner, size, stage=1)
     count = -(-reduction.extent // size)
-    return Reduction(outer, count, reduction.is_constant), Reduction(inner, size, True)
+    return ReductionVar(outer, count, reduction.is_constant), ReductionVar(inner, size, True)
 
 
-def _renamed(access: Access, old: str, new: tuple[str, ...]) -> Access:
+def _renamed(access: FuncCall, old: str, new: tuple[str, ...]) -> FuncCall:
     indices = (
         replace(index, variables=index.variables - {old} | {*new}, offset=None)
         if old in index.variables

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from dispatch_ir.target import HEXAGON, Target
+from halide_kernels.knobs import SWITCH
+from halide_kernels.pipeline import HalideFunc, ReductionVar
+from halide_kernels.script import Schedule
+from halide_kernels.styles import Style
 from search_spaces.space import Choices, Knob
-from tuner.halide.knobs import SWITCH
-from tuner.halide.pipeline import Function, Reduction
-from tuner.halide.script import Script
-from tuner.halide.styles import Style
 
 K = TypeVar("K", bound=Knob)
 
@@ -24,19 +24,19 @@ LAST_SPLITS = ("PredicateLoads", "PredicateStores")
 
 
 @dataclass(frozen=True)
-class Tiling:
+class FuncTiling:
     """Settles the knobs of one Func, and writes its calls.
 
     Attributes:
         unbounded: The dimensions in which it may be computed too far.
     """
 
-    function: Function
+    function: HalideFunc
     unbounded: set[int]
     target: Target
     style: Style
     choices: Choices
-    script: Script
+    script: Schedule
 
     def pick(self, knob: str, options: Sequence[K], default: K | None = None) -> K:
         """A knob that has one option is left out of the config."""
@@ -94,7 +94,7 @@ class Tiling:
         wanted = self.style.tail if self.function.is_output else "RoundUp"
         return self.pick(knob, tails, wanted)
 
-    def _unroll_steps(self, at: int, steps: Sequence[Reduction], copies: int) -> None:
+    def _unroll_steps(self, at: int, steps: Sequence[ReductionVar], copies: int) -> None:
         """Unrolls a reduction's innermost loops whole if they are short, and else by a factor."""
         counts = [1]
         for each in steps:

@@ -28,7 +28,7 @@ class PipelineError(Exception):
 
 
 @dataclass(frozen=True)
-class Argument:
+class Port:
     """An input or an output.
 
     Attributes:
@@ -119,7 +119,7 @@ _runtime = functools.cache(_Runtime)
 class HostFunction:
     """A pipeline that takes an array for each argument."""
 
-    def __init__(self, arguments: Sequence[Argument], threads: int, code: bytes) -> None:
+    def __init__(self, arguments: Sequence[Port], threads: int, code: bytes) -> None:
         self._arguments, self._runtime = arguments, _runtime(threads)
         self._entry = _library(code).pipeline_argv
         self._bound: dict[tuple[int, ...], tuple[Any, object]] = {}

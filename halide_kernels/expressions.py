@@ -6,7 +6,7 @@ A misreading can only make the search space poorer: a schedule never changes wha
 import re
 from collections.abc import Iterator, Mapping
 
-from tuner.halide.pipeline import Access, Index
+from halide_kernels.pipeline import Coordinate, FuncCall
 
 _NAME = r"[A-Za-z_][\w$.]*"
 _CAST = re.compile(r"\((?:u?int|b?float)\d+\)")
@@ -34,7 +34,7 @@ class Expression:
             value = next(_parts(self._text, found.end(), " in "))
             self._lets[found[1]] = self._expanded(value)
 
-    def accesses(self) -> list[Access]:
+    def accesses(self) -> list[FuncCall]:
         """Lists the distinct calls."""
         calls = dict.fromkeys(
             (found[1], tuple(map(self._expanded, _parts(self._text, found.end(), ", "))))
@@ -42,7 +42,7 @@ class Expression:
             if found[1] in self._functions
         )
         return [
-            Access(self._functions[callee], tuple(map(self._index, filter(None, indices))))
+            FuncCall(self._functions[callee], tuple(map(self._index, filter(None, indices))))
             for callee, indices in calls
         ]
 
@@ -67,7 +67,7 @@ class Expression:
         expanded = re.sub(_NAME, lambda name: self._lets.get(name[0], name[0]), text)
         return expanded[:_MOST_CHARACTERS]
 
-    def _index(self, text: str) -> Index:
+    def _index(self, text: str) -> Coordinate:
         names = re.findall(_NAME, text)
         variables = frozenset(self._variables[name] for name in names if name in self._variables)
         terms = re.sub(r"[()\s]", "", text).replace("-", "+-").split("+")
@@ -75,7 +75,7 @@ class Expression:
         is_sum = len(numbers) + len(variables) == len(terms) and "- (" not in text
         is_sum &= all(term in self._variables or term in numbers for term in terms)
         factor, divisor = re.search(r"\*(\d+)|(\d+)\*", text), re.search(r"/(\d+)", text)
-        return Index(
+        return Coordinate(
             variables,
             sum(int(term) for term in numbers if term.strip("-")) if is_sum else None,
             (int(factor[1] or factor[2]) if factor else 1)

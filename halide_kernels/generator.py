@@ -14,8 +14,8 @@ from typing import Any
 
 import halide as hl
 
+from halide_kernels.messages import GeneratorFile
 from tuner.errors import InputError
-from tuner.halide.messages import GeneratorFile
 
 ENTRY = "pipeline"
 STRICT = "-strict_float"

@@ -1,0 +1,1 @@
+"""Halide generators, as custom kernels. Only child processes import Halide itself."""
