@@ -1,16 +1,17 @@
 """What every stage of one target's job shares."""
 
+import contextlib
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from dispatch_ir.target import Target
-from executors.base import Build, Executor
+from executors.base import Build, Executor, Limits
 from executors.bundle import Peer
 from executors.outcome import Outcome, Status
 from results.records import Workload
@@ -44,8 +45,21 @@ class PendingBuild:
 
 
 @dataclass(eq=False, kw_only=True)
-class SearchSession:
-    """The means and the limits of one target's job, whatever compiler it tunes.
+class Means:
+    """What one target's job works with, and within."""
+
+    target: Target
+    scope: SearchOptions
+    budget: Budget
+    executor: Executor
+    open_store: Callable[[], Store]
+    watcher: Watcher
+    warnings: list[str]
+
+
+@dataclass(eq=False, kw_only=True)
+class SearchSession(Means):
+    """The state of one target's job, whatever compiler it tunes.
 
     Attributes:
         counts: This run's trials, by outcome.
@@ -53,14 +67,8 @@ class SearchSession:
         adopted_at: When it last looked for the trials of other jobs.
     """
 
-    scope: SearchOptions
-    budget: Budget
     workload: Workload
-    executor: Executor
-    open_store: Callable[[], Store]
-    watcher: Watcher
     counts: Counter[Status] = field(default_factory=Counter)
-    warnings: list[str] = field(default_factory=list)
     load: LoadFactor = field(default_factory=LoadFactor)
     interrupted: bool = False
     adopted_at: float = field(default_factory=time.time)
@@ -77,10 +85,6 @@ class SearchSession:
         return SearchParams(sampler=self.scope.sampler, weighs_compile_time=is_bound)
 
     @property
-    def target(self) -> Target:
-        return self.workload.target
-
-    @property
     def slots(self) -> int:
         return self.executor.slots
 
@@ -95,6 +99,23 @@ class SearchSession:
             self.counts[outcome.status] += 1
             self.load.observe(outcome)
         search.tell(trial)
+
+    def try_now(self, trials: Sequence[tuple[Search, Config]], timeout: float, job: str) -> None:
+        """Builds and checks some configs, and waits for all."""
+        futures = [
+            self.executor.try_config(s.task, config, Limits(timeout)) for s, config in trials
+        ]
+        for (search, config), future in zip(trials, futures, strict=True):
+            self.record(search, config, future.result(), job)
+
+    @contextlib.contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Lets Ctrl-C end a block, and all work that it has started."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.interrupted = True
+            self.executor.cancel()
 
     def announce(self, stage: str, best: float | None = None, default: float | None = None) -> None:
         """Tells the watcher where the job stands."""

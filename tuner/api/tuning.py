@@ -1,12 +1,12 @@
 """``tune`` and ``export``."""
 
 import contextlib
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from dispatch_ir.target import Target
+from dispatch_ir.target import NATIVE, Target
 from results.errors import NoStoreError
 from results.export import check_writable
 from results.store import Store
@@ -14,8 +14,8 @@ from results.store.location import Location
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
 from tuner.generators import is_generator, read_generator
 from tuner.job.custom import run_custom
-from tuner.job.rounds import export_target, tune_target
-from tuner.job.start import open_session
+from tuner.job.rounds import run_rounds
+from tuner.job.start import open_means, open_session
 from tuner.kernel import CustomKernel
 from tuner.options.budget import Budget
 from tuner.options.settings import (
@@ -33,42 +33,85 @@ from tuner.options.settings import (
     compile_limit,
     parse_duration,
 )
+from tuner.options.signatures import takes
 from tuner.records import Interrupted, Progress, TargetResult, TuneResult, Watcher
 from tuner.selection.conformance import RepairNeededError
 from tuner.targets import resolve_target
 
-_Runner = Callable[[Target, Budget, Watcher], tuple[TargetResult, bool]]
-"""Runs one target's job. It also tells whether the user has pressed Ctrl-C."""
+
+@dataclass
+class ExportRequest:
+    """The arguments of ``export``."""
+
+    program: PathLike | CustomKernel
+    _: KW_ONLY
+    inputs: Iterable[str] = ()
+    calls: Iterable[str] = ()
+    parameters: Iterable[str] = ()
+    external_weights: bool = False
+    fixed_cache: bool = False
+    function: str | None = None
+    targets: Iterable[str] = (DEFAULT_TARGET,)
+    targets_file: PathLike | None = None
+    threads: int | None = None
+    budget: Duration | Budget = DEFAULT_BUDGET
+    compile_timeout: Duration = DEFAULT_COMPILE_TIMEOUT
+    compile_budget: Duration | None = None
+    compile_flags: Iterable[str] = ()
+    strict_fp: bool = False
+    rewrite: bool | None = None
+    db: PathLike | None = None
+    out: PathLike = DEFAULT_OUT
+    progress: Watcher | None = None
 
 
-def tune(
-    program: PathLike | CustomKernel,
-    *,
-    inputs: Iterable[str] = (),
-    calls: Iterable[str] = (),
-    parameters: Iterable[str] = (),
-    external_weights: bool = False,
-    fixed_cache: bool = False,
-    function: str | None = None,
-    targets: Iterable[str] = (DEFAULT_TARGET,),
-    targets_file: PathLike | None = None,
-    threads: int | None = None,
-    budget: Duration | Budget = DEFAULT_BUDGET,
-    trials: int | None = None,
-    compile_timeout: Duration = DEFAULT_COMPILE_TIMEOUT,
-    compile_budget: Duration | None = None,
-    compile_flags: Iterable[str] = (),
-    only: Iterable[str] = (),
-    strict_fp: bool = False,
-    rewrite: bool | None = None,
-    ray: str | None = None,
-    cores: int | None = None,
-    sampler: SamplerChoice = DEFAULT_SAMPLER,
-    seed: int = 0,
-    db: PathLike | None = None,
-    out: PathLike = DEFAULT_OUT,
-    progress: Watcher | None = None,
-) -> TuneResult:
+@dataclass(kw_only=True)
+class TuneRequest(ExportRequest):
+    """Those of ``tune``."""
+
+    trials: int | None = None
+    only: Iterable[str] = ()
+    ray: str | None = None
+    cores: int | None = None
+    sampler: SamplerChoice = DEFAULT_SAMPLER
+    seed: int = 0
+
+    @cached_property
+    def source(self) -> ProgramOptions:
+        return ProgramOptions(
+            Path() if isinstance(self.program, CustomKernel) else Path(self.program),
+            self.function,
+            as_tuple(self.inputs),
+            as_tuple(self.compile_flags),
+            self.strict_fp,
+            self.seed,
+            parameters=as_tuple(self.parameters),
+            calls=as_tuple(self.calls),
+            external_weights=self.external_weights,
+            fixed_cache=self.fixed_cache,
+        )
+
+    @cached_property
+    def scope(self) -> SearchOptions:
+        return SearchOptions(
+            parse_duration(self.compile_timeout, "--compile-timeout"),
+            self.trials,
+            as_tuple(self.only),
+            ray=self.ray,
+            cores=self.cores,
+            sampler=self.sampler,
+            compile_budget=compile_limit(self.compile_budget),
+            rewrite=self.rewrite,
+        )
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether another compiler than IREE builds the program."""
+        return isinstance(self.program, CustomKernel) or is_generator(self.source.path)
+
+
+@takes(TuneRequest)
+def tune(request: TuneRequest) -> TuneResult:
     """Searches how to lower each dispatch of a program, and exports the fastest right build.
 
     The arguments are the flags of ``tuner tune``. ``progress`` is called several times a second.
@@ -84,56 +127,11 @@ def tune(
         >>> result = tuner.tune("matmul.mlir", threads=1, budget="1m")
         >>> print(result.targets["host"].command)
     """
-    flags = as_tuple(compile_flags)
-    source = ProgramOptions(
-        _path_of(program),
-        function,
-        as_tuple(inputs),
-        flags,
-        strict_fp,
-        seed,
-        parameters=as_tuple(parameters),
-        calls=as_tuple(calls),
-        external_weights=external_weights,
-        fixed_cache=fixed_cache,
-    )
-    scope = SearchOptions(
-        parse_duration(compile_timeout, "--compile-timeout"),
-        trials,
-        as_tuple(only),
-        ray=ray,
-        cores=cores,
-        sampler=sampler,
-        compile_budget=compile_limit(compile_budget),
-        rewrite=rewrite,
-    )
-    resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
-    run = _runner(program, source, scope, db, Path(out), searches=True)
-    return _run(run, source, scope, targets, resolve, budget, db, Path(out), progress)
+    return _run(request, searches=True)
 
 
-def export(
-    program: PathLike | CustomKernel,
-    *,
-    inputs: Iterable[str] = (),
-    calls: Iterable[str] = (),
-    parameters: Iterable[str] = (),
-    external_weights: bool = False,
-    fixed_cache: bool = False,
-    function: str | None = None,
-    targets: Iterable[str] = (DEFAULT_TARGET,),
-    targets_file: PathLike | None = None,
-    threads: int | None = None,
-    budget: Duration | Budget = DEFAULT_BUDGET,
-    compile_timeout: Duration = DEFAULT_COMPILE_TIMEOUT,
-    compile_budget: Duration | None = None,
-    compile_flags: Iterable[str] = (),
-    strict_fp: bool = False,
-    rewrite: bool | None = None,
-    db: PathLike | None = None,
-    out: PathLike = DEFAULT_OUT,
-    progress: Watcher | None = None,
-) -> TuneResult:
+@takes(ExportRequest)
+def export(request: ExportRequest) -> TuneResult:
     """Exports a program without a search, from stored trials where there are any.
 
     Any other dispatch gets checked first guesses, and the winners of the most similar tuned ones.
@@ -142,113 +140,71 @@ def export(
         InputError: If the program or an argument is at fault.
         TunerError: If no build works.
     """
-    source = ProgramOptions(
-        _path_of(program),
-        function,
-        as_tuple(inputs),
-        as_tuple(compile_flags),
-        strict_fp,
-        parameters=as_tuple(parameters),
-        calls=as_tuple(calls),
-        external_weights=external_weights,
-        fixed_cache=fixed_cache,
-    )
-    scope = SearchOptions(
-        parse_duration(compile_timeout, "--compile-timeout"),
-        compile_budget=compile_limit(compile_budget),
-        rewrite=rewrite,
-    )
-    resolve = partial(resolve_target, threads=threads, flags=source.flags, file=targets_file)
-    run = _runner(program, source, scope, db, Path(out), searches=False)
-    return _run(run, source, scope, targets, resolve, budget, db, Path(out), progress)
-
-
-def _path_of(program: PathLike | CustomKernel) -> Path:
-    return Path() if isinstance(program, CustomKernel) else Path(program)
-
-
-def _runner(
-    program: PathLike | CustomKernel,
-    source: ProgramOptions,
-    scope: SearchOptions,
-    db: PathLike | None,
-    out: Path,
-    *,
-    searches: bool,
-) -> _Runner:
-    """Chooses the compiler."""
-
-    def with_iree(target: Target, budget: Budget, watcher: Watcher) -> tuple[TargetResult, bool]:
-        nonlocal source
-        while True:
-            try:
-                with open_session(source, scope, target, budget, db, watcher) as session:
-                    stages = tune_target if searches else export_target
-                    return stages(session, out), session.interrupted
-            except RepairNeededError as need:
-                source = replace(source, repairs=(*source.repairs, need.op))
-
-    def with_another(target: Target, budget: Budget, watcher: Watcher) -> tuple[TargetResult, bool]:
-        if target.is_board or target.is_vmvx:
-            raise InputError(f"target {target.name} runs only IREE's modules: choose another")
-        watcher(Progress(target.name, "reading the program", budget.left))
-        kernel = (
-            program
-            if isinstance(program, CustomKernel)
-            else read_generator(source, target, budget.left)
-        )
-        return run_custom(
-            kernel, source, scope, target, budget, db, out, watcher, searches=searches
-        )
-
-    if not isinstance(program, CustomKernel) and not is_generator(source.path):
-        return with_iree
-    source.refuse_those_of_iree(scope, takes_inputs=not isinstance(program, CustomKernel))
-    return with_another
-
-
-def _require_apart(db: PathLike | None, out: Path) -> None:
-    store = Location.parse(db).place
-    if isinstance(store, Path) and out.absolute().is_relative_to(store.absolute()):
-        raise InputError(f"--out {out} needs a folder where the store's file goes: choose another")
+    return _run(TuneRequest(**vars(request)), searches=False)
 
 
 @translating_resource_errors()
-def _run(
-    run: _Runner,
-    source: ProgramOptions,
-    scope: SearchOptions,
-    names: Iterable[str],
-    resolve: Callable[[str], Target],
-    budget: Duration | Budget,
-    db: PathLike | None,
-    out: Path,
-    progress: Watcher | None,
-) -> TuneResult:
+def _run(request: TuneRequest, *, searches: bool) -> TuneResult:
     """Runs a job for each target in turn, each with an equal share of the time that is left."""
+    budget, source = request.budget, request.source
     if not isinstance(budget, Budget):
         budget = Budget(parse_duration(budget, "--budget"))
-    names = dict.fromkeys(as_tuple(names) or [DEFAULT_TARGET])
-    targets = [resolve(name) for name in names]
-    if scope.cores and (
-        short := [
-            t for t in targets if t.threads > scope.cores and not t.is_counted and not t.is_board
-        ]
-    ):
-        raise InputError(
-            f"--cores {scope.cores} cannot time {short[0].threads} threads: lower --threads"
-        )
-    if source.external_weights and any(target.is_board for target in targets):
-        raise InputError("archives are not copied to boards: leave --external-weights out")
-    with translating_errors(), contextlib.suppress(NoStoreError):
-        check_writable(out, names)
-        _require_apart(db, out)
-        Store(db).close()
+    names = dict.fromkeys(as_tuple(request.targets) or [DEFAULT_TARGET])
+    targets = [
+        resolve_target(n, request.threads, source.flags, request.targets_file) for n in names
+    ]
+    _require_possible(request, targets)
     results = {}
     for position, target in enumerate(targets):
-        share, watcher = budget.part(len(targets) - position), progress or (lambda _: None)
         with translating_errors(TunerError):
-            results[target.name], is_interrupted = run(target, share, watcher)
+            share = budget.part(len(targets) - position)
+            results[target.name], is_interrupted = _job(request, target, share, searches)
         if is_interrupted:
             raise Interrupted(TuneResult(results, budget.spent, interrupted=True))
     return TuneResult(results, budget.spent)
+
+
+def _job(
+    request: TuneRequest, target: Target, budget: Budget, searches: bool
+) -> tuple[TargetResult, bool]:
+    """Runs one target's job. It also tells whether the user has pressed Ctrl-C."""
+    source, kernel, out = request.source, request.program, Path(request.out)
+    means = request.scope, target, budget, request.db, request.progress or (lambda _: None)
+    if request.is_custom:
+        if not isinstance(kernel, CustomKernel):
+            means[-1](Progress(target.name, "reading the program", budget.left))
+            kernel = read_generator(source, target, budget.left)
+        with open_means(*means, packages=kernel.packages) as opened:
+            return run_custom(kernel, source, opened, out, searches=searches)
+    while True:
+        try:
+            with open_session(source, *means) as session:
+                return run_rounds(session, out, searches=searches), session.interrupted
+        except RepairNeededError as need:
+            source = replace(source, repairs=(*source.repairs, need.op))
+
+
+def _require_possible(request: TuneRequest, targets: Sequence[Target]) -> None:
+    """Refuses what would fail only later, or for a later target."""
+    source, scope, out = request.source, request.scope, Path(request.out)
+    if request.is_custom:
+        source.refuse_those_of_iree(
+            scope, takes_inputs=not isinstance(request.program, CustomKernel)
+        )
+    for target in targets:
+        if request.is_custom and (target.is_board or target.is_vmvx):
+            raise InputError(f"target {target.name} runs only IREE's modules: choose another")
+        if scope.cores and target.threads > scope.cores and target.measure == NATIVE:
+            raise InputError(
+                f"--cores {scope.cores} cannot time {target.threads} threads: lower --threads"
+            )
+        if source.external_weights and target.is_board:
+            raise InputError("archives are not copied to boards: leave --external-weights out")
+    with translating_errors(), contextlib.suppress(NoStoreError):
+        check_writable(out, [target.name for target in targets])
+        store = Location.parse(request.db).place
+        if isinstance(store, Path) and out.absolute().is_relative_to(store.absolute()):
+            raise InputError(
+                f"--out {out} needs a folder where the store's file goes: choose another"
+            )
+        Store(request.db).close()

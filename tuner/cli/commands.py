@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,6 +27,7 @@ from tuner.options.settings import (
     DEFAULT_TARGET,
     parse_duration,
 )
+from tuner.options.signatures import takes
 from tuner.records import Interrupted, TuneResult, Watcher
 
 _INTERRUPTED = 130
@@ -45,64 +46,59 @@ def _options(version: flags.Version = False) -> None:
     """Takes the options that come before a command."""
 
 
+@dataclass(kw_only=True)
+class _JobFlags:
+    """Those that ``tune`` and ``export`` share. Each is its namesake's keyword in the API."""
+
+    context: typer.Context
+    program: flags.Program
+    inputs: flags.Inputs = None
+    calls: flags.Calls = None
+    parameters: flags.Parameters = None
+    external_weights: flags.ExternalWeights = False
+    fixed_cache: flags.FixedCache = False
+    function: flags.Function = None
+    targets: flags.Targets = None
+    targets_file: flags.TargetsFile = None
+    threads: flags.Threads = None
+    budget: flags.Budget = DEFAULT_BUDGET
+    compile_timeout: flags.CompileTimeout = DEFAULT_COMPILE_TIMEOUT
+    compile_budget: flags.CompileBudget = None
+    compile_flags: flags.CompileFlags = None
+    strict_fp: flags.StrictFp = False
+    rewrite: flags.Rewrite = None
+    db: flags.Db = None
+    out: flags.Out = Path(DEFAULT_OUT)
+    as_json: flags.Json = False
+
+    def keywords(self) -> dict[str, Any]:
+        """The clock starts so that Python's own start-up counts."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        del given["context"], given["as_json"]
+        start = time.monotonic() - time.process_time()
+        return given | {"budget": Budget(parse_duration(self.budget, "--budget"), start)}
+
+
+@dataclass(kw_only=True)
+class _TuneFlags(_JobFlags):
+    trials: flags.Trials = None
+    only: flags.Only = None
+    ray: flags.Ray = None
+    cores: flags.Cores = None
+    sampler: flags.Sampler = DEFAULT_SAMPLER
+    seed: flags.Seed = 0
+
+
+@dataclass(kw_only=True)
+class _ExportFlags(_JobFlags):
+    program: flags.ProgramOrJobs
+
+
 @app.command()
-def tune(
-    program: flags.Program,
-    inputs: flags.Inputs = None,
-    calls: flags.Calls = None,
-    parameters: flags.Parameters = None,
-    external_weights: flags.ExternalWeights = False,
-    fixed_cache: flags.FixedCache = False,
-    function: flags.Function = None,
-    targets: flags.Targets = None,
-    targets_file: flags.TargetsFile = None,
-    threads: flags.Threads = None,
-    budget: flags.Budget = DEFAULT_BUDGET,
-    trials: flags.Trials = None,
-    compile_timeout: flags.CompileTimeout = DEFAULT_COMPILE_TIMEOUT,
-    compile_budget: flags.CompileBudget = None,
-    compile_flags: flags.CompileFlags = None,
-    only: flags.Only = None,
-    strict_fp: flags.StrictFp = False,
-    rewrite: flags.Rewrite = None,
-    ray: flags.Ray = None,
-    cores: flags.Cores = None,
-    sampler: flags.Sampler = DEFAULT_SAMPLER,
-    seed: flags.Seed = 0,
-    db: flags.Db = None,
-    out: flags.Out = Path(DEFAULT_OUT),
-    as_json: flags.Json = False,
-) -> None:
+@takes(_TuneFlags)
+def tune(given: _TuneFlags) -> None:
     """Search how to lower each dispatch, and export the fastest right build."""
-    clock = _from_process_start(budget)
-    job = partial(
-        tuner.tune,
-        program,
-        inputs=inputs or (),
-        calls=calls or (),
-        parameters=parameters or (),
-        external_weights=external_weights,
-        fixed_cache=fixed_cache,
-        function=function,
-        targets=targets or (),
-        targets_file=targets_file,
-        threads=threads,
-        budget=clock,
-        trials=trials,
-        compile_timeout=compile_timeout,
-        compile_budget=compile_budget,
-        compile_flags=compile_flags or (),
-        only=only or (),
-        strict_fp=strict_fp,
-        rewrite=rewrite,
-        ray=ray,
-        cores=cores,
-        sampler=sampler,
-        seed=seed,
-        db=db,
-        out=out,
-    )
-    _run_job(job, as_json)
+    _run_job(partial(tuner.tune, **given.keywords()), given.as_json)
 
 
 @app.command()
@@ -128,55 +124,13 @@ def run(
 
 
 @app.command()
-def export(
-    context: typer.Context,
-    program: flags.ProgramOrJobs,
-    inputs: flags.Inputs = None,
-    calls: flags.Calls = None,
-    parameters: flags.Parameters = None,
-    external_weights: flags.ExternalWeights = False,
-    fixed_cache: flags.FixedCache = False,
-    function: flags.Function = None,
-    targets: flags.Targets = None,
-    targets_file: flags.TargetsFile = None,
-    threads: flags.Threads = None,
-    budget: flags.Budget = DEFAULT_BUDGET,
-    compile_timeout: flags.CompileTimeout = DEFAULT_COMPILE_TIMEOUT,
-    compile_budget: flags.CompileBudget = None,
-    compile_flags: flags.CompileFlags = None,
-    strict_fp: flags.StrictFp = False,
-    rewrite: flags.Rewrite = None,
-    db: flags.Db = None,
-    out: flags.Out = Path(DEFAULT_OUT),
-    as_json: flags.Json = False,
-) -> None:
+@takes(_ExportFlags)
+def export(given: _ExportFlags) -> None:
     """Export a program, or those of a job file, from stored trials and first guesses."""
-    if _is_job_file(program):
-        given = _given_beside_job_file(context, "db", "out")
-        _run_file(partial(tuner.run, program, search=False, **given), as_json)
-    clock = _from_process_start(budget)
-    job = partial(
-        tuner.export,
-        program,
-        inputs=inputs or (),
-        calls=calls or (),
-        parameters=parameters or (),
-        external_weights=external_weights,
-        fixed_cache=fixed_cache,
-        function=function,
-        targets=targets or (),
-        targets_file=targets_file,
-        threads=threads,
-        budget=clock,
-        compile_timeout=compile_timeout,
-        compile_budget=compile_budget,
-        compile_flags=compile_flags or (),
-        strict_fp=strict_fp,
-        rewrite=rewrite,
-        db=db,
-        out=out,
-    )
-    _run_job(job, as_json)
+    if _is_job_file(given.program):
+        places = _given_beside_job_file(given.context, "db", "out")
+        _run_file(partial(tuner.run, given.program, search=False, **places), given.as_json)
+    _run_job(partial(tuner.export, **given.keywords()), given.as_json)
 
 
 @app.command()
@@ -302,11 +256,6 @@ def trials(out: flags.Table, db: flags.Db = None, as_json: flags.Json = False) -
     """Write the stored trials as CSV or Parquet."""
     count = len(tuner.trials(out, db=db))
     _show(as_json, {"trials": count}, partial(print, f"wrote {count} trials to {out}"))
-
-
-def _from_process_start(budget: str) -> Budget:
-    """Starts the clock so that Python's own start-up counts."""
-    return Budget(parse_duration(budget, "--budget"), time.monotonic() - time.process_time())
 
 
 def _progress() -> AbstractContextManager[Watcher]:

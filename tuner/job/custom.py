@@ -1,6 +1,5 @@
 """The job of a custom kernel: the same search and race as a dispatch's, and then its own export."""
 
-import contextlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -9,26 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from dispatch_ir.target import Target
-from executors.base import Limits
 from executors.outcome import Status
 from results.export import Export, write_files
 from results.query import pareto_front, within_budget
 from results.records import NOT_IREE, Job, Trial, Verdict, Workload
-from results.store import Store
 from search_spaces.space import DEFAULT, Config
 from tuner.errors import TunerError
 from tuner.job.loop import SearchLoop
-from tuner.job.start import open_executor
 from tuner.job.summary import choice_of, summarize_export, this_runs, timeout_remarks
 from tuner.kernel import CustomKernel
-from tuner.options.budget import Budget
-from tuner.options.settings import PathLike, ProgramOptions, SearchOptions
-from tuner.records import Progress, TargetResult, Watcher
+from tuner.options.settings import ProgramOptions
+from tuner.records import TargetResult
 from tuner.search.custom import resume_search, spelled, subject_of
 from tuner.search.subject import Search
 from tuner.selection.winners import Pick, pick_winner, race_seconds, top_k
-from tuner.session import SearchSession, file_digest
+from tuner.session import Means, SearchSession, file_digest
 from tuner.targets import absence_of
 
 _RACE_SHARE = 0.03
@@ -36,16 +30,7 @@ _CLOSING_SECONDS = 1.0
 
 
 def run_custom(
-    kernel: CustomKernel,
-    source: ProgramOptions,
-    scope: SearchOptions,
-    target: Target,
-    budget: Budget,
-    db: PathLike | None,
-    out: Path,
-    watcher: Watcher,
-    *,
-    searches: bool,
+    kernel: CustomKernel, source: ProgramOptions, means: Means, out: Path, *, searches: bool
 ) -> tuple[TargetResult, bool]:
     """Gives the result, and whether Ctrl-C has cut the search short.
 
@@ -53,8 +38,8 @@ def run_custom(
         source: Its ``path`` is the kernel's file, if it was read from one.
         searches: If false, only stored trials and a few guesses count.
     """
+    target, scope, has_file = means.target, means.scope, source.path.is_file()
     subject = subject_of(kernel, target, source.strict_fp)
-    has_file = source.path.is_file()
     workload = Workload(
         source.path.name if has_file else kernel.name,
         file_digest(source.path) if has_file else subject.signature,
@@ -64,31 +49,14 @@ def run_custom(
         strict_fp=source.strict_fp,
         iree_version=NOT_IREE,
     )
-    warnings: list[str] = []
-    if scope.ray:
-        watcher(Progress(target.name, "waiting for a node", budget.left))
-    with contextlib.ExitStack() as stack:
-        executor = stack.enter_context(
-            open_executor(target, scope.ray, budget, warnings.append, scope.cores, kernel.packages)
-        )
-        if not scope.ray and (absence := absence_of(target, executor.slots)):
-            warnings.append(
-                f"{absence}, so the export may not suit one that has more: tune on that"
-            )
-        session = SearchSession(
-            scope=scope,
-            budget=budget,
-            workload=workload,
-            executor=executor,
-            open_store=lambda: stack.enter_context(Store(db, create=True)),
-            watcher=watcher,
-            warnings=warnings,
-        )
-        timeout = scope.compile_timeout
-        search = resume_search(kernel, subject, session.store, timeout, source.seed, session.params)
-        export = _Round(session, kernel, search, searches).run(out)
-        result = _summarize(export, source, search, session)
-        return this_runs(result, session, ran_short=False), session.interrupted
+    session = SearchSession(**vars(means), workload=workload)
+    if not scope.ray and (absence := absence_of(target, session.slots)):
+        session.warn(f"{absence}, so the export may not suit one that has more: tune on that")
+    search = resume_search(
+        kernel, subject, session.store, scope.compile_timeout, source.seed, session.params
+    )
+    result = _summarize(_Round(session, kernel, search, searches).run(out), source, search, session)
+    return this_runs(result, session, ran_short=False), session.interrupted
 
 
 def _spelled_with_value(array: Any) -> str:
@@ -137,13 +105,10 @@ class _Round:
 
     def run(self, out: Path) -> Export:
         """After Ctrl-C it exports the best so far. A second one gives up."""
-        try:
+        with self._session.until_interrupted():
             SearchLoop(self._session, self._job, self._agenda, self._seconds_needed).run()
             return self._export(out)
-        except KeyboardInterrupt:
-            self._session.interrupted = True
-            self._session.executor.cancel()
-            return self._export(out)
+        return self._export(out)
 
     def _export(self, out: Path) -> Export:
         session = self._session
@@ -193,11 +158,10 @@ class _Round:
     def _recheck(self, finalists: Callable[[], list[Trial]]) -> None:
         """Builds and checks those that an earlier run has stored, and any that move up for them."""
         session, search = self._session, self._search
-        limits = Limits(session.scope.compile_timeout)
-        while due := [each.config for each in finalists() if each.config.key not in search.checked]:
-            futures = [session.executor.try_config(search.task, config, limits) for config in due]
-            for config, future in zip(due, futures, strict=True):
-                session.record(search, config, future.result(), self._job.id)
+        while due := [
+            (search, t.config) for t in finalists() if t.config.key not in search.checked
+        ]:
+            session.try_now(due, session.scope.compile_timeout, self._job.id)
 
     def _no_export(self) -> TunerError:
         search, name = self._search, self._kernel.name

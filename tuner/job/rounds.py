@@ -33,16 +33,13 @@ _RESERVED_SHARE = 0.25
 """The most that is kept for the selection while a dispatch has no guess: it would gain nothing."""
 
 
-def tune_target(session: Session, out: Path) -> TargetResult:
-    """Exports what first guesses give, and then improves on it until the budget is spent."""
-    rounds = _Rounds(session, out)
-    return rounds.until_interrupted(rounds.tune)
+def run_rounds(session: Session, out: Path, *, searches: bool) -> TargetResult:
+    """Exports the best build that stored trials and first guesses allow.
 
-
-def export_target(session: Session, out: Path) -> TargetResult:
-    """Exports the best build that stored trials and first guesses allow."""
-    rounds = _Rounds(session, out)
-    return rounds.until_interrupted(rounds.export)
+    Args:
+        searches: Whether it then improves on that until the budget is spent.
+    """
+    return _Rounds(session, out).run(searches and session.is_timed)
 
 
 class _Rounds:
@@ -60,15 +57,14 @@ class _Rounds:
         self._ran_short = False
         self._final: RaceResult | None = None
 
-    def until_interrupted(self, work: Callable[[], None]) -> TargetResult:
+    def run(self, searches: bool) -> TargetResult:
         """After Ctrl-C it finishes in a hurry, or keeps the last export. A second one gives up."""
-        try:
-            work()
-        except KeyboardInterrupt:
-            self._session.interrupted = True
-            self._session.executor.cancel()
-            if not self._result or self._selection.expected_build_seconds <= HURRIED_BUILD_SECONDS:
-                self._export()
+        with self._session.until_interrupted():
+            (self.tune if searches else self.export)()
+        if self._session.interrupted and (
+            not self._result or self._selection.expected_build_seconds <= HURRIED_BUILD_SECONDS
+        ):
+            self._export()
         assert self._result
         return this_runs(self._result, self._session, self._ran_short)
 
@@ -82,9 +78,6 @@ class _Rounds:
         has_export = (
             session.store.verdict(session.workload) and (self._out / session.target.name).is_dir()
         )
-        if not session.is_timed:
-            self.export()
-            return
         is_soon_over = session.scope.trials and lead.is_small
         if has_export or is_soon_over or session.scope.compile_budget:
             self._job = session.store.start_job(session.workload)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from dispatch_ir.target import Target
@@ -23,11 +24,37 @@ from tuner.job.release import release_warning
 from tuner.options.budget import Budget
 from tuner.options.settings import PathLike, ProgramOptions, SearchOptions
 from tuner.records import Progress, Watcher
-from tuner.session import Session, workload_of
+from tuner.session import Means, Session, workload_of
 from tuner.targets import absence_of, resolve_target, stand_in_for, target_flags, unsupported_here
 
 _LEAST_WAIT_SECONDS = 60.0
 """While no node can serve the target, a job waits so long, or for half of its budget."""
+
+
+@contextlib.contextmanager
+def open_means(
+    scope: SearchOptions,
+    target: Target,
+    budget: Budget,
+    db: PathLike | None,
+    watcher: Watcher,
+    packages: Sequence[str] = (),
+) -> Iterator[Means]:
+    """At the end it closes the store and ends all children. See ``open_executor`` for the rest."""
+    if scope.ray:
+        watcher(Progress(target.name, "waiting for a node", budget.left))
+    with contextlib.ExitStack() as stack:
+        warnings: list[str] = []
+        opened = open_executor(target, scope.ray, budget, warnings.append, scope.cores, packages)
+        yield Means(
+            target=target,
+            scope=scope,
+            budget=budget,
+            executor=stack.enter_context(opened),
+            open_store=lambda: stack.enter_context(Store(db, create=True)),
+            watcher=watcher,
+            warnings=warnings,
+        )
 
 
 @contextlib.contextmanager
@@ -39,39 +66,29 @@ def open_session(
     db: PathLike | None,
     watcher: Watcher,
 ) -> Iterator[Session]:
-    """Gives a session, and at the end closes its store and ends all its children."""
-    if scope.ray:
-        watcher(Progress(target.name, "waiting for a node", budget.left))
+    """Reads a program with IREE."""
     flags, stand_in = (
         target_flags(target, source.flags),
         None if scope.ray else stand_in_for(target),
     )
-    with contextlib.ExitStack() as stack:
-        warnings: list[str] = []
-        opened = open_executor(stand_in or target, scope.ray, budget, warnings.append, scope.cores)
-        executor = stack.enter_context(opened)
+    with open_means(scope, stand_in or target, budget, db, watcher) as means:
         watcher(Progress(target.name, "reading the program", budget.left))
-        warnings.extend(filter(None, [release_warning(stand_in or target, executor)]))
-        absence = "" if scope.ray else absence_of(target, executor.slots)
+        means.warnings.extend(filter(None, [release_warning(means.target, means.executor)]))
+        absence = "" if scope.ray else absence_of(target, means.executor.slots)
         if absence and scope.compile_budget:
             raise InputError(
                 f"--compile-budget needs trials, but {absence}: tune on such a machine"
             )
         if absence:
-            warnings.append(
+            means.warnings.append(
                 f"{absence}, so this export is checked but NOT TIMED: "
                 "to time it and to search, tune on such a machine"
             )
         with within(budget, source):
-            program = load_program(source, flags, executor, budget.left)
+            program = load_program(source, flags, means.executor, budget.left)
         yield Session(
-            scope=scope,
-            budget=budget,
+            **vars(replace(means, target=target)),
             workload=workload_of(source, program, target),
-            executor=executor,
-            open_store=lambda: stack.enter_context(Store(db, create=True)),
-            watcher=watcher,
-            warnings=warnings,
             source=source,
             program=program,
             flags=flags,

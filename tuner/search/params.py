@@ -76,18 +76,15 @@ class SearchParams:
     """Of the driver's time, the most that asking studies may take, after a first burst."""
     study_burst_seconds: float = 2.0
 
+    # The steps from a leading config that stand in for a study.
     step_chance: float = 0.0
-    """Of changing a knob or two of a leading config, in place of asking the study."""
-    stepped_knobs: tuple[int, ...] = (1, 1, 1, 2, 2, 3)
-
-    # The draws that stand in for a study.
+    """Of a step even when the study could be asked."""
     leader_weights: tuple[float, ...] = (8, 3, 2, 1)
-    """The odds with which a draw starts from each of the best few configs."""
-    free_knobs: tuple[int, ...] = (1, 2, 2, 3)
-    """How many of that config's knobs are drawn, by equal odds."""
-    all_knobs_chance: float = 0.1
+    """The odds with which a step starts from each of the best few configs."""
+    stepped_knobs: tuple[int, ...] = (1, 1, 1, 2, 2, 3)
+    """How many of that config's knobs change, by equal odds."""
     random_attempts: int = 100
-    """If neither the study nor so many draws give a new config, a space is exhausted."""
+    """If neither the study nor so many steps and draws give a new config, a space is exhausted."""
 
 
 DEFAULT_PARAMS = SearchParams()

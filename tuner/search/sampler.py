@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from typing import TYPE_CHECKING, Protocol
 
@@ -102,8 +102,8 @@ _ALLOWANCE = _Allowance()
 class OptunaSampler:
     """Asks the space's study. See ``Sampler``.
 
-    If that keeps giving known configs, or cannot keep up with the cores, a few knobs of a leading
-    config are drawn anew.
+    If that keeps giving known configs, or cannot keep up with the cores, it changes a few knobs of
+    a leading config. Random draws are the last resort.
     """
 
     def __init__(
@@ -120,13 +120,12 @@ class OptunaSampler:
         self._waiting: dict[str, Callable[[Trial], None]] = {}
 
     def propose(self) -> Config | None:
-        attempts = range(self._params.random_attempts)
-        if self._params.step_chance and self._random.random() < self._params.step_chance:
-            steps = (self._step(leader) for _ in attempts if (leader := self._leader()))
-            if step := next(filter(self._is_new, steps), None):
-                return step
-        draws = (draw(self._space, self._random, self._fixed(attempt)) for attempt in attempts)
-        return _ALLOWANCE.spend(self._ask, self._params) or next(filter(self._is_new, draws), None)
+        params, random = self._params, self._random
+        attempts = range(params.random_attempts)
+        steps = (self._step(leader) for _ in attempts if (leader := self._leader()))
+        own = filter(self._is_new, chain(steps, (draw(self._space, random) for _ in attempts)))
+        is_asked = not params.step_chance or random.random() >= params.step_chance
+        return (_ALLOWANCE.spend(self._ask, params) if is_asked else None) or next(own, None)
 
     def _ask(self) -> Config | None:
         study = self._current_study()
@@ -169,16 +168,6 @@ class OptunaSampler:
                 values = values[max(0, at - 2) : at + 3]
             wish[name] = random.choice([each for each in values if each != knobs[name]] or values)
         return self._space.settle(wish)
-
-    def _fixed(self, attempt: int) -> Knobs:
-        """Takes a leading config, less a few knobs. Each repeat of a known config frees more."""
-        params, random = self._params, self._random
-        if random.random() < params.all_knobs_chance:
-            return {}
-        knobs = self._leader()
-        count = random.choice(params.free_knobs) + attempt // 2
-        free = random.sample(sorted(knobs), min(count, len(knobs)))
-        return {name: value for name, value in knobs.items() if name not in free}
 
     def _current_study(self) -> "SpaceStudy":
         from tuner.search.study import (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dispatch_ir.sample import Value
-from executors.base import Build, Limits
+from executors.base import Build
 from executors.bundle import Bundle
 from executors.outcome import Status
 from search_spaces.space import DEFAULT, Config
@@ -246,13 +246,9 @@ class Validation:
         session = self._session
         if lone := [search for search in configs if search.guess or not search.can_try]:
             raise InvalidBuildError("a dispatch could not be checked inside the program", lone)
-        limits = Limits(max(session.scope.compile_timeout, self.timeout))
-        outcomes = {
-            search: session.executor.try_config(search.task, config, limits)
-            for search, config in configs.items()
-        }
-        for search, outcome in outcomes.items():
-            session.record(search, configs[search], outcome.result(), self.job)
+        session.try_now(
+            list(configs.items()), max(session.scope.compile_timeout, self.timeout), self.job
+        )
         trials = {search: search.history.trials[config.key] for search, config in configs.items()}
         if failed := [search for search, trial in trials.items() if trial.outcome.cost is None]:
             reason = trials[failed[0]].outcome.reason

@@ -15,7 +15,6 @@ from benchmarks.catalog import examples
 from benchmarks.driving import LIMITS, session_of
 from benchmarks.figures import Columns, table
 from benchmarks.journal import Journal
-from benchmarks.samplers.mutation import MutatingSampler
 from benchmarks.suite import Suite, launch, parser_for
 from executors.base import Executor, Task
 from executors.outcome import Outcome
@@ -29,6 +28,7 @@ from tuner.search.params import DEFAULT_PARAMS
 from tuner.search.sampler import OptunaSampler, SeededSampler
 
 _BASELINE = "mutation"
+_STEP_CHANCE = 0.8
 _NEAR = 1.03
 _RACED_SHARE = 1.15
 """A config that led a search is timed again if it came within so much of the best."""
@@ -62,12 +62,13 @@ class _Ground:
         """Gives the leader after each trial."""
         space, history = spaces_for(self.task.problem)[0], History()
         params = replace(DEFAULT_PARAMS, sampler=name)
+        if name == _BASELINE:
+            params = replace(DEFAULT_PARAMS, step_chance=_STEP_CHANCE)
 
         def is_new(config: Config) -> bool:
             return config not in history
 
-        kind = MutatingSampler if name == _BASELINE else OptunaSampler
-        inner = kind(space, history, is_new, Random(seed), params)
+        inner = OptunaSampler(space, history, is_new, Random(seed), params)
         sampler = SeededSampler(space, inner, (), is_new, params)
         while len(history.trials) < trials and (config := sampler.propose()):
             if config.key not in self.tried:
