@@ -34,7 +34,7 @@ from tuner.options.settings import ProgramOptions
 from tuner.targets import target_flags
 
 _RULES = {
-    "minilm": ("attention", "fuse", "merge_columns", "pack_weights"),
+    "minilm": ("attention", "fuse", "pack_weights"),
     "resnet18": ("layouts", "order_sums", "winograd", "read_inside_pads"),
     "minilm_quantized": ("integer_products", "share_kernels"),
     "person_detect": ("requantize", "fold_constants", "fold_operands"),

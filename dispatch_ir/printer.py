@@ -77,26 +77,28 @@ def _sum(terms: Iterable[tuple[str, int]]) -> str:
 
 def format_nest(nest: Nest) -> str:
     """Gives pseudocode. A value that has several users gets a name."""
-    printer = _NestPrinter(nest)
+    printer = ExpressionPrinter(nest.writes)
     body = [line for write in nest.writes for line in printer.assign(write, write.value)]
     return "\n".join(printer.inside(nest.loops, body))
 
 
-class _NestPrinter:
-    def __init__(self, nest: Nest) -> None:
-        self._uses = Counter(part for expr in walk(nest.writes) for part in expr.parts)
+class ExpressionPrinter:
+    """Prints some expressions as statements."""
+
+    def __init__(self, roots: Iterable[Expr]) -> None:
+        self._uses = Counter(part for expr in walk(roots) for part in expr.parts)
         self._names: dict[Expr, str] = {}
 
     def inside(self, loops: Sequence[Loop], body: list[str]) -> list[str]:
         if not loops:
             return body
-        ranges = (f"{loop.name} < {self._text(loop.extent)}" for loop in loops)
+        ranges = (f"{self.text(loop.var)} < {self.text(loop.extent)}" for loop in loops)
         return [f"for {', '.join(ranges)}:", *(_INDENT + line for line in body)]
 
     def assign(self, target: Expr, value: Expr) -> Iterator[str]:
         for expr in (*(target.parts[1:] if isinstance(target, Memory) else ()), value):
             yield from self._define(expr)
-        yield f"{self._text(target)} = {self._text(value)}"
+        yield f"{self.text(target)} = {self.text(value)}"
 
     def _define(self, expr: Expr) -> Iterator[str]:
         """Yields the statements that have to come before a use of an expression."""
@@ -116,10 +118,10 @@ class _NestPrinter:
             yield from self._define(part)
         if isinstance(expr, Op) and self._uses[expr] > 1:
             name = f"t{len(set(self._names.values()))}"
-            yield f"{name} = {self._text(expr)}"
+            yield f"{name} = {self.text(expr)}"
             self._names[expr] = name
 
-    def _text(self, expr: Expr, *, is_operand: bool = False) -> str:
+    def text(self, expr: Expr, *, is_operand: bool = False) -> str:
         match expr:
             case _ if expr in self._names:
                 return self._names[expr]
@@ -130,19 +132,23 @@ class _NestPrinter:
             case Index():
                 terms = sorted(expr.terms, key=lambda term: (not term[0], -abs(term[1])))
                 return _sum(
-                    ("*".join(map(self._text, product)), weight) for product, weight in terms
+                    ("*".join(map(self.text, product)), weight) for product, weight in terms
                 )
             case InBounds():
-                return f"0 <= {self._text(expr.position)} < {self._text(expr.limit)}"
+                return f"0 <= {self.text(expr.position)} < {self.text(expr.limit)}"
             case Memory():
-                mask = "".join(f" if {self._text(condition)}" for condition in expr.mask)
-                return f"{expr.buffer.name}[{self._text(expr.address)}{mask}]"
+                mask = "".join(f" if {self.text(condition)}" for condition in expr.mask)
+                return f"{expr.buffer.name}[{self.text(expr.address)}{mask}]"
             case Op(operands=(left, right)) if sign := _INFIX.get(
                 expr.name.removeprefix("arith.")[:-1]
             ):
-                text = f" {sign} ".join(self._text(side, is_operand=True) for side in (left, right))
+                text = f" {sign} ".join(self.text(side, is_operand=True) for side in (left, right))
                 return f"({text})" if is_operand else text
         name = expr.name.partition(".")[2] if isinstance(expr, Op) else type(expr).__name__.lower()
         detail = [expr.predicate] if isinstance(expr, Op) and expr.predicate else []
-        detail += [f"over {loop.name}" for loop in expr.loops] if isinstance(expr, Attend) else []
-        return f"{name}({', '.join([*detail, *map(self._text, expr.parts)])})"
+        detail += (
+            [f"over {self.text(loop.var)}" for loop in expr.loops]
+            if isinstance(expr, Attend)
+            else []
+        )
+        return f"{name}({', '.join([*detail, *map(self.text, expr.parts)])})"

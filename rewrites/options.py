@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 from dispatch_ir.isa import Instruction, integer_dot
 from dispatch_ir.target import Target
-from rewrites.sizes import STATIC, Sizes
 
 
 @dataclass(frozen=True)
 class Options:
-    """A target, whether float sums must keep their order, and the function's dynamic sizes."""
+    """A target, and whether float sums must keep their order."""
 
     target: Target
     strict_fp: bool = False
-    sizes: Sizes = STATIC
 
     @property
     def dot(self) -> Instruction | None:

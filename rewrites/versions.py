@@ -6,9 +6,7 @@ IREE drops unused symbols before that script can run, so a global that lives a l
 to them.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, transform, util
@@ -16,18 +14,28 @@ from iree.compiler.dialects.transform import structured
 from iree.compiler.passmanager import PassManager
 
 from dispatch_ir.mlir.use_def import nested_ops
-from rewrites.algorithms.fft import fft
-from rewrites.algorithms.scatter_slices import scatter_slices
-from rewrites.algorithms.top_k import top_k
-from rewrites.globals import Constants
+from dispatch_ir.rules import Report, rewrite
+from rewrites.ir.checking import difference
+from rewrites.ir.graph import Graph
+from rewrites.mlir.globals import Constants
+from rewrites.mlir.reading import read_block
+from rewrites.mlir.size_inference import Calls, FunctionSizes
+from rewrites.mlir.writing import FunctionWriter
 from rewrites.options import Options
-from rewrites.pipeline import Report, rewrite
-from rewrites.reading import read_function
-from rewrites.size_inference import infer_sizes
-from rewrites.writing import FunctionWriter
+from rewrites.recipes import Recipe, rules_of
 
 _OWNER = "tuner.version"
 _HOSTS = ("util.func", "util.initializer")
+_PURE = (
+    "arith.",
+    "math.",
+    "linalg.",
+    "tensor.",
+    "iree_linalg_ext.",
+    "flow.dispatch",
+    "flow.tensor.",
+    "util.global.load",
+)
 _EXPANDED = (
     "iree_linalg_ext.quantize_affine",
     "iree_linalg_ext.dequantize_affine",
@@ -38,47 +46,44 @@ _PREPARATION = (
 )
 
 
-@dataclass(frozen=True)
-class Function:
-    """A function to rewrite. Its dynamic tensors stay as they are unless it has ``calls``.
-
-    Attributes:
-        calls: The shapes of its arguments, in each call that is tuned for.
-    """
-
-    op: ir.OpView
-    calls: Sequence[Sequence[tuple[int, ...]]] = ()
-
-
 def add_version(
     module: ir.Module,
-    functions: Mapping[str, Function],
+    functions: Mapping[str, tuple[ir.OpView, Calls]],
     version: str,
-    rules: Collection[str],
+    recipe: Recipe,
     options: Options,
     constants: Constants,
+    show: Callable[[Graph, Graph], None],
 ) -> Report:
-    """Rewrites copies of some functions, which are given by name. Those with loops stay."""
+    """Rewrites copies of some functions, which are given by name.
+
+    Args:
+        show: Gets each graph before and after.
+    """
     report, old, copied = Report(), {op.operation for op in module.body}, {}
     with module.context, ir.Location.unknown():
         writer = FunctionWriter(module, version, constants)
-        for name, function in functions.items():
-            copy = function.op.operation.clone(ip=ir.InsertionPoint(module.body)).operation
+
+        def rewrite_block(block: ir.Block, sizes: FunctionSizes) -> bool:
+            before, uses = read_block(block, sizes, constants.read)
+            if uses:
+                after = rewrite(before, rules_of(recipe), options, report, difference)
+                show(before, after)
+                writer.write(after, uses, sizes)
+                _erase_unused(block)
+            return bool(uses)
+
+        for name, (function, calls) in functions.items():
+            copy = function.operation.clone(ip=ir.InsertionPoint(module.body)).operation
             PassManager.parse(_PREPARATION).run(copy)
             block, *others = copy.regions[0].blocks
-            is_changed = not others and _change_algorithms(block, rules, options, writer, report)
-            sized = infer_sizes(block, () if others else function.calls)
-            graph, uses = (None, []) if others else read_function(block, sized, constants.read)
-            if graph is not None and uses:
-                graph = rewrite(graph, rules, replace(options, sizes=sized.sizes), report)
-                writer.write(graph, uses, sized)
-            elif not is_changed:
+            if others or not rewrite_block(block, FunctionSizes(block, calls)):
                 copy.erase()
                 continue
             PassManager.parse("util.func(cse)").run(copy)
             copied[name] = "private" if _is_private(copy) else "public"
             _rename(copy, f"{name}.{version}")
-        replaced = {functions[name].op.operation for name in copied}
+        replaced = {functions[name][0].operation for name in copied}
         for host in (op.operation for op in module.body if op.operation not in replaced):
             for op in nested_ops(host) if host.name in _HOSTS else ():
                 if op.name == "util.global.load":
@@ -93,27 +98,11 @@ def add_version(
     return report
 
 
-def _change_algorithms(
-    block: ir.Block,
-    rules: Collection[str],
-    options: Options,
-    writer: FunctionWriter,
-    report: Report,
-) -> bool:
-    before, write = report.applied.total(), partial(writer.write, sized=infer_sizes(block, ()))
-    algorithms = {
-        "iree_linalg_ext.sort": ("top_k", top_k),
-        "iree_linalg_ext.scatter": ("scatter_slices", scatter_slices),
-    }
-    if not options.strict_fp:
-        algorithms["iree_linalg_ext.fft"] = "fft", partial(fft, write=write)
-    for op in [op.operation for op in block if op.operation.name in algorithms]:
-        name, rule = algorithms[op.name]
-        if name in rules and rule(op):
-            report.applied[name] += 1
-    if is_changed := report.applied.total() > before:
-        PassManager.parse("util.func(cse)").run(block.owner.operation)
-    return is_changed
+def _erase_unused(block: ir.Block) -> None:
+    for op in reversed([each.operation for each in block]):
+        is_used = any(True for result in op.results for _ in result.uses)
+        if op.name.startswith(_PURE) and len(op.results) and not is_used:
+            op.erase()
 
 
 def versions_of(module: ir.Module) -> set[str]:

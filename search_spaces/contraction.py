@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from dispatch_ir.elements import bits, byte_size, ceil_div, round_up
 from dispatch_ir.isa import INSTRUCTIONS, Instruction
 from dispatch_ir.loop_nest.algebra import factors
-from dispatch_ir.loop_nest.dots import Product, grouped, instructions_for
+from dispatch_ir.loop_nest.dots import Factors, grouped, instructions_for
 from dispatch_ir.loop_nest.expression import Expr, Op, walk
 from dispatch_ir.loop_nest.memory import Read
 from dispatch_ir.loop_nest.nest import Loop, Nest, Reduction
-from dispatch_ir.loop_nest.passes import factor_scales
+from dispatch_ir.loop_nest.passes import FACTOR_SCALES
 from dispatch_ir.problem import Problem, RefusedError
+from dispatch_ir.rules import rewrite
 from search_spaces.contraction_guesses import Guesses
 from search_spaces.kernel import (
     CACHE_LINE,
@@ -84,7 +85,7 @@ class ContractionPlan:
 
     nest: Nest
     reduction: Reduction
-    product: Product
+    product: Factors
     instruction: Instruction | None
     batch: tuple[LoopTiling, ...]
     rows: Operand
@@ -208,7 +209,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         vector = self.nest.loop(choices.pick("vector_loop", self.knobs["vector_loop"]))
         right = next(factor for factor, own in self._own.items() if vector in own)
         left = next(factor for factor in self._own if factor is not right)
-        product = Product(self._reduction.loops, left, right)
+        product = Factors(self._reduction.loops, left, right)
         instruction = self._pick_instruction(choices, left)
         if instruction:
             product = grouped(product, instruction)
@@ -256,7 +257,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         unroll = choices.pick("few_unroll", _UNROLLS, 2)
         return FewRows(
             most,
-            self.nest if self.problem.strict_fp else factor_scales(self.nest),
+            rewrite(self.nest, [FACTOR_SCALES], self.problem),
             tuple(columns),
             ReductionTiling(unroll=unroll, ways=min(unroll, 2) if panels == 1 else 1, window=9),
             choices.pick("few_prefetch", PREFETCHES, PREFETCHES[2]),

@@ -11,8 +11,9 @@ from dispatch_ir.loop_nest.expression import Op, walk
 from dispatch_ir.loop_nest.functions import DECAY
 from dispatch_ir.loop_nest.memory import Memory
 from dispatch_ir.loop_nest.nest import Loop, Nest
-from dispatch_ir.loop_nest.passes import factor_scales, integer_extrema, reuse_row_results
+from dispatch_ir.loop_nest.passes import FACTOR_SCALES, INTEGER_EXTREMA, reuse_row_results
 from dispatch_ir.problem import Problem, RefusedError
+from dispatch_ir.rules import rewrite
 from search_spaces.kernel import (
     NEAR,
     PREFETCHES,
@@ -173,12 +174,10 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
 
     def _rewritten(self, choices: Choices, along: bool) -> Nest:
         nest = self.nest
-        ordered = integer_extrema(nest)
-        if ordered is not nest and choices.pick("integer_extrema", (True, False)):
-            nest = ordered
-        factored = nest if self.problem.strict_fp else factor_scales(nest)
-        if factored is not nest and choices.pick("factor_scales", (True, False)):
-            nest = factored
+        for rule in INTEGER_EXTREMA, FACTOR_SCALES:
+            changed = rewrite(nest, [rule], self.problem)
+            if changed is not nest and choices.pick(rule.name, (True, False)):
+                nest = changed
         dotted = with_dots(nest, self.problem) if along else nest
         return dotted if dotted is not nest and choices.pick("dot", (True, False)) else nest
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from dispatch_ir.rules import Decline
 from dispatch_ir.target import NATIVE
 from search_spaces.space import Config
 
@@ -196,6 +197,7 @@ class Explanation:
         config: The best that is stored, or else the first guess.
         cost: Of one call under that config, in the unit of ``measure``, if it was measured.
         roofline_share: The least time that this machine's peak rates allow, over that cost.
+        layers: The names of those of the model whose work it does.
     """
 
     name: str
@@ -207,6 +209,28 @@ class Explanation:
     cost: float | None = None
     measure: str = NATIVE
     roofline_share: float | None = None
+    layers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rewriting:
+    """What the rules made of a program's graph.
+
+    Attributes:
+        applied: How many nodes each rule replaced.
+        declined: Where a rule found its pattern and changed nothing, and why.
+    """
+
+    before: str
+    after: str
+    applied: Mapping[str, int]
+    declined: tuple[Decline, ...]
+
+
+class Explanations(list[Explanation]):
+    """Those of a program's dispatches, and the rewriting that formed them, if any did."""
+
+    rewriting: Rewriting | None = None
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class MatrixDot(Expr):
 
 
 @dataclass(frozen=True)
-class Product:
+class Factors:
     """The sum of ``left * right`` over some loops.
 
     Attributes:
@@ -127,21 +127,21 @@ def _narrowed(factor: Expr, element: str) -> Expr:
     return factor.parts[0] if _is_widened(factor) else cast("trunci", factor, element)
 
 
-def dot_sum(name: str, init: Expr, sum_of: Product, instruction: Instruction) -> Reduction:
+def dot_sum(name: str, init: Expr, sum_of: Factors, instruction: Instruction) -> Reduction:
     """Sums the products, leaving in what the shift adds."""
     so_far = accumulator(instruction.result, name)
     products = Dot(instruction.result, instruction, sum_of.left, sum_of.right)
     return fold(sum_of.loops, so_far, init, plus(so_far, products))
 
 
-def compensation(sum_of: Product, instruction: Instruction) -> Expr:
+def compensation(sum_of: Factors, instruction: Instruction) -> Expr:
     """Gives what the shift adds to the sum. It does not depend on the first factor."""
     ones = replace(sum_of, left=Literal(instruction.element, 1))
     total = dot_sum("excess", zero("i32"), ones, instruction)
     return arith("muli", total, Literal("i32", sum_of.shift))
 
 
-def grouped(product: Product, instruction: Instruction) -> Product:
+def grouped(product: Factors, instruction: Instruction) -> Factors:
     """Narrows both factors and spreads each over a group. A ragged last group is zero-filled."""
     loops, left, right = product.loops, product.left, product.right
     shift = 0
@@ -151,17 +151,17 @@ def grouped(product: Product, instruction: Instruction) -> Product:
     last, group = loops[-1], instruction.group
     if group == 1:
         left, right = (_narrowed(each, instruction.element) for each in (left, right))
-        return Product(loops, left, right, shift)
+        return Factors(loops, left, right, shift)
     if len(loops) > 1 and last.extent.constant == group:
         spread = Substitution({last.var: group_lane(instruction)})
         left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))
-        return Product(loops[:-1], left, right, shift)
+        return Factors(loops[:-1], left, right, shift)
     groups = Loop.over(f"{last.name}g", quotient(last.extent + (group - 1), group))
     position = index(groups.var) * group + group_lane(instruction)
     inside = InBounds("i1", position, last.extent)
     spread = Substitution({last.var: position}, (last.var, inside))
     left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))
-    return Product((*loops[:-1], groups), left, where((inside,), right, zero(right.element)), shift)
+    return Factors((*loops[:-1], groups), left, where((inside,), right, zero(right.element)), shift)
 
 
 def with_dots(nest: Nest, problem: Problem) -> Nest:
@@ -170,7 +170,7 @@ def with_dots(nest: Nest, problem: Problem) -> Nest:
     for reduction in nest.reductions:
         if pair := factors(reduction):
             for instruction in instructions_for(reduction, pair[0], problem):
-                product = grouped(Product(reduction.loops, *pair), instruction)
+                product = grouped(Factors(reduction.loops, *pair), instruction)
                 if not product.shift and instruction.group > 1 and not instruction.is_matrix:
                     name, init = reduction.carried[0].name, reduction.inits[0]
                     changes.setdefault(reduction, dot_sum(name, init, product, instruction))

@@ -15,6 +15,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from propcache.api import cached_property
@@ -161,6 +162,12 @@ def compare(predicate: str, left: Expr, right: Expr) -> Op:
 def zero(element: str) -> Literal:
     """Gives the zero of a type."""
     return Literal(element, 0 if element.startswith("i") else 0.0)
+
+
+def transformed(expr: Expr, change: Change) -> Expr:
+    """Changes each subexpression, after its parts."""
+    visit: Change = cache(lambda part: change(part.map(visit)))
+    return visit(expr)
 
 
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:

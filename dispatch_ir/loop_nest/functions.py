@@ -1,11 +1,13 @@
 """Elementary functions in fewer ops than IREE expands them to."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dispatch_ir.loop_nest.algebra import combiner
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, walk
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith
 from dispatch_ir.loop_nest.nest import Nest, Reduction, Substitution, fold
+from dispatch_ir.problem import Problem
+from dispatch_ir.rules import Rule, each, require
 
 DECAY = "math.decay"
 """An ``exp`` whose argument is not above zero, until the emitter expands it."""
@@ -20,17 +22,20 @@ _ERF_DENOMINATOR = (1.0, 0.5048593, 0.11535089, 0.01520743, 0.0011855917, 3.7419
 """In ``x * x``: a minimax fit of ``erf(x) / x``, raised by 3e-7 so that it reaches 1 at the end."""
 
 
-def expand_erf(nest: Nest) -> Nest:
+def _erf_argument(expr: Expr) -> Expr | None:
+    is_erf = isinstance(expr, Op) and (expr.name, expr.element) == ("math.erf", "f32")
+    return expr.parts[0] if is_erf else None
+
+
+def _rational_erf(argument: Expr, _: Problem) -> Expr:
     """Computes ``erf`` as one rational function, to 12 rounding units. IREE's has three pieces."""
-    for expr in walk(nest.writes):
-        if isinstance(expr, Op) and (expr.name, expr.element) == ("math.erf", "f32"):
-            x = _within(expr.operands[0], _ERF_END)
-            top, bottom = (
-                _horner(c, arith("mulf", x, x)) for c in (_ERF_NUMERATOR, _ERF_DENOMINATOR)
-            )
-            ratio = arith("divf", arith("mulf", x, top), bottom)
-            return expand_erf(nest.substituted({expr: _within(ratio, 1.0)}))
-    return nest
+    x = _within(argument, _ERF_END)
+    top, bottom = (_horner(c, arith("mulf", x, x)) for c in (_ERF_NUMERATOR, _ERF_DENOMINATOR))
+    return _within(arith("divf", arith("mulf", x, top), bottom), 1.0)
+
+
+def has_vectors(_: object, problem: Problem) -> None:
+    require(problem.target.vector_bytes, "the target has no vectors")
 
 
 def decay(x: Expr) -> Expr:
@@ -60,45 +65,47 @@ def _horner(coefficients: Sequence[float], x: Expr) -> Expr:
     return total
 
 
-def quicken_softmax(nest: Nest) -> Nest:
+def _softmax_steps(nest: Nest) -> Iterator[tuple[Expr, Expr]]:
     """Uses ``decay`` below a row's maximum, and divides once by the sum, which is at least 1.
 
     The maximum takes one comparison. That differs only for a row of NaNs, which stay NaNs.
     """
-    for expr in walk(nest.writes):
+    for expr in nest.parts:
         match expr:
-            case Op(name="math.exp", element="f32", operands=(x,)) if _is_below_maximum(x):
-                return quicken_softmax(nest.substituted({expr: Op("f32", DECAY, (x,))}))
+            case Op(name="math.exp", element="f32", operands=(x,)) if _is_below_maximum(x, nest):
+                yield expr, Op("f32", DECAY, (x,))
             case Reduction(inits=(Literal() as init,)) if _is_only_subtracted(expr, nest):
                 found = combiner(expr)
                 lowest = Literal(expr.element, -math.inf) if math.isnan(init.value) else init
                 if found and found.update.name == "arith.maxnumf":
                     is_larger = Op("i1", "arith.cmpf", (found.term, found.carried), "ogt")
                     larger = arith("select", is_larger, found.term, found.carried)
-                    peak = fold(expr.loops, found.carried, lowest, larger)
-                    return quicken_softmax(nest.substituted({expr: peak}))
+                    yield expr, fold(expr.loops, found.carried, lowest, larger)
             case Op(name="arith.divf", operands=(Op() as weight, Reduction() as total)):
                 found = combiner(total)
                 term = found.term if found and found.update.name == "arith.addf" else None
                 if isinstance(term, Op) and term.name == weight.name == DECAY:
-                    share = arith("mulf", weight, arith("divf", Literal("f32", 1.0), total))
-                    return quicken_softmax(nest.substituted({expr: share}))
-    return nest
+                    yield expr, arith("mulf", weight, arith("divf", Literal("f32", 1.0), total))
 
 
 def _is_only_subtracted(peak: Reduction, nest: Nest) -> bool:
-    users = (each for each in walk(nest.writes) if peak in each.parts)
-    return all(_is_below_maximum(each) and each.parts[0] is not peak for each in users)
+    users = (each for each in nest.parts if peak in each.parts)
+    return all(_is_below_maximum(each, nest) and each.parts[0] is not peak for each in users)
 
 
-def _is_below_maximum(difference: Expr) -> bool:
+def _is_below_maximum(difference: Expr, nest: Nest) -> bool:
     match difference:
         case Op(name="arith.subf", operands=(value, Reduction(loops=(row,)) as peak)):
             found = combiner(peak)
             is_maximum = found and (
                 found.update.name == "arith.maxnumf" or found.identity.value == -math.inf
             )
-            places = (var for var in value.free - peak.free if var.span == row.var.span)
+            loops = (*nest.loops, *(loop for each in nest.reductions for loop in each.loops))
+            places = (x.var for x in loops if x.extent is row.extent and x.var not in peak.free)
             if found and is_maximum:
                 return any(Substitution({row.var: at})(found.term) is value for at in places)
     return False
+
+
+EXPAND_ERF = Rule("expand_erf", each(_erf_argument), _rational_erf, has_vectors, repeats=True)
+QUICKEN_SOFTMAX = Rule("quicken_softmax", _softmax_steps, rounds=True, repeats=True)

@@ -19,19 +19,19 @@ from dispatch_ir.loop_nest.expression import (
     arith,
 )
 
-Product = tuple[Expr, ...]
+Monomial = tuple[Expr, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Index(Expr):
     """A polynomial with integer weights: an address, a subscript or an extent."""
 
-    terms: tuple[tuple[Product, int], ...]
+    terms: tuple[tuple[Monomial, int], ...]
 
     @classmethod
-    def sum(cls, terms: Iterable[tuple[Product, int]]) -> Index:
+    def sum(cls, terms: Iterable[tuple[Monomial, int]]) -> Index:
         """Adds weighted products up, into the one form that each polynomial has."""
-        weights: dict[Product, int] = {}
+        weights: dict[Monomial, int] = {}
         for product, weight in terms:
             weights[product] = weights.get(product, 0) + weight
         kept = [term for term in weights.items() if term[1]]
@@ -50,12 +50,17 @@ class Index(Expr):
             for right, second in index(other).terms
         )
 
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: int) -> Index:
+        return index(other) - self
+
     @property
     def parts(self) -> tuple[Expr, ...]:
         return tuple(factor for product, _ in self.terms for factor in product)
 
     def map(self, change: Change) -> Index:
-        terms: list[tuple[Product, int]] = []
+        terms: list[tuple[Monomial, int]] = []
         for product, weight in self.terms:
             changed = tuple(map(change, product))
             if changed == product:

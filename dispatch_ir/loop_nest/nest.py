@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from propcache.api import cached_property
 
@@ -110,19 +110,24 @@ class Nest:
     writes: tuple[Write, ...]
 
     @cached_property
+    def parts(self) -> list[Expr]:
+        """Every expression, users first."""
+        return list(walk(self.writes))
+
+    @cached_property
     def reductions(self) -> list[Reduction]:
         """Every reduction, outermost first."""
-        return [expr for expr in walk(self.writes) if isinstance(expr, Reduction)]
+        return [expr for expr in self.parts if isinstance(expr, Reduction)]
 
     @cached_property
     def reads(self) -> list[Read]:
         """Every read."""
-        return [expr for expr in walk(self.writes) if isinstance(expr, Read)]
+        return [expr for expr in self.parts if isinstance(expr, Read)]
 
     @cached_property
     def attentions(self) -> list[Attend]:
         """Every attention."""
-        return [expr for expr in walk(self.writes) if isinstance(expr, Attend)]
+        return [expr for expr in self.parts if isinstance(expr, Attend)]
 
     @property
     def in_place(self) -> bool:
@@ -134,9 +139,12 @@ class Nest:
         """Gives the parallel loops' variables that an expression depends on."""
         return {loop.var for loop in self.loops if loop.var in expr.free}
 
-    def substituted(self, changes: Mapping[Expr, Expr]) -> Nest:
-        """Puts expressions in the place of others."""
-        return Nest(self.loops, tuple(substitute(self.writes, changes)))
+    def substituted(self, changes: Mapping[Any, Any]) -> Nest:
+        """Puts expressions in the place of others, or another nest in the place of this one."""
+        return changes.get(self) or Nest(self.loops, tuple(substitute(self.writes, changes)))
+
+    def label(self, part: object) -> str:
+        return type(part).__name__.lower()
 
     def loop(self, name: object) -> Loop:
         """Finds a parallel loop by name."""

@@ -1,13 +1,63 @@
 """The order that the comparator of a sort or a top-k stands for."""
 
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Callable, Sequence
 
 from dispatch_ir.elements import INFINITY_BITS, bits
+from dispatch_ir.graph import Apply, Argument, Number, Scalar
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, compare, walk, zero
 from dispatch_ir.loop_nest.linalg_ext import Operands
 from dispatch_ir.loop_nest.nest import accumulator, substitute
+from dispatch_ir.problem import RefusedError
 
 _PREDICATES = {"eq": "eq", "ne": "ne", "lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge"}
+_LOGIC: dict[str, Callable[..., bool]] = {
+    "arith.andi": operator.and_,
+    "arith.ori": operator.or_,
+    "arith.xori": operator.xor,
+    "arith.select": lambda test, yes, no: bool(yes if test else no),
+}
+
+
+def descends(comparator: Scalar) -> bool:
+    """Tells which way keys are ordered, by trying each way in which two elements can compare.
+
+    Positions may follow the keys, and break ties in favour of the earlier.
+
+    Raises:
+        RefusedError: If it is no plain order, or one in which NaN is the least.
+    """
+
+    def verdicts(first: float, second: float) -> list[bool]:
+        return [_holds(comparator, (first, second, position, 0)) for position in (-1, 1)]
+
+    less, equal, greater = (verdicts(key, 0) for key in (-1, 0, 1))
+    last, first = (math.nan, 0)[:: 1 if greater[0] else -1]
+    is_nan_least = all(verdicts(first, last)) and not any(verdicts(last, first))
+    if (
+        sorted([less, greater]) != [[False] * 2, [True] * 2]
+        or equal == [False, True]
+        or is_nan_least
+    ):
+        raise RefusedError("the comparator is no plain order")
+    return greater[0]
+
+
+def _holds(node: Scalar, arguments: Sequence[float]) -> bool:
+    match node:
+        case Number(element="i1"):
+            return bool(node.value)
+        case Apply(predicate=str(test), operands=(Argument() as a, Argument() as b)) if (
+            a.position // 2 == b.position // 2 and (node.name, test[0]) != ("arith.cmpi", "u")
+        ):
+            left, right = arguments[a.position], arguments[b.position]
+            if math.isnan(left + right):
+                return test.startswith("u")
+            return bool(getattr(operator, test[-2:], lambda *_: test == "ord")(left, right))
+        case Apply(element="i1") if node.name in _LOGIC:
+            return _LOGIC[node.name](*(_holds(each, arguments) for each in node.operands))
+    raise RefusedError("the comparator does more than compare")
 
 
 class Ordering:

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dispatch_ir import graph
 from dispatch_ir.elements import is_float
@@ -19,10 +19,10 @@ _Result = TypeVar("_Result")
 _DIVISIONS = ("arith.divsi", "arith.floordivsi", "arith.remsi", "arith.divui", "arith.remui")
 
 
-class _SplitNeededError(Exception):
+class SplitNeededError(Exception):
     """A loop is divided by a tile size. Cut into two loops, it gives linear addresses."""
 
-    def __init__(self, name: str, tile: int) -> None:
+    def __init__(self, name: str, tile: int | Index) -> None:
         self.name, self.tile = name, tile
 
 
@@ -69,13 +69,13 @@ def _loops_at(subscripts: Sequence[graph.Subscript], point: Point) -> dict[int, 
     return found
 
 
-def with_splits(attempt: Callable[[dict[str, int]], _Result]) -> _Result:
+def with_splits(attempt: Callable[[dict[str, Any]], _Result]) -> _Result:
     """Repeats an attempt until its puller has cut all the loops that it needs to."""
-    splits: dict[str, int] = {}
+    splits: dict[str, Any] = {}
     while True:
         try:
             return attempt(splits)
-        except _SplitNeededError as need:
+        except SplitNeededError as need:
             splits[need.name] = need.tile
 
 
@@ -85,8 +85,8 @@ class Puller(ABC):
     may_overrun = False
     """Whether a parallel loop may be cut into tiles that do not divide it."""
 
-    def __init__(self, splits: dict[str, int]) -> None:
-        self._splits = splits
+    def __init__(self, splits: dict[str, Any]) -> None:
+        self._splits: Mapping[str, int] = splits
         self._loops: dict[Expr, Loop] = {}
         self._element = cache(self._pull)
 
@@ -184,7 +184,7 @@ class Puller(ABC):
                 exact = (loop.extent.constant or 1) % (tile // weight) == 0
                 overruns = self.may_overrun and loop.name.startswith("d")
                 if loop.extent.span[1] > tile // weight and (exact or overruns):
-                    raise _SplitNeededError(loop.name, tile // weight)
+                    raise SplitNeededError(loop.name, tile // weight)
         elif len(part.terms) == 1 and len(size := part.terms[0][0]) == part.terms[0][1] == 1:
             rest = Index.sum(term for term in total.terms if size[0] not in term[0])
             loops = (loop for loop in self._loops.values() if loop.extent is part)
@@ -296,10 +296,7 @@ class _NoTensors(Puller):
     def _name_of(self, op: graph.Structured) -> str:
         raise RefusedError("a scalar depends on a tensor")
 
-    def expression(self, scalar: graph.Scalar) -> Expr:
-        return self._scalar(scalar)
 
-
-def scalar_expression(scalar: graph.Scalar) -> Expr:
-    """Translates a scalar that depends on numbers and symbols alone."""
-    return _NoTensors({}).expression(scalar)
+def scalar_expression(scalar: graph.Scalar, arguments: Sequence[Expr] = ()) -> Expr:
+    """Translates a scalar that depends on numbers, symbols and a region's arguments alone."""
+    return _NoTensors({})._scalar(scalar, arguments.__getitem__)

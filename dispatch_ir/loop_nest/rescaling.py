@@ -1,50 +1,116 @@
 """Exact rewrites of fixed-point rescaling and of quantization, which end most integer kernels."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
 from dispatch_ir.elements import bits
 from dispatch_ir.loop_nest.algebra import value_range
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, walk, zero
+from dispatch_ir.loop_nest.expression import (
+    Expr,
+    Literal,
+    Op,
+    arith,
+    cast,
+    compare,
+    transformed,
+    walk,
+    zero,
+)
+from dispatch_ir.loop_nest.functions import has_vectors
 from dispatch_ir.loop_nest.nest import Nest
+from dispatch_ir.problem import Problem
+from dispatch_ir.rules import Rule, each
 
+HALF_WORD = Literal("i64", 32)
 _CLAMPS = ("arith.minimumf", "arith.maximumf", "arith.minnumf", "arith.maxnumf")
 _FEW_VALUES = 1 << 10
 """A rescaling of so many integers can be tried on each."""
 
 
-def narrow_rescale(nest: Nest) -> Nest:
-    """Spares ``(x * multiplier + addend) >> shift`` its 64-bit lanes, where both are constants."""
-    for expr in walk(nest.writes):
-        match expr:
-            case Op(
-                element="i32",
-                name="arith.trunci",
-                operands=(
-                    Op(
-                        element="i64",
-                        name="arith.shrsi",
-                        operands=(
-                            Op(
-                                name="arith.addi",
-                                operands=(
-                                    Op(
-                                        name="arith.muli",
-                                        operands=(
-                                            Op(name="arith.extsi") as wide,
-                                            Literal() as factor,
-                                        ),
-                                    ),
-                                    Literal() as addend,
-                                ),
-                            ),
-                            Literal() as shift,
-                        ),
-                    ),
-                ),
-            ) if abs(factor.value) < 1 << 31 and abs(addend.value) < 1 << 62:
-                x = cast("extsi", wide.operands[0], "i32")
-                numbers = int(factor.value), int(addend.value), int(shift.value)
-                if new := _with_short_multiplier(x, *numbers) or _by_high_word(x, *numbers):
-                    return narrow_rescale(nest.substituted({expr: new}))
-    return nest
+@dataclass(frozen=True)
+class Rescale:
+    """TOSA's ``(value * multiplier + rounding) >> shift`` in 64 bits, of which 32 are kept.
+
+    The rounding is ``up`` for a value that is not negative, and otherwise ``down``.
+    """
+
+    value: Expr
+    product: Op
+    up: Expr
+    down: Expr
+    shift: Expr
+
+    @property
+    def multiplier(self) -> Expr:
+        return self.product.operands[1]
+
+    @property
+    def rounded(self) -> Expr:
+        """The sum, in which all that depends on the channel alone can leave the inner loops."""
+        either = arith("select", _is_natural(self.value), self.up, self.down)
+        return arith("addi", self.product, self.up if self.up is self.down else either)
+
+    @property
+    def high_word(self) -> Expr:
+        return cast("trunci", arith("shrui", self.rounded, HALF_WORD), "i32")
+
+
+def rescale_in(expr: Expr) -> Rescale | None:
+    match expr:
+        case Op("i32", "arith.trunci", (Op("i64", "arith.shrsi", (rounded, shift)),)):
+            product, rounding = _product_and_rest(rounded)
+            if product and rounding:
+                value = cast("extsi", product.operands[0].parts[0], "i32")
+                up, down = (_on_branch(rounding, _is_natural(value), arm) for arm in (1, 2))
+                return Rescale(value, product, up, down, shift)
+    return None
+
+
+def _is_natural(value: Expr) -> Expr:
+    return compare("sge", value, zero("i32"))
+
+
+def _on_branch(expr: Expr, test: Expr, arm: int) -> Expr:
+    def taken(part: Expr) -> Expr:
+        is_choice = isinstance(part, Op) and part.name == "arith.select" and part.parts[0] is test
+        return part.parts[arm] if is_choice else part
+
+    return transformed(expr, taken)
+
+
+def _product_and_rest(expr: Expr) -> tuple[Op | None, Expr | None]:
+    """Takes a widening product out of a sum."""
+    match expr:
+        case Op(name="arith.muli", operands=(Op(name="arith.extsi", operands=(value,)), _)):
+            return expr if bits(value.element) <= 32 else None, None
+        case Op(name="arith.addi", operands=operands):
+            for inner, other in operands, operands[::-1]:
+                product, rest = _product_and_rest(inner)
+                if product:
+                    return product, arith("addi", rest, other) if rest else other
+        case Op(name="arith.select", operands=(test, *arms)):
+            (product, first), (same, second) = map(_product_and_rest, arms)
+            if product is same and first and second:
+                return product, arith("select", test, first, second)
+    return None, None
+
+
+def _cheapest(rescale: Rescale, problem: Problem) -> Expr:
+    """With constants and one rounding, vectors are spared their lanes of 64 bits."""
+    match rescale.multiplier, rescale.up, rescale.shift:
+        case Literal(value=int(factor)), Literal(value=int(addend)), Literal(value=int(shift)) if (
+            rescale.up is rescale.down and problem.target.vector_bytes
+        ):
+            if abs(factor) < 1 << 31 and abs(addend) < 1 << 62:
+                if short := _with_short_multiplier(rescale.value, factor, addend, shift):
+                    return short
+                if 32 <= shift < 64:
+                    wide = (
+                        cast("extsi", x, "i64") for x in (rescale.value, Literal("i32", factor))
+                    )
+                    high = replace(rescale, product=arith("muli", *wide)).high_word
+                    return arith("shrsi", high, Literal("i32", shift - 32))
+    return cast("trunci", arith("shrsi", rescale.rounded, rescale.shift), "i32")
 
 
 def _with_short_multiplier(x: Expr, multiplier: int, addend: int, shift: int) -> Expr | None:
@@ -62,54 +128,10 @@ def _with_short_multiplier(x: Expr, multiplier: int, addend: int, shift: int) ->
     return None
 
 
-def _by_high_word(x: Expr, multiplier: int, addend: int, shift: int) -> Expr | None:
-    if not 32 <= shift < 64:
-        return None
-    product = arith(
-        "muli", *(cast("extsi", each, "i64") for each in (x, Literal("i32", multiplier)))
-    )
-    high = arith("shrui", arith("addi", product, Literal("i64", addend)), Literal("i64", 32))
-    return arith("shrsi", cast("trunci", high, "i32"), Literal("i32", shift - 32))
-
-
-def simplify_rescale(nest: Nest) -> Nest:
-    """Gathers the terms of TOSA's double rounding that depend on the channel alone."""
-    for expr in walk(nest.writes):
-        if (simpler := _gathered(expr)) is not expr:
-            return simplify_rescale(nest.substituted({expr: simpler}))
-    return nest
-
-
-def _gathered(expr: Expr) -> Expr:
-    """Turns ``twice ? (sign ? a : b) + (p + half) : p + half`` into ``p + (sign ? A : B)``.
-
-    ``A`` and ``B`` depend on neither the product nor its sign, and so leave the inner loops.
-    """
-    match expr:
-        case Op(
-            name="arith.select",
-            operands=(
-                twice,
-                Op(
-                    name="arith.addi",
-                    operands=(
-                        Op(name="arith.select", operands=(sign, Literal() as a, Literal() as b)),
-                        Op(name="arith.addi", operands=(product, half)) as once,
-                    ),
-                ),
-                otherwise,
-            ),
-        ) if otherwise is once:
-            nudges = (arith("select", twice, each, zero(expr.element)) for each in (a, b))
-            addends = (arith("addi", half, each) for each in nudges)
-            return arith("addi", product, arith("select", sign, *addends))
-    return expr
-
-
-def simplify_quantize(nest: Nest) -> Nest:
-    """Rewrites each signed conversion that no other depends on."""
-    conversions = filter(_is_conversion, walk(nest.writes, lambda expr: not _is_conversion(expr)))
-    return nest.substituted({each: _converted(each.parts[0], each.element) for each in conversions})
+def _conversions(nest: Nest) -> Iterator[tuple[Expr, Expr]]:
+    """Finds each signed conversion that no other depends on."""
+    for expr in filter(_is_conversion, walk(nest.writes, lambda expr: not _is_conversion(expr))):
+        yield expr, _converted(expr.parts[0], expr.element)
 
 
 def _is_conversion(expr: Expr) -> bool:
@@ -142,3 +164,7 @@ def _rounded(value: Expr) -> Expr:
         ) if 0 < half.value < 1 and (down, up) == (arith("subf", x, half), arith("addf", x, half)):
             return arith("addf", x, Op(x.element, "math.copysign", (half, x)))
     return value
+
+
+RESCALE = Rule("rescale", each(rescale_in), _cheapest, repeats=True)
+SIMPLIFY_QUANTIZE = Rule("simplify_quantize", _conversions, condition=has_vectors)

@@ -1,5 +1,46 @@
-"""One rewrite in each file.
+"""One rewrite in each file, and the order in which they run.
 
-A rule takes a graph, and yields pairs of a node and another that means the same. The new node may
-refer to any node of the graph but the one that it replaces.
+A replacement may refer to any node of the graph but the one that it replaces.
 """
+
+from typing import Any
+
+from dispatch_ir.rules import Rule
+from rewrites.rules import (
+    attention,
+    constants,
+    fft,
+    fusion,
+    integer_products,
+    layouts,
+    narrow_weights,
+    order_sums,
+    packing,
+    requantize,
+    scatter_slices,
+    sharing,
+    top_k,
+    transposed_conv,
+    views,
+    winograd,
+)
+
+RULES: tuple[Rule[Any], ...] = (
+    top_k.RULE,
+    scatter_slices.RULE,
+    integer_products.RULE,
+    narrow_weights.RULE,
+    constants.FOLD_CONSTANTS,
+    attention.RULE,
+    layouts.RULE,
+    fusion.RULE,
+    order_sums.RULE,
+    requantize.RULE,
+    transposed_conv.RULE,
+    winograd.RULE,
+    constants.FOLD_OPERANDS,
+    packing.RULE,
+    views.RULE,
+    sharing.RULE,
+    fft.RULE,
+)

@@ -3,12 +3,16 @@
 As one op it never stores the scores. A row whose keys are all masked by minus infinity gives zeros.
 """
 
-from dispatch_ir.loop_nest.algebra import combiner
+from dispatch_ir.loop_nest.algebra import combiner, factors
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, zero
+from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Attend, Reduction, Substitution
-from rewrites.graph import Compute, Element, Graph, Replacements, over, variables
+from dispatch_ir.problem import RefusedError
+from dispatch_ir.rules import Rule, each, require
+from rewrites.ir.nodes import Element, Node, opened, over, variables
+from rewrites.ir.products import Product, product_of
+from rewrites.ir.sizes import Size, extent_of
 from rewrites.options import Options
-from rewrites.products import Product, product_of
 
 _ZERO = zero("f32")
 _HIDING = -1e30
@@ -16,53 +20,40 @@ _HIDING = -1e30
 _FEWEST_QUERIES = 4
 
 
-def attention(graph: Graph, options: Options) -> Replacements:
-    for product in filter(None, map(product_of, () if options.strict_fp else graph.nodes)):
-        is_plain = len(product.reduced) == 1 and product.reduction.inits == (_ZERO,)
-        for shares, value in (product.left, product.right), (product.right, product.left):
-            if is_plain and (found := _attend(product, shares, value)):
-                yield product.node, product.node.changed({product.reduction: found})
-                break
+def _weighted_mean(node: Node) -> tuple[Product, Expr, Expr] | None:
+    """Finds a product of a softmax and values, and gives it with the scores and the values."""
+    product = product_of(node)
+    if product and len(product.reduced) == 1 and product.reduction.inits == (_ZERO,):
+        for shares, value in product.orders:
+            if scores := _softmax_of(shares, product.reduced[0]):
+                return product, scores, value
+    return None
 
 
-def _opened(expr: Expr) -> Expr:
-    """Gives what defines an element."""
-    while isinstance(expr, Element) and isinstance(expr.node, Compute):
-        expr = expr.node.inlined(expr.point)
-    return expr
-
-
-def _attend(product: Product, shares: Expr, value: Expr) -> Attend | None:
-    [keys] = product.reduction.loops
-    scores = _softmax_of(shares, keys.var)
-    found = scores and _scores(scores)
-    if not found or not isinstance(value, Element) or not value.is_affine:
-        return None
-    dot, scale, bias = found
-    join, [head] = combiner(dot), dot.loops
-    match join and join.term:
-        case Op(name="arith.mulf", operands=operands):
-            query, key = sorted(operands, key=lambda factor: keys.var in factor.free)
-        case _:
-            return None
-    (query, first), (key, second) = _unscaled(query), _unscaled(key)
+def _attended(found: tuple[Product, Expr, Expr], _: Options) -> Node:
+    product, scores, value = found
+    if not (parts := _scores(scores)) or not (pair := factors(parts[0])):
+        raise RefusedError("the scores are no scaled and masked product in f32")
+    (dot, scale, bias), [keys] = parts, product.reduction.loops
+    [head] = dot.loops
+    (query, first), (key, second) = map(_unscaled, sorted(pair, key=lambda x: keys.var in x.free))
     rows, columns = query.free - key.free, value.free - query.free - key.free
-    is_regular = (
-        all(isinstance(each, Element) and _is_plain(each) for each in (query, key, value))
+    require(
+        all(isinstance(x, Element) and _is_plain(x) for x in (query, key, value))
         and keys.var in (key.free & value.free) - query.free
         and head.var in query.free & key.free
         and len(columns) == 1
         and not columns & bias.free
-        and not rows & value.free
-        and any(var.span[1] + 1 >= _FEWEST_QUERIES for var in rows)
+        and not rows & value.free,
+        "its queries, keys and values are not read along plain axes",
     )
-    if not is_regular:
-        return None
+    require(any(var.span[1] + 1 >= _FEWEST_QUERIES for var in rows), "it has too few queries")
     if not isinstance(bias, Literal) or bias.value:
         order = (*variables(product.node.shape), keys.var)
         bias = over([var for var in order if var in bias.free], bias)
     scaled = arith("mulf", query, Literal("f32", scale * first * second))
-    return Attend("f32", (head, keys), scaled, key, value, bias)
+    attend = Attend("f32", (head, keys), scaled, key, value, bias)
+    return product.node.changed({product.reduction: attend})
 
 
 def _is_plain(element: Element) -> bool:
@@ -70,17 +61,16 @@ def _is_plain(element: Element) -> bool:
     if not element.is_affine or sum(len(at.free) for at in element.point) != len(element.free):
         return False
     for at in element.point:
-        step = 1
-        for (var,), weight in sorted((term for term in at.terms if term[0]), key=lambda t: t[1]):
-            assert isinstance(var, Var)
-            if weight != step:
+        step: Size = 1
+        for var in sorted(at.free, key=element.stride):
+            if at.stride(var) is not index(step):
                 return False
-            step *= int(var.span[1]) + 1
+            step *= extent_of(var)
     return True
 
 
 def _unscaled(factor: Expr) -> tuple[Expr, float]:
-    match _opened(factor):
+    match opened(factor):
         case Op(name="arith.mulf", operands=(Element() as inner, Literal(value=scale))):
             return inner, scale
     return factor, 1.0
@@ -88,17 +78,17 @@ def _unscaled(factor: Expr) -> tuple[Expr, float]:
 
 def _softmax_of(shares: Expr, key: Var) -> Expr | None:
     """Gives ``x`` of ``exp(x - max(x)) / sum(exp(x - max(x)))``, also if NaN is made zero after."""
-    match _opened(shares):
+    match opened(shares):
         case Op(name="arith.select", operands=(test, Literal(value=0), inner)):
-            is_nan = _opened(test)
+            is_nan = opened(test)
             is_guard = isinstance(is_nan, Op) and is_nan.predicate in ("une", "uno")
             return _softmax_of(inner, key) if is_guard and set(is_nan.parts) == {inner} else None
         case Op(name="arith.divf", operands=(weight, total)) if _folds(
             total, ("arith.addf",), weight, key
         ):
-            match _opened(weight):
+            match opened(weight):
                 case Op(name="math.exp", operands=(shifted,)):
-                    match _opened(shifted):
+                    match opened(shifted):
                         case Op(name="arith.subf", operands=(scores, peak)):
                             maxima = ("arith.maximumf", "arith.maxnumf")
                             return scores if _folds(peak, maxima, scores, key) else None
@@ -107,7 +97,7 @@ def _softmax_of(shares: Expr, key: Var) -> Expr | None:
 
 def _folds(expr: Expr, names: tuple[str, ...], term: Expr, var: Var) -> bool:
     """Tells whether an expression reduces a term over all of a loop, and nothing else."""
-    reduction = _opened(expr)
+    reduction = opened(expr)
     if not isinstance(reduction, Reduction) or not (join := combiner(reduction)):
         return False
     (loop, *others), init = reduction.loops, reduction.inits[0]
@@ -116,7 +106,7 @@ def _folds(expr: Expr, names: tuple[str, ...], term: Expr, var: Var) -> bool:
     )
     is_same = (
         not others
-        and loop.var.span == var.span
+        and extent_of(loop.var) == extent_of(var)
         and Substitution({loop.var: var})(join.term) is term
     )
     return join.update.name in names and is_neutral and is_same
@@ -124,7 +114,7 @@ def _folds(expr: Expr, names: tuple[str, ...], term: Expr, var: Var) -> bool:
 
 def _scores(scores: Expr) -> tuple[Reduction, float, Expr] | None:
     """Takes ``scale * dot + bias`` apart."""
-    match _opened(scores):
+    match opened(scores):
         case Reduction(loops=(_,), inits=(Literal(value=0),)) as dot if dot.element == "f32":
             return dot, 1.0, _ZERO
         case Op(name="arith.mulf" | "arith.divf" as name, operands=(inner, Literal(value=number))):
@@ -141,3 +131,13 @@ def _scores(scores: Expr) -> tuple[Reduction, float, Expr] | None:
                         "select", test, *(low if a is low else found[2] for a in arms)
                     )
     return None
+
+
+RULE = Rule(
+    "attention",
+    each(_weighted_mean),
+    _attended,
+    rounds=True,
+    pays=True,
+    can_lose="attention in pieces",
+)

@@ -1,38 +1,35 @@
 """Computes at compile time all that depends on weights alone, in the order in which it is read."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from dispatch_ir.elements import byte_size
 from dispatch_ir.loop_nest.algebra import factors
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, walk, zero
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, transformed, walk, zero
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Attend, Reduction, substitute
-from rewrites.evaluation import Evaluator, tabulated
-from rewrites.graph import (
+from dispatch_ir.rules import Rule, each
+from rewrites.ir.arithmetic import simplified
+from rewrites.ir.evaluation import Evaluator, tabulated
+from rewrites.ir.graph import Graph
+from rewrites.ir.nodes import (
     Compute,
     Element,
-    Graph,
     Narrow,
     Node,
     Placed,
-    Replacements,
     Reshaped,
     Weights,
     compute,
     elements_in,
-    extent_of,
     is_constant,
-    transformed,
     variables,
     weights,
 )
-from rewrites.options import Options
-from rewrites.rules.arithmetic import simplified
-from rewrites.sizes import Sizes
+from rewrites.ir.sizes import extent_of, typical, volume
 
 _SMALL_BYTES = 4 << 20
 """Beyond this, a constant may not grow: weights that are widened on the fly are read faster."""
@@ -41,25 +38,25 @@ _SMALL_TABLE = 1 << 12
 _MOST_WORK = 1 << 26
 
 
-def fold_constants(graph: Graph, options: Options) -> Replacements:
+def _constant_nodes(graph: Graph) -> Iterator[tuple[Node, Node]]:
     """Folds whole nodes."""
     folded: dict[Node, Node] = {}
-    for node in graph.nodes:
+    for node in graph.parts:
         is_ready = not any(operand in folded for operand in node.operands)
         current = node if is_ready else node.rebuilt(lambda operand: folded.get(operand, operand))
         is_reshape = current is not node and isinstance(current, Weights)
-        if new := current if is_reshape else _folded(current, options.sizes):
+        if new := current if is_reshape else _folded(current):
             folded[node] = new
             yield node, new
 
 
-def _folded(node: Node, sizes: Sizes) -> Node | None:
-    if not all(map(_is_fixed, node.operands)) or sizes.is_dynamic(*node.shape):
+def _folded(node: Node) -> Node | None:
+    if not all(map(_is_fixed, node.operands)) or not node.is_static:
         return None
     if isinstance(node, Placed | Reshaped) and node.size <= _MOST_WORK >> 2:
-        positions = np.arange(node.size).reshape(node.shape)
+        positions = np.arange(node.size).reshape(node.typical_shape)
         return weights(Evaluator().elements(node, positions), node.element)
-    if isinstance(node, Compute) and not node.is_view and is_foldable(node.body, sizes):
+    if isinstance(node, Compute) and not node.is_view and is_foldable(node.body):
         return compute(node.shape, constant(node.body, variables(node.shape)))
     return None
 
@@ -70,14 +67,14 @@ def _is_fixed(node: Node) -> bool:
     )
 
 
-def is_foldable(expr: Expr, sizes: Sizes) -> bool:
+def is_foldable(expr: Expr) -> bool:
     """Also asks that the result is not much larger than what it is computed from."""
     if expr.element == "index" or not is_constant(expr):
         return False
-    size, read = math.prod(map(extent_of, expr.free)), [e.node for e in elements_in([expr])]
+    size, read = typical(volume(expr.free)), [e.node for e in elements_in([expr])]
     sums = (each for each in walk([expr]) if isinstance(each, Reduction | Attend))
     work = size * math.prod(loop.extent.offset for each in sums for loop in each.loops)
-    if sizes.is_dynamic(work) or any(isinstance(node, Narrow) for node in read):
+    if any(isinstance(node, Narrow) for node in read):
         return False
     most_bytes = max([_SMALL_BYTES, *(node.size * byte_size(node.element) for node in read)])
     most = max([_SMALL_TABLE, *(node.size for node in read)])
@@ -93,23 +90,21 @@ def constant(expr: Expr, order: Iterable[Var]) -> Expr:
 def loop_order(node: Compute) -> list[Var]:
     """Gives a node's loops as a kernel walks them: the reduced ones just outside the last axis."""
     reduced = [loop.var for each in node.reductions for loop in each.loops]
-    own = [var for var in variables(node.shape) if extent_of(var) > 1]
+    own = [var for var in variables(node.shape) if extent_of(var) != 1]
     return [*own[:-1], *reduced, *own[-1:]]
 
 
-def fold_operands(graph: Graph, options: Options) -> Replacements:
+def _with_tables(node: Node) -> Node | None:
     """Gives each largest constant subexpression weights of its own."""
-    for node in graph.computes:
-        order = loop_order(node)
-        body = transformed(node.body, _addends_gathered)
-        found = _largest_constants(body, options.sizes)
-        changes = {
-            expr: constant(expr, order)
-            for expr in found
-            if not isinstance(expr, Literal) and not _is_laid_out(expr, order)
-        }
-        if (body := simplified(substitute([body], changes)[0])) is not node.body:
-            yield node, compute(node.shape, body)
+    if not isinstance(node, Compute):
+        return None
+    order, body = loop_order(node), transformed(node.body, _addends_gathered)
+    changes = {
+        expr: constant(expr, order)
+        for expr in _largest_constants(body)
+        if not isinstance(expr, Literal) and not _is_laid_out(expr, order)
+    }
+    return node.with_body(simplified(substitute([body], changes)[0]))
 
 
 def _addends_gathered(expr: Expr) -> Expr:
@@ -135,7 +130,7 @@ def _addends_gathered(expr: Expr) -> Expr:
     return expr
 
 
-def _largest_constants(body: Expr, sizes: Sizes) -> list[Expr]:
+def _largest_constants(body: Expr) -> list[Expr]:
     """An integer factor stays narrow, so that a widening multiplication can take it."""
     products = (e for e in walk([body]) if isinstance(e, Op) and e.name == "arith.muli")
     narrow = {
@@ -143,7 +138,7 @@ def _largest_constants(body: Expr, sizes: Sizes) -> list[Expr]:
     }
 
     def is_taken(expr: Expr) -> bool:
-        return expr not in narrow and is_foldable(expr, sizes)
+        return expr not in narrow and is_foldable(expr)
 
     return list(
         filter(is_taken, walk([body], lambda e: not (isinstance(e, Attend) or is_taken(e))))
@@ -155,3 +150,7 @@ def _is_laid_out(expr: Expr, order: list[Var]) -> bool:
         return False
     point = [at for at in expr.point if at.constant is None]
     return bool(point) and point == [index(var) for var in order if var in expr.free]
+
+
+FOLD_CONSTANTS = Rule("fold_constants", _constant_nodes)
+FOLD_OPERANDS = Rule("fold_operands", each(_with_tables))

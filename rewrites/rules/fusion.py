@@ -4,35 +4,27 @@ Users come first, so a chain of elementwise ops gathers into its last, which the
 that it follows. Sums over a row join the ops that spread them over that row again.
 """
 
-import math
 from collections import defaultdict
+from collections.abc import Iterator
 
 from dispatch_ir.elements import byte_size
 from dispatch_ir.loop_nest.algebra import factors
-from dispatch_ir.loop_nest.expression import Expr, Op, Var, walk
+from dispatch_ir.loop_nest.expression import Expr, Op, Var, transformed, walk
+from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Attend, Reduction
-from rewrites.graph import (
-    Compute,
-    Element,
-    Graph,
-    Node,
-    Replacements,
-    Weights,
-    compute,
-    elements_in,
-    extent_of,
-    transformed,
-    variables,
-)
-from rewrites.products import innermost
-from rewrites.rules.arithmetic import simplified
+from dispatch_ir.rules import Rule
+from rewrites.ir.arithmetic import simplified
+from rewrites.ir.graph import Graph
+from rewrites.ir.nodes import Compute, Element, Node, Weights, compute, elements_in, variables
+from rewrites.ir.products import innermost
+from rewrites.ir.sizes import extent_of, typical, volume
 
 _MOST_OPS = 120
 _FEW_OPS = 4
 _COSTLY = ("math.", "arith.div")
 
 
-def fuse(graph: Graph) -> Replacements:
+def _groups(graph: Graph) -> Iterator[tuple[Node, Node]]:
     groups = {node: node for node in graph.computes}
     users: dict[Node, set[Node | None]] = defaultdict(
         set, {n: set(u) for n, u in graph.users.items()}
@@ -107,7 +99,7 @@ def _has_sum(node: Node) -> bool:
 
 
 def _volume(loops: frozenset[Var]) -> int:
-    return math.prod(map(extent_of, loops))
+    return typical(volume(loops))
 
 
 def _is_reused(read: Element, user: Compute) -> bool:
@@ -121,7 +113,7 @@ def _is_reused(read: Element, user: Compute) -> bool:
 
 def _follows_rows(read: Element, user: Compute) -> bool:
     """Tells whether an element is read once for each row, and so is computed outside of it."""
-    loops = [var for var in variables(user.shape) if extent_of(var) > 1]
+    loops = [var for var in variables(user.shape) if extent_of(var) != 1]
     return 0 < len(read.free) == len(loops) - 1 and read.free == set(loops[:-1])
 
 
@@ -129,8 +121,8 @@ def _is_row_sum(node: Compute, reads: list[Element], user: Compute) -> bool:
     last, [first, *others] = innermost(user), node.reductions
     if others or not last or len(reads) > 1 or not _follows_rows(reads[0], user):
         return False
-    is_plain = isinstance(first, Reduction) and [x.extent.offset for x in first.loops] == [
-        extent_of(last)
+    is_plain = isinstance(first, Reduction) and [x.extent for x in first.loops] == [
+        index(extent_of(last))
     ]
     is_beside_product = any(_is_product(each) for each in user.reductions)
     return is_plain and not _is_product(first) and not is_beside_product
@@ -146,3 +138,6 @@ def _is_epilogue(node: Compute, reads: list[Element], user: Compute) -> bool:
     last = innermost(user)
     is_once = len(reads) == 1 and node.size == user.size == _volume(reads[0].free)
     return is_once and (last is None or reads[0].stride(last) == 1)
+
+
+RULE = Rule("fuse", _groups)

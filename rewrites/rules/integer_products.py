@@ -5,22 +5,23 @@ sum, and so do the zero points: ``sum((a - x) * (b - y)) = sum(a * (b - y)) - x 
 data is stored in the type that the target's dot instruction takes.
 """
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.loop_nest.algebra import value_range
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast, zero
 from dispatch_ir.loop_nest.index import index
-from dispatch_ir.loop_nest.nest import Substitution
-from rewrites.evaluation import DTYPES, tabulated
-from rewrites.graph import (
+from dispatch_ir.loop_nest.nest import Substitution, substitute
+from dispatch_ir.rules import Rule, require
+from rewrites.ir.arithmetic import resized, simplified
+from rewrites.ir.evaluation import DTYPES, tabulated
+from rewrites.ir.graph import Graph
+from rewrites.ir.nodes import (
     Compute,
     Element,
-    Graph,
     Node,
     Placed,
-    Replacements,
     axes,
     compute,
     is_constant,
@@ -29,9 +30,9 @@ from rewrites.graph import (
     variables,
     weights,
 )
+from rewrites.ir.products import Product, product_of, times, total
+from rewrites.ir.sizes import typical, volume
 from rewrites.options import Options
-from rewrites.products import Product, product_of, times, total
-from rewrites.rules.arithmetic import resized, simplified
 
 _ZERO = zero("i32")
 _MOST_TERMS = 1 << 15
@@ -64,29 +65,36 @@ class _Factor:
         return cast("extui" if self.is_unsigned else "extsi", self.data, "i32")
 
 
-def integer_products(graph: Graph, options: Options) -> Replacements:
+_Match = tuple[Product, _Factor, _Factor, _Nodes]
+
+
+def _products_of_bytes(graph: Graph) -> Iterator[tuple[Node, _Match]]:
     nodes: _Nodes = {}
-    for product in filter(None, map(product_of, graph.nodes)):
-        reduced, element = frozenset(product.reduced), product.reduction.element
-        left, right = (_factor(each, reduced) for each in (product.left, product.right))
-        terms = math.prod(loop.extent.offset for loop in product.reduction.loops)
-        if not left or not right or terms > _MOST_TERMS or bits(element) < 32:
-            continue
-        if (is_float(element) and options.strict_fp) or options.sizes.is_dynamic(terms):
-            continue
-        left, right = sorted((left, right), key=lambda factor: is_constant(factor.data))
-        scales = [factor.scale for factor in (left, right) if factor.scale]
-        result = _sum(product, left, right, options, nodes)
-        result = cast("sitofp", result, element) if is_float(element) else resized(result, element)
-        if scales:
-            result = times(result, times(*scales) if scales[1:] else scales[0])
-        init = product.reduction.inits[0]
-        result = result if init is zero(element) else total((), result, init)
-        new = product.node.changed({product.reduction: result})
-        yield (
-            product.node,
-            compute(new.shape, simplified(new.body)) if isinstance(new, Compute) else new,
-        )
+    for product in filter(None, map(product_of, graph.parts)):
+        left, right = (_factor(x, frozenset(product.reduced)) for x in product.orders[0])
+        if left and right:
+            left, right = sorted((left, right), key=lambda factor: is_constant(factor.data))
+            yield product.node, (product, left, right, nodes)
+
+
+def _cannot_overflow(found: _Match, options: Options) -> None:
+    terms, element = volume(found[0].reduced), found[0].reduction.element
+    require(isinstance(terms, int) and terms <= _MOST_TERMS, "its sum might overflow i32")
+    require(bits(element) >= 32, "it sums in a narrow type")
+    require(not (is_float(element) and options.strict_fp), "--strict-fp forbids it")
+
+
+def _in_integers(found: _Match, options: Options) -> Node:
+    product, left, right, nodes = found
+    element, init = product.reduction.element, product.reduction.inits[0]
+    scales = [factor.scale for factor in (left, right) if factor.scale]
+    result = _sum(product, left, right, options, nodes)
+    result = cast("sitofp", result, element) if is_float(element) else resized(result, element)
+    if scales:
+        result = times(result, times(*scales) if scales[1:] else scales[0])
+    result = result if init is zero(element) else total((), result, init)
+    [body] = substitute([product.node.body], {product.reduction: result})
+    return product.node.with_body(simplified(body))
 
 
 def _factor(expr: Expr, reduced: frozenset[Var]) -> _Factor | None:
@@ -138,7 +146,7 @@ def _zero_point(offset: Expr) -> Expr | None:
 def _sum(product: Product, left: _Factor, right: _Factor, options: Options, nodes: _Nodes) -> Expr:
     loops, dot = product.reduction.loops, options.dot if product.is_contraction else None
     element = dot.element if dot else "i8"
-    terms = math.prod(loop.extent.offset for loop in loops)
+    terms = typical(volume(product.reduced))
     is_in_floats = not product.is_contraction and terms <= _MOST_EXACT_TERMS
     is_in_floats = is_in_floats and is_constant(right.data) and options.target.vector_bytes > 0
     if is_in_floats and (left.pad or left.data).node.size <= _WIDE_DATA:
@@ -175,7 +183,7 @@ def _loops_of(expr: Expr, product: Product) -> list[Var]:
 
 def _apart(term: Expr, product: Product) -> Expr:
     """Sums one factor alone, in a node of its own."""
-    loops = tuple(new_loop(loop.extent.offset) for loop in product.reduction.loops)
+    loops = tuple(new_loop(loop.extent) for loop in product.reduction.loops)
     renamed = Substitution({old: new.var for old, new in zip(product.reduced, loops, strict=True)})
     summed = total(loops, renamed(term))
     return over(_loops_of(summed, product), summed)
@@ -215,3 +223,6 @@ def _as(whole: Expr, element: str) -> Expr:
     return (
         simplified(cast("sitofp", whole, element)) if is_float(element) else resized(whole, element)
     )
+
+
+RULE = Rule("integer_products", _products_of_bytes, _in_integers, _cannot_overflow, pays=True)

@@ -4,19 +4,20 @@ A product with weights puts the axis that only the weights have last. Any other 
 largest operand. Users read through the permutation, so no transpose is left between them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from dispatch_ir.loop_nest.expression import Var, walk
 from dispatch_ir.loop_nest.nest import Attend, Reduction
-from rewrites.graph import (
+from dispatch_ir.rules import Rule
+from rewrites.ir.graph import Graph
+from rewrites.ir.nodes import (
     Compute,
     Element,
-    Graph,
     Node,
     Part,
     Placed,
-    Replacements,
     Reshaped,
     Weights,
     axes,
@@ -24,14 +25,15 @@ from rewrites.graph import (
     is_constant,
     variables,
 )
-from rewrites.products import product_of
+from rewrites.ir.products import product_of
 
 _Order = list[int]
+_Item = TypeVar("_Item")
 
 
-def layouts(graph: Graph) -> Replacements:
+def _reordered(graph: Graph) -> Iterator[tuple[Node, Node]]:
     orders: dict[Node, _Order] = {}
-    for node in graph.nodes:
+    for node in graph.parts:
         if isinstance(node, Placed):
             order = _placed_order(node, orders, graph.users[node])
         elif isinstance(node, Compute):
@@ -39,7 +41,7 @@ def layouts(graph: Graph) -> Replacements:
         else:
             continue
         orders[node] = order
-        moved = [axis for axis in order if node.shape[axis] > 1]
+        moved = [axis for axis in order if node.shape[axis] != 1]
         if moved != sorted(moved) and not (isinstance(node, Compute) and node.is_view):
             point = axes(node.shape)
             yield (
@@ -86,7 +88,7 @@ def _placed_order(node: Placed, orders: dict[Node, _Order], users: Sequence[Node
         for axis, at in enumerate(read.point)
         if read.node is node and len(at.free) > 1
     }
-    proper = [axis for axis in order if node.shape[axis] > 1]
+    proper = [axis for axis in order if node.shape[axis] != 1]
     channels = [axis for axis in proper if axis not in sliding][-1:]
     return sorted(order, key=lambda axis: axis in channels) if sliding & set(proper[-1:]) else order
 
@@ -94,7 +96,7 @@ def _placed_order(node: Placed, orders: dict[Node, _Order], users: Sequence[Node
 def _permuted(node: Node, order: _Order, *, is_part: bool = False) -> Node:
     """Gives a node whose axis ``n`` is axis ``order[n]`` of another. A part's is only a view."""
 
-    def arranged(values: Sequence[int]) -> tuple[int, ...]:
+    def arranged(values: Sequence[_Item]) -> tuple[_Item, ...]:
         return tuple(values[axis] for axis in order)
 
     shape = arranged(node.shape)
@@ -113,3 +115,6 @@ def _permuted(node: Node, order: _Order, *, is_part: bool = False) -> Node:
         for part in node.parts
     )
     return replace(node, shape=shape, parts=tuple(parts))
+
+
+RULE = Rule("layouts", _reordered, can_lose="the model's layouts")

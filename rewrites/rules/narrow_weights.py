@@ -4,61 +4,72 @@ With few rows, a product takes as long as reading its weights does. So ``f16`` w
 numbers with a scale for each group, are widened only in the kernel. A word holds eight of 4 bits.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dispatch_ir.elements import bits
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast, transformed
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Substitution
+from dispatch_ir.problem import RefusedError
+from dispatch_ir.rules import Rule, each, require
 from dispatch_ir.sample import Array
-from rewrites.evaluation import Evaluator, tabulated
-from rewrites.graph import (
+from rewrites.ir.arithmetic import simplified
+from rewrites.ir.evaluation import Evaluator, tabulated
+from rewrites.ir.nodes import (
     Compute,
     Element,
-    Graph,
     Narrow,
     Node,
-    Replacements,
     Reshaped,
     Source,
-    extent_of,
+    elements_in,
     is_constant,
     new_loop,
-    transformed,
+    opened,
     variables,
     weights,
 )
+from rewrites.ir.products import Product, product_of, total
+from rewrites.ir.sizes import extent_of, static, typical, volume
 from rewrites.options import Options
-from rewrites.products import Product, product_of, total
-from rewrites.rules.arithmetic import simplified
 
 _NIBBLES = 8
 _FEW_ROWS = 16
 
 
-def narrow_weights(graph: Graph, options: Options) -> Replacements:
-    for found in filter(None, map(product_of, () if options.strict_fp else graph.nodes)):
-        for left, right in (found.left, found.right), (found.right, found.left):
-            columns = [var for var in variables(found.node.shape) if var in right.free - left.free]
-            rows = found.node.size // math.prod(map(extent_of, columns))
-            has_few = rows <= _FEW_ROWS or options.sizes.is_dynamic(rows)
-            is_matrix = (
-                columns and right.element == "f32" and right.free == {*columns, *found.reduced}
-            )
-            if has_few and is_matrix and not options.sizes.is_dynamic(*map(extent_of, right.free)):
-                product = replace(found, left=left, right=_opened(right))
-                if is_constant(product.right) and (summed := _narrow_sum(product, columns)):
-                    yield found.node, found.node.changed({found.reduction: summed})
-                    break
+def _widened_weights(node: Node) -> Product | None:
+    """Finds a float product with a matrix that is computed from weights."""
+    found = product_of(node)
+    for left, right in found.orders if found else ():
+        assert found
+        product = replace(found, left=left, right=right)
+        columns = product.own_loops(right)
+        if columns and right.element == "f32" and right.free == {*columns, *found.reduced}:
+            reads = (read.node for read in elements_in([right]))
+            if all(map(_is_fixed, reads)) and not isinstance(opened(right), Element):
+                return product
+    return None
+
+
+def _has_few_rows(product: Product, _: Options) -> None:
+    rows = volume(var for var in variables(product.node.shape) if var not in product.right.free)
+    require(not isinstance(rows, int) or rows <= _FEW_ROWS, "it has too many rows to gain")
+
+
+def _kept_narrow(product: Product, _: Options) -> Node:
+    product = replace(product, right=_opened(product.right))
+    summed = is_constant(product.right) and _narrow_sum(product, product.own_loops(product.right))
+    if not summed:
+        raise RefusedError("its weights are neither narrow floats nor groups of small numbers")
+    return product.node.changed({product.reduction: summed})
 
 
 def _stored(array: Array, element: str, loops: Sequence[Var]) -> Expr:
-    proper = [var for var in loops if extent_of(var) > 1]
-    shape = tuple(map(extent_of, proper))
+    proper = [var for var in loops if extent_of(var) != 1]
+    shape = static(map(extent_of, proper))
     return Narrow(shape, element, array.reshape(shape)).at(list(map(index, proper)))
 
 
@@ -76,18 +87,23 @@ def _table(expr: Expr, order: Sequence[Var]) -> Expr:
 def _opened(expr: Expr, depth: int = 16) -> Expr:
     """Gives a factor in terms of what is stored, as far as a dequantization goes."""
 
-    def opened(part: Expr) -> Expr:
+    def inside(part: Expr) -> Expr:
         if not isinstance(part, Element) or not depth:
             return part
         node = part.node
         if isinstance(node, Compute):
             return part if node.reductions else _opened(node.inlined(part.point), depth - 1)
-        if isinstance(node, Reshaped) and node.element != "f32" and _is_fixed(node):
-            positions = np.arange(node.size).reshape(node.shape)
+        if (
+            isinstance(node, Reshaped)
+            and node.element != "f32"
+            and node.is_static
+            and _is_fixed(node)
+        ):
+            positions = np.arange(node.size).reshape(node.typical_shape)
             return weights(Evaluator().elements(node, positions), node.element).at(part.point)
         return part
 
-    return transformed(expr, opened)
+    return transformed(expr, inside)
 
 
 def _is_fixed(node: Node, depth: int = 16) -> bool:
@@ -132,7 +148,7 @@ def _quantized_sum(
     low, high = int(numbers.min()), int(numbers.max())
     if not inner or high - low > 255 or max(high, -low) > 1 << 14:
         return None
-    steps = math.prod(extent_of(loop.var) for loop in inner)
+    steps = typical(volume(loop.var for loop in inner))
     whole = new_loop(steps)
     position, left = index(0), product.left
     for loop in inner:
@@ -149,7 +165,7 @@ def _quantized_sum(
     signed = (numbers.astype(np.int16) - middle).astype(np.int8)
     if is_packed:
         words, nibble = new_loop(steps // _NIBBLES), new_loop(_NIBBLES)
-        loops = [loop for loop in (words, nibble) if extent_of(loop.var) > 1]
+        loops = [loop for loop in (words, nibble) if extent_of(loop.var) != 1]
         at = index(words.var if words in loops else 0) * _NIBBLES + nibble.var
         left, pairs = Substitution({whole.var: at})(flat), signed.view(np.uint8).reshape(-1, 2)
         packed = (pairs[:, 0] & 15 | pairs[:, 1] << 4).view("<i4")
@@ -165,3 +181,6 @@ def _quantized_sum(
         weight = arith("subf", weight, rest)
     term = arith("mulf", left, arith("mulf", weight, _table(scale, [*columns, *groups])))
     return total((*outer, *loops), term, product.reduction.inits[0])
+
+
+RULE = Rule("narrow_weights", each(_widened_weights), _kept_narrow, _has_few_rows, rounds=True)

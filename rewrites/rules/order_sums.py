@@ -3,24 +3,33 @@
 from dataclasses import replace
 
 from dispatch_ir.loop_nest.algebra import combiner
-from dispatch_ir.loop_nest.expression import Expr
 from dispatch_ir.loop_nest.nest import Reduction
-from rewrites.graph import Graph, Replacements, Weights, compute, elements_in, transformed
+from dispatch_ir.rules import Rule, each, require
+from rewrites.ir.nodes import Compute, Node, Weights, elements_in
 from rewrites.options import Options
 
+_Match = tuple[Compute, Reduction, Reduction]
 
-def order_sums(graph: Graph, options: Options) -> Replacements:
-    def ordered(expr: Expr) -> Expr:
-        join = combiner(expr) if isinstance(expr, Reduction) else None
-        if not isinstance(expr, Reduction) or not join or (join.rounds and options.strict_fp):
-            return expr
-        reads = (read for read in elements_in([join.term]) if not isinstance(read.node, Weights))
-        if not (data := max(reads, key=lambda read: read.node.size, default=None)):
-            return expr
-        return replace(
-            expr, loops=tuple(sorted(expr.loops, key=lambda loop: -data.stride(loop.var)))
-        )
 
-    for node in graph.computes:
-        if node.reductions and (body := transformed(node.body, ordered)) is not node.body:
-            yield node, compute(node.shape, body)
+def _sum_out_of_order(node: Node) -> _Match | None:
+    for old in node.reductions if isinstance(node, Compute) else ():
+        reads = [read for read in elements_in([old]) if not isinstance(read.node, Weights)]
+        if isinstance(node, Compute) and isinstance(old, Reduction) and combiner(old) and reads:
+            data = max(reads, key=lambda read: (not read.free <= old.free, read.node.size))
+            loops = tuple(sorted(old.loops, key=lambda loop: -data.stride(loop.var)))
+            if loops != old.loops:
+                return node, old, replace(old, loops=loops)
+    return None
+
+
+def _may_reorder(found: _Match, options: Options) -> None:
+    join = combiner(found[1])
+    require(not (join and join.rounds and options.strict_fp), "--strict-fp forbids it")
+
+
+def _reordered(found: _Match, _: Options) -> Node:
+    node, old, new = found
+    return node.changed({old: new})
+
+
+RULE = Rule("order_sums", each(_sum_out_of_order), _reordered, _may_reorder, repeats=True)

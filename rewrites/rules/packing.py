@@ -4,40 +4,56 @@ A panel has the columns of one register tile for every step of the sum. For a do
 steps of one group lie side by side.
 """
 
+from functools import partial
+
 from dispatch_ir.elements import is_float
 from dispatch_ir.loop_nest.expression import Expr, Op, Var
 from dispatch_ir.loop_nest.index import index
-from rewrites.evaluation import tabulated
-from rewrites.graph import (
+from dispatch_ir.problem import RefusedError
+from dispatch_ir.rules import Rule, each, require
+from rewrites.ir.evaluation import tabulated
+from rewrites.ir.nodes import (
     Element,
-    Graph,
     Narrow,
+    Node,
     Packed,
-    Replacements,
-    Weights,
     elements_in,
-    extent_of,
+    is_constant,
     variables,
 )
+from rewrites.ir.products import Product, innermost, product_of
+from rewrites.ir.sizes import extent_of, typical
 from rewrites.options import Options
-from rewrites.products import Product, innermost, product_of
 
 
-def pack_weights(graph: Graph, options: Options, *, is_narrow: bool = False) -> Replacements:
+def _product_with_weights(node: Node) -> Product | None:
+    product = product_of(node)
+    return product if product and product.is_contraction and _tables(product) else None
+
+
+def _tables(product: Product) -> list[Element]:
+    """Lists the reads of weights that a kernel streams."""
+    columns, reads = set(product.own_loops(product.right)), elements_in([product.right])
+    narrow = [read for read in reads if isinstance(read.node, Narrow) and columns & read.free]
+    factor = product.right
+    while isinstance(factor, Op) and len(factor.operands) == 1:
+        factor = factor.operands[0]
+    return narrow or [x for x in reads if x is factor and x.is_affine and is_constant(x)]
+
+
+def _in_panels(product: Product, options: Options, *, is_narrow: bool = False) -> Node:
     """``is_narrow`` takes the second choice of a panel's width, where there is one."""
-    for product in filter(None, map(product_of, graph.nodes)):
-        column, reads = innermost(product.node), elements_in([product.right])
-        if not column or column not in product.own_loops(product.right):
-            continue
-        width, group = _panel(product, column, options, is_narrow), _group(product, options)
-        tables = [read for read in reads if isinstance(read.node, Narrow) and column in read.free]
-        changes = {
-            read: packed
-            for read in tables or filter(None, [_weights_in(product.right)])
-            if (packed := _packed(read, product, column, width, group))
-        }
-        if changes:
-            yield product.node, product.node.changed(dict(changes.items()))
+    column = innermost(product.node)
+    if not column or column not in product.own_loops(product.right):
+        raise RefusedError("the columns of its weights are not the last axis of its result")
+    width, group = _panel(product, column, options, is_narrow), _group(product, options)
+    changes: dict[Expr, Expr] = {
+        read: packed
+        for read in _tables(product)
+        if column in read.free and (packed := _packed(read, product, column, width, group))
+    }
+    require(changes, "one panel holds all its columns")
+    return product.node.changed(changes)
 
 
 def _packed(read: Element, product: Product, column: Var, width: int, group: int) -> Expr | None:
@@ -53,16 +69,9 @@ def _packed(read: Element, product: Product, column: Var, width: int, group: int
     return Packed(array.shape, read.element, array, tuple(tiles)).at(list(map(index, loops)))
 
 
-def _weights_in(factor: Expr) -> Element | None:
-    while isinstance(factor, Op) and len(factor.operands) == 1:
-        factor = factor.operands[0]
-    is_weights = isinstance(factor, Element) and isinstance(factor.node, Weights)
-    return factor if is_weights and isinstance(factor, Element) and factor.is_affine else None
-
-
 def _panel(product: Product, column: Var, options: Options, is_narrow: bool) -> int:
     """Gives the columns of a panel, or 0 if there are too few for two."""
-    target, columns, lanes = options.target, extent_of(column), options.lanes
+    target, columns, lanes = options.target, typical(extent_of(column)), options.lanes
     vectors: tuple[int, ...]
     if not product.own_loops(product.left):  # One row: a kernel streams several narrow panels.
         vectors = (3, 2, 4, 1)
@@ -78,6 +87,19 @@ def _panel(product: Product, column: Var, options: Options, is_narrow: bool) -> 
 
 
 def _group(product: Product, options: Options) -> int:
-    dot, steps = options.dot, extent_of(product.reduced[-1])
+    dot, steps = options.dot, typical(extent_of(product.reduced[-1]))
     has_dot = dot and product.reduction.element == "i32" and product.own_loops(product.left)
     return dot.group if dot and has_dot and steps % dot.group == 0 else 0
+
+
+_NARROW = Rule(
+    "pack_weights_narrow", each(_product_with_weights), partial(_in_panels, is_narrow=True)
+)
+RULE = Rule(
+    "pack_weights",
+    _NARROW.pattern,
+    _in_panels,
+    pays=True,
+    can_lose="narrow panels",
+    second_choice=_NARROW,
+)

@@ -5,26 +5,32 @@ sign of ``x``. With constants for the other three, most of that is known at comp
 """
 
 from collections import Counter
+from dataclasses import replace
 
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, walk, zero
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, walk
 from dispatch_ir.loop_nest.nest import substitute
+from dispatch_ir.loop_nest.rescaling import HALF_WORD, Rescale, rescale_in
+from dispatch_ir.rules import Rule, each, require
 from dispatch_ir.sample import Array
-from rewrites.evaluation import tabulated
-from rewrites.graph import Graph, Replacements, compute, is_constant
-from rewrites.rules.arithmetic import simplified
+from rewrites.ir.arithmetic import simplified
+from rewrites.ir.evaluation import tabulated
+from rewrites.ir.nodes import Compute, Node, is_constant
+from rewrites.options import Options
 
-_HALF = Literal("i64", 32)
+
+def _rescaling(node: Node) -> Compute | None:
+    return node if isinstance(node, Compute) and any(map(rescale_in, walk([node.body]))) else None
 
 
-def requantize(graph: Graph) -> Replacements:
-    for node in graph.computes:
-        exprs = list(walk([node.body]))
-        uses = Counter(part for expr in exprs for part in expr.parts)
-        chains = filter(None, map(_clipped, exprs))
-        clipped = {chain[-1] for chain in chains if all(uses[link] == 1 for link in chain)}
-        body = _rewritten(node.body, clipped)
-        if body is not node.body:
-            yield node, compute(node.shape, simplified(body))
+def _requantized(node: Compute, _: Options) -> Node:
+    exprs = list(walk([node.body]))
+    uses = Counter(part for expr in exprs for part in expr.parts)
+    chains = filter(None, map(_clipped, exprs))
+    clipped = {chain[-1] for chain in chains if all(uses[link] == 1 for link in chain)}
+    found = {expr: rescale for expr in exprs if (rescale := rescale_in(expr))}
+    changes = {e: new for e, rescale in found.items() if (new := _cheaper(rescale, e in clipped))}
+    require(changes, "its multiplier and its shift are no constants in range")
+    return node.with_body(simplified(substitute([node.body], changes)[0]))
 
 
 def _clipped(expr: Expr) -> list[Expr]:
@@ -41,35 +47,12 @@ def _clipped(expr: Expr) -> list[Expr]:
     return []
 
 
-def _rewritten(body: Expr, clipped: set[Expr]) -> Expr:
-    done: dict[Expr, Expr] = {}
-
-    def visit(expr: Expr) -> Expr:
-        if expr not in done:
-            new = expr.map(visit)
-            done[expr] = _rescale(new, expr in clipped) or new
-        return done[expr]
-
-    return visit(body)
-
-
-def _rescale(expr: Expr, is_clipped: bool) -> Expr | None:
+def _cheaper(rescale: Rescale, is_clipped: bool) -> Expr | None:
     """``is_clipped`` says that all results up to zero come to the same, as after a ReLU."""
-    match expr:
-        case Op(name="arith.trunci", operands=(Op(name="arith.shrsi", operands=(rounded, shift)),)):
-            product = _product_in(rounded)
-        case _:
-            return None
-    if product is None or (expr.element, shift.element) != ("i32", "i64") or not is_constant(shift):
-        return None
-    wide, multiplier = product.operands
-    value = wide.parts[0]
-    sign = Op("i1", "arith.cmpi", (value, zero("i32")), "sge")
-    up, down = (
-        simplified(substitute([rounded], {product: zero("i64"), sign: Literal("i1", holds)})[0])
-        for holds in (1, 0)
-    )
-    if not (is_constant(up) and is_constant(down)):
+    value, multiplier, shift = rescale.value, rescale.multiplier, rescale.shift
+    up, down = simplified(rescale.up), simplified(rescale.down)
+    is_word = rescale.product.operands[0].parts[0] is value
+    if not is_word or not all(map(is_constant, (multiplier, shift, up, down))):
         return None
     shifts, limit = _values(shift), arith("shli", Literal("i64", 1), shift)
     if up is down and not _values(arith("remsi", multiplier, limit)).any():
@@ -84,28 +67,15 @@ def _rescale(expr: Expr, is_clipped: bool) -> Expr | None:
     is_one_sided = is_clipped and is_small and _values(multiplier).min() >= 0
     # Without half of the divisor, which is added in 32 bits, all channels round alike.
     half = arith("shrui", limit, Literal("i64", 1))
-    carry = arith("shrsi", half, _HALF)
-    up, down = (arith("subi", each, arith("shli", carry, _HALF)) for each in (up, down))
-    rounding = up if is_one_sided or up is down else arith("select", sign, up, down)
-    high = cast("trunci", arith("shrui", arith("addi", product, rounding), _HALF), "i32")
+    carry = arith("shrsi", half, HALF_WORD)
+    up, down = (arith("subi", each, arith("shli", carry, HALF_WORD)) for each in (up, down))
+    high = replace(rescale, up=up, down=up if is_one_sided else down).high_word
     high = arith("addi", high, cast("trunci", carry, "i32"))
-    return arith("shrsi", high, cast("trunci", arith("subi", shift, _HALF), "i32"))
-
-
-def _product_in(expr: Expr) -> Op | None:
-    """Finds the product that an expression adds to other terms exactly once."""
-    match expr:
-        case Op(name="arith.muli", operands=(Op(name="arith.extsi", operands=(value,)), factor)):
-            return expr if value.element == "i32" and is_constant(factor) else None
-        case Op(name="arith.addi", operands=operands):
-            found = list(filter(None, map(_product_in, operands)))
-            is_once = len(found) == 1 and sum(found[0] in walk([each]) for each in operands) == 1
-            return found[0] if is_once else None
-        case Op(name="arith.select", operands=(test, first, second)) if is_constant(test):
-            product = _product_in(first)
-            return product if product is _product_in(second) else None
-    return None
+    return arith("shrsi", high, cast("trunci", arith("subi", shift, HALF_WORD), "i32"))
 
 
 def _values(expr: Expr) -> Array:
     return tabulated(expr, list(expr.free))
+
+
+RULE = Rule("requantize", each(_rescaling), _requantized, repeats=True)

@@ -4,21 +4,25 @@ The numbers that differ are then read from a small table. The kernel is tuned an
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, walk
 from dispatch_ir.loop_nest.index import Index
 from dispatch_ir.loop_nest.nest import Attend
-from rewrites.evaluation import DTYPES
-from rewrites.graph import Compute, Element, Graph, Packed, Replacements, Weights, compute
+from dispatch_ir.rules import Rule
+from rewrites.ir.evaluation import DTYPES
+from rewrites.ir.graph import Graph
+from rewrites.ir.nodes import Compute, Element, Node, Packed, Weights, compute
 
 _Slot = tuple[Op, int]
 """An op, and the position of an operand of it that is a number."""
 
 
-def share_kernels(graph: Graph) -> Replacements:
+def _alike(graph: Graph) -> Iterator[tuple[Node, Node]]:
     alike: dict[object, list[Compute]] = defaultdict(list)
     for node in graph.computes:
         alike[node.shape, _structure(node.body)].append(node)
@@ -69,16 +73,15 @@ def _from_tables(body: Expr, slots: Sequence[_Slot]) -> Expr:
         numbers = [*(getattr(op.operands[at], "value") for op, at in own), 0, 1]  # noqa: B009
         table = Weights((len(numbers),), element, np.array(numbers).astype(DTYPES[element]))
         reads |= {slot: table.at([position]) for position, slot in enumerate(own)}
-    done: dict[Expr, Expr] = {}
 
+    @cache
     def visit(expr: Expr) -> Expr:
-        if expr not in done:
-            done[expr] = expr.map(visit)
-            if isinstance(expr, Op):
-                operands = (
-                    reads.get((expr, at)) or visit(part) for at, part in enumerate(expr.operands)
-                )
-                done[expr] = Op(expr.element, expr.name, tuple(operands), expr.predicate)
-        return done[expr]
+        if not isinstance(expr, Op):
+            return expr.map(visit)
+        operands = (reads.get((expr, at)) or visit(part) for at, part in enumerate(expr.operands))
+        return replace(expr, operands=tuple(operands))
 
     return visit(body)
+
+
+RULE = Rule("share_kernels", _alike)

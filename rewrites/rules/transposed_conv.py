@@ -5,41 +5,41 @@ convolution, and no product has a zero in it.
 """
 
 import itertools
-from collections.abc import Sequence
 
 from dispatch_ir.elements import ceil_div
 from dispatch_ir.loop_nest.expression import Expr, Var, zero
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Substitution, substitute
-from rewrites.graph import (
+from dispatch_ir.rules import Rule, each, require
+from rewrites.ir.nodes import (
     Element,
-    Graph,
     Node,
     Part,
     Placed,
-    Replacements,
     axes,
     compute,
-    extent_of,
     new_loop,
     padded,
     variables,
 )
-from rewrites.products import Product, product_of, times, total
-from rewrites.windows import Window, windows_of
+from rewrites.ir.products import Product, product_of, times, total
+from rewrites.ir.sizes import covering, floor_div, sized, typical
+from rewrites.ir.windows import SlidingWindow, windows_of
+from rewrites.options import Options
 
 _MOST_PHASES = 64
 
 
-def transposed_conv(graph: Graph) -> Replacements:
-    for product in filter(None, map(product_of, graph.nodes)):
-        for image, other in (product.left, product.right), (product.right, product.left):
-            if isinstance(image, Element) and (part := _dilated(image.node)):
-                windows = [w for w in windows_of(product, image) if part.strides[w.axis] > 1]
-                is_covered = len(windows) == sum(stride > 1 for stride in part.strides)
-                if is_covered and all(w.is_dense and w.output not in other.free for w in windows):
-                    yield from _by_phase(product, image, other, part, windows)
-                    break
+_Match = tuple[Product, Element, Expr, Part]
+
+
+def _over_dilated(node: Node) -> _Match | None:
+    """Gives a product with its image, its other factor, and the pixels of that image."""
+    product = product_of(node)
+    for image, other in product.orders if product else ():
+        if product and isinstance(image, Element) and (part := _dilated(image.node)):
+            return product, image, other, part
+    return None
 
 
 def _dilated(node: Node) -> Part | None:
@@ -50,25 +50,28 @@ def _dilated(node: Node) -> Part | None:
     if not node.padded:
         return part
     inner = _dilated(part.node)
-    offsets = inner and tuple(a + b for a, b in zip(inner.offsets, part.offsets, strict=True))
+    offsets = inner and tuple(
+        sized(a + b) for a, b in zip(inner.offsets, part.offsets, strict=True)
+    )
     return Part(inner.node, offsets, inner.strides) if inner and offsets else None
 
 
-def _by_phase(
-    product: Product, image: Element, other: Expr, part: Part, windows: Sequence[Window]
-) -> Replacements:
-    node, steps = product.node, [part.strides[window.axis] for window in windows]
-    phases = list(
-        itertools.product(
-            *(range(min(step, extent_of(w.output))) for step, w in zip(steps, windows, strict=True))
-        )
+def _by_phase(found: _Match, _: Options) -> Node:
+    product, image, other, part = found
+    windows = [w for w in windows_of(product, image) if part.strides[w.axis] > 1]
+    require(
+        len(windows) == sum(stride > 1 for stride in part.strides)
+        and all(w.is_dense and w.output not in other.free for w in windows)
+        and all(isinstance(part.offsets[w.axis], int) for w in windows),
+        "no dense window slides along each dilated axis",
     )
-    if len(phases) > _MOST_PHASES:
-        return
+    counts = (min(part.strides[w.axis], w.output.span[1] + 1) for w in windows)
+    phases = list(itertools.product(*(range(int(count)) for count in counts)))
+    require(len(phases) <= _MOST_PHASES, f"it has over {_MOST_PHASES} phases")
     # The dense input has every pixel that lies in the dilated one, or would if it were not zero.
-    low = tuple(offset // stride for offset, stride in zip(part.offsets, part.strides, strict=True))
+    low = tuple(map(floor_div, part.offsets, part.strides))
     shape = tuple(
-        before + ceil_div(size - offset, stride)
+        sized(before + covering(size - offset, stride))
         for before, size, offset, stride in zip(
             low, image.node.shape, part.offsets, part.strides, strict=True
         )
@@ -78,17 +81,22 @@ def _by_phase(
         _phase(product, image, other, part, dict(zip(windows, phase, strict=True)), dense)
         for phase in phases
     )
-    yield node, Placed(node.shape, node.element, parts)
+    return Placed(product.node.shape, product.node.element, parts)
 
 
 def _phase(
-    product: Product, image: Element, other: Expr, part: Part, phase: dict[Window, int], dense: Node
+    product: Product,
+    image: Element,
+    other: Expr,
+    part: Part,
+    phase: dict[SlidingWindow, int],
+    dense: Node,
 ) -> Part:
     outputs, rank = variables(product.node.shape), len(product.node.shape)
     shape, offsets, strides = list(product.node.shape), [0] * rank, [1] * rank
     for window, first in phase.items():
         axis, step = outputs.index(window.output), part.strides[window.axis]
-        shape[axis], offsets[axis], strides[axis] = ceil_div(shape[axis] - first, step), first, step
+        shape[axis], offsets[axis], strides[axis] = covering(shape[axis] - first, step), first, step
     own = axes(tuple(shape))
     values: dict[Var, Expr] = {
         var: at * s + o for var, at, s, o in zip(outputs, own, strides, offsets, strict=True)
@@ -97,7 +105,7 @@ def _phase(
     for window, first in phase.items():
         step, start = (
             part.strides[window.axis],
-            first + window.offset - part.offsets[window.axis] % part.strides[window.axis],
+            first + window.offset - typical(part.offsets[window.axis]) % part.strides[window.axis],
         )
         tap = -start % step
         count = ceil_div(window.taps - tap, step)
@@ -108,9 +116,14 @@ def _phase(
     bind = Substitution(values)
     point = [pixels.get(axis) or index(bind(at)) for axis, at in enumerate(image.point)]
     init = bind(product.reduction.inits[0])
-    kept = tuple(loop for loop in loops.values() if loop.extent.offset > 1)
+    kept = tuple(loop for loop in loops.values() if loop.extent.constant != 1)
     summed = init if is_empty else total(kept, times(dense.at(point), bind(other)), init)
     marker = Var(product.reduction.element, "sum")
     [epilogue] = substitute([product.node.body], {product.reduction: marker})
     body = Substitution({marker: summed})(bind(epilogue))
     return Part(compute(tuple(shape), body), tuple(offsets), tuple(strides))
+
+
+RULE = Rule(
+    "transposed_conv", each(_over_dilated), _by_phase, pays=True, can_lose="dilated convolutions"
+)

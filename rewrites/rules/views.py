@@ -1,13 +1,17 @@
 """Lets a node that is both padded and used as it is be stored only once, inside its pad."""
 
-from dispatch_ir.loop_nest.expression import Expr
+from collections.abc import Iterator
+
+from dispatch_ir.loop_nest.expression import Expr, transformed
 from dispatch_ir.loop_nest.nest import Attend
-from rewrites.graph import Compute, Element, Graph, Node, Placed, Replacements, compute, transformed
+from dispatch_ir.rules import Rule
+from rewrites.ir.graph import Graph
+from rewrites.ir.nodes import Compute, Element, Node, Placed, compute
 
 
-def read_inside_pads(graph: Graph) -> Replacements:
+def _users_of_padded(graph: Graph) -> Iterator[tuple[Node, Node]]:
     homes: dict[Node, Placed] = {}
-    for node in graph.nodes:
+    for node in graph.parts:
         if isinstance(node, Placed) and (part := node.padded) and isinstance(part.node, Compute):
             others = [user for user in graph.users[part.node] if user is not node]
             if len(node.operands) == 1 and all(
@@ -29,3 +33,6 @@ def read_inside_pads(graph: Graph) -> Replacements:
 def _may_move(user: Compute) -> bool:
     """Attention reads whole axes only."""
     return not any(isinstance(each, Attend) for each in user.reductions)
+
+
+RULE = Rule("read_inside_pads", _users_of_padded)

@@ -15,25 +15,25 @@ from dispatch_ir.elements import ceil_div
 from dispatch_ir.loop_nest.expression import Expr, Literal, Var, arith, zero
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Substitution
-from rewrites.evaluation import tabulated
-from rewrites.graph import (
+from dispatch_ir.rules import Rule, each, require
+from rewrites.ir.evaluation import tabulated
+from rewrites.ir.nodes import (
     Element,
-    Graph,
+    Node,
     Part,
     Placed,
-    Replacements,
     axes,
     compute,
-    extent_of,
     is_constant,
     new_loop,
     padded,
     variables,
     weights,
 )
+from rewrites.ir.products import Product, innermost, product_of, times, total
+from rewrites.ir.sizes import Size, covering, extent_of, static, typical, volume
+from rewrites.ir.windows import SlidingWindow, windows_of
 from rewrites.options import Options
-from rewrites.products import Product, innermost, product_of, times, total
-from rewrites.windows import Window, windows_of
 
 _Matrix = Sequence[Sequence[float]]
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
@@ -45,50 +45,56 @@ _WEIGHT_COST = 12
 _WORTH_IT = 0.9
 
 
-def winograd(graph: Graph, options: Options) -> Replacements:
-    for product in filter(None, map(product_of, () if options.strict_fp else graph.nodes)):
-        image = product.left
-        if (
-            not isinstance(image, Element)
-            or image.element != "f32"
-            or not is_constant(product.right)
-        ):
-            continue
+_Match = tuple[Product, Element, list[SlidingWindow]]
+
+
+def _three_by_three(node: Node) -> _Match | None:
+    product = product_of(node)
+    if product and isinstance(image := product.left, Element) and is_constant(product.right):
         windows = windows_of(product, image)
-        if _is_plain(product, image, windows) and (side := _best_side(product, windows)):
-            result = _convolved(product, image, windows, side)
-            init = product.reduction.inits[0]
-            yield product.node, product.node.changed({product.reduction: total((), result, init)})
+        if image.element == "f32" and [window.taps for window in windows] == [3, 3]:
+            return product, image, windows
+    return None
 
 
-def _is_plain(product: Product, image: Element, windows: Sequence[Window]) -> bool:
-    """Asks for two dense windows, and for one axis of channels that is last on both sides."""
+def _is_plain(found: _Match, _: Options) -> None:
+    product, image, windows = found
     channels = [var for var in product.reduced if all(var is not w.tap for w in windows)]
     own = {*product.own_loops(product.left), *product.own_loops(product.right)}
-    return (
-        [(window.taps, window.is_dense) for window in windows] == [(3, True)] * 2
-        and len(channels) == 1
+    require(all(window.is_dense for window in windows), "it has a stride or a dilation")
+    require(product.node.is_static and image.node.is_static, "its sizes are dynamic")
+    require(
+        len(channels) == 1
         and image.stride(channels[0]) == 1
         and product.own_loops(product.right) == [innermost(product.node)]
-        and own == {var for var in variables(product.node.shape) if extent_of(var) > 1}
+        and own == {var for var in variables(product.node.shape) if extent_of(var) != 1},
+        "it has not one axis of channels, last on both sides",
     )
 
 
-def _best_side(product: Product, windows: Sequence[Window]) -> int | None:
-    [filters] = map(extent_of, product.own_loops(product.right))
-    channels = math.prod(map(extent_of, product.reduced)) // 9
-    sizes = [extent_of(window.output) for window in windows]
+def _in_tiles(found: _Match, _: Options) -> Node:
+    product, image, windows = found
+    result = _convolved(product, image, windows, _best_side(product, windows))
+    return product.node.changed({product.reduction: total((), result, product.reduction.inits[0])})
+
+
+def _best_side(product: Product, windows: Sequence[SlidingWindow]) -> int:
+    filters = typical(volume(product.own_loops(product.right)))
+    channels = typical(volume(product.reduced)) // 9
+    sizes = static(extent_of(window.output) for window in windows)
     images = product.node.size // filters // math.prod(sizes)
-    costs: dict[int | None, float] = {
-        None: _WORTH_IT * 9 * channels * (product.node.size + _WEIGHT_COST * filters)
-    }
-    for side in _POINTS:
+
+    def cost(side: int) -> float:
         tiles = images * math.prod(ceil_div(size, side) for size in sizes)
-        work = channels * filters * (tiles + _WEIGHT_COST) + _TRANSFORM_COST * tiles * (
-            channels + filters
-        )
-        costs[side] = (side + 2) ** 2 * work
-    return min(costs, key=costs.__getitem__)
+        products = channels * filters * (tiles + _WEIGHT_COST)
+        return (side + 2) ** 2 * (products + _TRANSFORM_COST * tiles * (channels + filters))
+
+    direct, side = (
+        9 * channels * (product.node.size + _WEIGHT_COST * filters),
+        min(_POINTS, key=cost),
+    )
+    require(cost(side) < _WORTH_IT * direct, "its transforms would cost more than they save")
+    return side
 
 
 def _matrices(side: int) -> tuple[_Matrix, _Matrix, _Matrix]:
@@ -132,12 +138,14 @@ def _transformed(matrix: _Matrix, tile: Sequence[Sequence[Expr]]) -> list[list[E
     return [[_combined(row, column) for column in zip(*half, strict=True)] for row in matrix]
 
 
-def _convolved(product: Product, image: Element, windows: Sequence[Window], side: int) -> Expr:
+def _convolved(
+    product: Product, image: Element, windows: Sequence[SlidingWindow], side: int
+) -> Expr:
     inputs, filters, outputs = _matrices(side)
     [channel] = (var for var in product.reduced if all(var is not w.tap for w in windows))
     [column], span = product.own_loops(product.right), side + 2
     batch = [var for var in product.own_loops(image) if all(var is not w.output for w in windows)]
-    tiles = (*map(extent_of, batch), *(ceil_div(extent_of(w.output), side) for w in windows))
+    tiles = (*map(extent_of, batch), *(covering(extent_of(w.output), side) for w in windows))
 
     # Each tile's transform lies in one run: tiles, then the 36 or 16 places, then channels.
     shape = (*tiles, 1, extent_of(channel))
@@ -181,19 +189,30 @@ def _convolved(product: Product, image: Element, windows: Sequence[Window], side
     return result.at([index(var) for var in (*batch, *(w.output for w in windows), column)])
 
 
-def _taps(windows: Sequence[Window], pixel: Sequence[Index]) -> dict[Var, Expr]:
+def _taps(windows: Sequence[SlidingWindow], pixel: Sequence[Index]) -> dict[Var, Expr]:
     """Has windows read one pixel."""
     values: dict[Var, Expr] = {window.tap: index(0) for window in windows}
     return values | {window.output: at for window, at in zip(windows, pixel, strict=True)}
 
 
-def _extended(image: Element, windows: Sequence[Window], sizes: Sequence[int]) -> Expr:
+def _extended(image: Element, windows: Sequence[SlidingWindow], sizes: Sequence[Size]) -> Expr:
     """Pads an image at its far edges, so that it covers whole tiles."""
     node, shape = image.node, list(image.node.shape)
     for window, size in zip(windows, sizes, strict=True):
-        shape[window.axis] = max(shape[window.axis], window.offset + size)
+        shape[window.axis] = max(static([shape[window.axis], window.offset + size]))
     if tuple(shape) == node.shape:
         return image
     if isinstance(node, Placed) and node.background is zero("f32"):
         return replace(node, shape=tuple(shape)).at(image.point)
     return padded(node, tuple(shape), (0,) * len(shape), zero("f32")).at(image.point)
+
+
+RULE = Rule(
+    "winograd",
+    each(_three_by_three),
+    _in_tiles,
+    _is_plain,
+    rounds=True,
+    pays=True,
+    can_lose="no Winograd",
+)

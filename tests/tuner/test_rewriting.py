@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tuner
-from rewrites import writing
+from rewrites.mlir import writing
 from tests.support.commands import NO_DATA_TILING, normal, run_exported, tuner_json
 from tests.support.networks import Network
 from tuner.frontend import rewriting

@@ -1,7 +1,7 @@
 """``explain``."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dispatch_ir.families.classify import describe_unsized, summarize
@@ -13,21 +13,23 @@ from dispatch_ir.target import NATIVE, Target
 from executors.local import LocalExecutor
 from results.errors import NoStoreError
 from results.query import Answer, best
-from results.records import Subject
+from results.records import Choice, Subject
 from results.store import Store
 from rewrites.options import Options
-from rewrites.recipes import USUAL
+from rewrites.recipes import USUAL, alternatives, version_in
 from search_spaces.printer import format_schedule
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT
 from tuner.errors import translating_errors, translating_resource_errors
-from tuner.frontend.listing import list_dispatches, list_source
+from tuner.frontend.listing import list_dispatches
 from tuner.frontend.phases import TIMEOUT
-from tuner.frontend.rewriting import flag_for, rewritten
+from tuner.frontend.program import load_program
+from tuner.frontend.rewriting import explained, flag_for
 from tuner.job.roofline import Peaks, measure_peaks, roof_of
 from tuner.options.settings import DEFAULT_TARGET, PathLike, ProgramOptions, SearchOptions, as_tuple
-from tuner.records import Explanation
+from tuner.records import Explanation, Explanations
 from tuner.search.variants import codegen_flags
+from tuner.session import workload_of
 from tuner.targets import resolve_target, target_flags, unsupported_here
 from tuner.tracing.arguments import choose_arguments
 from tuner.tracing.tasks import ExtractedTask, prepare_tasks
@@ -38,7 +40,10 @@ def explain(
     *,
     only: Iterable[str] = (),
     inputs: Iterable[str] = (),
+    calls: Iterable[str] = (),
     parameters: Iterable[str] = (),
+    external_weights: bool = False,
+    fixed_cache: bool = False,
     function: str | None = None,
     target: str = DEFAULT_TARGET,
     targets_file: PathLike | None = None,
@@ -47,8 +52,11 @@ def explain(
     strict_fp: bool = False,
     rewrite: bool | None = None,
     db: PathLike | None = None,
-) -> list[Explanation]:
-    """Shows each dispatch's graph, its loop nest, and its best stored config or its first guess.
+) -> Explanations:
+    """Shows how a program is rewritten, and each dispatch's graph, loop nest and schedule.
+
+    After a job with the same arguments, these are the dispatches and the configs that it exported.
+    Otherwise a dispatch has its best stored config, or its first guess.
 
     Raises:
         InputError: If the program or the store cannot be read, or a pattern matches nothing.
@@ -61,56 +69,79 @@ def explain(
         function,
         as_tuple(inputs),
         as_tuple(compile_flags),
+        strict_fp,
         parameters=as_tuple(parameters),
+        calls=as_tuple(calls),
+        external_weights=external_weights,
+        fixed_cache=fixed_cache,
     )
     machine, scope = (
         resolve_target(target, threads, source.flags, targets_file),
         SearchOptions(0, only=as_tuple(only)),
     )
+    found, flags = Explanations(), target_flags(machine, source.flags)
     with translating_resource_errors(), LocalExecutor() as executor:
-        listing = list_source(source, target_flags(machine, source.flags), executor)
-        if bool(listing.program.model) if rewrite is None else rewrite:
-            flags = (*listing.flags, flag_for(USUAL, machine))
-            version = rewritten(
-                listing.program, flags, USUAL, Options(machine, strict_fp), executor, TIMEOUT
-            )
-            listing = list_dispatches(version, flags, executor)
+        loaded = load_program(source, flags, executor)
+        with translating_errors(), _store(db) as store:
+            verdict = store and store.verdict(workload_of(source, loaded, machine))
+        if verdict and rewrite in (None, bool(version_in(verdict.variant))):
+            variant, choices = verdict.variant, {x.subject.signature: x for x in verdict.choices}
+        else:
+            is_rewritten = bool(loaded.model) if rewrite is None else rewrite
+            variant, choices = (flag_for(USUAL, machine),) * is_rewritten, {}
+        if version_in(flags := (*flags, *variant)):
+            recipes = {
+                flag_for(each, machine): each for each in (USUAL, *alternatives(USUAL).values())
+            }
+            recipe = recipes.get(variant[0]) or (verdict.rewrites if verdict else USUAL)
+            options = Options(machine, strict_fp)
+            loaded, found.rewriting = explained(loaded, flags, recipe, options, executor, TIMEOUT)
+        listing = list_dispatches(loaded, flags, executor)
         scope.require_matches([name for entry in listing.entries for name in entry.names])
         entries = [entry for entry in listing.entries if scope.selects(entry.names)]
+        arguments = choose_arguments(listing)
         tasks = prepare_tasks(
-            listing,
-            choose_arguments(listing),
-            machine,
-            executor,
-            strict_fp=strict_fp,
-            entries=entries,
+            listing, arguments, machine, executor, strict_fp=strict_fp, entries=entries
         )
-        answers = _stored(tasks, codegen_flags(source.flags), db)
-        peaks = measure_peaks(machine, executor) if answers and _has_peaks(machine) else None
-    return [_explain(task, answers.get(task), peaks) for task in tasks]
+        with translating_errors(), _store(db) as store:
+            own = codegen_flags((*source.flags, *variant))
+            configs = [
+                choices.get(x.entry.dispatch.signature) or _best(store, x, own) for x in tasks
+            ]
+        is_timed = any(each and each.cost for each in configs) and _has_peaks(machine)
+        peaks = measure_peaks(machine, executor) if is_timed else None
+    found += (_explain(task, config, peaks) for task, config in zip(tasks, configs, strict=True))
+    return found
 
 
 def _has_peaks(target: Target) -> bool:
     return target.measure == NATIVE and target.vector_bytes > 0 and not unsupported_here(target)
 
 
-def _stored(
-    tasks: Iterable[ExtractedTask], flags: tuple[str, ...], db: PathLike | None
-) -> dict[ExtractedTask, Answer]:
-    with translating_errors(), contextlib.suppress(NoStoreError), Store(db) as store:
-        found = {t: best(store, Subject.of(t.task.problem, flags)) for t in tasks if t.task}
-        return {task: answer for task, answer in found.items() if answer}
-    return {}
+def _store(db: PathLike | None) -> contextlib.AbstractContextManager[Store | None]:
+    try:
+        return Store(db)
+    except NoStoreError:
+        return contextlib.nullcontext()
 
 
-def _explain(extracted: ExtractedTask, answer: Answer | None, peaks: Peaks | None) -> Explanation:
+def _best(store: Store | None, extracted: ExtractedTask, flags: Sequence[str]) -> Answer | None:
+    task = extracted.task
+    return best(store, Subject.of(task.problem, flags, task.samples)) if store and task else None
+
+
+def _explain(
+    extracted: ExtractedTask, answer: Answer | Choice | None, peaks: Peaks | None
+) -> Explanation:
     entry, graph = extracted.entry, format_graph(extracted.entry.dispatch)
     if extracted.task is None:
         description, schedule = (
             describe_unsized(entry.dispatch),
             f"IREE's own choice: {extracted.reason}",
         )
-        return Explanation(entry.name, description, graph, "", DEFAULT, schedule)
+        return Explanation(
+            entry.name, description, graph, "", DEFAULT, schedule, layers=entry.layers
+        )
     problem = extracted.task.problem
     summary, seeds = (
         summarize(problem),
@@ -127,6 +158,7 @@ def _explain(extracted: ExtractedTask, answer: Answer | None, peaks: Peaks | Non
         cost,
         problem.target.measure,
         _least_seconds(summary, peaks, problem.target) / cost if cost and peaks else None,
+        entry.layers,
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from executors.base import Executor
 from executors.local import LocalExecutor
-from results.export import Export, read_exports, stale_folders
+from results.export import PROGRAM, Export, read_exports, stale_folders
 from results.records import installed_iree
 from rewrites.options import Options
 from rewrites.recipes import version_in
@@ -24,6 +24,7 @@ from tuner.options.settings import PathLike, ProgramOptions, as_tuple
 from tuner.records import DispatchCheck, TargetCheck, Verification
 from tuner.search.custom import subject_of
 from tuner.selection.coverage import spec_coverage
+from tuner.session import file_digest
 
 _RUNS_CODE = re.compile(r"^@|^-+load\b|load-plugin|linker-path|preprocess-executables")
 """Flags by which the compiler would load a library, start a program, or read further flags."""
@@ -62,6 +63,15 @@ def _list(source: ProgramOptions, export: Export, flags: list[str], executor: Ex
     if not calls:
         sizes = workload.inputs if format_of(source.path) else None
         calls = [CallOptions(source.function or workload.function, sizes)]
+    shipped, is_converted = (
+        export.folder.parent / PROGRAM,
+        format_of(source.path) or version_in(flags),
+    )
+    if is_converted and shipped.is_file() and file_digest(source.path) == workload.digest:
+        # That is what gets compiled, whatever this release would make of the same file.
+        calls = [replace(call, inputs=None) for call in calls]
+        program = load_program(ProgramOptions(shipped), flags, executor, calls=calls)
+        return list_dispatches(program, flags, executor)
     calls = [
         replace(call, inputs=call.inputs and tuple(each.partition("=")[0] for each in call.inputs))
         for call in calls

@@ -191,7 +191,10 @@ def explain(
     program: flags.Program,
     only: flags.Only = None,
     inputs: flags.Inputs = None,
+    calls: flags.Calls = None,
     parameters: flags.Parameters = None,
+    external_weights: flags.ExternalWeights = False,
+    fixed_cache: flags.FixedCache = False,
     function: flags.Function = None,
     target: flags.Target = DEFAULT_TARGET,
     targets_file: flags.TargetsFile = None,
@@ -202,12 +205,15 @@ def explain(
     db: flags.Db = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show each dispatch's graph, its loop nest, and its best or first config as a schedule."""
+    """Show the rewrites of the graph, and each dispatch's graph, loop nest and schedule."""
     found = tuner.explain(
         program,
         only=only or (),
         inputs=inputs or (),
+        calls=calls or (),
         parameters=parameters or (),
+        external_weights=external_weights,
+        fixed_cache=fixed_cache,
         function=function,
         target=target,
         targets_file=targets_file,
@@ -217,9 +223,9 @@ def explain(
         rewrite=rewrite,
         db=db,
     )
-    _show(
-        as_json, {"dispatches": list(map(asdict, found))}, partial(views.show_explanations, found)
-    )
+    rewriting = found.rewriting and asdict(found.rewriting)
+    document = {"dispatches": list(map(asdict, found)), "rewriting": rewriting}
+    _show(as_json, document, partial(views.show_explanations, found, with_graphs=not only))
 
 
 @app.command()

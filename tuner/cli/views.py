@@ -15,7 +15,7 @@ from results.units import format_cost, format_seconds
 from tuner.records import (
     DispatchInfo,
     DispatchResult,
-    Explanation,
+    Explanations,
     TargetResult,
     TuneResult,
     Verification,
@@ -125,20 +125,31 @@ def show_dispatches(found: Sequence[DispatchInfo]) -> None:
     _table(("dispatch", "computes", "calls", "strategies"), rows)
 
 
-def show_explanations(found: Sequence[Explanation]) -> None:
+def _show_stages(stages: dict[str, str]) -> None:
+    for title, text in stages.items():
+        if text:
+            _say(f"\n{title}:\n{textwrap.indent(text, '  ')}")
+
+
+def show_explanations(found: Explanations, *, with_graphs: bool) -> None:
+    if with_graphs and (done := found.rewriting):
+        applied = (f"{rule}: {count}" for rule, count in done.applied.items())
+        declined = (f"{each.rule} at {each.where}: {each.reason}" for each in done.declined)
+        _show_stages({"before the rewrites": done.before, "after them": done.after})
+        _show_stages({"nodes replaced": "\n".join(applied), "declined": "\n".join(declined)})
+        _say("")
     for dispatch in found:
         share = dispatch.roofline_share
         origin = format_cost(dispatch.cost, dispatch.measure) if dispatch.cost else "not measured"
         origin += f", {share:.0%} of the roofline" if share else ""
         stages = {
+            "layers": "\n".join(dispatch.layers),
             "graph": dispatch.graph,
             "loop nest": dispatch.nest,
             f"schedule ({origin})": dispatch.schedule,
         }
         _say(f"{dispatch.name}: {dispatch.description}")
-        for title, text in stages.items():
-            if text:
-                _say(f"\n{title}:\n{textwrap.indent(text, '  ')}")
+        _show_stages(stages)
         _say(f"\nconfig: {dispatch.config.key}\n")
 
 

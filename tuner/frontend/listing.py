@@ -9,6 +9,7 @@ from iree.compiler import ir
 
 from dispatch_ir.graph import Dispatch
 from dispatch_ir.mlir.function import Reading, read_function, site_of
+from dispatch_ir.mlir.locations import layers_at
 from dispatch_ir.mlir.view import dispatch_functions, spec_view
 from dispatch_ir.problem import Site
 from dispatch_ir.sample import Array
@@ -31,12 +32,14 @@ class Entry:
     Attributes:
         name: The first dispatch function with this signature that the program calls.
         names: Every dispatch function in the module with this signature.
+        layers: The names of those of the model whose work its calls do.
     """
 
     name: str
     names: tuple[str, ...]
     site: Site = field(repr=False)
     dispatch: Dispatch = field(repr=False)
+    layers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,12 +125,16 @@ def _distinct(
     by_signature = defaultdict(list)
     for name, (_, reading) in functions.items():
         by_signature[reading.dispatch.signature].append(name)
-    entries = []
+    calls: dict[str, list[ir.OpView]] = defaultdict(list)
     for op in host_code:
         if op.operation.name == "stream.cmd.dispatch" and (name := callee_of(op)) in functions:
-            function, reading = functions[name]
-            if names := by_signature.pop(reading.dispatch.signature, None):
-                entries.append(Entry(name, tuple(names), site_of(function), reading.dispatch))
+            calls[functions[name][1].dispatch.signature].append(op)
+    entries = []
+    for signature, ops in calls.items():
+        function, reading = functions[name := callee_of(ops[0])]
+        layers = tuple(dict.fromkeys(layer for op in ops for layer in layers_at(op.location)))
+        names = tuple(by_signature[signature])
+        entries.append(Entry(name, names, site_of(function), reading.dispatch, layers))
     return tuple(entries)
 
 

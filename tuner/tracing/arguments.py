@@ -13,12 +13,12 @@ import numpy as np
 
 from dispatch_ir.elements import is_float
 from dispatch_ir.sample import Array, Value
-from rewrites.sizes import relations
 from tuner.errors import InputError
 from tuner.frontend.inputs import Call, Distribution, Input, distributions_for
 from tuner.frontend.listing import Listing
 from tuner.frontend.phases import TIMEOUT
 from tuner.tracing.computing import may_hide_indices
+from tuner.tracing.relations import relations
 from tuner.tracing.trace import Fault, Trace, trace
 
 _ZEROS = Distribution(1, signed=False)

@@ -2,9 +2,8 @@
 
 from dispatch_ir.elements import bits
 from dispatch_ir.loop_nest.algebra import value_range
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast
-from rewrites.evaluation import tabulated
-from rewrites.graph import transformed
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, transformed
+from rewrites.ir.evaluation import tabulated
 
 _NEUTRAL = {"arith.addi": 0, "arith.subi": 0, "arith.muli": 1, "arith.mulf": 1, "arith.divf": 1}
 _CLAMPS = ("arith.maxsi", "arith.minsi")

@@ -12,7 +12,7 @@ from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Attend, Loop, Reduction
 from dispatch_ir.sample import Array
-from rewrites.graph import (
+from rewrites.ir.nodes import (
     Compute,
     Element,
     Node,
@@ -20,9 +20,10 @@ from rewrites.graph import (
     Reshaped,
     Weights,
     elements_in,
-    extent_of,
     variables,
 )
+from rewrites.ir.sizes import Dimension, extent_of, static, typical
+from rewrites.ir.whole_ops import Scattered, Sorted, Spectrum, update_and_old
 
 DTYPES: Mapping[str, Any] = {
     **{f"f{width}": np.dtype(f"float{width}") for width in (16, 32, 64)},
@@ -132,14 +133,14 @@ def _compare(op: Op, left: Array, right: Array) -> Any:
 def _flat(read: Element, value: Callable[[Expr], Array]) -> Array:
     """Gives a read's positions. Random data may be no valid index, so they are kept in range."""
     flat = np.zeros((), np.int64)
-    for at, size in zip(read.point, read.node.shape, strict=True):
+    for at, size in zip(read.point, read.node.typical_shape, strict=True):
         flat = flat * size + np.minimum(np.maximum(value(at), 0), size - 1)
     return np.asarray(flat)
 
 
 def tabulated(expr: Expr, loops: Sequence[Var]) -> Array:
     """Gives a constant expression at every point of some loops."""
-    shape = tuple(map(extent_of, loops))
+    shape = static(map(extent_of, loops))
     grid = dict(zip(loops, np.indices(shape, sparse=True), strict=True))
     reads = (read for read in elements_in([expr]) if read.is_affine and read.free <= set(loops))
     views = {read: _view(read.node, read, loops) for read in reads if _is_inside_weights(read)}
@@ -147,7 +148,7 @@ def tabulated(expr: Expr, loops: Sequence[Var]) -> Array:
 
 
 def _is_inside_weights(read: Element) -> bool:
-    places = zip(read.point, read.node.shape, strict=True)
+    places = zip(read.point, read.node.typical_shape, strict=True)
     return isinstance(read.node, Weights) and all(
         0 <= a.span[0] <= a.span[1] < n for a, n in places
     )
@@ -160,12 +161,15 @@ def _view(weights: Node, read: Element, loops: Sequence[Var]) -> Array:
     first = weights.array[corner]
     steps = [[(at.stride(var) or index(0)).offset for at in read.point] for var in loops]
     strides = [sum(map(operator.mul, step, first.strides)) for step in steps]
-    shape = [extent_of(var) if var in read.free else 1 for var in loops]
+    shape = static(extent_of(var) if var in read.free else 1 for var in loops)
     return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
 
 
 class Evaluator:
-    """Pulls elements through a graph, down to its weights and to the nodes that ``leaf`` knows."""
+    """Pulls elements through a graph, down to its weights and to the nodes that ``leaf`` knows.
+
+    Dynamic sizes have their typical values.
+    """
 
     def __init__(self, leaf: Leaf = lambda node, positions: None) -> None:
         self._leaf = leaf
@@ -179,9 +183,13 @@ class Evaluator:
         if isinstance(node, Reshaped):
             return self.elements(node.source, positions)
         distinct, inverse = np.unique(positions, return_inverse=True)
-        point = np.unravel_index(distinct, node.shape) if node.shape else ()
+        point = np.unravel_index(distinct, node.typical_shape) if node.shape else ()
         if isinstance(node, Placed):
             found = self._placed(node, point, distinct.size)
+        elif isinstance(node, Sorted | Spectrum):
+            found = self._along_rows(node, point)
+        elif isinstance(node, Scattered):
+            found = self._scattered(node, point, self.elements(node.inputs[2], distinct))
         else:
             assert isinstance(node, Compute)
             found = self._body(node, dict(zip(variables(node.shape), point, strict=True)))
@@ -215,6 +223,8 @@ class Evaluator:
         match expr:
             case Literal():
                 return expr.value
+            case Dimension():
+                return expr.typical
             case Index():
                 return sum(math.prod(map(value, p), start=np.asarray(w)) for p, w in expr.terms)
             case Element():
@@ -240,7 +250,7 @@ class Evaluator:
         self, exprs: Sequence[Expr], loops: Sequence[Loop], known: dict[Expr, Array], rank: int
     ) -> list[Array]:
         """Computes expressions with a leading axis for each of some further loops."""
-        extents = tuple(loop.extent.offset for loop in loops)
+        extents = tuple(max(typical(loop.extent), 1) for loop in loops)
         grid = np.indices(extents + (1,) * rank, sparse=True)
         inner = known | {loop.var: at for loop, at in zip(loops, grid, strict=False)}
         found = (self._value(expr, inner, rank + len(loops)) for expr in exprs)
@@ -254,7 +264,9 @@ class Evaluator:
             found[:] = self.value(node.background, {}, 1)
         present = [(at.min(), at.max()) for at in point]
         for part in node.parts:
-            box = list(zip(part.offsets, part.strides, part.node.shape, strict=True))
+            box = list(
+                zip(map(typical, part.offsets), part.strides, part.node.typical_shape, strict=True)
+            )
             ends = zip(box, present, strict=True)
             if any(
                 high < first or low > first + step * (n - 1)
@@ -270,4 +282,33 @@ class Evaluator:
                 )
             if is_inside.any():
                 found[is_inside] = self.elements(part.node, flat[is_inside])
+        return found
+
+    def _along_rows(self, node: Sorted | Spectrum, point: Sequence[Array]) -> Array:
+        [source], axis = node.inputs, node.axis if isinstance(node, Sorted) else len(point) - 1
+        shape, step = source.typical_shape, math.prod(source.typical_shape[axis + 1 :])
+        places = np.ravel_multi_index(tuple(point), shape) - point[axis] * step
+        starts, row = np.unique(places, return_inverse=True)
+        rows = self.elements(source, starts[:, None] + step * np.arange(shape[axis]))
+        if isinstance(node, Spectrum):
+            terms = np.fft.fft(rows)[row, point[axis]]
+            return np.asarray(terms.imag if node.is_imaginary else terms.real, rows.dtype)
+        ranks = np.unique(rows, return_inverse=True)[1].reshape(rows.shape)
+        order = np.argsort(-ranks if node.descends else ranks, kind="stable")[row, point[axis]]
+        return np.asarray(order if node.is_place else rows[row, order], DTYPES[node.element])
+
+    def _scattered(self, node: Scattered, point: Sequence[Array], found: Array) -> Array:
+        """Applies the first update of each place, then the second, and so on."""
+        updates, table, _ = node.inputs
+        shape, depth = node.typical_shape, table.typical_shape[-1]
+        width = updates.size // (table.size // depth)
+        coordinates = self.elements(table, np.arange(table.size)).reshape(-1, depth)
+        goals: Any = np.ravel_multi_index(tuple(coordinates.T), shape[:depth], mode="wrap")
+        wanted, inside = np.divmod(np.asarray(np.ravel_multi_index(tuple(point), shape)), width)
+        order, found = np.argsort(goals, kind="stable"), found.copy()
+        first, last = (np.searchsorted(goals[order], wanted, side) for side in ("left", "right"))
+        while (due := first < last).any():
+            sides = self.elements(updates, order[first[due]] * width + inside[due]), found[due]
+            known = dict(zip(update_and_old(node.element), sides, strict=True))
+            found[due], first = self.value(node.combined, known, 1), first + 1
         return found

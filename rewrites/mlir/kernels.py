@@ -1,28 +1,28 @@
 """Writes expressions as the ``linalg`` ops of one dispatch function."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, linalg, tensor
+from iree.compiler.dialects import linalg, tensor
 
-from dispatch_ir.elements import ceil_div, is_float
+from dispatch_ir.elements import ceil_div
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, walk
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Attend, Reduction
-from dispatch_ir.mlir.scalars import predicate_of
-from rewrites.extents import Extent, Extents
-from rewrites.graph import Dimension, Element, Node, Packed, Shape, extent_of
+from rewrites.ir.nodes import Element, Node, Packed
+from rewrites.ir.sizes import Dimension, Shape, Size, extent_of, origin, sized, static, volume
+from rewrites.mlir.extents import Extents
+from rewrites.mlir.scalars import number, scalar_writer
 
 _Access = tuple[ir.Value, Sequence[Index]]
 
 
 def squeezed(shape: Shape) -> Shape:
     """Drops the axes of size 1, which no tensor of a dispatch has."""
-    return tuple(size for size in shape if size > 1)
+    return tuple(size for size in shape if size != 1)
 
 
 def stored_shape(node: Node) -> Shape:
@@ -31,15 +31,8 @@ def stored_shape(node: Node) -> Shape:
         return squeezed(node.shape)
     tiles = dict(node.tiles)
     return (
-        *(ceil_div(size, tiles.get(axis, 1)) for axis, size in enumerate(node.shape)),
+        *(ceil_div(size, tiles.get(axis, 1)) for axis, size in enumerate(static(node.shape))),
         *tiles.values(),
-    )
-
-
-def number(literal: Literal) -> ir.Value:
-    kind = ir.Type.parse(literal.element)
-    return arith.constant(
-        kind, float(literal.value) if is_float(literal.element) else int(literal.value)
     )
 
 
@@ -87,14 +80,14 @@ class KernelWriter:
         if isinstance(expr, Reduction | Attend):
             return self._staged(expr)
         assert isinstance(expr, Element)
-        point = _proper(expr)
-        offsets = [at.offset if is_summed and _rises(at) else 0 for at in point]
-        point = [at + -offset for at, offset in zip(point, offsets, strict=True)]
-        of, shape = self._extents.of, squeezed(expr.node.shape)
-        sizes = [  # A loop that is an axis alone has to cover it.
-            of(extent_of(next(iter(at.free)))) if _is_loop(at) else of(size) - offset
-            for at, size, offset in zip(point, shape, offsets, strict=True)
-        ]
+        offsets, sizes, point = list[Size](), list[Size](), list[Index]()
+        for at, size in zip(_proper(expr), squeezed(expr.node.shape), strict=True):
+            is_dynamic = not isinstance(origin(at), int)
+            offsets.append(origin(at) if is_dynamic or (is_summed and _rises(at)) else 0)
+            point.append(at := at - offsets[-1])
+            # A loop that is an axis alone has to cover it.
+            is_exact = _is_loop(at) or (is_dynamic and not at.free)
+            sizes.append(volume(at.free) if is_exact else sized(size - offsets[-1]))
         return self._slice(expr.node, offsets, sizes, sizes), point
 
     def _empty(self, loops: Sequence[Var], element: str) -> ir.Value:
@@ -103,19 +96,13 @@ class KernelWriter:
         return ir.Operation.create("tensor.empty", [kind], sizes).result
 
     def _slice(
-        self, node: Node, offsets: list[int], sizes: Sequence[Extent], shape: Sequence[Extent]
+        self, node: Node, offsets: Sequence[Size], sizes: Sequence[Size], shape: Sequence[Size]
     ) -> ir.Value:
         value, extents = self._tensor(node), self._extents
-        if list(map(extents.of, sizes)) == list(map(extents.of, squeezed(node.shape))):
+        if tuple(sizes) == squeezed(node.shape):
             return value
-        window: Any = (
-            [],
-            extents.dynamic(sizes),
-            [],
-            offsets,
-            extents.static(sizes),
-            [1] * len(sizes),
-        )
+        dynamic: Any = extents.dynamic(offsets), extents.dynamic(sizes), []
+        window = *dynamic, extents.static(offsets), extents.static(sizes), [1] * len(sizes)
         return tensor.ExtractSliceOp(extents.type(shape, node.element), value, *window).result
 
     def _generic(
@@ -136,7 +123,7 @@ class KernelWriter:
         if unbounded := [var for var in reduced if var not in bounded]:
             accesses.append((self._empty(unbounded, "f32"), list(map(index, unbounded))))
         for expr in everything:  # What a body gathers from is made before the op.
-            if isinstance(expr, Element) and not isinstance(expr.node, Dimension):
+            if isinstance(expr, Element):
                 self._tensor(expr.node)
         points = [*(point for _, point in accesses), *[list(map(index, parallel))] * len(outputs)]
         kinds = ["parallel"] * len(parallel) + ["reduction"] * len(reduced)
@@ -153,47 +140,30 @@ class KernelWriter:
         known = dict(zip(operands, block.arguments, strict=False))
         if reduction:
             known[reduction.carried[0]] = block.arguments[len(accesses)]
+
+        def leaf(expr: Expr) -> ir.Value | None:
+            match expr:
+                case _ if expr in known:
+                    return known[expr]
+                case Dimension() | Index() if _is_size(expr):
+                    return self._extents.value(index(expr))
+                case Var():
+                    return linalg.IndexOp(loops.index(expr)).result
+                case Element():
+                    return tensor.extract(self._tensor(expr.node), list(map(write, _proper(expr))))
+            return None
+
+        write = scalar_writer(leaf)
         with ir.InsertionPoint(block):
-            linalg.yield_([self._scalar(expr, known, loops) for expr in exprs])
+            linalg.yield_(list(map(write, exprs)))
         return list(op.results)
 
-    def _scalar(self, expr: Expr, known: dict[Expr, ir.Value], loops: Sequence[Var]) -> ir.Value:
-        def value(part: Expr) -> ir.Value:
-            if part not in known:
-                known[part] = make(part)
-            return known[part]
-
-        def make(part: Expr) -> ir.Value:
-            match part:
-                case Literal():
-                    return number(part)
-                case Var():
-                    return linalg.IndexOp(loops.index(part)).result
-                case Element(node=Dimension(value=size)):
-                    return self._extents.value(size)
-                case Element():
-                    return tensor.extract(self._tensor(part.node), list(map(value, _proper(part))))
-                case Index():
-                    total = number(Literal("index", part.offset))
-                    for factors, weight in (term for term in part.terms if term[0]):
-                        start = number(Literal("index", weight))
-                        total = arith.addi(total, reduce(arith.muli, map(value, factors), start))
-                    return total
-            assert isinstance(part, Op)
-            operands, attributes = (
-                list(map(value, part.operands)),
-                predicate_of(part.name, part.predicate),
-            )
-            return ir.Operation.create(
-                part.name, [ir.Type.parse(part.element)], operands, attributes
-            ).result
-
-        return value(expr)
-
     def _attention(self, attend: Attend, parallel: Sequence[Var]) -> ir.Value:
-        loops, (query, scale) = (
-            [*parallel, *(loop.var for loop in attend.loops)],
-            attend.query.parts,
+        loops = [*parallel, *(loop.var for loop in attend.loops)]
+        query, scale = (
+            attend.query.parts
+            if isinstance(attend.query, Op)
+            else (attend.query, Literal("f32", 1.0))
         )
         assert isinstance(scale, Literal)
         accesses = [*map(self._by_loop, (query, attend.key, attend.value)), (number(scale), ())]
@@ -219,10 +189,8 @@ class KernelWriter:
         assert isinstance(element, Element)
         point = _proper(element)
         groups = [sorted(at.free, key=element.stride, reverse=True) for at in point]
-        sizes = [math.prod(map(extent_of, group)) for group in groups]
-        value = self._slice(
-            element.node, [at.offset for at in point], sizes, squeezed(tuple(sizes))
-        )
+        sizes = list(map(volume, groups))
+        value = self._slice(element.node, list(map(origin, point)), sizes, squeezed(tuple(sizes)))
         loops, numbers = list(itertools.chain(*groups)), itertools.count()
         if len(loops) > value.type.rank:
             shape = list(map(extent_of, loops))
@@ -235,8 +203,13 @@ class KernelWriter:
 
 def _is_operand(expr: Expr) -> bool:
     if isinstance(expr, Element):
-        return expr.is_affine and not isinstance(expr.node, Dimension)
+        return expr.is_affine
     return isinstance(expr, Reduction | Attend)
+
+
+def _is_size(expr: Expr) -> bool:
+    factors = index(expr).parts
+    return bool(factors) and all(isinstance(factor, Dimension) for factor in factors)
 
 
 def _is_loop(at: Index) -> bool:
@@ -248,7 +221,7 @@ def _rises(at: Index) -> bool:
 
 
 def _proper(element: Element) -> list[Index]:
-    return [at for at, size in zip(element.point, element.node.shape, strict=True) if size > 1]
+    return [at for at, size in zip(element.point, element.node.shape, strict=True) if size != 1]
 
 
 def _affine_map(point: Sequence[Index], loops: Sequence[Expr]) -> ir.AffineMap:

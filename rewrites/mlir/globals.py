@@ -9,7 +9,7 @@ from iree.compiler.dialects import arith
 from dispatch_ir import archives
 from dispatch_ir.mlir.use_def import attribute_of
 from dispatch_ir.sample import Array
-from rewrites.evaluation import DTYPES
+from rewrites.ir.evaluation import DTYPES
 
 
 class Constants:

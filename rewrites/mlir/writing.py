@@ -3,38 +3,30 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import flow
 
 from dispatch_ir.loop_nest.expression import Expr, Literal
+from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Attend
-from dispatch_ir.mlir.values import is_dynamic
+from dispatch_ir.mlir.locations import location_of
+from dispatch_ir.mlir.use_def import Use
+from dispatch_ir.mlir.values import is_complex, is_dynamic
 from dispatch_ir.sample import Array
-from rewrites.executables import write_dispatch
-from rewrites.extents import Extents
-from rewrites.globals import Constants
-from rewrites.graph import (
-    Compute,
-    Dimension,
-    Graph,
-    Node,
-    Packed,
-    Part,
-    Placed,
-    Reshaped,
-    Shape,
-    Source,
-    Weights,
-    axes,
-    upstream,
-)
-from rewrites.kernels import number, stored_shape
-from rewrites.products import product_of
-from rewrites.reading import Use
-from rewrites.size_inference import SizedFunction
+from rewrites.ir.graph import Graph, upstream
+from rewrites.ir.nodes import Compute, Node, Packed, Part, Placed, Reshaped, Source, Weights, axes
+from rewrites.ir.products import product_of
+from rewrites.ir.sizes import Shape
+from rewrites.ir.whole_ops import Scattered, Sorted, WholeOp
+from rewrites.mlir.executables import write_dispatch
+from rewrites.mlir.extents import Extents
+from rewrites.mlir.globals import Constants
+from rewrites.mlir.kernels import stored_shape
+from rewrites.mlir.scalars import number
+from rewrites.mlir.size_inference import FunctionSizes
+from rewrites.mlir.whole_ops import write_top_k
 
 
 class FunctionWriter:
@@ -43,25 +35,28 @@ class FunctionWriter:
     def __init__(self, module: ir.Module, stem: str, constants: Constants) -> None:
         self._module, self._stem, self._serials = module, stem, itertools.count()
         self._constants = constants
-        self._values: dict[Node, ir.Value] = {}
-        self._inside: set[Node] = set()
 
-    def write(self, graph: Graph, uses: Sequence[Use], sized: SizedFunction) -> None:
+    def write(self, graph: Graph, uses: Sequence[Use], sizes: FunctionSizes) -> None:
         """Computes each result in front of the op that uses it."""
-        self._inside, self._extents = (
-            _stored_in_place(graph),
-            Extents(sized.sizes, cache(sized.value)),
-        )
+        self._values: dict[Node, ir.Value] = {}
+        self._top_ks: dict[object, Sequence[ir.Value]] = {}
+        self._inside, self._layers = _stored_in_place(graph), graph.layers
+        self._extents = Extents(sizes.dimensions.writer())
         for result, use in zip(graph.results, uses, strict=True):
             with ir.InsertionPoint(use.owner):
-                for node in upstream([result], lambda node: node not in self._values):
-                    if not (
-                        node in self._values or node in self._inside or isinstance(node, Dimension)
-                    ):
+                for node in upstream([result], lambda x: x not in self._values and not _is_kept(x)):
+                    if node not in self._values and node not in self._inside:
                         self._values[node] = self._value(node)
-                kind, value = use.user.operands[use.position].type, self._values[result]
-                shaped = self._reshaped(value, stored_shape(result), result.shape, kind)
-                use.user.operands[use.position] = shaped
+                use.user.operands[use.position] = self._unsqueezed(result, use.value.type)
+
+    def _unsqueezed(self, node: Node, kind: ir.Type | None = None) -> ir.Value:
+        """Gives a node in its own shape. Pairs of floats may be wanted as complex numbers."""
+        if kind is not None and is_complex(kind):
+            segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 0, 0])}
+            pairs = [self._unsqueezed(node)]
+            return ir.Operation.create("iree_tensor_ext.bitcast", [kind], pairs, segments).result
+        kind = kind or self._extents.type(node.shape, node.element)
+        return self._reshaped(self._values[node], stored_shape(node), node.shape, kind)
 
     def _value(self, node: Node) -> ir.Value:
         shape = stored_shape(node)
@@ -69,9 +64,11 @@ class FunctionWriter:
         match node:
             case Source():
                 return self._reshaped(node.value, node.shape, shape, kind)
+            case WholeOp():
+                return self._reshaped(self._whole_op(node), node.shape, shape, kind)
             case Weights():
                 return self._constants.write(
-                    np.ascontiguousarray(_tiled(node)).reshape(shape), kind
+                    np.ascontiguousarray(_tiled(node)).reshape(kind.shape), kind
                 )
             case Reshaped():
                 return self._reshaped(
@@ -82,13 +79,38 @@ class FunctionWriter:
         assert isinstance(node, Compute)
         return self._filled(node, node.body)
 
+    def _whole_op(self, node: WholeOp) -> ir.Value:
+        if _is_kept(node):
+            return node.kept
+        if isinstance(node, Scattered):
+            *given, original = node.inputs
+            like: ir.Operation = node.op
+            operands = [*map(self._unsqueezed, given), self._unsqueezed(original, like.result.type)]
+            op, depth = like.clone(), given[1].typical_shape[-1]
+            op.operands[0], op.operands[1], op.operands[2] = operands
+            op.attributes["dimension_map"] = ir.DenseI64ArrayAttr.get(list(range(depth)))
+            return op.result
+        assert isinstance(node, Sorted)
+        if (
+            key := (node.inputs, node.shape, node.axis, node.descends, node.places)
+        ) not in self._top_ks:
+            elements, sizes = (
+                (node.inputs[0].element, node.places),
+                self._extents.dynamic(node.shape),
+            )
+            kinds = (self._extents.type(node.shape, each) for each in elements if each)
+            outputs = [ir.Operation.create("tensor.empty", [kind], sizes).result for kind in kinds]
+            with location_of(self._layers.get(node, ())):
+                self._top_ks[key] = write_top_k(node, self._unsqueezed(node.inputs[0]), outputs)
+        return self._top_ks[key][node.is_place]
+
     def _reshaped(self, value: ir.Value, old: Shape, new: Shape, kind: ir.Type) -> ir.Value:
         """A type may be dynamic where the size is known."""
         if (kind, new) == (value.type, old):
             return value
         before, after = (
             [
-                self._extents.value(self._extents.of(size))
+                self._extents.value(index(size))
                 for size, declared in zip(shape, each.shape, strict=True)
                 if is_dynamic(declared)
             ]
@@ -125,13 +147,21 @@ class FunctionWriter:
 
     def _dispatch(self, node: Node, parts: Sequence[Part], tied: ir.Value | None) -> ir.Value:
         name = f"{self._stem}_{next(self._serials)}_{_kind(parts[0].node)}"
-        return write_dispatch(self._module, name, node, parts, tied, self._values, self._extents)
+        sources = (*(part.node for part in parts), node)
+        layers = list(dict.fromkeys(x for each in sources for x in self._layers.get(each, ())))
+        return write_dispatch(
+            self._module, name, node, parts, tied, self._values, self._extents, layers
+        )
+
+
+def _is_kept(node: Node) -> bool:
+    return isinstance(node, WholeOp) and node.kept is not None
 
 
 def _stored_in_place(graph: Graph) -> set[Node]:
     """Finds the parts that are computed straight into their place, since nothing else uses them."""
     counts = Counter(
-        part.node for node in graph.nodes if isinstance(node, Placed) for part in node.parts
+        part.node for node in graph.parts if isinstance(node, Placed) for part in node.parts
     )
     once = (node for node, count in counts.items() if count == len(graph.users[node]) == 1)
     return {node for node in once if isinstance(node, Compute)}
@@ -151,7 +181,9 @@ def _tiled(node: Weights) -> Array:
     array, tiles = node.array, dict(node.tiles if isinstance(node, Packed) else ())
     if not tiles:
         return array
-    array = np.pad(array, [(0, -size % tiles.get(axis, 1)) for axis, size in enumerate(node.shape)])
+    array = np.pad(
+        array, [(0, -size % tiles.get(axis, 1)) for axis, size in enumerate(array.shape)]
+    )
     cut = [
         n
         for axis, size in enumerate(array.shape)

@@ -6,7 +6,8 @@ from dispatch_ir.elements import is_float
 from dispatch_ir.loop_nest.algebra import factors
 from dispatch_ir.loop_nest.expression import Expr, Var, arith, zero
 from dispatch_ir.loop_nest.nest import Loop, Reduction, accumulator, fold
-from rewrites.graph import Compute, Node, extent_of, is_constant, variables
+from rewrites.ir.nodes import Compute, Node, is_constant, variables
+from rewrites.ir.sizes import extent_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Product:
         """Lists the node's axes along which one factor varies and the other does not."""
         other = self.left if factor is self.right else self.right
         return [var for var in variables(self.node.shape) if var in factor.free - other.free]
+
+    @property
+    def orders(self) -> tuple[tuple[Expr, Expr], ...]:
+        """Its factors, either way round."""
+        return (self.left, self.right), (self.right, self.left)
 
     @property
     def is_contraction(self) -> bool:
@@ -57,4 +63,4 @@ def times(left: Expr, right: Expr) -> Expr:
 
 def innermost(node: Node) -> Var | None:
     """Gives the loop of the axis that is contiguous in memory."""
-    return next((var for var in reversed(variables(node.shape)) if extent_of(var) > 1), None)
+    return next((var for var in reversed(variables(node.shape)) if extent_of(var) != 1), None)

@@ -1,4 +1,4 @@
-"""A function as a graph of tensors, each defined by an expression for one of its elements.
+"""The tensors of a graph, most of them defined by an expression for one of their elements.
 
 The expressions are those of ``dispatch_ir.loop_nest``, with ``Element`` in place of reads of
 memory. A node that only moves elements is a view: its users read through it.
@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from propcache.api import cached_property
 
-from dispatch_ir.loop_nest.expression import Change, Expr, Literal, Var, walk
+from dispatch_ir.loop_nest.expression import Change, Expr, Literal, Var, transformed, walk
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Attend, Loop, Reduction, Substitution, substitute
+from dispatch_ir.printer import ExpressionPrinter
 from dispatch_ir.sample import Array
+from rewrites.ir.sizes import Axis, Dimension, Shape, Size, extent_of, origin, static, typical
 
-Shape = tuple[int, ...]
 Point = tuple[Index, ...]
 
 _serials = itertools.count()
@@ -27,14 +28,30 @@ _serials = itertools.count()
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A tensor that lies in memory in row-major order. See ``sizes`` for dynamic shapes."""
+    """A tensor that lies in memory in row-major order."""
 
     shape: Shape
     element: str
 
+    @cached_property
+    def typical_shape(self) -> tuple[int, ...]:
+        return tuple(max(typical(size), 1) for size in self.shape)
+
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        """How many elements it typically has."""
+        return math.prod(self.typical_shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def type(self) -> str:
+        texts = (ExpressionPrinter([]).text(index(size)) for size in self.shape)
+        return "x".join(
+            [*(text if text.isdigit() else f"({text})" for text in texts), self.element]
+        )
 
     @cached_property
     def operands(self) -> tuple[Node, ...]:
@@ -45,7 +62,7 @@ class Node:
         """Gives the same definition over other operands."""
         return self
 
-    def at(self, point: Sequence[Index | int]) -> Expr:
+    def at(self, point: Sequence[Size]) -> Expr:
         """Reads one element."""
         indices = (index(0 if n == 1 else i) for i, n in zip(point, self.shape, strict=True))
         return Element(self.element, self, tuple(indices))
@@ -68,15 +85,26 @@ class Element(Expr):
     @cached_property
     def is_affine(self) -> bool:
         """Whether its place is a linear function of the loops, and so needs no gather."""
-        products = (product for at in self.point for product, _ in at.terms if product)
-        return all(len(product) == 1 and isinstance(product[0], Var) for product in products)
+        return all(map(_is_linear, self.point))
 
     def stride(self, var: Var) -> int:
         """Gives about how far in memory a step of a loop moves it."""
         steps = [(step.constant or 0) if (step := at.stride(var)) else 1 for at in self.point]
         return sum(
-            abs(step) * math.prod(self.node.shape[axis + 1 :]) for axis, step in enumerate(steps)
+            abs(step) * math.prod(self.node.typical_shape[axis + 1 :])
+            for axis, step in enumerate(steps)
         )
+
+
+def _is_linear(at: Index) -> bool:
+    """It may start at a dynamic place, if it rises from there."""
+    moving = [term for term in at.terms if term[0] and not all(map(_is_dimension, term[0]))]
+    is_plain = all(len(product) == 1 and isinstance(product[0], Axis) for product, _ in moving)
+    return is_plain and (isinstance(origin(at), int) or all(weight > 0 for _, weight in moving))
+
+
+def _is_dimension(expr: Expr) -> bool:
+    return isinstance(expr, Dimension)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +112,6 @@ class Source(Node):
     """A value that the function gets, or computes by an op that no rule knows."""
 
     value: object = field(repr=False)
-
-
-@dataclass(frozen=True, eq=False)
-class Dimension(Source):
-    """An ``index`` that follows from the sizes of the function's arguments."""
-
-    value: Index = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,12 +156,6 @@ class Compute(Node):
         return [expr for expr in walk([self.body]) if isinstance(expr, Reduction | Attend)]
 
     @property
-    def subscripts(self) -> list[Index]:
-        """All its index arithmetic, but not the extents of its sums."""
-        extents = {loop.extent for each in self.reductions for loop in each.loops}
-        return [e for e in walk([self.body]) if isinstance(e, Index) and e not in extents]
-
-    @property
     def is_view(self) -> bool:
         body = self.body
         return isinstance(body, Literal) or (isinstance(body, Element) and body.is_affine)
@@ -148,17 +163,20 @@ class Compute(Node):
     def rebuilt(self, new: Callable[[Node], Node]) -> Node:
         return compute(self.shape, redirected(self.body, new))
 
-    def at(self, point: Sequence[Index | int]) -> Expr:
+    def at(self, point: Sequence[Size]) -> Expr:
         return self.inlined(point) if self.is_view else super().at(point)
 
-    def inlined(self, point: Sequence[Index | int]) -> Expr:
+    def inlined(self, point: Sequence[Size]) -> Expr:
         """Gives the expression for one element."""
         values = zip(variables(self.shape), map(index, point), strict=True)
         return Substitution({var: at for var, at in values if at is not index(var)})(self.body)
 
+    def with_body(self, body: Expr) -> Node:
+        return self if body is self.body else compute(self.shape, body)
+
     def changed(self, changes: Mapping[Expr, Expr]) -> Node:
         """Puts expressions in the place of others."""
-        return compute(self.shape, substitute([self.body], changes)[0])
+        return self.with_body(substitute([self.body], changes)[0])
 
 
 @dataclass(frozen=True)
@@ -167,7 +185,7 @@ class Part:
 
     node: Node
     offsets: Shape
-    strides: Shape
+    strides: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +209,20 @@ class Placed(Node):
     def rebuilt(self, new: Callable[[Node], Node]) -> Node:
         parts = tuple(replace(part, node=new(part.node)) for part in self.parts)
         background = self.background and redirected(self.background, new)
-        return replace(self, parts=parts, background=background)
+        placed = replace(self, parts=parts, background=background)
+        return placed._taken_apart() or placed
+
+    def _taken_apart(self) -> Node | None:
+        """Gives the node that its parts are all of, each from the place that it is put back in."""
+        wholes = self.parts[0].node.operands
+        if self.background or len(wholes) != 1 or wholes[0].shape != self.shape:
+            return None
+        for part in self.parts:
+            point = axes(part.node.shape)
+            places = zip(point, part.strides, part.offsets, strict=True)
+            if part.node.at(point) is not wholes[0].at([a * s + o for a, s, o in places]):
+                return None
+        return wholes[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,23 +239,21 @@ class Reshaped(Node):
         return reshaped(new(self.source), self.shape)
 
 
-def variables(shape: Shape) -> list[Var]:
+@lru_cache(maxsize=1024)
+def variables(shape: Shape) -> tuple[Var, ...]:
     """Gives the loop of each axis. A body never has that of an axis of size 1."""
-    return [Var("index", f"d{axis:02}", (0, size - 1)) for axis, size in enumerate(shape)]
+    return tuple(Axis.over(f"d{axis:02}", size) for axis, size in enumerate(shape))
 
 
+@lru_cache(maxsize=1024)
 def axes(shape: Shape) -> Point:
     """Gives the point that a body of some shape is written for."""
     return tuple(index(var if var.span[1] else 0) for var in variables(shape))
 
 
-def extent_of(var: Var) -> int:
-    return int(var.span[1]) + 1
-
-
-def new_loop(extent: int) -> Loop:
+def new_loop(extent: Size) -> Loop:
     """Makes a loop to reduce over, whose name no other has."""
-    return Loop.over(f"k{next(_serials):06}", index(extent))
+    return Loop(Axis.over(f"k{next(_serials):06}", extent), index(extent))
 
 
 def compute(shape: Shape, body: Expr) -> Node:
@@ -252,8 +281,8 @@ def weights(array: Array, element: str) -> Node:
 def reshaped(node: Node, shape: Shape) -> Node:
     if node.shape == shape:
         return node
-    if isinstance(node, Weights):
-        return Weights(shape, node.element, node.array.reshape(shape))
+    if isinstance(node, Weights) and all(isinstance(size, int) for size in shape):
+        return Weights(shape, node.element, node.array.reshape(static(shape)))
     return (
         reshaped(node.source, shape)
         if isinstance(node, Reshaped)
@@ -273,89 +302,21 @@ def elements_in(exprs: Iterable[Expr]) -> list[Element]:
 
 
 def is_constant(expr: Expr) -> bool:
-    """Tells whether an expression reads nothing but weights, and no running sum."""
-    is_closed = all(var.element == "index" for var in expr.free)
-    return is_closed and all(isinstance(each.node, Weights) for each in elements_in([expr]))
+    """Tells whether an expression needs only weights and static loops, and so has a table."""
+    parts = walk([expr])
+    return all(isinstance(var, Axis) and isinstance(var.extent, int) for var in expr.free) and all(
+        isinstance(part.node, Weights) if isinstance(part, Element) else not _is_dimension(part)
+        for part in parts
+    )
 
 
-def transformed(expr: Expr, change: Change) -> Expr:
-    """Changes each subexpression, after its parts."""
-    done: dict[Expr, Expr] = {}
-
-    def visit(part: Expr) -> Expr:
-        if part not in done:
-            done[part] = change(part.map(visit))
-        return done[part]
-
-    return visit(expr)
+def opened(expr: Expr) -> Expr:
+    """Gives what defines an element."""
+    while isinstance(expr, Element) and isinstance(expr.node, Compute):
+        expr = expr.node.inlined(expr.point)
+    return expr
 
 
 def redirected(expr: Expr, new: Callable[[Node], Node]) -> Expr:
     """Has an expression read other nodes."""
     return transformed(expr, lambda e: new(e.node).at(e.point) if isinstance(e, Element) else e)
-
-
-def upstream(roots: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) -> list[Node]:
-    """Lists some nodes and those that they are made from, producers first."""
-    order: dict[Node, None] = {}
-    pending: list[tuple[Node, Iterator[Node]]] = []
-    for root in roots:
-        pending.append((root, iter(root.operands if enter(root) else ())))
-        while pending:
-            operand = next((each for each in pending[-1][1] if each not in order), None)
-            if operand is None:
-                order[pending.pop()[0]] = None
-            else:
-                pending.append((operand, iter(operand.operands if enter(operand) else ())))
-    return list(order)
-
-
-@dataclass(frozen=True)
-class Graph:
-    """All that leads to ``results``, which are the values that the rest of the function uses."""
-
-    results: tuple[Node, ...]
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        """Producers come first."""
-        return upstream(self.results)
-
-    @cached_property
-    def computes(self) -> list[Compute]:
-        return [node for node in self.nodes if isinstance(node, Compute)]
-
-    @cached_property
-    def users(self) -> Mapping[Node, list[Node | None]]:
-        """The users of each node. ``None`` stands for the rest of the function."""
-        users: dict[Node, list[Node | None]] = defaultdict(list)
-        for node in self.nodes:
-            for operand in node.operands:
-                users[operand].append(node)
-        for node in self.results:
-            users[node].append(None)
-        return users
-
-    def replaced(self, replacements: Mapping[Node, Node]) -> Graph:
-        final: dict[Node, Node] = {}
-
-        def settle(node: Node) -> None:
-            is_same = all(final[operand] is operand for operand in node.operands)
-            final[node] = node if is_same else node.rebuilt(final.__getitem__)
-
-        def finish(root: Node) -> None:
-            for node in upstream(
-                [root], lambda each: each not in final and each not in replacements
-            ):
-                if node in replacements and node not in final:
-                    finish(replacements[node])
-                    final[node] = final[replacements[node]]
-                elif node not in final:
-                    settle(node)
-
-        for node in self.nodes:
-            finish(node)
-        return Graph(tuple(final[node] for node in self.results))
-
-
-Replacements = Iterator[tuple[Node, Node]]

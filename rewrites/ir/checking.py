@@ -1,15 +1,18 @@
 """Checks a rewrite on the subgraph that it replaces, with random data at that subgraph's edge."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.sample import Array
-from rewrites.evaluation import DTYPES, Evaluator
-from rewrites.graph import Compute, Node, Placed, Source, upstream
+from rewrites.ir.evaluation import DTYPES, Evaluator
+from rewrites.ir.graph import Graph, upstream
+from rewrites.ir.nodes import Compute, Node, Placed, Source
+from rewrites.ir.sizes import typical
+from rewrites.ir.whole_ops import Spectrum
 
 _MOST_POINTS, _FEWEST_POINTS = 256, 3
 _WORK = 40_000
@@ -18,16 +21,12 @@ _TOLERANCES = {"f16": 3e-2, "f32": 3e-4, "f64": 1e-9}
 _TABLE_SIZE = 65_521
 
 
-def difference(old: Node, new: Node, graph: Container[Node]) -> str | None:
-    """Compares the two corners and some random elements. Integers must be equal.
-
-    Args:
-        graph: Has the nodes that were there before the rewrite.
-    """
+def difference(old: Node, new: Node, graph: Graph) -> str | None:
+    """Compares the two corners and some random elements. Integers must be equal."""
     if (old.shape, old.element) != (new.shape, new.element):
-        return f"it gives {new.shape} of {new.element} for {old.shape} of {old.element}"
-    added = upstream([new], lambda node: node not in graph or isinstance(node, Placed))
-    shared = {node for node in added if node in graph and not isinstance(node, Placed)}
+        return f"it gives {new.type} for {old.type}"
+    added = upstream([new], lambda node: node not in graph.users or isinstance(node, Placed))
+    shared = {node for node in added if node in graph.users and not isinstance(node, Placed)}
     replaced = upstream([old], lambda node: node not in shared)
     edge = _edge(replaced, shared)
     random = np.random.default_rng(0)
@@ -41,9 +40,7 @@ def difference(old: Node, new: Node, graph: Container[Node]) -> str | None:
     wanted, got = (evaluator.elements(node, positions) for node in (old, new))
     if not (wrong := np.flatnonzero(~_agree(wanted, got, old.element))).size:
         return None
-    return (
-        f"element {positions[wrong[0]]} of {old.shape} is {got[wrong[0]]}, not {wanted[wrong[0]]}"
-    )
+    return f"element {positions[wrong[0]]} of {old.type} is {got[wrong[0]]}, not {wanted[wrong[0]]}"
 
 
 def _edge(replaced: Sequence[Node], shared: set[Node]) -> set[Node]:
@@ -58,8 +55,10 @@ def _edge(replaced: Sequence[Node], shared: set[Node]) -> set[Node]:
 
 
 def _depth(node: Node) -> int:
+    if isinstance(node, Spectrum):
+        return node.typical_shape[-1]
     reductions = node.reductions if isinstance(node, Compute) else ()
-    return 1 + sum(math.prod(loop.extent.offset for loop in each.loops) for each in reductions)
+    return 1 + sum(math.prod(max(typical(x.extent), 1) for x in each.loops) for each in reductions)
 
 
 def _table(element: str, random: np.random.Generator) -> Array:
@@ -81,5 +80,5 @@ def _agree(wanted: Array, got: Array, element: str) -> Array:
     if not is_float(element):
         return np.asarray(wanted == got)
     finite = np.abs(wanted[np.isfinite(wanted)], dtype=np.float64)
-    typical, tolerance = np.percentile(finite, 90) if finite.size else 0.0, _TOLERANCES[element]
-    return np.isclose(got, wanted, tolerance, tolerance * typical, equal_nan=True)
+    usual, tolerance = np.percentile(finite, 90) if finite.size else 0.0, _TOLERANCES[element]
+    return np.isclose(got, wanted, tolerance, tolerance * usual, equal_nan=True)

@@ -8,9 +8,11 @@ from iree.compiler import ir
 from iree.compiler.dialects import flow, func, iree_tensor_ext
 
 from dispatch_ir.loop_nest.index import Index
-from rewrites.extents import Extents
-from rewrites.graph import Compute, Dimension, Node, Part, elements_in, extent_of, variables
-from rewrites.kernels import KernelWriter, stored_shape
+from dispatch_ir.mlir.locations import location_of
+from rewrites.ir.nodes import Compute, Node, Part, elements_in, variables
+from rewrites.ir.sizes import extent_of
+from rewrites.mlir.extents import Extents
+from rewrites.mlir.kernels import KernelWriter, stored_shape
 
 
 def write_dispatch(
@@ -21,14 +23,16 @@ def write_dispatch(
     tied: ir.Value | None,
     values: Mapping[Node, ir.Value],
     extents: Extents,
+    layers: Sequence[str],
 ) -> ir.Value:
     """Stores parts to a new buffer for a node, or to the one that is ``tied``.
 
     Args:
         values: Has the nodes that the parts read.
+        layers: Their names go to the call, so that layers still share the executable.
     """
     with ir.InsertionPoint(module.body):
-        function = _Function(name, node, parts, tied is not None, extents)
+        function = _Executable(name, node, parts, tied is not None)
     sizes, shape = list(map(extents.value, function.sizes)), stored_shape(node)
     arguments = [*map(values.__getitem__, function.operands), *sizes]
     tie = ir.IntegerAttr.get(ir.IndexType.get(), -1 if tied is None else len(arguments))
@@ -41,20 +45,18 @@ def write_dispatch(
         [size for each in given for size in extents.dynamic(stored_shape(each))],
         extents.dynamic(shape),
         tied_operands=ir.ArrayAttr.get([tie]),
+        loc=location_of(layers),
     ).results[0]
 
 
-class _Function:
+class _Executable:
     """An executable whose function takes ``operands``, ``sizes`` and the buffer that it writes."""
 
-    def __init__(
-        self, name: str, node: Node, parts: Sequence[Part], is_tied: bool, outer: Extents
-    ) -> None:
+    def __init__(self, name: str, node: Node, parts: Sequence[Part], is_tied: bool) -> None:
         bodies = [part.node.body for part in parts if isinstance(part.node, Compute)]
-        read = dict.fromkeys(element.node for element in elements_in(bodies))
-        self.operands = [each for each in read if not isinstance(each, Dimension)]
+        self.operands = list(dict.fromkeys(element.node for element in elements_in(bodies)))
         self.sizes: list[Index] = []
-        self._extents = Extents(outer.sizes, cache(self._new_size))
+        self._extents = Extents(cache(self._new_size))
         executable = flow.ExecutableOp(name, sym_visibility="private")
         with ir.InsertionPoint(executable.regions[0].blocks.append()):
             export = flow.ExecutableExportOp(name, name)
@@ -64,7 +66,7 @@ class _Function:
             function = func.FuncOp(name, ([self._bound(e, "readonly") for e in self.operands], []))
         self._block = function.add_entry_block()
         with ir.InsertionPoint(self._block):
-            loops = [var for var in variables(parts[0].node.shape) if extent_of(var) > 1]
+            loops = [var for var in variables(parts[0].node.shape) if extent_of(var) != 1]
             tensors = KernelWriter(self._load, self._extents).tensors(bodies, loops)
             self._store(node, parts, tensors, "readwrite" if is_tied else "writeonly")
             func.ReturnOp([])
@@ -101,7 +103,7 @@ class _Function:
         extents, windows = self._extents, []
         for part in parts:
             offsets, sizes, strides = (
-                [n for n, size in zip(side, node.shape, strict=True) if size > 1]
+                [n for n, size in zip(side, node.shape, strict=True) if size != 1]
                 for side in (part.offsets, part.node.shape, part.strides)
             )
             dynamic: Any = extents.dynamic(offsets), extents.dynamic(sizes), []

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from dispatch_ir.loop_nest.expression import Var
-from rewrites.graph import Element, extent_of
-from rewrites.products import Product
+from rewrites.ir.nodes import Element
+from rewrites.ir.products import Product
+from rewrites.ir.sizes import extent_of, origin, static
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """An axis of the image that is read at ``offset + stride * output + dilation * tap``."""
 
     axis: int
@@ -20,19 +21,20 @@ class Window:
 
     @property
     def taps(self) -> int:
-        return extent_of(self.tap)
+        return static([extent_of(self.tap)])[0]
 
     @property
     def is_dense(self) -> bool:
         return self.stride == self.dilation == 1
 
 
-def windows_of(product: Product, image: Element) -> list[Window]:
+def windows_of(product: Product, image: Element) -> list[SlidingWindow]:
     found = []
     for axis, at in enumerate(image.point if image.is_affine else ()):
         loops = sorted(at.free, key=lambda var: var in product.reduced)
-        if [var in product.reduced for var in loops] == [False, True]:
+        is_window = [var in product.reduced for var in loops] == [False, True]
+        if is_window and isinstance(origin(at), int) and isinstance(extent_of(loops[1]), int):
             weights = {factors[0]: weight for factors, weight in at.terms if factors}
             output, tap = loops
-            found.append(Window(axis, output, tap, weights[output], weights[tap], at.offset))
+            found.append(SlidingWindow(axis, output, tap, weights[output], weights[tap], at.offset))
     return found

@@ -1,0 +1,1 @@
+"""A function as a graph of tensors: its nodes and sizes, how it prints, and what it computes."""

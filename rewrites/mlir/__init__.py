@@ -1,0 +1,1 @@
+"""Reads the functions of a module into graphs, and writes graphs back as dispatches."""
