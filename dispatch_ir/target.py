@@ -1,7 +1,8 @@
 """The machine that code is tuned for."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 
 KIB = 1024
@@ -21,14 +22,19 @@ _IMPLIED = {
     "avx512(vbmi2?|bitalg|bf16|fp16)": ("avx512bw",),
     "avx512.*": ("avx512f", "avx2", "fma", "f16c"),
     "avx(vnni.*|ifma|neconvert)": ("avx2",),
-    "avx2|fma|f16c": ("avx",),
-    "x86_64|avx|s?sse[34].*": ("sse2",),
+    "avx2|fma4?|f16c|xop|vaes|vpclmulqdq": ("avx",),
+    "avx": ("sse4.2",),
+    r"sse4\.2": ("sse4.1",),
+    r"sse4\.1": ("ssse3",),
+    "ssse3|sse4a": ("sse3",),
+    "x86_64|sse3": ("sse2",),
     r"v8\.[6-9]a|v9\.\da": ("i8mm", "bf16"),
     r"v8\.[4-9]a|v9(\.\d)?a": ("dotprod",),
     "sve2.*": ("sve",),
     "sve|fp16fml": ("fullfp16",),
 }
 """What LLVM enables along with a feature, and IREE does not list. The order needs one pass."""
+_VERSION = r"v\d(\.\d)?a"
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class Target:
         vector_bytes: The width of a vector register, or 0 without a vector unit.
         worker_memory_bytes: The local memory that the user has promised each worker of the
             runtime. Code for this target may need that much, and by default needs none.
+        disabled: Features that the user has turned off, although the architecture implies them.
     """
 
     name: str
@@ -56,11 +63,12 @@ class Target:
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     worker_memory_bytes: int = 0
+    disabled: tuple[str, ...] = ()
 
     @property
     def identity(self) -> str:
         """What must agree for two costs to be comparable."""
-        features = ",".join(sorted(self.features))
+        features = ",".join([*sorted(self.features), *(f"-{each}" for each in self.disabled)])
         memory = f"|{self.worker_memory_bytes}" if self.worker_memory_bytes else ""
         return f"{self.triple}|{self.cpu}|{features}|{self.threads}|{self.measure}{memory}"
 
@@ -123,7 +131,15 @@ class Target:
 
     def has(self, feature: str) -> bool:
         """Tells whether a CPU feature is enabled, by its own name or by one that implies it."""
-        return feature in _with_implied((self.architecture, *self.features))
+        is_allowed = _with_implied((feature,)).isdisjoint(self.disabled)
+        return is_allowed and feature in _with_implied((self.architecture, *self.features))
+
+    def without(self, features: Iterable[str]) -> "Target":
+        """Turns features off. A version of the architecture stays, for all else that it implies."""
+        off = replace(self, disabled=tuple(sorted({*self.disabled, *features})))
+        kept = (each for each in self.features if off.has(each) or re.fullmatch(_VERSION, each))
+        pruned = replace(self, features=tuple(kept), disabled=())
+        return replace(pruned, disabled=tuple(filter(pruned.has, off.disabled)))
 
 
 @cache

@@ -17,6 +17,7 @@ from iree.compiler import ir
 from dispatch_ir.mlir.view import without_locations
 from dispatch_ir.problem import RefusedError
 from executors.base import AnyTask, Build, CustomTask, Task
+from executors.cpu_check import cpu_check_for
 from executors.custom_builder import build_custom
 from executors.outcome import Failure, Status
 from executors.processes.host import Exit, Host
@@ -28,7 +29,7 @@ from executors.processes.supervisor import (
 )
 from executors.runners.base import Slot
 from executors.spill import Data, contents_of
-from executors.toolchain import ONE_THREAD, compiler_path, spec_flag
+from executors.toolchain import CPU_CHECK, ONE_THREAD, compiler_path, spec_flag
 from search_spaces.space import DEFAULT, Config
 from strategies.registry import register_strategy, strategy_named
 from strategies.spec.indexing import SPEC_PASS
@@ -62,6 +63,9 @@ def compile_source(
         command = [compiler_path(), "-", *flags, "-o", str(output)]
         if any(flag.lstrip("-").startswith("compile-to") for flag in flags):
             command.append("--emit-mlir-bytecode")
+        if _is_preprocessed(flags) and (check := cpu_check_for(flags)):
+            (folder / "check.mlir").write_text(check, encoding="utf-8")
+            command.append(f"{CPU_CHECK}={folder / 'check.mlir'}")
         if spec is not None:
             (folder / "spec.mlir").write_text(spec, encoding="utf-8")
             command += [
@@ -76,6 +80,11 @@ def compile_source(
     else:
         status, reason = Status.COMPILE_ERROR, _reason(ended, ended.code, resources)
     return Build(status, reason, b"", ended.stderr, ended.cpu_seconds)
+
+
+def _is_preprocessed(flags: Sequence[str]) -> bool:
+    starts = (flag.partition("=")[2] for flag in flags if flag.startswith("--compile-from="))
+    return next(starts, "start") in ("start", "input", "abi")
 
 
 def _reason(ended: Exit, code: int, resources: ResourceLimits) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 KILLED = "was killed, most likely for lack of memory"
+TERMINATED = "was ended from outside, by SIGTERM"
 
 
 class Failure(StrEnum):
@@ -16,6 +17,8 @@ class Failure(StrEnum):
     @classmethod
     def of(cls, reason: str) -> "Failure | None":
         """Finds the kind that a reason was made from."""
+        if TERMINATED in reason:
+            return cls.KILLED
         return next((kind for kind in cls if kind in reason), None)
 
 

@@ -13,6 +13,13 @@ from urllib.parse import unquote, urlsplit
 
 VMVX_BACKEND = "--iree-hal-local-target-device-backends=vmvx"
 
+CPU_CHECK = "--iree-preprocessing-transform-spec-filename"
+"""The option by which the compiler takes the script of ``executors.cpu_check``."""
+CPU_QUERY = "hal.cpu"
+
+CACHING = "--device_allocator=caching"
+"""Keeps a call's buffers for the next one, which would otherwise fault their pages in again."""
+
 ONE_THREAD = "--mlir-disable-threading"
 
 

@@ -224,6 +224,7 @@ class Verdict:
         call_costs: Of each call that is tuned for. ``cost`` is their weighted sum.
         peer: The name of the model's own runtime, if that was raced.
         peer_costs: Its cost in each call.
+        run_inputs: The ``--input`` values with which IREE's tools make the first call.
     """
 
     flags: tuple[str, ...]
@@ -244,6 +245,7 @@ class Verdict:
     call_costs: tuple[float, ...] = ()
     peer: str = ""
     peer_costs: tuple[float, ...] = ()
+    run_inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

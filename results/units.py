@@ -1,6 +1,12 @@
-"""Writes costs and times for people."""
+"""Writes costs, times and names for people."""
+
+from collections.abc import Sequence
 
 from dispatch_ir.target import COUNTS
+
+_LEVEL = 1.03
+"""Times within this factor are not told apart."""
+_NAMED_LAYERS = 3
 
 
 def format_cost(cost: float | None, measure: str) -> str:
@@ -20,3 +26,19 @@ def format_seconds(seconds: float | None) -> str:
         if seconds >= 0.9995 * size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds * 1e9:.3g} ns"
+
+
+def format_rivalry(seconds: float, peer_seconds: float, peer: str) -> str:
+    """Says how a time compares with that of a model's own runtime."""
+    other = f"{peer} ({format_seconds(peer_seconds)})"
+    if seconds > _LEVEL * peer_seconds:
+        return f"{seconds / peer_seconds:.2f}x SLOWER than {other}"
+    if peer_seconds > _LEVEL * seconds:
+        return f"{peer_seconds / seconds:.2f}x as fast as {other}"
+    return f"level with {other}"
+
+
+def format_layers(layers: Sequence[str]) -> str:
+    """Names the first few."""
+    more = len(layers) - _NAMED_LAYERS
+    return ", ".join(layers[:_NAMED_LAYERS]) + f" and {more} more" * (more > 0)

@@ -166,6 +166,9 @@ class Progress:
     measure: str = NATIVE
 
 
+DONE = "done"
+"""The last stage of a target's job, however that has ended."""
+
 Watcher = Callable[[Progress], None]
 
 

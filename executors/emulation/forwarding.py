@@ -26,6 +26,7 @@ from executors.emulation.library import (
 )
 from executors.emulation.tools import PLACEHOLDER, EmulatorError, tools_for
 from executors.spill import Data, Spilled, mapped
+from executors.toolchain import CPU_QUERY
 
 _FORMATS = {
     "x86_64": b"embedded-elf-x86_64",
@@ -67,6 +68,9 @@ class Forwarding:
         if target.is_counted:
             if not libraries and self.module.find(b"\x7fELF", 0) >= 0:
                 raise EmulatorError("emulation needs --iree-vm-emit-polyglot-zip=true")
+            self._replace(
+                CPU_QUERY.encode(), CPU_QUERY.upper().encode()
+            )  # This machine's features do not count.
             architectures = target.architecture, platform.machine()
             self._replace(*(_counted(_FORMATS[each]) for each in architectures))
 

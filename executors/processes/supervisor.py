@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import psutil
 
-from executors.outcome import KILLED
+from executors.outcome import KILLED, TERMINATED
 from executors.processes.machine import Cores, memory_limit, usable_cores
 
 _TICK = 0.02
@@ -179,6 +179,8 @@ def describe_exit(code: int) -> str:
         return f"exited with status {code}"
     if code == -signal.SIGKILL:
         return KILLED
+    if code == -signal.SIGTERM:
+        return TERMINATED
     return f"crashed ({signal.strsignal(-code)})"
 
 

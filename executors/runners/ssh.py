@@ -28,6 +28,7 @@ from executors.runners.base import CallRequest, Slot
 from executors.runtime.device import packed_bits, worker_memory_flag
 from executors.runtime.harness import ENTRY, Case, inputs_of
 from executors.spill import bytes_of
+from executors.toolchain import CACHING
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -184,7 +185,7 @@ def _timing(results: CommandResults, turns: Sequence[int]) -> Timing:
 
 
 def _device(target: Target) -> tuple[str, ...]:
-    return _pool(target) if target.threads > 1 else ("--device=local-sync",)
+    return *(_pool(target) if target.threads > 1 else ("--device=local-sync",)), CACHING
 
 
 def _pool(target: Target) -> tuple[str, ...]:

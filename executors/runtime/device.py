@@ -85,7 +85,9 @@ class Device:
             parse_flags(worker_memory_flag(target))
         self.name = "local-task" if workers else "local-sync"
         self.instance = rt.VmInstance()
-        self.hal = rt.get_driver(self.name).create_default_device(["debug"] if poisoned else None)
+        self.hal = rt.get_driver(self.name).create_default_device(
+            ["debug" if poisoned else "caching"]
+        )
 
     @classmethod
     def for_threads(cls, threads: int, target: Target | None = None) -> "Device":

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from dispatch_ir.elements import for_tools
 from executors.processes.machine import FULL
-from executors.toolchain import spec_flag
+from executors.toolchain import CACHING, CPU_CHECK, spec_flag
 from results.atomic import Contents, staged
 from results.errors import FullDiskError, ResultsError
 from results.export import manifest
@@ -23,6 +23,7 @@ from results.records import Choice, Verdict, Workload
 
 SPEC = "spec.mlir"
 FLAGS = "flags.txt"
+CHECK = "cpu_check.mlir"
 CONFIGS = "configs.json"
 MODULE = "module.vmfb"
 WEIGHTS = "weights.irpa"
@@ -30,6 +31,9 @@ PROGRAM = "program.mlirbc"
 STALE = "stale-export"
 """Where in a target's folder its export is set aside, once the program has changed."""
 
+_OWN_FILE = "=@@"
+"""Comes before the name of an input's file if that is in the export's own folder."""
+_INPUT = "run_input_%s.bin"
 _MAX_FILE_BYTES = 256 * 2**20
 
 
@@ -49,9 +53,10 @@ class Export:
     stale: tuple[Path, ...] = field(default=(), compare=False)
 
     @property
-    def arguments(self) -> tuple[str, str]:
+    def arguments(self) -> tuple[str, ...]:
         """What ``iree-compile`` takes beside the program and ``-o``."""
-        return f"@{self.folder / FLAGS}", spec_flag(self.verdict.flags, self.folder / SPEC)
+        check = [f"{CPU_CHECK}={self.folder / CHECK}"] * (self.folder / CHECK).is_file()
+        return f"@{self.folder / FLAGS}", spec_flag(self.verdict.flags, self.folder / SPEC), *check
 
     def read_flags(self) -> list[str]:
         """Reads ``flags.txt`` as it is now, which its owner may have edited."""
@@ -69,17 +74,21 @@ class Export:
         """Gives the line that runs the exported module as it was timed.
 
         Args:
-            inputs: The ``--input`` values. By default, zeros of the shapes that were tuned for.
+            inputs: The ``--input`` values. By default those of the job, or else zeros.
             flags: Further flags that the runtime needs.
         """
         threads = self.workload.target.threads
         pool = ["--device=local-task", f"--task_topology_group_count={threads}"]
+        inputs = inputs or [
+            each.replace(_OWN_FILE, f"=@{self.folder}/") for each in self.verdict.run_inputs
+        ]
         inputs = inputs or list(map(zeros, () if self.workload.calls else self.workload.inputs))
         own = f"={self.folder / WEIGHTS}"
         archives = (each if "=" in each else each + own for each in self.verdict.archives)
         arguments = [
             f"--module={self.folder / MODULE}",
             *(pool if threads > 1 else ["--device=local-sync"]),
+            CACHING,
             *flags,
             *(f"--parameters={each.removeprefix('=')}" for each in archives),
             f"--function={self.workload.function}",
@@ -115,6 +124,11 @@ def zeros(stored: str) -> str:
     return kind if "0" in kind.split("x") else f"{kind}=0"
 
 
+def copied_input(kind: str, number: int) -> str:
+    """Spells an input whose data goes into the export, as IREE's tools cannot read the user's."""
+    return kind + _OWN_FILE + _INPUT % number
+
+
 def check_writable(out: Path, target_names: Iterable[str] = ()) -> None:
     """Refuses an ``--out`` that an export could not be written to. It leaves nothing behind."""
     try:
@@ -134,6 +148,8 @@ def write_export(
     weights: Path | None = None,
     program: Path | None = None,
     serves_others: bool = False,
+    cpu_check: str | None = None,
+    inputs: Sequence[bytes] = (),
 ) -> Export:
     """Replaces all of the export of the workload's target in one step, or none of it.
 
@@ -144,9 +160,14 @@ def write_export(
         weights: The archive that the tuner wrote for it, which is too.
         program: What the user's file was converted to, which is copied to ``out``.
         serves_others: Whether it has all that the other targets use of the one that it replaces.
+        cpu_check: The script that makes a module check its CPU.
+        inputs: The data that ``copied_input`` stands for, by its number.
     """
     folder = _folder(out, workload.target.name)
     files: dict[str, Contents] = {
+        **dict.fromkeys(each.name for each in folder.glob(_INPUT % "*")),
+        **{_INPUT % number: data for number, data in enumerate(inputs)},
+        CHECK: cpu_check.encode() if cpu_check else None,
         SPEC: spec.encode(),
         FLAGS: os.fsencode("".join(f"{_quote(flag)}\n" for flag in verdict.flags)),
         CONFIGS: manifest.dump(workload, verdict).encode(),
@@ -172,7 +193,7 @@ def write_files(
     """Replaces the export of the workload's target by a custom kernel's, in one step."""
     folder = _folder(out, workload.target.name)
     files: dict[str, Contents] = {
-        **dict.fromkeys((SPEC, FLAGS, MODULE, WEIGHTS, STALE)),
+        **dict.fromkeys((SPEC, FLAGS, CHECK, MODULE, WEIGHTS, STALE)),
         **{name: text.encode() for name, text in texts.items()},
         CONFIGS: manifest.dump(workload, verdict).encode(),
     }
@@ -248,7 +269,7 @@ def _set_aside(folder: Path, program: Path, undo: ExitStack) -> None:
             (aside / PROGRAM).hardlink_to(program)
         except OSError:
             shutil.copyfile(program, aside / PROGRAM)
-    for name in (FLAGS, SPEC, MODULE, WEIGHTS, CONFIGS):
+    for name in (FLAGS, SPEC, CHECK, MODULE, WEIGHTS, CONFIGS):
         if (folder / name).exists():
             undo.callback((folder / name).rename(aside / name).rename, folder / name)
 

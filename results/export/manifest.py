@@ -73,6 +73,7 @@ class _Manifest(_Costs):
     call_costs: tuple[float, ...] = ()
     peer: str = ""
     peer_costs: tuple[float, ...] = ()
+    run_inputs: tuple[str, ...] = ()
     dispatches: tuple[_Dispatch, ...]
 
 

@@ -8,12 +8,14 @@ from textwrap import wrap
 from typing import Any
 
 import plotly.graph_objects as go
+from numpy import geomspace
 
 from dispatch_ir.target import Target
 from executors.outcome import Status
 from results.query import pareto_front
 from results.query.answer import is_candidate
 from results.records import Choice, Trial
+from results.units import format_layers
 from search_spaces.space import DEFAULT
 
 Figure = dict[str, Any]
@@ -21,6 +23,7 @@ Figure = dict[str, Any]
 _BEFORE, _AFTER, _FAILED, _LINE = "#9aa3ad", "#2a6fbb", "#c8553d", "#222222"
 _STRATEGY_COLOURS = ("#2a6fbb", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 _MAX_BARS = 25
+_LOG_TICKS = 5
 _MAX_POINTS = 1000
 
 
@@ -33,6 +36,7 @@ def where_time_goes(choices: Sequence[Choice], target: Target) -> Figure:
             x=[cost and cost * each.calls for cost, each in zip(costs, shown, strict=True)],
             hovertext=[escape(each.subject.summary.description, quote=False) for each in shown],
             hoverinfo="x+text",
+            y=list(range(len(shown))),
             orientation="h",
             marker_color=colour,
         )
@@ -40,13 +44,19 @@ def where_time_goes(choices: Sequence[Choice], target: Target) -> Figure:
             ("IREE's default", _BEFORE, [each.default_cost for each in shown]),
             ("tuned", _AFTER, [each.cost for each in shown]),
         )
+        if any(costs)
     ]
     names = {
         "tickvals": list(range(len(shown))),
-        "ticktext": [escape(each.name[:60], quote=False) for each in shown],
+        "ticktext": [
+            escape((format_layers(each.layers[:1]) or each.name)[-60:], quote=False)
+            for each in shown
+        ],
         "autorange": "reversed",
     }
-    return _figure("Where the time goes", bars, _cost_axis(target), names, 170 + 36 * len(shown))
+    return _figure(
+        "Where the time goes", bars, _cost_axis(target), names, 170 + 18 * len(bars) * len(shown)
+    )
 
 
 def outcomes(counts: Counter[Status]) -> Figure:
@@ -75,14 +85,19 @@ def convergence(trials: Sequence[Trial], target: Target) -> Figure:
             records.append((number, cost))
     records += [(len(trials), cost) for _, cost in records[-1:]]
     traces = [*_points(trials, lambda trial: numbers[id(trial)]), _steps("best so far", records)]
-    return _figure("Convergence", traces, {"title": "trial"}, _cost_axis(target, "log"))
+    return _figure(
+        "Convergence",
+        traces,
+        {"title": "trial", "tickformat": "d", "dtick": 1 + len(trials) // 8},
+        _log_axis(trials, target),
+    )
 
 
 def trade_off(trials: Sequence[Trial], target: Target) -> Figure:
     """Draws run time against compile time, and the Pareto front."""
     front = [(each.outcome.compile_seconds, each.outcome.cost) for each in pareto_front(trials)]
     traces = [*_points(trials, lambda each: each.outcome.compile_seconds), _steps("front", front)]
-    axes = {"title": "seconds to compile"}, _cost_axis(target, "log")
+    axes = {"title": "seconds to compile"}, _log_axis(trials, target)
     return _figure("Run time against compile time", traces, *axes)
 
 
@@ -128,9 +143,19 @@ def _steps(name: str, points: Sequence[tuple[float | None, float | None]]) -> An
     )
 
 
-def _cost_axis(target: Target, kind: str = "linear") -> Figure:
+def _cost_axis(target: Target) -> Figure:
     title = escape(target.measure, quote=False) if target.is_counted else "seconds"
-    return {"title": title, "type": kind, "tickformat": "~s"}
+    return {"title": title, "tickformat": ".3~s"}
+
+
+def _log_axis(trials: Sequence[Trial], target: Target) -> Figure:
+    """Spaces its ticks evenly. Plotly's own crowd together below each power of ten."""
+    costs = [each.outcome.cost for each in trials if each.outcome.cost] or [1.0]
+    ticks = geomspace(min(costs), max(costs), _LOG_TICKS)
+    return _cost_axis(target) | {
+        "type": "log",
+        "tickvals": sorted({float(f"{each:.3g}") for each in ticks}),
+    }
 
 
 def _figure(title: str, traces: Sequence[Any], x: Figure, y: Figure, height: int = 360) -> Figure:

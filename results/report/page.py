@@ -26,7 +26,7 @@ from results.records import (
 )
 from results.report import figures
 from results.store import Store, rows
-from results.units import format_cost, format_seconds
+from results.units import format_cost, format_layers, format_rivalry, format_seconds
 
 _NUMBER = re.compile(r"\b\d[\d.]*(e[-+]?\d+)?")
 
@@ -47,6 +47,7 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.filters |= {"seconds": format_seconds, "cost": _cost, "over": _ratio}
+    environment.filters |= {"rivalry": format_rivalry, "layers": format_layers, "percent": _percent}
     page = environment.get_template("page.html").render(
         store=str(store),
         sections=gather(store),
@@ -60,6 +61,10 @@ def write_report(
 
 def _cost(value: float | None, target: Target) -> str:
     return format_cost(value, target.measure)
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _ratio(baseline: float | None, cost: float | None) -> str:
@@ -132,8 +137,8 @@ def _section(store: Store, jobs: Sequence[Job]) -> JobSection:
     return JobSection(workload, len(jobs), verdict, store.builds(workload), searches)
 
 
-def _total_cost(choice: Choice) -> float:
-    return choice.calls * (choice.default_cost or choice.cost or 0)
+def _total_cost(choice: Choice) -> tuple[float, float]:
+    return choice.share or 0.0, choice.calls * (choice.cost or choice.default_cost or 0)
 
 
 def _as_choice(answer: Answer | None) -> Choice | None:

@@ -24,6 +24,8 @@ from results.store.location import (
 from results.store.schema import REVISIONS, VERSION_TABLE, metadata
 
 _PATIENCE_SECONDS = 60
+_CHECKPOINT_SECONDS = 1.0
+"""The file itself is no further behind its log, so that a copy of it alone is of use."""
 _MIGRATION_LOCK = 0x74756E6572
 _ANOTHER = "choose another --db"
 
@@ -34,6 +36,7 @@ class Database:
     def __init__(self, location: Location, create: bool) -> None:
         self.location = location
         self._is_file = isinstance(location.place, Path)
+        self._next_checkpoint = 0.0
         if isinstance(location.place, Path):
             _check_path(location.place, create)
         self._engine = _engine(location, create)
@@ -68,6 +71,9 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
             connection.commit()
+            if self._is_file and time.monotonic() >= self._next_checkpoint:
+                self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
@@ -90,7 +96,11 @@ class Database:
             if create and self._is_file:
                 self._check_pages(connection)
         if revision is None and not create:
-            raise _missing(self.location)
+            raise (
+                _without_log(place)
+                if isinstance(place, Path) and place.stat().st_size
+                else _missing(self.location)
+            )
         if create and self._is_file:
             self._use_write_ahead_log()
         if revision != REVISIONS[-1]:
@@ -186,6 +196,13 @@ def _code(error: DBAPIError) -> int:
 
 def _missing(location: Location | Path) -> NoStoreError:
     return NoStoreError(f"there is no store at {location}: check its name, or run `tuner tune`")
+
+
+def _without_log(path: Path) -> NoStoreError:
+    return NoStoreError(
+        f"{path} has no tables: if it is a copy of a store that was in use or was killed, "
+        f"its trials are in the original's -wal file, so copy that as {path.name}-wal too"
+    )
 
 
 def _check_path(path: Path, create: bool) -> None:

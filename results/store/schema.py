@@ -82,6 +82,7 @@ targets = Table(
     *_required(name=Words, triple=Words, cpu=Words, features=Data, threads=Integer),
     *_required(vector_bytes=Integer, measure=Words, l1_bytes=BigInteger, l2_bytes=BigInteger),
     Column("worker_memory_bytes", BigInteger, nullable=False, server_default="0"),
+    Column("disabled", Data, nullable=False, server_default="[]"),
 )
 
 dispatches = Table(

@@ -16,7 +16,7 @@ from sqlalchemy import (
 )
 
 from dispatch_ir.families.summary import Family
-from executors.outcome import KILLED, Status
+from executors.outcome import KILLED, TERMINATED, Status
 from results.store import schema
 from results.store.rows import Row
 
@@ -75,5 +75,7 @@ def _weight(trial: ColumnCollection[str, ColumnElement[Any]]) -> ColumnElement[i
         for name, weight in weights.items()
     ]
     return case(
-        (trial.reason.contains(KILLED), literal_column("-1")), *cases, else_=literal_column("2")
+        (trial.reason.contains(KILLED) | trial.reason.contains(TERMINATED), literal_column("-1")),
+        *cases,
+        else_=literal_column("2"),
     )

@@ -21,7 +21,7 @@ from strategies.script.pointers import memref_at, pointer_type
 
 _MOST_DEFAULT_WORKERS = 64
 _SMALL_CORE_WORKERS = 8
-"""For emulated targets, which may have no virtual memory to make idle slots free."""
+"""For emulated targets that name no CPU: without virtual memory, idle slots are not free."""
 _WORKER_STACK_BITS = 17
 
 
@@ -38,7 +38,8 @@ class Pool:
     @classmethod
     def of(cls, target: Target) -> "Pool":
         """Has an odd number of slots, so that stacks a power of two apart start at other ones."""
-        workers = _SMALL_CORE_WORKERS if target.is_counted else _MOST_DEFAULT_WORKERS
+        is_small = target.is_counted and target.cpu.startswith("generic")
+        workers = _SMALL_CORE_WORKERS if is_small else _MOST_DEFAULT_WORKERS
         slot_bytes = CACHE_LINE + round_up(scratch_capacity(target), CACHE_LINE)
         return cls(max(workers, 2 * target.threads) + 1, slot_bytes)
 

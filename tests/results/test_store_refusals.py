@@ -225,3 +225,17 @@ def test_a_malformed_url_is_refused_without_its_password(url):
 def test_any_location_is_read_or_refused(scheme, rest):
     with suppress(ResultsError):
         assert isinstance(str(Location.parse(scheme + rest)), str)
+
+
+def test_a_copy_of_a_store_in_use_opens_or_names_its_log(tmp_path):
+    with (
+        Store(tmp_path / "live.db", create=True),
+        Store(shutil.copy(tmp_path / "live.db", tmp_path / "copy.db")) as copy,
+    ):
+        assert copy.jobs() == []
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("CREATE TABLE trials (id)")
+        shutil.copy(tmp_path / "old.db", tmp_path / "bare.db")
+    with pytest.raises(ResultsError, match=r"bare\.db-wal"):
+        Store(tmp_path / "bare.db")

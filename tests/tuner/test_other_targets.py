@@ -15,13 +15,12 @@ from executors.local import LocalExecutor
 from executors.outcome import Status
 from executors.toolchain import compiler_path
 from search_spaces.registry import spaces_for
+from strategies.emit.buffers import Pool
 from tests.support.commands import normal, run_tuner, tuner_json
 from tests.support.emulated import matmul, needs_emulator
 from tests.support.lowering import run
 from tests.support.tasks import tasks_of
 from tuner.targets import resolve_target, target_flags
-
-pytestmark = pytest.mark.slow
 
 FILE = """version = 1
 [targets.wide]
@@ -43,10 +42,27 @@ def program(tmp_path):
 @pytest.mark.parametrize(
     ("name", "vector_bytes"), [("rv64", 0), ("rv64v", 32), ("aarch64", 16), ("aarch64-dotprod", 16)]
 )
-def test_an_emulated_target_is_counted_on_one_thread(name, vector_bytes):
-    target = resolve_target(name, 4)
+def test_an_emulated_target_has_one_thread_by_default(name, vector_bytes):
+    target = resolve_target(name)
     assert (target.vector_bytes, target.threads, target.is_counted) == (vector_bytes, 1, True)
     assert resolve_target(name, 1, target_flags(target)) == target
+
+
+def test_a_server_is_cut_for_the_threads_that_it_is_given():
+    assert Pool.of(resolve_target("graviton3")).slots > 64
+    assert resolve_target("graviton3", 64).threads == 64
+
+
+@pytest.mark.slow
+@needs_emulator
+def test_a_count_is_that_of_the_busiest_thread(program):
+    program.write_text(matmul("f32", "f32", 96, 96, 32))
+    places = {"db": program.parent / "t.db", "out": program.parent / "out"}
+    options = {"compile_flags": ["--iree-opt-data-tiling=false"], "trials": 2, **places}
+    found = tuner.tune(program, targets="graviton2", threads=[1, 4], **options).targets
+    one, four = (found[f"graviton2-{threads}t"] for threads in (1, 4))
+    assert 2 * four.tuned_instructions < one.tuned_instructions
+    assert "--task_topology_group_count=4" in four.run_command
 
 
 def test_a_file_from_windows_adds_a_target(tmp_path, monkeypatch):
@@ -89,6 +105,7 @@ def test_a_missing_emulator_gives_the_install_command(program, monkeypatch):
 
 
 @needs_emulator
+@pytest.mark.slow
 def test_counts_are_never_shown_as_times(program):
     folder, target = program.parent, ("--target", "rv64")
     no_variants = "--compile-flag=--iree-opt-data-tiling=false"
@@ -116,6 +133,7 @@ def test_vmvx_takes_distribution_tiles(flags, program):
     assert all(each.code_bytes for each in outcomes)
 
 
+@pytest.mark.slow
 def test_the_command_for_vmvx_compiles(program, monkeypatch):
     monkeypatch.chdir(program.parent)
     no_tiling = ["--iree-opt-data-tiling=false"]

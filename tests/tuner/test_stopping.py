@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 
@@ -31,12 +32,15 @@ def test_a_killed_job_leaves_no_child_and_resumes(tmp_path):
     assert len(before) >= 3 and after[: len(before)] == before and len(after) == len(before) + 2
 
 
-def test_ctrl_c_exports_the_best_so_far(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_or_a_scheduler_exports_the_best_so_far(tmp_path, ending):
     with job_under_way(tmp_path, stored=3) as job:
-        job.send_signal(signal.SIGINT)
+        job.send_signal(ending)
         printed, _ = job.communicate(timeout=120)
     assert job.returncode == 130 and json.loads(printed)["interrupted"]
     assert tuner.verify(tmp_path / "plain.mlir", tmp_path / "tuned").ok
+    copy = shutil.copy(tmp_path / "tuning.db", tmp_path / "copy.db")
+    assert len(tuner.trials(db=copy)) == len(stored_configs(tmp_path)) >= 3
 
 
 def test_kills_at_random_moments_lose_and_leave_nothing(tmp_path):

@@ -107,3 +107,34 @@ def test_every_stage_of_the_compiler_has_its_level_pinned():
     stages = set(re.findall(r"(--[\w-]+)=<optimization level>", listed.stdout))
     pinned = {flag.partition("=")[0] for flag in target_flags(resolve_target("host", 1))}
     assert stages - pinned == {"--iree-opt-level"}
+
+
+@pytest.mark.parametrize(
+    ("name", "off", "gone", "kept", "instruction"),
+    [
+        ("x86-64-v4", "avx512f", "avx512bw", "avx2", b"zmm"),
+        ("x86-64-v3", "avx", "fma", "sse4.2", b"ymm"),
+        ("x86-64-v3", "ssse3", "avx2", "sse3", b"ymm"),
+        ("graviton3", "dotprod", "dotprod", "i8mm", b"sdot"),
+        ("aarch64-dotprod", "dotprod", "dotprod", "neon", b"sdot"),
+    ],
+)
+def test_a_feature_that_is_turned_off_stays_off(name, off, gone, kept, instruction, tmp_path):
+    own = [f"--iree-llvmcpu-target-cpu-features=-{off}"]
+    target = resolve_target(name, 1, own)
+    assert not target.has(off) and not target.has(gone) and target.has(kept)
+    assert target.identity != resolve_target(name, 1).identity
+    flags = target_flags(target, own)
+    assert resolve_target(name, 1, flags) == target
+    compiled("matmul_u8_small", *flags, f"--iree-hal-dump-executable-intermediates-to={tmp_path}")
+    (assembly,) = tmp_path.glob("*.s")
+    assert instruction not in assembly.read_bytes()
+
+
+def test_a_targets_file_turns_a_feature_off_too(tmp_path):
+    (file := tmp_path / "targets.toml").write_text(
+        'version = 1\n[targets.cool]\ntriple = "x86_64"\ncpu = "x86-64-v4"\n'
+        'features = "-avx512f"\nmeasure = "native"'
+    )
+    target = resolve_target("cool", 1, file=file)
+    assert target.vector_bytes == 32 and "+avx512" not in "".join(target_flags(target))

@@ -99,6 +99,7 @@ def _serve(channel: Connection) -> None:
         channel.poll(None)
         os.kill(os.getpid(), signal.SIGKILL)
 
+    signal.signal(signal.SIGTERM, lambda *_: None)  # The parent gets it too, and passes it on.
     strategies, spaces, function = pickle.loads(channel.recv_bytes())
     threading.Thread(target=die_with_parent, daemon=True).start()
     for name, strategy in strategies.items():

@@ -53,7 +53,7 @@ class ExportRequest:
     function: str | None = None
     targets: Iterable[str] = (DEFAULT_TARGET,)
     targets_file: PathLike | None = None
-    threads: int | None = None
+    threads: int | Iterable[int] | None = None
     budget: Duration | Budget = DEFAULT_BUDGET
     compile_timeout: Duration = DEFAULT_COMPILE_TIMEOUT
     compile_budget: Duration | None = None
@@ -145,23 +145,42 @@ def export(request: ExportRequest) -> TuneResult:
 
 @translating_resource_errors()
 def _run(request: TuneRequest, *, searches: bool) -> TuneResult:
-    """Runs a job for each target in turn, each with an equal share of the time that is left."""
-    budget, source = request.budget, request.source
+    """Runs a job for each target in turn, each with its share of the time."""
+    budget, targets = request.budget, _targets(request)
     if not isinstance(budget, Budget):
         budget = Budget(parse_duration(budget, "--budget"))
-    names = dict.fromkeys(as_tuple(request.targets) or [DEFAULT_TARGET])
-    targets = [
-        resolve_target(n, request.threads, source.flags, request.targets_file) for n in names
-    ]
     _require_possible(request, targets)
-    results = {}
+    results: dict[str, TargetResult] = {}
     for position, target in enumerate(targets):
-        with translating_errors(TunerError):
-            share = budget.part(len(targets) - position)
-            results[target.name], is_interrupted = _job(request, target, share, searches)
+        share, is_interrupted = budget.part(position, len(targets)), True
+        try:
+            with translating_errors(TunerError):
+                results[target.name], is_interrupted = _job(request, target, share, searches)
+        except KeyboardInterrupt:
+            if not results:
+                raise
+        except TunerError as error:
+            if not results:
+                raise
+            done = ", ".join(each.folder for each in results.values())
+            raise type(error)(f"target {target.name}: {error} (exported already: {done})") from None
         if is_interrupted:
             raise Interrupted(TuneResult(results, budget.spent, interrupted=True))
     return TuneResult(results, budget.spent)
+
+
+def _targets(request: TuneRequest) -> list[Target]:
+    """Pairs each name with each thread count. Several counts show in the names: ``host-8t``."""
+    given, flags = request.threads, request.source.flags
+    counts = dict.fromkeys(given if isinstance(given, Iterable) else [given]) or {None: None}
+    targets = (
+        resolve_target(name, threads, flags, request.targets_file)
+        for name in as_tuple(request.targets) or [DEFAULT_TARGET]
+        for threads in counts
+    )
+    if len(counts) > 1:
+        targets = (replace(each, name=f"{each.name}-{each.threads}t") for each in targets)
+    return list(dict.fromkeys(targets))
 
 
 def _job(

@@ -11,6 +11,7 @@ def main() -> None:
     """Runs the command line, and turns a refusal into a message and an exit status."""
     # A shell makes its background jobs ignore SIGINT, which is how a script asks for the export.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # How a scheduler ends a job.
     try:
         app(prog_name="tuner")
     except TunerError as error:

@@ -60,7 +60,7 @@ class _JobFlags:
     function: flags.Function = None
     targets: flags.Targets = None
     targets_file: flags.TargetsFile = None
-    threads: flags.Threads = None
+    threads: flags.ThreadCounts = None
     budget: flags.Budget = DEFAULT_BUDGET
     compile_timeout: flags.CompileTimeout = DEFAULT_COMPILE_TIMEOUT
     compile_budget: flags.CompileBudget = None
@@ -69,12 +69,13 @@ class _JobFlags:
     rewrite: flags.Rewrite = None
     db: flags.Db = None
     out: flags.Out = Path(DEFAULT_OUT)
+    lists_all: flags.AllDispatches = False
     as_json: flags.Json = False
 
     def keywords(self) -> dict[str, Any]:
         """The clock starts so that Python's own start-up counts."""
         given = {name: value for name, value in vars(self).items() if value is not None}
-        del given["context"], given["as_json"]
+        del given["context"], given["lists_all"], given["as_json"]
         start = time.monotonic() - time.process_time()
         return given | {"budget": Budget(parse_duration(self.budget, "--budget"), start)}
 
@@ -98,7 +99,7 @@ class _ExportFlags(_JobFlags):
 @takes(_TuneFlags)
 def tune(given: _TuneFlags) -> None:
     """Search how to lower each dispatch, and export the fastest right build."""
-    _run_job(partial(tuner.tune, **given.keywords()), given.as_json)
+    _run_job(tuner.tune, given)
 
 
 @app.command()
@@ -130,7 +131,7 @@ def export(given: _ExportFlags) -> None:
     if _is_job_file(given.program):
         places = _given_beside_job_file(given.context, "db", "out")
         _run_file(partial(tuner.run, given.program, search=False, **places), given.as_json)
-    _run_job(partial(tuner.export, **given.keywords()), given.as_json)
+    _run_job(tuner.export, given)
 
 
 @app.command()
@@ -302,13 +303,13 @@ def _run_file(run: Callable[..., "tuner.RunResult"], as_json: bool) -> NoReturn:
     raise typer.Exit(_INTERRUPTED if result.interrupted else 0 if result.ok else 1)
 
 
-def _run_job(job: Callable[..., TuneResult], as_json: bool) -> None:
+def _run_job(job: Callable[..., TuneResult], given: _JobFlags) -> None:
     try:
         with _progress() as watcher:
-            result = job(progress=watcher)
+            result = job(**given.keywords(), progress=watcher)
     except Interrupted as interruption:
         result = interruption.result
-    _show(as_json, result.as_json(), partial(views.show_result, result))
+    _show(given.as_json, result.as_json(), partial(views.show_result, result, given.lists_all))
     views.show_warnings(result)
     raise typer.Exit(_INTERRUPTED if result.interrupted else 0)
 

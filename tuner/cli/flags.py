@@ -101,6 +101,15 @@ Threads = Annotated[
     int | None,
     Option("--threads", metavar="N", help="Threads to run on.", show_default="physical cores"),
 ]
+ThreadCounts = Annotated[
+    list[int] | None,
+    Option(
+        "--threads",
+        metavar="N",
+        help="Threads to run on. Each count gets an export.",
+        show_default="physical cores",
+    ),
+]
 Budget = Annotated[
     str,
     Option("--budget", metavar="TIME", help="Wall clock for the command: 90s, 5m, 1h30m."),
@@ -187,3 +196,6 @@ Version = Annotated[
     bool, Option("--version", callback=_print_versions, help="Print the versions, and exit.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+AllDispatches = Annotated[
+    bool, Option("--all-dispatches", help="List all, and not only the ten hottest.")
+]

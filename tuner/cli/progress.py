@@ -2,16 +2,19 @@
 
 import contextlib
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from rich.console import Console
 from rich.text import Text
 
 from results.units import format_cost
-from tuner.records import Progress, Watcher
+from tuner.records import DONE, Progress, Watcher
 
-_LINE_INTERVAL_SECONDS = 5.0
+_LINE_INTERVAL_SECONDS = 3.0
+_TICK_SECONDS = 0.5
 
 
 @contextlib.contextmanager
@@ -21,34 +24,56 @@ def show_progress() -> Iterator[Watcher]:
     Meanwhile what libraries print goes to stderr too, so that stdout holds only the result.
     """
     console = Console(stderr=True, highlight=False)
-    if not console.is_terminal:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield _PlainLines(console)
-        return
-    with console.status("starting", refresh_per_second=4) as status:
-        latest: dict[str, tuple[float, str]] = {}
-
-        def show(progress: Progress) -> None:
-            now = time.monotonic()
-            latest[progress.target] = now, _describe(progress)
-            lines = (line for at, line in latest.values() if now - at < _LINE_INTERVAL_SECONDS)
-            status.update(Text("\n".join(lines)))
-
-        yield show
+    with contextlib.ExitStack() as stack:
+        if console.is_terminal:
+            status = stack.enter_context(console.status("starting", refresh_per_second=4))
+            lines = _Lines(lambda every, _: status.update(Text("\n".join(every))), 0.0)
+        else:
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+            lines = _Lines(lambda _, new: console.out("\n".join(new)), _LINE_INTERVAL_SECONDS)
+        ticker = threading.Thread(target=lines.tick, daemon=True)
+        ticker.start()
+        stack.callback(ticker.join)
+        stack.callback(lines.stopped.set)
+        yield lines
 
 
-class _PlainLines:
-    """Prints a line for a target when its stage changes, and otherwise every few seconds."""
+class _Lines:
+    """Shows a target's line when its stage changes, and again at intervals, news or not.
 
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._printed: dict[str, tuple[str, float]] = {}
+    Args:
+        show: Takes the lines of all targets under way, and those that are due.
+    """
+
+    def __init__(self, show: Callable[[list[str], list[str]], None], interval: float) -> None:
+        self._show, self._interval = show, interval
+        self._latest: dict[str, tuple[Progress, float]] = {}
+        self._shown: dict[str, tuple[str, float]] = {}
+        self._lock, self.stopped = threading.Lock(), threading.Event()
 
     def __call__(self, progress: Progress) -> None:
-        (stage, at), now = self._printed.get(progress.target, ("", 0.0)), time.monotonic()
-        if stage != progress.stage or now - at >= _LINE_INTERVAL_SECONDS:
-            self._printed[progress.target] = progress.stage, now
-            self._console.out(_describe(progress))
+        with self._lock:
+            self._latest[progress.target] = progress, time.monotonic()
+            if progress.stage == DONE:
+                del self._latest[progress.target]
+            self._refresh()
+
+    def tick(self) -> None:
+        while not self.stopped.wait(_TICK_SECONDS):
+            with self._lock:
+                self._refresh()
+
+    def _refresh(self) -> None:
+        now, every, due = time.monotonic(), [], []
+        for name, (progress, at) in self._latest.items():
+            left = max(0.0, progress.seconds_left - (now - at))
+            every.append(_describe(replace(progress, seconds_left=left)))
+            stage, shown_at = self._shown.get(name, ("", 0.0))
+            if stage != progress.stage or now - shown_at >= self._interval:
+                self._shown[name] = progress.stage, now
+                due.append(every[-1])
+        if due:
+            self._show(every, due)
 
 
 def _describe(progress: Progress) -> str:

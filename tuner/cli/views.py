@@ -11,7 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dispatch_ir.target import INSTRUCTIONS, NATIVE, PACKETS, Target
-from results.units import format_cost, format_seconds
+from results.units import format_cost, format_layers, format_rivalry, format_seconds
+from search_spaces.space import DEFAULT
 from tuner.records import (
     DispatchInfo,
     DispatchResult,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from tuner.api.running import Step
 
 _PIPE_WIDTH = 400
+_HOTTEST = 10
 _MEASURES = {
     NATIVE: "time, natively",
     INSTRUCTIONS: "instructions, counted under qemu-user",
@@ -42,28 +44,46 @@ _MEANINGS = {
 }
 
 
-def show_result(result: TuneResult) -> None:
-    for name, target in result.targets.items():
-        headers = ("dispatch", "calls", "share", "default", "tuned", "speedup", "strategy")
-        hottest = sorted(target.dispatches, key=_total_cost, reverse=True)
-        total = sum(map(_total_cost, hottest))
-        _table(headers, (_dispatch_row(each, total, target.measure) for each in hottest))
-        _say(f"{name}: {_figures(target)}")
+def show_result(result: TuneResult, lists_all: bool = False) -> None:
+    """Starts with the verdict, and lists the hottest dispatches or all."""
+    for position, (name, target) in enumerate(result.targets.items()):
+        _say("\n" * bool(position) + f"{name}: {_verdict(target)}")
+        for call in target.calls if target.calls[1:] else ():
+            cost = format_cost(call.tuned_instructions or call.tuned_seconds, target.measure)
+            peer = _beside_peer(target, call.tuned_seconds, call.peer_seconds)
+            _say(f"  {call.call}: {cost}{peer}")
+        _say(_beside_stock(target))
+        _show_hottest(target, len(target.dispatches) if lists_all else _HOTTEST)
         if counts := [f"{count} {status}" for status, count in target.trials.items() if count]:
             _say(f"trials: {', '.join(counts)}")
         if len(target.dispatches) > len(target.slowest_to_compile) > 1:
             shares = (f"{name} ({share:.0%})" for name, share in target.slowest_to_compile.items())
-            measured = f"{sum(map(bool, map(_total_cost, hottest)))} of {len(hottest)} measured"
-            _say(f"slowest to compile ({measured}): {', '.join(shares)}")
+            _say(f"slowest to compile: {', '.join(shares)}")
         if target.rewrites:
             _say(f"rewrites: {', '.join(target.rewrites)}")
         elif target.flags:
             _say(f"flags: {' '.join(target.flags)}")
         if target.command:
             _say(f"\nCompile it with:\n  {target.command}")
-            _say(f"Or run the module that won the race:\n  {target.run_command}")
+            _say(f"Or run the exported module:\n  {target.run_command}")
         else:
             _say(f"\nExported:\n  {_exported(target)}")
+
+
+def _show_hottest(target: TargetResult, count: int) -> None:
+    ranked = sorted(target.dispatches, key=lambda each: -(each.share or 0.0))
+    rows = [_dispatch_cells(each, target.measure) for each in ranked[:count]]
+    headers = [name for name in (rows[0] if rows else ()) if any(row[name] != "-" for row in rows)]
+    _table(headers, ([row[name] for name in headers] for row in rows))
+    if rest := ranked[count:]:
+        _say(f"{len(rest)} more{_share_of(rest)}: --all-dispatches lists them")
+        if untuned := [each for each in ranked if each.config == DEFAULT]:
+            _say(f"IREE's choice stays for {len(untuned)} of {len(ranked)}{_share_of(untuned)}")
+
+
+def _share_of(dispatches: Sequence[DispatchResult]) -> str:
+    share = sum(each.share or 0.0 for each in dispatches)
+    return f", with {share:.1%} of the time" if share else ""
 
 
 def _exported(target: TargetResult) -> str:
@@ -93,7 +113,8 @@ def _show_step(step: Step) -> None:
         trials = (
             "skipped, as it is done" if step.skipped else f"{sum(target.trials.values())} trials"
         )
-        _say(f"{title}: {trials}, {_figures(target)}\n  {_exported(target)}")
+        _say(f"{title}: {trials}, {_verdict(target)}")
+        _say(f"  {_beside_stock(target)}\n  {_exported(target)}")
         for warning in target.warnings:
             _warn(title, warning)
 
@@ -168,28 +189,39 @@ def show_targets(targets: Sequence[Target]) -> None:
     _table(("target", "triple", "cpu", "vector bits", "threads", "measured"), rows)
 
 
-def _total_cost(dispatch: DispatchResult) -> float:
-    return (dispatch.calls or 1) * (dispatch.instructions or dispatch.seconds or 0.0)
-
-
-def _dispatch_row(dispatch: DispatchResult, total: float, measure: str) -> tuple[str, ...]:
+def _dispatch_cells(dispatch: DispatchResult, measure: str) -> dict[str, str]:
     before = dispatch.default_instructions or dispatch.default_seconds
     after = dispatch.instructions or dispatch.seconds
-    return (
-        "\n".join(filter(None, (dispatch.name, dispatch.description, dispatch.note))),
-        _count(dispatch.calls),
-        f"{_total_cost(dispatch) / total:.1%}" if after else "-",
-        format_cost(before, measure),
-        format_cost(after, measure),
-        _ratio(before / after if before and after else None),
-        dispatch.config.strategy
-        + ("" if dispatch.origin == "measured" else f" ({dispatch.origin})"),
-    )
+    title = format_layers(dispatch.layers) or dispatch.name
+    origin = "" if dispatch.origin == "measured" else f" ({dispatch.origin})"
+    return {
+        "dispatch": "\n".join(filter(None, (title, dispatch.description, dispatch.note))),
+        "calls": _count(dispatch.calls),
+        "share": f"{dispatch.share:.1%}" if dispatch.share else "-",
+        "default": format_cost(before, measure),
+        "tuned": format_cost(after, measure),
+        "speedup": _ratio(before / after if before and after else None),
+        "roofline": f"{dispatch.roofline_share:.0%}" if dispatch.roofline_share else "-",
+        "strategy": dispatch.config.strategy + origin,
+    }
 
 
-def _figures(target: TargetResult) -> str:
-    cost = partial(format_cost, measure=target.measure)
-    parts = [f"tuned {cost(target.tuned_instructions or target.tuned_seconds)}"]
+def _verdict(target: TargetResult) -> str:
+    threads = f"{target.threads} thread{'s' * (target.threads > 1)}"
+    if not target.timed:
+        return f"checked for {threads}, but NOT TIMED"
+    cost = format_cost(target.tuned_instructions or target.tuned_seconds, target.measure)
+    total = " for the weighted calls" * (len(target.calls) > 1)
+    peer = _beside_peer(target, target.tuned_seconds, target.peer_seconds)
+    return f"tuned {cost}{total} on {threads}{peer}"
+
+
+def _beside_peer(target: TargetResult, own: float | None, peer: float | None) -> str:
+    return f", {format_rivalry(own, peer, target.peer)}" if own and peer and target.peer else ""
+
+
+def _beside_stock(target: TargetResult) -> str:
+    cost, parts = partial(format_cost, measure=target.measure), []
     if target.speedup:
         wrong = ", WRONG RESULT" if target.default_wrong else ""
         default = cost(target.default_instructions or target.default_seconds)
@@ -197,6 +229,8 @@ def _figures(target: TargetResult) -> str:
     if target.speedup_over_best_stock and target.command:
         stock = cost(target.best_stock_instructions or target.best_stock_seconds)
         parts.append(f"{_ratio(target.speedup_over_best_stock)} over best stock ({stock})")
+    if not parts and target.command and target.timed:
+        parts.append("not raced against stock IREE")
     return ", ".join([*parts, f"compiles in {format_seconds(target.compile_seconds)}"])
 
 

@@ -175,7 +175,7 @@ class _Round:
 
     def _verdict(self, pick: Pick, files: tuple[str, ...]) -> Verdict:
         search = self._search
-        choice = choice_of(self._kernel.name, search, pick)
+        choice = replace(choice_of(self._kernel.name, search, pick), share=1.0)
         return Verdict(
             flags=(),
             variant=(),

@@ -30,6 +30,8 @@ def release_warning(target: Target, executor: Executor) -> str:
         return ""
     fault = _self_check(target, executor)
     verdict = f"failed: {fault}. Install a tested one" if fault else "passed"
+    if len(releases) > 1:
+        verdict += ". Install the same release of iree-base-compiler and iree-base-runtime"
     tested = " and ".join(TESTED_RELEASES)
     return f"IREE {' with '.join(found)} is untested, unlike {tested}. A self-check {verdict}"
 

@@ -1,8 +1,10 @@
 """The rounds of a job: first guesses and an export, then a search and a better export."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from executors.cpu_check import cpu_check_for
 from executors.spill import Spilled, spilled
 from results.atomic import taking_turns
 from results.export import PROGRAM, other_exports, write_export
@@ -15,6 +17,7 @@ from tuner.frontend.rewriting import beside
 from tuner.job.agenda import ProgramAgenda
 from tuner.job.extraction import TaskExtraction
 from tuner.job.loop import SearchLoop
+from tuner.job.run_line import run_inputs
 from tuner.job.start import within
 from tuner.job.summary import summarize_job, this_runs, verdict_of
 from tuner.records import TargetResult
@@ -52,6 +55,9 @@ class _Rounds:
         self._baselines = Baselines(session, lambda: self._extraction.has_rivals)
         task_lists = self._extraction.task_lists
         self._selection = Selection(session, task_lists, self._baselines, self._try_alone)
+        self._run_inputs = run_inputs(
+            session.program.calls[0], session.source.all_calls[0].inputs or ()
+        )
         self._job: Job | None = None
         self._result: TargetResult | None = None
         self._ran_short = False
@@ -187,7 +193,10 @@ class _Rounds:
             raise
         self._extraction.learn_from(final)
         session.announce("writing the export")
-        verdict, module = verdict_of(session, final, self._baselines), spilled(final.build.data)
+        inputs, module = self._run_inputs, spilled(final.build.data)
+        verdict = replace(
+            verdict_of(session, final, self._baselines), run_inputs=tuple(inputs.spellings)
+        )
         program = final.winner.task_list.listing.program
         with taking_turns(self._out):  # Other targets of the program may export at this moment.
             joined = self._beside_other_targets(program)
@@ -201,6 +210,8 @@ class _Rounds:
                 weights=next((a.data.path for a in program.archives or () if not a.path), None),
                 program=source.path if source else None,
                 serves_others=bool(joined),
+                cpu_check=cpu_check_for(verdict.flags),
+                inputs=inputs.copies,
             )
         session.store.finish_job(job, verdict)
         self._job = None

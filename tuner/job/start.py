@@ -23,7 +23,7 @@ from tuner.frontend.program import load_program
 from tuner.job.release import release_warning
 from tuner.options.budget import Budget
 from tuner.options.settings import PathLike, ProgramOptions, SearchOptions
-from tuner.records import Progress, Watcher
+from tuner.records import DONE, Progress, Watcher
 from tuner.session import Means, Session, workload_of
 from tuner.targets import absence_of, resolve_target, stand_in_for, target_flags, unsupported_here
 
@@ -44,6 +44,7 @@ def open_means(
     if scope.ray:
         watcher(Progress(target.name, "waiting for a node", budget.left))
     with contextlib.ExitStack() as stack:
+        stack.callback(lambda: watcher(Progress(target.name, DONE, max(0.0, budget.left))))
         warnings: list[str] = []
         opened = open_executor(target, scope.ray, budget, warnings.append, scope.cores, packages)
         yield Means(

@@ -141,9 +141,8 @@ def choice_of(name: str, search: Search, pick: Pick, calls: int = 1) -> Choice:
 def summarize_export(export: Export, source: ProgramOptions, is_converted: bool) -> TargetResult:
     """Gives what an export's own files say."""
     verdict, target = export.verdict, export.workload.target
-    given = source.inputs if all("@" in text or "=" in text for text in source.inputs) else ()
     first = parse_call(export.workload.calls[0]).inputs if export.workload.calls else None
-    inputs = given or list(map(zeros, first or ()))
+    inputs = [] if verdict.run_inputs else list(map(zeros, first or ()))
     program = export.folder.parent / PROGRAM if is_converted else source.path
     dispatches = tuple(
         DispatchResult(

@@ -19,10 +19,15 @@ _CALLS = 10
 
 @dataclass(frozen=True)
 class Budget:
-    """So many seconds from ``start``, which is a ``time.monotonic()``."""
+    """So many seconds from ``start``, which is a ``time.monotonic()``.
+
+    Attributes:
+        whole: The ``--budget`` of which it is one target's share, if there are several.
+    """
 
     seconds: float
     start: float = field(default_factory=time.monotonic)
+    whole: float | None = None
 
     @property
     def spent(self) -> float:
@@ -38,15 +43,20 @@ class Budget:
         """The seconds that are left if the job overruns by as much as it should ever plan to."""
         return self.left + _OVERRUN * self.seconds
 
-    def part(self, parts_left: int) -> "Budget":
-        """Gives the next of several jobs an equal share of what is left."""
-        return Budget(self.spent + self.left / parts_left, self.start)
+    def part(self, position: int, parts: int) -> "Budget":
+        """Gives one of several jobs its share, and of what the earlier ones have left unspent.
+
+        One that has overrun takes nothing from the others.
+        """
+        if not position:
+            return Budget(self.seconds / parts, self.start, self.seconds if parts > 1 else None)
+        return Budget(max(self.seconds / parts, self.left / (parts - position)), whole=self.seconds)
 
     def too_small(self, purpose: str) -> InputError:
         """Makes the refusal of a budget that does not cover one build."""
-        return InputError(
-            f"--budget {format_seconds(self.seconds)} is too small to {purpose}: give more time"
-        )
+        share = f" ({format_seconds(self.seconds)} for this target)" if self.whole else ""
+        given = format_seconds(self.whole or self.seconds)
+        return InputError(f"--budget {given}{share} is too small to {purpose}: give more time")
 
 
 class LoadFactor:

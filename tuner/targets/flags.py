@@ -49,8 +49,9 @@ def target_flags(target: Target, flags: Sequence[str] = ()) -> tuple[str, ...]:
         return tuple(dict.fromkeys((DEVICE, VMVX_BACKEND, *_pinned_levels(flags), *flags)))
     model = (f"{TRIPLE}={target.triple}", f"{CPU}={target.cpu}")
     # A virtual machine may hide features that the name of its CPU implies.
-    hidden = [feature for feature in probe(*model).features if not target.has(feature)]
-    features = [f"+{feature}" for feature in target.features] + [f"-{each}" for each in hidden]
+    hidden = [f for f in probe(*model).features if f not in target.features and not target.has(f)]
+    off = dict.fromkeys([*hidden, *target.disabled])
+    features = [f"+{feature}" for feature in target.features] + [f"-{each}" for each in off]
     spelled = [*BACKEND, *model, f"{FEATURES}={','.join(features)}"]
     if target.architecture == "riscv64" and target.has("d") and _ABI not in map(option_of, flags):
         spelled.append(f"{_ABI}=lp64d")
@@ -125,13 +126,14 @@ def _read(reply: str) -> Target:
     vector_bytes = int(found["native_vector_size"])
     target = Target(
         "", found["target_triple"], found["cpu"] or "generic", features, 1, vector_bytes
-    )
+    ).without(feature for feature, sign in signs.items() if sign == "-")
     if target.architecture.startswith("riscv"):
-        return replace(target, vector_bytes=_riscv_register_bytes(features))
+        return replace(target, vector_bytes=_riscv_register_bytes(target.features))
     return target
 
 
 def _riscv_register_bytes(features: Sequence[str]) -> int:
     """IREE's own figure is that of two registers, and is not zero without a vector unit."""
     bits = [int(each[3:-1]) for each in features if re.fullmatch(r"zvl\d+b", each)]
-    return max([128 if "v" in features else 0, *bits]) // 8
+    has_unit = any(each == "v" or each.startswith("zve") for each in features)
+    return max([128 if "v" in features else 0, *bits]) // 8 if has_unit else 0

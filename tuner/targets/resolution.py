@@ -13,7 +13,7 @@ from executors.processes.machine import usable_cores
 from tuner.errors import InputError
 from tuner.options.settings import PathLike
 from tuner.targets.catalog import BUILT_IN, DEPLOYED, Definition
-from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of, probe
+from tuner.targets.flags import CPU, FEATURES, TRIPLE, VECTOR_WIDTH, option_of, probe, target_flags
 
 _VECTOR_FEATURES = ("avx", "amx", "fma", "sve", "sme", "dotprod", "i8mm")
 _HVX_BYTES = 128
@@ -29,7 +29,7 @@ def resolve_target(
 
     Args:
         threads: Defaults to the target's own, then to the physical cores that this process may
-            use (1 on a board). Instructions are always counted on one thread.
+            use, or to 1 on a board or an emulator.
         flags: The user's own compiler flags. The target follows those that describe a CPU.
         file: The user's own targets. Defaults to ``$TUNER_TARGETS``.
     """
@@ -55,11 +55,11 @@ def resolve_target(
             f"--compile-flag asks for {missing}, which this machine cannot run: "
             "leave that flag out, or see `tuner targets`"
         )
-    threads = threads or definition.threads or (1 if target.is_board else len(usable_cores()))
+    usual = len(usable_cores()) if target.measure == NATIVE else 1
     return replace(
         target,
         name=name,
-        threads=1 if target.is_counted else threads,
+        threads=1 if target.measure == PACKETS else threads or definition.threads or usual,
         l1_bytes=(_cache_bytes(1) if is_host else definition.l1_bytes) or target.l1_bytes,
         l2_bytes=(_cache_bytes(2) if is_host else definition.l2_bytes) or target.l2_bytes,
         worker_memory_bytes=definition.worker_memory_bytes,
@@ -97,7 +97,11 @@ def stand_in_for(target: Target) -> Target | None:
         return None
     host = probe(f"{CPU}=host")
     is_alike = host.architecture == target.architecture
-    return replace(target, cpu=host.cpu, features=host.features) if is_alike else None
+    return (
+        replace(target, cpu=host.cpu, features=host.features, disabled=host.disabled)
+        if is_alike
+        else None
+    )
 
 
 def _cpu_of(definition: Definition, flags: Sequence[str]) -> Target:
@@ -108,7 +112,12 @@ def _cpu_of(definition: Definition, flags: Sequence[str]) -> Target:
         return Target("", HEXAGON, definition.cpu, ("hvx", "hvx_v66"), 1, _HVX_BYTES)
     given = {option_of(flag): flag for flag in flags}
     values = {TRIPLE: definition.triple, CPU: definition.cpu, FEATURES: definition.features}
-    if definition.cpu == "host" and FEATURES in given:
+    own = given.get(FEATURES, "").partition("=")[2]
+    if own and "+" not in own and CPU not in given:  # It only takes away from what there is.
+        base = _cpu_of(definition, [flag for flag in flags if option_of(flag) != FEATURES])
+        spelled = next(flag for flag in target_flags(base) if option_of(flag) == FEATURES)
+        values[CPU], given[FEATURES] = base.cpu, f"{spelled},{own}"
+    elif definition.cpu == "host" and FEATURES in given:
         del values[CPU]
     merged = {option: f"{option}={value}" for option, value in values.items() if value} | given
     return probe(*(merged[e] for e in (TRIPLE, CPU, FEATURES, VECTOR_WIDTH) if e in merged))
