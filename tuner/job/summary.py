@@ -90,7 +90,7 @@ def _choices(session: Session, final: RaceResult) -> tuple[Choice, ...]:
                 replace(
                     choice,
                     cost=cost if search.guess else choice.cost or cost,
-                    layers=getattr(member.entry, "layers", ()),
+                    layers=member.entry.layers,
                     share=shares.get(member),
                     roofline_share=min(1.0, roof.seconds / cost) if roof and cost else None,
                 )
@@ -325,7 +325,7 @@ def _untuned(member: WeightedTask, cost: float | None, share: float | None) -> D
         cost,
         cost,
         note=f"keeps IREE's choice: {member.reason}",
-        layers=getattr(entry, "layers", ()),
+        layers=entry.layers,
         share=share,
     )
 
