@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,10 @@ from benchmarks import exporting
 from benchmarks.catalog import Kernel
 from benchmarks.tuning import COMPILE_TIMEOUT
 from dispatch_ir.sample import Array
+from importers import formats
+from importers.running import import_model
 from tuner.errors import InputError
-from tuner.frontend import importers
+from tuner.frontend.binding import CallShapes
 
 PEER, OPENVINO = "peer", "OpenVINO"
 
@@ -56,6 +59,7 @@ class Model:
 
 
 _MINILM = ("1x128xi64",) * 3, "Xenova/all-MiniLM-L6-v2", ((0, 30522), (1, 2), (0, 2))
+_MEDIAPIPE = partial(exporting.from_wheel, "mediapipe==0.10.14")
 _IMAGE = ("1x3x224x224xf32",)
 MODELS = {
     "minilm": Model("onnx/model.onnx", *_MINILM),
@@ -66,13 +70,11 @@ MODELS = {
         "resnet18_qdq.onnx", _IMAGE, make=exporting.quantized_resnet18, quantizes=True
     ),
     "whisper": Model("whisper_encoder.onnx", ("1x80x3000xf32",), make=exporting.whisper_encoder),
-    "palm_detection": Model(
-        "palm_detection_lite.tflite", ("1x192x192x3xf32",), make=exporting.from_mediapipe
-    ),
+    "palm_detection": Model("palm_detection_lite.tflite", ("1x192x192x3xf32",), make=_MEDIAPIPE),
     "selfie_segmentation": Model(
         "selfie_segmentation.tflite",
         ("1x256x256x3xf32",),
-        make=exporting.from_mediapipe,
+        make=_MEDIAPIPE,
         peers=(PEER,),
     ),
     "mobilenet_v2": Model("mobilenet_v2_i8.tflite", ("1x3x224x224xi8",)),
@@ -82,9 +84,8 @@ MODELS = {
 
 def imported(kernel: Kernel) -> bytes:
     """Gives a model as ``iree-compile`` takes it."""
-    return importers.import_program(
-        importers.Model(kernel.path, tuple(kernel.inputs)), (), COMPILE_TIMEOUT
-    ).read()
+    model = formats.Model(kernel.path, CallShapes((tuple(kernel.inputs),)))
+    return import_model(model, COMPILE_TIMEOUT).read()
 
 
 def add_folder_option(parser: argparse.ArgumentParser) -> None:

@@ -17,7 +17,8 @@ from halide_kernels.generator import Instance
 from halide_kernels.messages import Samples
 from halide_kernels.rounding import Rounding, rounding_between
 from tuner.errors import InputError
-from tuner.frontend.inputs import Input, Parameter, bind_inputs, distributions_for, format_type
+from tuner.frontend.binding import bind_inputs
+from tuner.frontend.inputs import Input, Parameter, distributions_for, format_type
 from tuner.frontend.limits import tensor_excess
 
 Shape = tuple[int, ...]

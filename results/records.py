@@ -216,7 +216,6 @@ class Verdict:
         variant: Those of the flags that the search chose.
         stock_cost: The cost of the fastest build without a spec.
         noise: The spread of the race's samples, as a share of ``cost``.
-        repairs: The ops of an imported model that were replaced, since IREE got them wrong.
         rewrites: The rules that made the version of the program that the flags select.
         archives: The user's that the module needs, as ``SCOPE=FILE``, and the scope of its own.
         files: The names of those that a custom kernel has exported.
@@ -236,7 +235,6 @@ class Verdict:
     noise: float | None = None
     compile_seconds: float | None = None
     default_compile_seconds: float | None = None
-    repairs: tuple[str, ...] = ()
     rewrites: tuple[str, ...] = ()
     archives: tuple[str, ...] = ()
     fixed_cache: bool = False

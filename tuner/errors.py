@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from executors.processes.machine import FULL
+from importers.errors import ImportTimeoutError, ModelError
 from results.errors import FullDiskError, NoStoreError, ResultsError
 
 
@@ -31,6 +32,17 @@ def translating_errors(kind: type[TunerError] = InputError) -> Iterator[None]:
         raise TunerError(str(error)) from None
     except ResultsError as error:
         raise kind(str(error)) from None
+
+
+@contextlib.contextmanager
+def translating_model_errors() -> Iterator[None]:
+    """Raises an ``InputError`` for a refused model, and a ``TunerError`` if time ran out."""
+    try:
+        yield
+    except ModelError as error:
+        raise InputError(str(error)) from None
+    except ImportTimeoutError as error:
+        raise TunerError(str(error)) from None
 
 
 @contextlib.contextmanager

@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from dispatch_ir.target import Target
+from dispatch_ir.target import NATIVE, Target
 from executors.base import Build, Executor, Limits
 from executors.bundle import Peer
 from executors.outcome import Outcome, Status
+from importers.running import peer
 from results.records import Workload
 from results.store import Store
 from search_spaces.space import Config
@@ -157,7 +158,10 @@ class Session(SearchSession):
     @property
     def peer(self) -> Peer | None:
         """The model's own runtime, if it can race the builds on this machine."""
-        return None
+        model, is_here = self.program.model, self.target.measure == NATIVE and not self.scope.ray
+        if not model or not is_here:
+            return None
+        return Peer(partial(peer, replace(model, path=model.path.absolute(), shapes=None)))
 
     @property
     def patience(self) -> float:

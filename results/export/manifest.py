@@ -64,7 +64,6 @@ class _Manifest(_Costs):
     variant: tuple[str, ...]
     stock_cost: float | None
     noise: float | None
-    repairs: tuple[str, ...] = ()
     rewrites: tuple[str, ...] = ()
     archives: tuple[str, ...] = ()
     fixed_cache: bool = False

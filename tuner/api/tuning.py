@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -35,7 +35,6 @@ from tuner.options.settings import (
 )
 from tuner.options.signatures import takes
 from tuner.records import Interrupted, Progress, TargetResult, TuneResult, Watcher
-from tuner.selection.conformance import RepairNeededError
 from tuner.targets import resolve_target
 
 
@@ -195,12 +194,8 @@ def _job(
             kernel = read_generator(source, target, budget.left)
         with open_means(*means, packages=kernel.packages) as opened:
             return run_custom(kernel, source, opened, out, searches=searches)
-    while True:
-        try:
-            with open_session(source, *means) as session:
-                return run_rounds(session, out, searches=searches), session.interrupted
-        except RepairNeededError as need:
-            source = replace(source, repairs=(*source.repairs, need.op))
+    with open_session(source, *means) as session:
+        return run_rounds(session, out, searches=searches), session.interrupted
 
 
 def _require_possible(request: TuneRequest, targets: Sequence[Target]) -> None:

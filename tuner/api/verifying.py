@@ -7,13 +7,13 @@ from pathlib import Path
 
 from executors.base import Executor
 from executors.local import LocalExecutor
+from importers.formats import format_of
 from results.export import PROGRAM, Export, read_exports, stale_folders
 from results.records import installed_iree
 from rewrites.options import Options
 from rewrites.recipes import version_in
 from search_spaces.space import DEFAULT
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
-from tuner.frontend.importers import format_of
 from tuner.frontend.listing import Listing, applied_signatures, list_dispatches
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import load_program
@@ -78,7 +78,6 @@ def _list(source: ProgramOptions, export: Export, flags: list[str], executor: Ex
     ]
     source = replace(
         source,
-        repairs=verdict.repairs,
         parameters=tuple(each for each in verdict.archives if "=" in each),
         fixed_cache=verdict.fixed_cache and bool(format_of(source.path)),
         external_weights=bool(verdict.archives),

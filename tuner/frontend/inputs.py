@@ -13,8 +13,7 @@ import numpy as np
 from dispatch_ir.elements import TOOL_SPELLINGS, bits, is_complex, is_float
 from dispatch_ir.sample import Array
 from dispatch_ir.storage import dtype_of, element_of, from_bytes, storage_bytes
-from tuner.errors import InputError
-from tuner.frontend.limits import MAX_BUFFER_BYTES, tensor_bytes, tensor_excess
+from tuner.frontend.limits import tensor_excess
 
 _TYPED = re.compile(
     r"(?P<shape>(\d{1,18}x)*)(?P<element>(?:[su]?i|u)\d+|b?f\d\w*|index|complex<f\d+>|cf(64|128))(=(?P<data>.*))?",
@@ -24,12 +23,19 @@ _TYPED = re.compile(
 
 @dataclass(frozen=True)
 class Parameter:
-    """What a function takes: a tensor, whose dynamic sizes are ``None``, or a bare scalar."""
+    """What a function takes: a tensor, whose dynamic sizes are ``None``, or a bare scalar.
+
+    Attributes:
+        name: The one that a model gives it.
+        is_ranked: If false, any shape fits.
+    """
 
     shape: tuple[int | None, ...]
     element: str
     is_tensor: bool
     is_unused: bool = False
+    name: str = ""
+    is_ranked: bool = True
 
     def __str__(self) -> str:
         return format_type(self.shape, self.element)
@@ -41,11 +47,16 @@ UNUSED = Parameter((), "i8", is_tensor=True, is_unused=True)
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """What is passed for a parameter. Without ``data``, the contents are generated."""
+    """What is passed for a parameter. Without ``data``, the contents are generated.
+
+    Attributes:
+        text: How the user spelled it, without its name.
+    """
 
     parameter: Parameter
     shape: tuple[int, ...]
     data: Array | None = field(default=None, repr=False)
+    text: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,51 +73,18 @@ class Call:
         return tuple(format_type(each.shape, each.parameter.element) for each in self.inputs)
 
 
-def varying_axes(
-    parameters: Sequence[Parameter], calls: Sequence[Sequence[str]]
-) -> dict[tuple[int, int], tuple[int, ...]]:
-    """Gives the sizes of each axis that differs between calls, by its input and its position."""
-    bound = zip(*(bind_inputs(parameters, spellings, "main") for spellings in calls), strict=True)
-    return {
-        (position, axis): sizes
-        for position, inputs in enumerate(bound)
-        for axis, sizes in enumerate(zip(*(each.shape for each in inputs), strict=True))
-        if len(set(sizes)) > 1
-    }
+def is_typed(spelling: str) -> bool:
+    return bool(_TYPED.fullmatch(spelling))
 
 
-def bind_inputs(
-    parameters: Sequence[Parameter], spellings: Sequence[str], function: str
-) -> tuple[Input, ...]:
-    """Pairs each parameter with its ``--input``. With none at all, static shapes speak alone."""
-    takes = f"@{function} takes ({', '.join(map(str, parameters))})"
-    if not spellings and any(None in each.shape for each in parameters):
-        example = " ".join(f"--input {each}".replace("?", "64") for each in parameters)
-        raise InputError(f"{takes}: give the sizes to tune for, such as {example}")
-    spellings = spellings or [str(each) for each in parameters]
-    if len(spellings) != len(parameters):
-        raise InputError(f"{takes}: give {len(parameters)} --input, not {len(spellings)}")
-    inputs, total = [], 0
-    for parameter, spelling in zip(parameters, spellings, strict=True):
-        try:
-            inputs.append(_parse(spelling.strip(), parameter))
-        except (ValueError, OverflowError, EOFError, OSError) as error:
-            shown = spelling if len(spelling) < 100 else f"{spelling[:100]}..."
-            raise InputError(f"input {len(inputs) + 1} ({shown}): {error}") from None
-        total += tensor_bytes(inputs[-1].shape, parameter.element)
-        if total > MAX_BUFFER_BYTES:
-            limit = f"the limit of {MAX_BUFFER_BYTES >> 30} GiB"
-            raise InputError(f"the inputs of @{function} are together larger than {limit}")
-    return tuple(inputs)
-
-
-def _parse(spelling: str, parameter: Parameter) -> Input:
+def parse_input(spelling: str, parameter: Parameter) -> Input:
+    """Reads one value. Raises ``ValueError`` with the fix, or what reading its file does."""
     if parameter.is_unused:
         return Input(parameter, ())
     if spelling.startswith("@"):
         return _load_npy(Path(spelling[1:]), parameter)
     typed = _TYPED.fullmatch(spelling)
-    if typed is None and not parameter.is_tensor:
+    if typed is None and (not parameter.is_tensor or (parameter.name and not parameter.shape)):
         return Input(parameter, (), _numbers(spelling, (), parameter.element))
     if typed is None:
         shape = str(parameter).replace("?", "64")
@@ -125,8 +103,9 @@ def _parse(spelling: str, parameter: Parameter) -> Input:
 
 
 def _require_fit(shape: tuple[int, ...], element: str, parameter: Parameter) -> None:
-    agrees = len(shape) == len(parameter.shape) and all(
-        wanted in (None, size) for wanted, size in zip(parameter.shape, shape, strict=True)
+    declared = parameter.shape if parameter.is_ranked else shape
+    agrees = len(shape) == len(declared) and all(
+        wanted in (None, size) for wanted, size in zip(declared, shape, strict=True)
     )
     if not agrees or element != parameter.element:
         raise ValueError(f"the function takes {parameter} there, not {format_type(shape, element)}")
@@ -136,7 +115,7 @@ def _require_fit(shape: tuple[int, ...], element: str, parameter: Parameter) -> 
 
 def _load_npy(path: Path, parameter: Parameter) -> Input:
     if path.suffix.lower() == ".npz":
-        raise ValueError("it is an archive of arrays: unzip it, and give each .npy as an --input")
+        raise ValueError("an archive names a model's inputs: here, give each .npy as an --input")
     if path.suffix.lower() != ".npy":
         raise ValueError(f"only a .npy file has a shape: write raw data as {parameter}=@{path}")
     try:
@@ -145,6 +124,10 @@ def _load_npy(path: Path, parameter: Parameter) -> Input:
         raise ValueError(
             "the file is cut short, damaged or not of numbers: write it again with numpy.save"
         ) from None
+    return input_of(array, parameter)
+
+
+def input_of(array: Array, parameter: Parameter) -> Input:
     _require_fit(array.shape, element_of(array.dtype), parameter)
     return Input(parameter, array.shape, np.array(array, dtype_of(parameter.element), order="C"))
 

@@ -17,8 +17,8 @@ from executors.base import Executor
 from executors.spill import Data
 from strategies.spec.writer import applied_signature
 from tuner.errors import InputError
+from tuner.frontend.archives import parameters_in
 from tuner.frontend.constants import parameter_name, read_constants, split_constants
-from tuner.frontend.importers.archives import parameters_in
 from tuner.frontend.modules import called_ops, parse, symbol_name
 from tuner.frontend.phases import TIMEOUT, advance, data_of, is_rejection, offloaded, output_of
 from tuner.frontend.program import Program, load_program

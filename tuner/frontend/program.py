@@ -1,10 +1,9 @@
 """Reading a user's file into a program."""
 
 import codecs
-import contextlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from iree.compiler import ir
@@ -14,11 +13,14 @@ from dispatch_ir.storage import dtype_of
 from executors.base import Build, Executor
 from executors.bundle import Archive, Bundle
 from executors.spill import Data, Spilled, spilled
-from tuner.errors import InputError
+from importers.formats import Model, format_of
+from importers.running import import_model, import_with_archive
+from importers.signature import input_names
+from tuner.errors import InputError, translating_model_errors
 from tuner.frontend import limits
-from tuner.frontend.importers import Model, format_of, import_program, import_with_archive
-from tuner.frontend.importers.archives import missing_weights, open_archives
-from tuner.frontend.inputs import UNUSED, Call, Parameter, bind_inputs
+from tuner.frontend.archives import embed, missing_weights, open_archives
+from tuner.frontend.binding import CallShapes, bind_inputs
+from tuner.frontend.inputs import UNUSED, Call, Parameter
 from tuner.frontend.modules import CALLS, host_functions, parse, spilled_bytecode
 from tuner.frontend.phases import TIMEOUT, advance, data_of, is_rejection, offloaded
 from tuner.frontend.resources import inline_resources
@@ -28,7 +30,6 @@ from tuner.options.settings import ProgramOptions
 _HEAD_BYTES = 4096
 _BYTECODE_MAGIC = b"ML\xefR"
 _LOCATED_ERROR = re.compile(r"^(?P<file>.*?):(?P<place>\d+:\d+): error: (?P<message>.*)$", re.M)
-_ILLEGAL_OP = re.compile(r'failed to legalize .*?name = "(?P<name>onnx\.[\w.]+)"')
 _CUSTOM_OP = re.compile(r'failed to legalize .*?operator_name = "(?P<name>[^"]+)"')
 
 ASYNC_SUFFIX = "$async"
@@ -98,8 +99,6 @@ def load_program(
 ) -> Program:
     """Reads a model, or MLIR in any dialect that ``iree-compile`` accepts.
 
-    An op of a model that IREE refuses is replaced by its definition, if it has one.
-
     Args:
         flags: The target's flags and the user's own.
         calls: In place of the source's own. Without inputs, a program can be listed but not run.
@@ -114,31 +113,24 @@ def load_program(
     )
     if path.suffix.lower() == ".py":
         raise InputError(f"{path} is a Halide generator, which has no dispatches: use `tuner tune`")
-    others = tuple(call.inputs or () for call in calls[1:])
-    model = Model(
-        path, calls[0].inputs, calls[0].function, source.repairs, others, source.fixed_cache
-    )
-    if source.fixed_cache and path.suffix.lower() != ".onnx":
-        raise InputError("only an ONNX model's cache can be fixed: leave --fixed-cache out")
-    if format_of(path) and len({call.function or "main" for call in calls}) > 1:
-        raise InputError(f"one function of {path} is imported: name the same in each --call")
-    is_imported = bool(format_of(path) or (source.parameters and not source.external_weights))
+    model = _model(source, calls)
     archives = open_archives(source.parameters) if source.external_weights else None
-    if is_imported and source.external_weights:
-        data, own = import_with_archive(model, source.parameters, timeout)
-        archives = (own,)
-    else:
-        data = spilled(
-            import_program(model, source.parameters, timeout) if is_imported else _read(path, head)
-        )
+    is_embedded = bool(source.parameters) and not source.external_weights
+    with translating_model_errors():
+        if model and source.external_weights:
+            data, own = import_with_archive(model, timeout)
+            archives = (own,)
+        else:
+            data = import_model(model, timeout) if model else spilled(_read(path, head))
+    if is_embedded:
+        stored = [
+            f"{each.scope}={each.path and each.path.absolute()}".lstrip("=")
+            for each in open_archives(source.parameters)
+        ]
+        data = offloaded(embed, data, path, stored, timeout=timeout, least_bytes=0)
     build = advance(data, ("start", "input"), flags, executor, timeout).result()
     if is_rejection(build):
-        refused = format_of(path) and _ILLEGAL_OP.search(build.diagnostics)
-        if refused and (op := refused["name"].removeprefix("onnx.")) not in source.repairs:
-            with contextlib.suppress(InputError):
-                repaired = replace(source, repairs=(*source.repairs, op))
-                return load_program(repaired, flags, executor, timeout, calls=calls)
-        hint = ", or give it one set of sizes" if format_of(path) and others else ""
+        hint = ", or give it one set of sizes" if model and calls[1:] else ""
         raise InputError(_explain(build, path) + hint)
     module = spilled(data_of(build, f"read {path}"))
     entries, keeps_state, inlined = offloaded(
@@ -159,12 +151,31 @@ def load_program(
         inlined or module,
         source.seed,
         inlined or data,
-        is_imported or bool(inlined) or head.startswith(codecs.BOM_UTF8),
+        bool(model or is_embedded or inlined) or head.startswith(codecs.BOM_UTF8),
         build.seconds,
-        model if format_of(path) else None,
+        model,
         archives,
         keeps_state,
     )
+
+
+def _model(source: ProgramOptions, calls: Sequence[CallOptions]) -> Model | None:
+    """Also refuses the options that do not go with the program's format."""
+    path, kind = source.path, format_of(source.path)
+    if source.fixed_cache and (not kind or kind.name != "ONNX"):
+        raise InputError("only an ONNX model's cache can be fixed: leave --fixed-cache out")
+    if not kind:
+        return None
+    if len({call.function or "main" for call in calls}) > 1:
+        raise InputError(f"one function of {path} is imported: name the same in each --call")
+    if source.parameters:
+        raise InputError(f"{kind.name} models name their own weights: leave --parameters out")
+    if source.external_weights and kind.name == "TFLite":
+        raise InputError("a TFLite model keeps its weights in itself: leave --external-weights out")
+    shapes = (
+        None if calls[0].inputs is None else CallShapes(tuple(call.inputs or () for call in calls))
+    )
+    return Model(path, shapes, calls[0].function, source.fixed_cache)
 
 
 def _entry_points(
@@ -199,8 +210,7 @@ def _read(path: Path, head: bytes) -> bytes:
 
 def _explain(build: Build, path: Path) -> str:
     """Gives the compiler's first error, under the user's name for the file."""
-    op = _ILLEGAL_OP.search(build.diagnostics) or _CUSTOM_OP.search(build.diagnostics)
-    if format_of(path) and op:
+    if format_of(path) and (op := _CUSTOM_OP.search(build.diagnostics)):
         return f"{path} has an op that IREE does not support in this form: {op['name']}"
     error = _LOCATED_ERROR.search(build.diagnostics)
     if error is None or error["place"] == "0:0":
@@ -228,7 +238,7 @@ def choose_function(module: ir.Module, wanted: str | None, path: Path) -> str:
 def parameters_of(module: ir.Module, function: str) -> list[Parameter]:
     """Reads the parameters of a function at the ``input`` phase."""
     functions = host_functions(module)
-    parameters = []
+    parameters, names = [], iter(input_names(functions[function]))
     for argument in functions[function].regions[0].blocks[0].arguments:
         kind = _imported_type(argument, functions) or argument.type
         if str(kind) == "!hal.buffer_view":
@@ -242,7 +252,9 @@ def parameters_of(module: ir.Module, function: str) -> list[Parameter]:
                 "only ordinary integers, floats and ranked tensors of them can be passed"
             )
         shape = [size if size >= 0 else None for size in kind.shape] if is_tensor else []
-        parameters.append(Parameter(tuple(shape), str(element).lstrip("su"), is_tensor))
+        parameters.append(
+            Parameter(tuple(shape), str(element).lstrip("su"), is_tensor, name=next(names, ""))
+        )
     return parameters
 
 

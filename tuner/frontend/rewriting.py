@@ -21,7 +21,7 @@ from rewrites.options import Options
 from rewrites.recipes import Recipe, version_flag, version_in
 from rewrites.versions import add_version, copy_versions, versions_of
 from tuner.errors import TunerError
-from tuner.frontend.importers.archives import parameters_in
+from tuner.frontend.archives import parameters_in
 from tuner.frontend.modules import CALLS, called_ops, host_functions, parse, spilled_bytecode
 from tuner.frontend.phases import advance, data_of, offloaded
 from tuner.frontend.program import ASYNC_SUFFIX, Program, Version

@@ -10,12 +10,12 @@ from dispatch_ir.target import NATIVE
 from executors.base import Timing
 from executors.outcome import Status
 from executors.toolchain import ONE_THREAD
+from importers.formats import format_of
 from results.export import PROGRAM, Export
 from results.export.folder import zeros
 from results.records import Choice, Verdict, speedup
 from search_spaces.space import DEFAULT
 from strategies.spec.writer import needs_one_thread
-from tuner.frontend.importers import format_of
 from tuner.job.extraction import TaskExtraction
 from tuner.job.roofline import peaks_of, roof_of
 from tuner.options.calls import parse_call
@@ -55,7 +55,6 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
         default_compile_seconds=default.seconds
         if default and default.status is Status.OK
         else None,
-        repairs=listing.program.model.repairs if listing.program.model else (),
         rewrites=listing.program.version.applied if listing.program.version else (),
         fixed_cache=session.source.fixed_cache,
         archives=tuple(

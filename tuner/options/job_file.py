@@ -25,7 +25,7 @@ from tuner.options.settings import (
 )
 from tuner.options.toml_files import complaint, read_toml
 
-_DATA_FILE = re.compile(r"(?P<head>(?:[^@=]*=)?@)(?P<path>.+)")
+_DATA_FILE = re.compile(r"(?P<head>(?:[^@=]*=)*@)(?P<path>.+)")
 
 
 def _beside_file(path: str, info: ValidationInfo) -> str:

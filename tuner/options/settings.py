@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, Literal, TypeAlias, get_args
 
+from importers.formats import format_of
 from tuner.errors import InputError
 from tuner.options.calls import CallOptions, parse_call
 
@@ -48,6 +49,9 @@ _UNITS = {
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
 
+_DEMOTION = "iree-input-demote-f64-to-f32"
+"""IREE does that unless told otherwise, and a model's types are to stay as it declares them."""
+
 
 @dataclass(frozen=True)
 class ProgramOptions:
@@ -59,7 +63,6 @@ class ProgramOptions:
         calls: The ``--call`` values, which take the place of ``inputs``.
         fixed_cache: Whether a decoder gets a cache of one size, which it updates in place.
         external_weights: Whether the export leaves large weights in archives.
-        repairs: The ops of a model that IREE was found to import wrongly.
     """
 
     path: Path
@@ -69,7 +72,6 @@ class ProgramOptions:
     strict_fp: bool = False
     seed: int = 0
     parameters: tuple[str, ...] = field(default=(), kw_only=True)
-    repairs: tuple[str, ...] = field(default=(), kw_only=True)
     calls: tuple[str, ...] = field(default=(), kw_only=True)
     fixed_cache: bool = field(default=False, kw_only=True)
     external_weights: bool = field(default=False, kw_only=True)
@@ -89,6 +91,8 @@ class ProgramOptions:
                 )
             if flag.lstrip("-").partition("=")[0] in _RESERVED_OPTIONS:
                 raise InputError(f"--compile-flag {flag} is set by the tuner itself: leave it out")
+        if format_of(self.path) and not any(_DEMOTION in flag for flag in self.flags):
+            object.__setattr__(self, "flags", (*self.flags, f"--{_DEMOTION}=false"))
 
     def refuse_those_of_iree(
         self, scope: "SearchOptions | None" = None, *, takes_inputs: bool = True

@@ -1,6 +1,6 @@
-"""Compares an imported model with the runtime that defines it.
+"""Compares a build of an imported model with the runtime that defines the model.
 
-The reference starts from what IREE imported, so it cannot see an error of the importer.
+The reference starts from what was imported, so it cannot see an error of the importer.
 """
 
 import tempfile
@@ -14,108 +14,135 @@ from dispatch_ir.reference.comparison import Envelope, tolerance_for
 from dispatch_ir.sample import Array, Value
 from executors.base import Executor
 from executors.outcome import Status
-from tuner.errors import InputError
-from tuner.frontend.importers import Model, SingleOp, ask, format_of
+from importers.formats import Model, Runs, SingleOp, format_of
+from importers.running import ask
+from tuner.errors import InputError, translating_model_errors
 from tuner.frontend.phases import TIMEOUT
 
 _DISTURBED_RUNS = (1, 2, 3)
-_APPROXIMATION = 5
-"""Runtimes approximate functions such as ``erf`` in their own ways, beyond rounding."""
-
-
-class RepairNeededError(Exception):
-    """IREE imports an op wrongly, and the job has to start again without that op."""
-
-    def __init__(self, op: str) -> None:
-        self.op = op
+_TYPICAL_SPREADS, _LARGEST_SPREADS = 2, 4
 
 
 class Conformance:
-    """What a model's own runtime makes of the inputs of a job."""
+    """What a model's own runtime makes of the inputs of one call."""
 
     def __init__(self, model: Model, values: Sequence[Value], tolerance: float) -> None:
         kind = format_of(model.path)
         assert kind
         self._model, self._kind, self._values = model, kind, list(map(np.asarray, values))
-        self._tolerance = tolerance
+        self._tolerance, self._are_ops_right = tolerance, False
 
     @cached_property
-    def _plain(self) -> list[list[Array]]:
-        return self._runs((0,))
+    def _plain(self) -> Runs:
+        return self._ask("outputs", (0,))  # type: ignore[return-value]
 
     @cached_property
-    def envelope(self) -> Envelope:
-        """Also allows for how far the model itself magnifies rounding, as quantization does."""
-        runs = [*self._plain, *self._runs(_DISTURBED_RUNS)]
-        return Envelope(runs, self._tolerance, self._kind.integer_slack)
+    def _runs(self) -> list[Sequence[Array]]:
+        """These also show how far the model itself magnifies rounding, as quantization does."""
+        disturbed = self._ask("outputs", _DISTURBED_RUNS)
+        assert isinstance(disturbed, Runs)
+        return [*self._plain.outputs, *disturbed.outputs]
+
+    @cached_property
+    def is_defined(self) -> bool:
+        """Whether the runtime takes these inputs at all."""
+        try:
+            self.prefetch()
+        except InputError:
+            return False
+        return True
 
     def prefetch(self) -> None:
-        """Runs the model now, while the driver has nothing else to do."""
+        """Runs the model now. Raises ``InputError`` if the runtime does not take the inputs."""
         assert self._plain
 
-    def require(self, outputs: Sequence[Value], flags: Sequence[str], executor: Executor) -> None:
-        """Accepts a build's outputs if they agree, or if each op of the model does alone.
+    def difference(
+        self, outputs: Sequence[Value], flags: Sequence[str], executor: Executor
+    ) -> str | None:
+        """Says how a build's outputs are wrong, if they are.
+
+        A flipped rounding may put any one element beyond all of the runtime's runs. That is
+        accepted if each op is right on the runtime's own operands, and if the outputs as a whole
+        are as near to the runtime as it is to itself.
 
         Raises:
-            RepairNeededError: If the first op that differs has a definition to use in its place.
-            InputError: If it has none.
+            InputError: If an op is imported wrongly.
         """
-        if not Envelope(self._plain, self._tolerance, self._kind.integer_slack).difference(outputs):
-            return
-        if not (difference := self.envelope.difference(outputs)):
-            return
-        with tempfile.TemporaryDirectory() as folder:
-            ops = ask(self._model, "single_ops", self._values, Path(folder), timeout=TIMEOUT)
-            found = self._first_wrong(ops, flags, executor)
-        if found is None and len(ops) > 1 and self._is_small_drift(outputs, ops):
-            return
-        op, difference = found or (None, difference)
-        if op and op.is_repairable and op.name not in self._model.repairs:
-            raise RepairNeededError(op.name)
-        raise InputError(
-            f"IREE computes {f'the op {op.name} of ' if op else ''}{self._model.path} differently "
-            f"from {self._kind.runtime} ({difference}), so nothing was exported: "
-            f"export the model again {'without that op' if op else 'with another opset'}"
+        actual = list(map(np.asarray, outputs))
+        if not self._outside(self._plain.outputs, actual):
+            return None
+        shapes = [each.shape for each in actual]  # Sizes that come from data may flip too.
+        runs = [run for run in self._runs if [each.shape for each in run] == shapes]
+        if not (difference := self._outside(runs or self._plain.outputs, actual)):
+            return None
+        self._require_right_ops(flags, executor)
+        columns = zip(actual, *runs, strict=True)
+        is_near = runs and all(self._is_within_spread(*column) for column in columns)
+        return None if is_near else f"{difference}, by {self._kind.runtime}"
+
+    def _ask(self, function: str, argument: object) -> object:
+        with translating_model_errors():
+            return ask(self._model, function, self._values, argument, timeout=TIMEOUT)
+
+    def _outside(self, runs: Sequence[Sequence[Array]], actual: Sequence[Array]) -> str | None:
+        """An output that is a dequantized integer is compared as that."""
+        levels = dict(enumerate(self._plain.levels))
+
+        def in_levels(run: Sequence[Array]) -> list[Array]:
+            return [
+                np.rint(x / levels[n]).astype(int) if levels.get(n) else x
+                for n, x in enumerate(run)
+            ]
+
+        envelope = Envelope(list(map(in_levels, runs)), self._tolerance, self._kind.integer_slack)
+        return envelope.difference(in_levels(actual))
+
+    def _is_within_spread(self, actual: Array, plain: Array, *disturbed: Array) -> bool:
+        if actual.dtype.kind in "iu":
+            actual = actual.astype(plain.dtype)
+        first, got, *others = (each.astype(np.float64) for each in (plain, actual, *disturbed))
+        is_finite = np.isfinite(first)
+        if not np.array_equal(first[~is_finite], got[~is_finite], equal_nan=True):
+            return False
+        rounding = self._tolerance * (plain.dtype.kind not in "iub") * first[is_finite]
+        error, *spreads = ((each - first)[is_finite] for each in (got, *others))
+        return not error.size or all(
+            np.linalg.norm(error, order)
+            <= factor * max((np.linalg.norm(each, order) for each in spreads), default=0)
+            + np.linalg.norm(rounding, order)
+            for order, factor in ((2, _TYPICAL_SPREADS), (np.inf, _LARGEST_SPREADS))
         )
 
-    def _runs(self, seeds: Sequence[int]) -> list[list[Array]]:
-        return list(ask(self._model, "outputs", self._values, seeds, timeout=TIMEOUT))
-
-    def _is_small_drift(self, outputs: Sequence[Value], ops: Sequence[SingleOp]) -> bool:
-        """Errors that each op may make add up, but not without end."""
-        tolerance = _APPROXIMATION**2 * self._tolerance
-        if any(map(_quantizes, ops)):
-            tolerance = max(tolerance, tolerance_for(8))
-        slack = _APPROXIMATION * self._kind.integer_slack
-        return not Envelope(self.envelope.runs, tolerance, slack).difference(outputs)
-
-    def _first_wrong(
-        self, ops: Sequence[SingleOp], flags: Sequence[str], executor: Executor
-    ) -> tuple[SingleOp, str] | None:
-        builds = {
-            op: executor.compile(op.program.read_bytes(), flags, None, TIMEOUT)
-            for op in ops
-            if op.program
-        }
+    def _require_right_ops(self, flags: Sequence[str], executor: Executor) -> None:
+        if self._are_ops_right:
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            ops = self._ask("single_ops", Path(folder))
+            assert isinstance(ops, list)
+            builds = {
+                op: executor.compile(op.program.read_bytes(), flags, None, TIMEOUT)
+                for op in ops
+                if op.program
+            }
         try:
             for op, building in builds.items():
                 if (build := building.result()).status is Status.OK:
                     run = executor.run(build.data, "main", op.inputs, TIMEOUT).result()
                     if difference := run.reason or self._difference(op, run.outputs):
-                        return op, difference
+                        raise InputError(
+                            f"the tuner computes the {op.name} of {self._model.path} "
+                            f"differently from {self._kind.runtime} ({difference}), so nothing "
+                            "was exported: save the model without that form of the op"
+                        )
         finally:
             for building in builds.values():
                 building.cancel()
-        return None
+        self._are_ops_right = True
 
     def _difference(self, op: SingleOp, outputs: Sequence[Value]) -> str | None:
         arrays = (*op.inputs, *op.results[0])
         widths = [8 * array.itemsize for array in arrays if array.dtype.kind not in "iubO"]
         tolerance = tolerance_for(min(widths, default=None))
-        slack = max(self._kind.integer_slack, _quantizes(op))
+        slack = max(self._kind.integer_slack, op.rounds)
         faults = [Envelope([each], tolerance, slack).difference(outputs) for each in op.results]
         return faults[0] if all(faults) else None
-
-
-def _quantizes(op: SingleOp) -> bool:
-    return "Quantize" in op.name or "QLinear" in op.name

@@ -7,7 +7,6 @@ model's own runtime, and those of the reference, which also tell whether IREE's 
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.reference.comparison import Envelope, tolerance_for
@@ -57,26 +56,29 @@ class OutputCheck:
         self._reference_runs: list[list[Value]] = []
         self._has_reference = True
         model, tolerance = listing.program.model, self._tolerance or tolerance_for(32)
-        if model and model.others:
-            model = replace(model, inputs=self._call.spellings, others=())
         self.conformance = Conformance(model, self._values, tolerance) if model else None
 
     def difference(self, outputs: Sequence[Value], *, is_stock: bool) -> str | None:
-        """Says how some outputs are wrong, if they are. Raises as ``Conformance.require`` does."""
-        if self._golden is None:
-            if self.conformance and (self._call.weight or not is_stock):
-                self.conformance.require(outputs, self._flags, self._executor)
-            elif not is_stock and (found := self._against_reference(outputs)):
-                return found
-            self._golden = outputs
-        if not Envelope([self._golden], self._tolerance).difference(outputs):
-            return None
-        if (
-            self._tolerance
-            and self.conformance
-            and not self.conformance.envelope.difference(outputs)
+        """Says how some outputs are wrong, if they are. Raises as ``Conformance`` does."""
+        if self._golden is not None and not Envelope([self._golden], self._tolerance).difference(
+            outputs
         ):
             return None
+        is_taken_on_trust = self._golden is None and is_stock and not self._call.weight
+        if (
+            self.conformance
+            and not is_taken_on_trust
+            and (self._call.weight or self.conformance.is_defined)
+        ):
+            found = self.conformance.difference(outputs, self._flags, self._executor)
+            is_exact = self._golden is not None and not self._tolerance
+            if not is_exact:
+                self._golden = self._golden or (None if found else outputs)
+                return found
+        if self._golden is None:
+            found = None if is_stock else self._against_reference(outputs)
+            self._golden = None if found else outputs
+            return found
         if (found := self._against_reference(outputs)) or self._has_reference:
             return found
         return Envelope([self._golden], _UNREFERENCED_FACTOR * self._tolerance).difference(outputs)

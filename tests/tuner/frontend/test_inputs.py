@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from dispatch_ir.storage import from_bytes, storage_bytes, to_bytes
 from tuner.errors import InputError
-from tuner.frontend.inputs import Parameter, bind_inputs, distributions_for
+from tuner.frontend.binding import bind_inputs
+from tuner.frontend.inputs import Parameter, distributions_for
 
 MATRIX = Parameter((None, 2), "f32", is_tensor=True)
 BYTES = Parameter((2,), "i8", is_tensor=True)

@@ -1,0 +1,203 @@
+"""Models as their makers publish them, or as an exporter's default call saves them."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.exporting import from_wheel
+from dispatch_ir.sample import Array
+
+Feed = dict[str, Array]
+_Inputs = Callable[[np.random.Generator, int], Feed]
+
+
+@dataclass(frozen=True)
+class MakersModel:
+    """A model's file, and inputs for it.
+
+    Attributes:
+        make: Writes the file. Those of ``--models`` that have none must be there already.
+        inputs: Draws them at a size.
+        sizes: Those that it is exported for, of which the first is raced.
+        unseen_size: The one at which it is checked.
+        twin: The file that onnxruntime runs, if it cannot read this one.
+        is_chaotic: Whether the last digit of an input changes the output visibly.
+    """
+
+    file: str
+    make: Callable[[Path], None] | None
+    inputs: _Inputs
+    sizes: tuple[int, ...] = (1,)
+    unseen_size: int | None = None
+    twin: str | None = None
+    is_chaotic: bool = False
+
+    def paths(self, folder: Path) -> tuple[Path, Path]:
+        """Gives its file and the peer's, and makes those that are missing."""
+        own, peer = (folder.resolve() / name for name in (self.file, self.twin or self.file))
+        for path in own, peer:
+            if self.make and not path.exists():
+                self.make(path)
+        return own, peer
+
+
+def _normal(**shapes: tuple[int, ...]) -> _Inputs:
+    """A size of 0 is the one that varies."""
+    return lambda random, size: {
+        name: random.standard_normal([n or size for n in shape], np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+def _tokens(random: np.random.Generator, length: int) -> Feed:
+    ids = random.integers(1000, 20000, (1, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+def _translation(random: np.random.Generator, length: int) -> Feed:
+    return _tokens(random, length) | {
+        "decoder_input_ids": random.integers(1000, 20000, (1, length // 2))
+    }
+
+
+def _speech(random: np.random.Generator, length: int) -> Feed:
+    features = _normal(input_features=(1, 80, 3000))(random, length)
+    return features | {"decoder_input_ids": random.integers(1000, 20000, (1, length))}
+
+
+def _phonemes(random: np.random.Generator, length: int) -> Feed:
+    """The scales of noise are 0, since no two generators agree."""
+    ids, scales = random.integers(14, 60, (1, length)), np.array([0, 1, 0], np.float32)
+    return {"input": ids, "input_lengths": np.array([length]), "scales": scales}
+
+
+def _styled(random: np.random.Generator, length: int) -> Feed:
+    style = random.standard_normal((1, 256), np.float32) * np.float32(0.1)
+    return {
+        "input_ids": random.integers(43, 70, (1, length)),
+        "style": style,
+        "speed": np.ones(1, np.float32),
+    }
+
+
+def _chunk(random: np.random.Generator, batch: int) -> Feed:
+    return _normal(input=(0, 576), state=(2, 0, 128))(random, batch) | {"sr": np.array(16000)}
+
+
+def _boxes(random: np.random.Generator, _: int) -> Feed:
+    corners, sides = random.uniform(0, 300, (1, 1000, 2)), random.uniform(20, 80, (1, 1000, 2))
+    boxes = np.concatenate([corners, corners + sides], 2).astype(np.float32)
+    return {"boxes": boxes, "scores": random.random((1, 1, 1000), np.float32)}
+
+
+def _padded_batch(random: np.random.Generator, _: int) -> Feed:
+    return _normal(x=(20, 3, 16))(random, 0) | {"lengths": random.integers(5, 21, 3, np.int32)}
+
+
+def _from_hub(repository: str, file: str, path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    shutil.copy(hf_hub_download(repository, file), path)
+
+
+def _saved(model: Any, inputs: Feed, path: Path, **options: object) -> None:
+    import torch
+
+    given = {name: torch.from_numpy(each) for name, each in inputs.items()} | options
+    if path.suffix == ".pt2":
+        torch.export.save(torch.export.export(model.eval(), (), given), path)
+    else:
+        torch.onnx.export(model.eval(), (), path, kwargs=given, verbose=False)
+
+
+def _transformer(
+    file: str, name: str, kind: str, inputs: _Inputs, size: int = 1, **options: object
+) -> MakersModel:
+    def make(path: Path) -> None:
+        import transformers
+
+        model = getattr(transformers, kind).from_pretrained(name)
+        _saved(model, inputs(np.random.default_rng(0), size), path, **options)
+
+    twin = Path(file).with_suffix(".onnx").name
+    return MakersModel(file, make, inputs, (size,), twin=twin if twin != file else None)
+
+
+def _recurrent(kind: str) -> MakersModel:
+    def make(path: Path) -> None:
+        import torch
+
+        torch.manual_seed(0)
+        _saved(getattr(torch.nn, kind)(128, 128), inputs(np.random.default_rng(0), 0), path)
+
+    inputs = _normal(input=(100, 1, 128))
+    return MakersModel(f"{kind.lower()}.onnx", make, inputs)
+
+
+def _small(name: str, inputs: _Inputs) -> MakersModel:
+    source = Path(__file__).resolve().parents[1] / "tests" / "importers" / "models" / f"{name}.onnx"
+    return MakersModel(source.name, lambda path: shutil.copy(source, path) and None, inputs)
+
+
+_PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+MODELS = {
+    "bert": _transformer("bert.pt2", "google-bert/bert-base-uncased", "AutoModel", _tokens, 128),
+    "dinov2": _transformer(
+        "dinov2.pt2", "facebook/dinov2-small", "AutoModel", _normal(pixel_values=(1, 3, 224, 224))
+    ),
+    "detr": _transformer(
+        "detr.onnx",
+        "facebook/detr-resnet-50",
+        "AutoModelForObjectDetection",
+        _normal(pixel_values=(1, 3, 480, 640)),
+    ),
+    "t5": _transformer(
+        "t5.onnx", "google-t5/t5-small", "AutoModelForSeq2SeqLM", _translation, 64, use_cache=False
+    ),
+    "whisper": _transformer(
+        "whisper.onnx",
+        "openai/whisper-tiny",
+        "AutoModelForSpeechSeq2Seq",
+        _speech,
+        32,
+        use_cache=False,
+    ),
+    "piper": MakersModel(
+        "piper.onnx", partial(_from_hub, "rhasspy/piper-voices", _PIPER), _phonemes, (60, 25), 41
+    ),
+    "kokoro": MakersModel(
+        "kokoro.onnx",
+        partial(_from_hub, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+        _styled,
+        (20, 12),
+        15,
+        is_chaotic=True,
+    ),
+    "silero": MakersModel("silero_vad.onnx", partial(from_wheel, "silero-vad==6.3"), _chunk),
+    "basic_pitch": MakersModel(
+        "nmp.onnx",
+        partial(from_wheel, "basic-pitch==0.4.0"),
+        _normal(**{"serving_default_input_2:0": (0, 43844, 1)}),
+    ),
+    "lstm": _recurrent("LSTM"),
+    "gru": _recurrent("GRU"),
+    **{
+        name: _small(name, inputs)
+        for name, inputs in {
+            "bilstm_lengths": _padded_batch,
+            "conv3x3_outlier": _normal(x=(1, 32, 24, 24)),
+            "decoder_opset23": _normal(x=(1, 32, 128)),
+            "grid_sample_border": _normal(x=(1, 32, 48, 80), grid=(1, 48, 80, 2)),
+            "int4_blocks": _normal(x=(16, 256)),
+            "logsumexp_offset": _normal(x=(8, 64)),
+            "loop_scan_output": _normal(x=(4, 64)),
+            "nms_boxes": _boxes,
+            "topk_head": _normal(scores=(1, 24000)),
+        }.items()
+    },
+}
