@@ -140,10 +140,11 @@ def is_scalar(value: ir.Value) -> bool:
 
 
 def _prologue(body: list[ir.Operation]) -> set[ir.Operation]:
-    """Finds the scalar ops, other than constants, that depend on no tensor."""
+    """Finds the scalar ops, other than constants, that depend on no tensor and no workgroup."""
     early: set[ir.Operation] = set()
     for op in body:
         makes_scalars = len(op.results) > 0 and all(is_scalar(result) for result in op.results)
+        makes_scalars &= not op.name.startswith("hal.interface.workgroup")
         if makes_scalars and all(producer(use.value) in early for use in _uses(op)):
             early.add(op)
     return {op for op in early if op.name != CONSTANT}

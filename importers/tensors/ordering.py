@@ -46,6 +46,8 @@ def sort(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Ten
     op = _extension("sort", [] if is_in_place else rows, outputs, axis)
     _add_region(op, [x.dtype, x.dtype, I64, I64], precedes)
     values, order = op.results
+    if not static(x.shape):  # IREE would put a result that is not used on the stack.
+        create("util.optimization_barrier", [values.type, order.type], values, order)
     return Computed(x.shape, x.dtype, values, b.depth), Computed(x.shape, I64, order, b.depth)
 
 
