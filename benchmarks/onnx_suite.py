@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
+from tuner.frontend.importers.running import IS_CONFINED
 
 from dispatch_ir.reference.comparison import Envelope, tolerance_for
 from dispatch_ir.sample import Array
@@ -28,7 +29,6 @@ from executors.outcome import Status
 from executors.processes.host import Host
 from executors.processes.supervisor import ChildError, ResourceLimits
 from tuner.errors import TunerError
-from tuner.frontend.importers.running import IS_CONFINED
 from tuner.frontend.listing import list_source
 from tuner.options.settings import ProgramOptions
 from tuner.selection.conformance import RepairNeededError

@@ -51,9 +51,7 @@ def _root_of(error: BaseException) -> BaseException:
 def port_of(value: onnx_ir.Value) -> Port:
     """Describes an input."""
     if not isinstance(value.type, onnx_ir.TensorType) or value.dtype == onnx_ir.DataType.STRING:
-        raise ModelError(
-            f"the model's input '{value.name}' is no tensor of numbers: make it one"
-        )
+        raise ModelError(f"the model's input '{value.name}' is no tensor of numbers: make it one")
     return Port(
         value.name or "",
         value.type.dtype.numpy().name,
