@@ -19,7 +19,7 @@ from rewrites.ir.checking import difference
 from rewrites.ir.graph import Graph
 from rewrites.mlir.globals import Constants
 from rewrites.mlir.reading import read_block
-from rewrites.mlir.size_inference import Calls, FunctionSizes
+from rewrites.mlir.size_inference import Calls, FunctionSizes, nested_blocks
 from rewrites.mlir.writing import FunctionWriter
 from rewrites.options import Options
 from rewrites.recipes import Recipe, rules_of
@@ -65,13 +65,16 @@ def add_version(
         writer = FunctionWriter(module, version, constants)
 
         def rewrite_block(block: ir.Block, sizes: FunctionSizes) -> bool:
+            """Bodies go first, so that what they then use from outside is known."""
+            bodies = [body for op in block for body in nested_blocks(op.operation)]
+            changes = [rewrite_block(body, sizes) for body in bodies]
             before, uses = read_block(block, sizes, constants.read)
             if uses:
                 after = rewrite(before, rules_of(recipe), options, report, difference)
                 show(before, after)
                 writer.write(after, uses, sizes)
                 _erase_unused(block)
-            return bool(uses)
+            return bool(uses) or any(changes)
 
         for name, (function, calls) in functions.items():
             copy = function.operation.clone(ip=ir.InsertionPoint(module.body)).operation

@@ -91,6 +91,11 @@ def producer(value: ir.Value) -> ir.Operation:
     return (owner.owner if isinstance(owner, ir.Block) else owner).operation
 
 
+def block_of(value: ir.Value) -> ir.Block:
+    owner = value.owner
+    return owner if isinstance(owner, ir.Block) else owner.operation.block
+
+
 def attribute_of(op: ir.Operation, name: str) -> ir.Attribute | None:
     """Gives ``None`` also for a tensor of complex numbers, which the bindings cannot hand out."""
     try:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from iree.compiler import ir
@@ -12,7 +13,15 @@ from dispatch_ir.loop_nest.expression import Literal
 from dispatch_ir.mlir.locations import layers_at
 from dispatch_ir.mlir.scalars import ScalarReader
 from dispatch_ir.mlir.tensors import GraphReader
-from dispatch_ir.mlir.use_def import CONSTANT, Use, attribute_of, nested_ops, producer
+from dispatch_ir.mlir.use_def import (
+    CONSTANT,
+    Use,
+    attribute_of,
+    block_of,
+    is_scalar,
+    nested_ops,
+    producer,
+)
 from dispatch_ir.mlir.values import UnreadableError, is_complex, read_window
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Array
@@ -34,6 +43,7 @@ from rewrites.mlir.pulling import Known, Symbols, pulled
 from rewrites.mlir.size_inference import FunctionSizes
 from rewrites.mlir.whole_ops import READERS, read_complex
 
+_DEEPEST_WEIGHTS = 16
 _PLAIN = (CONSTANT, "linalg.fill", "tensor.empty")
 """These stay if an op that stays needs them."""
 _Loaded = Callable[[ir.Operation], Array | None]
@@ -86,7 +96,11 @@ class _Reader(GraphReader):
             else self._symbols.of(size, kind)
             for value, (kind, size) in sizes.scalars.items()
         }
-        self._scalars = ScalarReader(block, known, self)
+        self._scalars_of = cache(lambda owner: ScalarReader(owner, known, self))
+        self._block, self._scalars = block, self._scalars_of(block)
+
+    def scalar(self, value: ir.Value) -> tensors.Scalar:
+        return self._scalars_of(block_of(value)).read(value)
 
     def reads(self, op: ir.Operation) -> bool:
         """Reads an op, and tells whether the graph can do without it."""
@@ -130,7 +144,8 @@ class _Reader(GraphReader):
     def _compute(self, value: ir.Value, part: int = 0) -> tensors.Tensor:
         shape, element = self.sizes.shape(value), str(value.type.element_type)
         try:
-            if isinstance(value.owner, ir.Block) or value in self.sizes.measured:
+            is_outside = block_of(value) != self._block and not self._is_fixed(value)
+            if is_outside or isinstance(value.owner, ir.Block) or value in self.sizes.measured:
                 raise UnreadableError("only the function knows it")
             found = self._read(value, shape, element)
         except (UnreadableError, RefusedError):
@@ -144,6 +159,15 @@ class _Reader(GraphReader):
         if found.operands and (names := layers_at(op.location)):
             self.layers.setdefault(found, names)
         return Known(self._symbols.declared(shape), element, found, whole)
+
+    def _is_fixed(self, value: ir.Value, depth: int = _DEEPEST_WEIGHTS) -> bool:
+        """Tells whether a tensor is made from weights alone. A body reads those for itself."""
+        op = producer(value)
+        if op.name == "util.global.load":
+            return self._loaded(op) is not None
+        operands = (x for user in nested_ops(op) for x in user.operands if not is_scalar(x))
+        is_plain = depth > 0 and op.name.startswith((CONSTANT, "linalg.", "tensor."))
+        return is_plain and all(self._is_fixed(each, depth - 1) for each in operands)
 
     def _read(self, value: ir.Value, shape: Shape, element: str) -> Node | tensors.Tensor:
         op = producer(value)

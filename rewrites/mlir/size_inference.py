@@ -195,6 +195,8 @@ class FunctionSizes:
             return [each and self._filled(each.type.shape, sizes) for each in tensors]
         if op.name in (*_SAME_SHAPE, "flow.tensor.tie_shape"):
             return [self._shape(each) or None for each in operands[: len(results)]]
+        if op.name in ("scf.if", "scf.for"):
+            return [self._after_control(op, at) for at in range(len(results))]
         if is_structured(op):
             self._equate_loops(op)
         if op.name.startswith(("linalg.", "iree_linalg_ext.")):
@@ -204,6 +206,21 @@ class FunctionSizes:
         return (
             [self._rearranged(op, operands)] if op.name.startswith("tensor.") and tensors[0] else []
         )
+
+    def _after_control(self, op: ir.Operation, position: int) -> list[Index] | None:
+        """Gives the shape that both branches give, or that each step of a loop keeps."""
+        ends = [list(block)[-1].operands[position] for block in nested_blocks(op)]
+        if op.name == "scf.if":
+            first, second = map(self.shape, ends)
+            return self._shape(ends[0]) if first == second else None
+        start, inside = op.operands[3 + position], nested_blocks(op)[0].arguments[1 + position]
+        sizes = list(zip(*map(self.shape, (start, inside, ends[0])), strict=True))
+        if any(last not in (first, own) for first, own, last in sizes):
+            return None
+        for first, own, _ in sizes:
+            if own != first:
+                self.dimensions.assume(index(own).parts[0], index(first))
+        return self._shape(start)
 
     def _rearranged(self, op: ir.Operation, operands: Sequence[ir.Value]) -> Sequence[Size]:
         source = self._shape(operands[0])

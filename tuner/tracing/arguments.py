@@ -13,11 +13,11 @@ import numpy as np
 
 from dispatch_ir.elements import is_float
 from dispatch_ir.sample import Array, Value
-from tuner.errors import InputError
+from tuner.errors import InputError, TunerError
 from tuner.frontend.inputs import Call, Distribution, Input, distributions_for
 from tuner.frontend.listing import Listing
 from tuner.frontend.phases import TIMEOUT
-from tuner.tracing.computing import may_hide_indices
+from tuner.tracing.computing import is_steered, may_hide_indices
 from tuner.tracing.relations import relations
 from tuner.tracing.trace import Fault, Trace, trace
 
@@ -25,6 +25,11 @@ _ZEROS = Distribution(1, signed=False)
 _ROUND_BOUNDS = (1 << 31, 1 << 15, 1 << 7, 2)
 _TOLERATED_SHARE = 0.1
 """Of a model's dispatches. Some, such as those that make masks, are degenerate by design."""
+_OTHER_DRAWS = 3
+_PATIENCE = 2 * _OTHER_DRAWS
+"""Those draws may take so many times as long as the first call."""
+_MOST_SETTINGS = 8
+"""An input of so few integers may hold a size or the steps of a loop."""
 _MOST_GROUPS = 16
 """Each group of inputs costs a trace, and a model may take all its weights as inputs."""
 
@@ -83,12 +88,13 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> tuple[Argume
             alike = Arguments.generate(call, own[0].distributions, own[0].seed)
             own.append(_score(listing, alike, deadline)[1])
         chosen += [*own, *_at_other_sizes(listing, own, deadline)]
+        chosen += _on_other_data(listing, own[0], deadline)
     return tuple(sorted(chosen, key=lambda each: not each.call.weight))
 
 
 def _chosen(listing: Listing, call: Call, deadline: float) -> Arguments:
-    program = listing.program
-    sequences = [_fallbacks(each, listing) for each in call.inputs]
+    program, steered = listing.program, is_steered(listing, call.function)
+    sequences = [_fallbacks(each, listing, steered) for each in call.inputs]
     steps = list(dict.fromkeys(zip(*sequences, strict=True))) or [()]
     tolerated = int(len(listing.entries) * _TOLERATED_SHARE)
     tried = []
@@ -145,11 +151,12 @@ def _value(source: Input, distribution: Distribution, seed: tuple[int, ...]) -> 
     return float(array) if is_float(element) else int(array)
 
 
-def _fallbacks(source: Input, listing: Listing) -> tuple[Distribution, ...]:
+def _fallbacks(source: Input, listing: Listing, steered: bool) -> tuple[Distribution, ...]:
     element = source.parameter.element
     fallbacks = distributions_for(element, source.parameter.is_tensor)
-    is_suspect = not is_float(element) and any(
-        may_hide_indices(e.dispatch) for e in listing.entries
+    may_steer = steered and math.prod(source.shape) <= _MOST_SETTINGS
+    is_suspect = not is_float(element) and (
+        may_steer or any(may_hide_indices(e.dispatch) for e in listing.entries)
     )
     return (fallbacks[-1],) * len(fallbacks) if source.data is not None or is_suspect else fallbacks
 
@@ -243,6 +250,40 @@ def _at_other_sizes(
             if not found.fault:
                 yield resized
                 break
+
+
+def _on_other_data(listing: Listing, first: Arguments, deadline: float) -> Iterator[Arguments]:
+    """Gives calls whose data leads to other sizes or branches, in a program that data steers."""
+    if not is_steered(listing, first.call.function):
+        return
+    seen, start = set[object](), time.monotonic()
+    for turn in range(_OTHER_DRAWS + 1):
+        inputs = tuple(
+            _varied(each, value, turn)
+            for each, value in zip(first.call.inputs, first.values, strict=True)
+        )
+        other = Arguments.generate(
+            Call(first.call.function, inputs, weight=0), first.distributions, first.seed + turn
+        )
+        try:
+            found = trace(listing, other.call, other.values, deadline)
+        except TunerError:  # On other data, a loop may not end.
+            return
+        launches = {(signature, each.scalars) for signature, each in found.launches.items()}
+        if not turn:
+            deadline = min(deadline, time.monotonic() + _PATIENCE * (time.monotonic() - start + 1))
+        elif not found.fault and launches - seen:
+            yield other
+        seen |= launches
+
+
+def _varied(source: Input, value: Value, turn: int) -> Input:
+    """Flips flags and moves the user's data about. Few numbers may be settings, and stay."""
+    if source.parameter.element == "i1" and np.size(value) == 1:
+        return replace(source, data=np.asarray(np.logical_xor(value, turn % 2)))
+    if source.data is None or source.data.size <= _MOST_SETTINGS:
+        return source
+    return replace(source, data=np.roll(source.data, turn * source.data.size // 5))
 
 
 def _resize(source: Input, position: int, sizes: Mapping[tuple[int, int], int]) -> Input:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
+from iree.compiler import ir
+
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.families.summary import Family
 from dispatch_ir.graph import (
@@ -23,11 +25,14 @@ from dispatch_ir.reference.interpreter import typical_outputs
 from dispatch_ir.sample import Array, Sample
 from executors.processes.host import Host
 from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
+from tuner.frontend.listing import Listing
+from tuner.frontend.modules import called_ops
 
 SMALL_ELEMENTS = 1 << 25
 SMALL_ITERATIONS = 1 << 33
 """Up to these, a call is not worth the start of a child."""
 MEMORY_SHARE = 0.5
+_READ = "stream.resource.load"
 
 
 def compute(
@@ -61,6 +66,28 @@ def _is_small(dispatch: Dispatch, sample: Sample) -> bool:
     elements = sum(count(each.shape) for each in tensors)
     iterations = (count(each.op.extents) for each in tensors if isinstance(each, Result))
     return elements <= SMALL_ELEMENTS and max(iterations, default=0) <= SMALL_ITERATIONS
+
+
+def is_steered(listing: Listing, function: str) -> bool:
+    """Tells whether the host code reads data: for a size, a branch or the end of a loop."""
+    return any(op.operation.name == _READ for op in called_ops(listing.view, function))
+
+
+def steering_dispatches(listing: Listing, function: str) -> frozenset[ir.Operation]:
+    """Finds the calls on whose results such a read may depend."""
+    calls, count, last_read = list[ir.Operation](), 0, -1
+    starts: dict[ir.Block, int] = {}
+    for place, op in enumerate(each.operation for each in called_ops(listing.view, function)):
+        starts.setdefault(op.block, place)
+        if op.name == "stream.cmd.dispatch":
+            calls.append(op)
+        elif op.name == _READ:
+            count, last_read = len(calls), place
+        elif op.name == "scf.yield" and op.parent.name != "scf.if":  # A loop steers its next step.
+            count = len(calls) if starts[op.parent.regions[0].blocks[0]] <= last_read else count
+        elif any(starts.get(block, place + 1) <= last_read for block in op.successors):
+            count = len(calls)
+    return frozenset(calls[:count])
 
 
 def gather_extents(dispatch: Dispatch, scalars: Sequence[int | float]) -> frozenset[int]:

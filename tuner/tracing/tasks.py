@@ -75,7 +75,7 @@ def prepare_tasks(
         made: Task | str
         if entry.dispatch.unreadable:
             made = entry.dispatch.unreadable
-        elif not calls or not samples:
+        elif not samples:
             made = "it does no work with these inputs"
         elif signature in known:
             made = known[signature]
@@ -103,14 +103,19 @@ def _traces(
     listing: Listing, calls: Sequence[Arguments], deadline: float, is_dry: bool
 ) -> dict[Arguments, Trace]:
     """Traces each call. One that is only checked may not suit a variant."""
-    traces = {}
+    traces: dict[Arguments, Trace] = {}
     for arguments in calls:
         found = trace(listing, arguments.call, arguments.values, deadline, is_dry=is_dry)
         weight = arguments.call.weight
         if found.fault and weight:
             raise TunerError(f"{found.fault.name} cannot run: {found.fault.reason}")
         if not found.fault:
-            kept = {key: each for key, each in found.samples.items() if weight or each.scalars}
+            seen = {key for other in traces.values() for key in other.samples}
+            kept = {
+                k: each
+                for k, each in found.samples.items()
+                if weight or each.scalars or k not in seen
+            }
             traces[arguments] = replace(found, samples=kept)
     return traces
 
@@ -128,13 +133,16 @@ def _samples(signature: str, by_call: Mapping[Arguments, Trace]) -> tuple[int, t
             weights = Weights(found.weights[signature], found.weight_bytes)
             arrays = tuple(_owned(array, constants) for array in sample.arrays)
             distinct.setdefault(sample.scalars, Sample(sample.scalars, arrays, weights))
-    if not (total := sum(counts.values())):
+    if not counts:
         return round(sum(weight * found.calls[signature] for weight, found in traces)), ()
+    if not (calls := sum(counts.values())):  # It is on a branch that only other data takes.
+        counts[next(iter(counts))] = 1
+    total = sum(counts.values())
     samples = [replace(sample, share=counts[key] / total) for key, sample in distinct.items()]
     samples.sort(
         key=lambda each: -bool(each.share) * sum(np.size(a) for a in each.arrays if a is not None)
     )
-    return round(total), tuple(samples)
+    return round(calls), tuple(samples)
 
 
 def _owned(array: Array | None, constants: dict[object, Array]) -> Array | None:

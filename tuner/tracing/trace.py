@@ -6,7 +6,7 @@ wrong default, and meets an index out of range as an exception rather than a cra
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -25,7 +25,7 @@ from tuner.errors import InputError, TunerError
 from tuner.frontend.inputs import Call, distributions_for
 from tuner.frontend.limits import tensor_excess
 from tuner.frontend.listing import Listing, callee_of
-from tuner.tracing.computing import compute, gather_extents
+from tuner.tracing.computing import compute, gather_extents, steering_dispatches
 from tuner.tracing.host import BufferView, HostInterpreter, UntraceableError, evaluate
 
 T = TypeVar("T")
@@ -121,6 +121,7 @@ def _call(
         for each, value in zip(call.inputs, values, strict=True)
     ]
     try:
+        device.steering = steering_dispatches(listing, call.function)
         host = HostInterpreter(listing.view, listing.constants, device, deadline)
         device.recording = True
         results = host.call(call.function, arguments)
@@ -194,6 +195,7 @@ class _LazyQueue:
         self.has_guessed = False
         self.trace = Trace()
         self.recording = False
+        self.steering: Collection[ir.Operation] = ()
         self._listing = listing
         self._deadline = deadline
         self._observe = observe
@@ -227,7 +229,8 @@ class _LazyQueue:
                 self.flush()
             self.trace.samples[signature] = self._guard(call, partial(call.sample, self._is_dry))
             self.trace.launches[signature] = call.launch(constants)
-        self.enqueue(partial(self._compute, call, self._observe if is_first else None))
+        is_exact = self.seed is not None or op.operation in self.steering
+        self.enqueue(partial(self._compute, call, self._observe if is_first else None, is_exact))
         is_last = call.number == self._last_call
         may_fault = not self._is_dry and gather_extents(call.dispatch, call.scalars)
         if is_last or (is_first and self._observe) or may_fault:
@@ -248,11 +251,12 @@ class _LazyQueue:
         self.trace.weights.setdefault(call.dispatch.signature, tuple(weights))
         self.trace.weight_bytes += sum(weights.values())
 
-    def _compute(self, call: _Invocation, observe: Observer | None) -> None:
+    def _compute(self, call: _Invocation, observe: Observer | None, is_exact: bool) -> None:
         written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
         key = call.dispatch.signature, call.scalars
-        outputs = self._earlier.get(key) or self._guard(call, partial(self._outputs, call, written))
-        if self.seed is None and _weight_bytes(call):  # Its outputs do for the layers like it.
+        outputs = None if is_exact else self._earlier.get(key)
+        outputs = outputs or self._guard(call, partial(self._outputs, call, written, is_exact))
+        if _weight_bytes(call):  # Its outputs do for the layers like it.
             self._earlier[key] = outputs
         for position, output in zip(written, outputs, strict=True):
             element = call.dispatch.bindings[position].element
@@ -265,10 +269,10 @@ class _LazyQueue:
             if observe and not call.dispatch.unreadable:
                 self.trace.flagged += observe(stored)
 
-    def _outputs(self, call: _Invocation, written: Sequence[int]) -> list[Array]:
+    def _outputs(self, call: _Invocation, written: Sequence[int], is_exact: bool) -> list[Array]:
         """Computes a call. For a large layer, or with no reference, tame random data stands in."""
         seed = None if self.seed is None else (self.seed, call.number)
-        is_skipped = seed is None and _weight_bytes(call) > _LARGE_LAYER_BYTES
+        is_skipped = not is_exact and _weight_bytes(call) > _LARGE_LAYER_BYTES
         outputs = (
             None if is_skipped else compute(call.dispatch, call.sample(), self._deadline, seed)
         )
