@@ -56,8 +56,8 @@ def _build(program: Program, target: Target, executor: Executor, rule: str) -> t
     flags = (*target_flags(target), flag_for(recipe, target))
     program = rewritten(program, flags, recipe, Options(target), executor, COMPILE_TIMEOUT)
     listing = list_dispatches(program, flags, executor)
-    spec, rest = build_spec(first_guesses(listing, target)), "--compile-from=executable-sources"
-    build = executor.compile(listing.sources, (*flags, rest), spec, COMPILE_TIMEOUT).result()
+    spec = build_spec(first_guesses(listing, target))
+    build = executor.compile(listing.program.source, flags, spec, COMPILE_TIMEOUT).result()
     return output_of(build, f"compile {program.path}"), len(listing.entries)
 
 

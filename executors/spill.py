@@ -5,6 +5,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from functools import cached_property
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class Spilled:
     def read(self) -> bytes:
         return self.path.read_bytes()
 
-    @property
+    @cached_property
     def digest(self) -> str:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

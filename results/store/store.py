@@ -104,6 +104,10 @@ class Store:
             found = connection.execute(wanted.order_by(schema.trials.c.time)).mappings()
             return [rows.read_trial(row) for row in found]
 
+    def has_trials(self) -> bool:
+        with self.database.reading() as connection:
+            return connection.scalar(select(schema.trials.c.config_id).limit(1)) is not None
+
     def others_trials(
         self, subjects: Sequence[Subject], own: Job, since: float
     ) -> list[tuple[int, Trial]]:

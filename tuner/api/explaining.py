@@ -25,7 +25,7 @@ from tuner.frontend.listing import list_dispatches
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import load_program
 from tuner.frontend.rewriting import explained, flag_for
-from tuner.job.roofline import Peaks, measure_peaks, roof_of
+from tuner.job.roofline import Peaks, peaks_of, roof_of
 from tuner.options.settings import DEFAULT_TARGET, PathLike, ProgramOptions, SearchOptions, as_tuple
 from tuner.records import Explanation, Explanations
 from tuner.search.variants import codegen_flags
@@ -101,7 +101,13 @@ def explain(
         entries = [entry for entry in listing.entries if scope.selects(entry.names)]
         arguments = choose_arguments(listing)
         tasks = prepare_tasks(
-            listing, arguments, machine, executor, strict_fp=strict_fp, entries=entries
+            listing,
+            arguments,
+            machine,
+            executor,
+            strict_fp=strict_fp,
+            entries=entries,
+            is_outline=True,
         )
         with translating_errors(), _store(db) as store:
             own = codegen_flags((*source.flags, *variant))
@@ -109,7 +115,8 @@ def explain(
                 choices.get(x.entry.dispatch.signature) or _best(store, x, own) for x in tasks
             ]
         is_timed = any(each and each.cost for each in configs) and _has_peaks(machine)
-        peaks = measure_peaks(machine, executor) if is_timed else None
+        summaries = (summarize(each.task.problem) for each in tasks if each.task)
+        peaks = peaks_of(machine, executor, summaries) if is_timed else None
     found += (_explain(task, config, peaks) for task, config in zip(tasks, configs, strict=True))
     return found
 

@@ -1,6 +1,7 @@
 """The commands. Each calls its namesake in the Python API, and shows the result."""
 
 import contextlib
+import inspect
 import json
 import sys
 import time
@@ -187,46 +188,28 @@ def dispatches(
     _show(as_json, document, partial(views.show_dispatches, found))
 
 
+@dataclass(kw_only=True)
+class _ExplainFlags(_JobFlags):
+    only: flags.Only = None
+
+
 @app.command()
-def explain(
-    program: flags.Program,
-    only: flags.Only = None,
-    inputs: flags.Inputs = None,
-    calls: flags.Calls = None,
-    parameters: flags.Parameters = None,
-    external_weights: flags.ExternalWeights = False,
-    fixed_cache: flags.FixedCache = False,
-    function: flags.Function = None,
-    target: flags.Target = DEFAULT_TARGET,
-    targets_file: flags.TargetsFile = None,
-    threads: flags.Threads = None,
-    compile_flags: flags.CompileFlags = None,
-    strict_fp: flags.StrictFp = False,
-    rewrite: flags.Rewrite = None,
-    db: flags.Db = None,
-    as_json: flags.Json = False,
-) -> None:
-    """Show the rewrites of the graph, and each dispatch's graph, loop nest and schedule."""
-    found = tuner.explain(
-        program,
-        only=only or (),
-        inputs=inputs or (),
-        calls=calls or (),
-        parameters=parameters or (),
-        external_weights=external_weights,
-        fixed_cache=fixed_cache,
-        function=function,
-        target=target,
-        targets_file=targets_file,
-        threads=threads,
-        compile_flags=compile_flags or (),
-        strict_fp=strict_fp,
-        rewrite=rewrite,
-        db=db,
-    )
+@takes(_ExplainFlags)
+def explain(given: _ExplainFlags) -> None:
+    """Show the rewrites of the graph, and each dispatch's graph, loop nest and schedule.
+
+    It takes the arguments of `tuner export`, and shows what that shipped for the first target.
+    """
+    known = inspect.signature(tuner.explain).parameters
+    keywords = {name: value for name, value in given.keywords().items() if name in known}
+    keywords["target"] = (given.targets or [DEFAULT_TARGET])[0]
+    keywords["threads"] = given.threads[0] if given.threads else None
+    found = tuner.explain(**keywords)
     rewriting = found.rewriting and asdict(found.rewriting)
     document = {"dispatches": list(map(asdict, found)), "rewriting": rewriting}
-    _show(as_json, document, partial(views.show_explanations, found, with_graphs=not only))
+    _show(
+        given.as_json, document, partial(views.show_explanations, found, with_graphs=not given.only)
+    )
 
 
 @app.command()

@@ -16,11 +16,20 @@ from dispatch_ir.sample import Array
 from executors.base import Executor
 from executors.spill import Data
 from strategies.spec.writer import applied_signature
-from tuner.errors import InputError
+from tuner.errors import InputError, TunerError
 from tuner.frontend.archives import parameters_in
-from tuner.frontend.constants import parameter_name, read_constants, split_constants
+from tuner.frontend.constants import constants_in, parameter_name, read_constants, split_constants
+from tuner.frontend.heavy import dispatches_and_weights
 from tuner.frontend.modules import called_ops, parse, symbol_name
-from tuner.frontend.phases import TIMEOUT, advance, data_of, is_rejection, offloaded, output_of
+from tuner.frontend.phases import (
+    TIMEOUT,
+    advance,
+    data_of,
+    is_large,
+    is_rejection,
+    offloaded,
+    output_of,
+)
 from tuner.frontend.program import Program, load_program
 from tuner.options.settings import ProgramOptions
 
@@ -53,7 +62,7 @@ class Listing:
         functions: Every dispatch function of ``view`` and its reading, by name.
         constants: The weights, by those names.
         front_end_seconds: The CPU time that a compile takes before any codegen.
-        sources: ``module`` with its weights, from which a build can go on.
+        sources: ``module`` with its weights, from which a build can go on. Empty if those are many.
     """
 
     program: Program
@@ -71,22 +80,45 @@ def list_dispatches(
     program: Program, flags: Sequence[str], executor: Executor, timeout: float = TIMEOUT
 ) -> Listing:
     """Forms a program's dispatches under ``flags``, which include the target's, and reads them."""
+    form = _formed_in_memory if is_large(program.module) else _formed
+    bytecode, constants, seconds, sources = form(program, flags, executor, timeout)
+    parameters = parameters_in(program.archives or ())
+    constants |= {parameter_name(*name): data for name, data in parameters.items()}
+    view = parse(bytecode)
+    functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
+    entries = _distinct(functions, called_ops(view, *program.functions))
+    seconds += program.reading_seconds
+    return Listing(
+        program, tuple(flags), bytecode, entries, view, functions, constants, seconds, sources
+    )
+
+
+_Formed = tuple[bytes, dict[str, Array], float, Data]
+
+
+def _formed(program: Program, flags: Sequence[str], executor: Executor, timeout: float) -> _Formed:
+    """Gives a listing's ``module``, ``constants`` and ``sources``, and the CPU time taken."""
     phases = ("input", "executable-sources")
     build = advance(program.module, phases, flags, executor, timeout).result()
     if is_rejection(build):
         raise InputError(f"IREE cannot compile {program.path}, even with no spec: {build.reason}")
     sources = data_of(build, f"compile {program.path}")
     bytecode, names, holder = offloaded(split_constants, sources, timeout=timeout)
-    constants = read_constants(names, holder, executor, timeout)
-    parameters = parameters_in(program.archives or ())
-    constants |= {parameter_name(*name): data for name, data in parameters.items()}
-    view = parse(bytecode)
-    functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
-    entries = _distinct(functions, called_ops(view, *program.functions))
-    seconds = program.reading_seconds + build.seconds
-    return Listing(
-        program, tuple(flags), bytecode, entries, view, functions, constants, seconds, sources
-    )
+    return bytecode, read_constants(names, holder, executor, timeout), build.seconds, sources
+
+
+def _formed_in_memory(
+    program: Program, flags: Sequence[str], executor: Executor, timeout: float
+) -> _Formed:
+    """If that fails, ``iree-compile`` itself says why, or takes a flag that is its own."""
+    deadline = time.monotonic() + timeout
+    try:
+        bytecode, names, weights, seconds = offloaded(
+            dispatches_and_weights, program.module, flags, timeout=timeout
+        )
+    except TunerError:
+        return _formed(program, flags, executor, deadline - time.monotonic())
+    return bytecode, constants_in(names, weights), seconds, b""
 
 
 def list_source(

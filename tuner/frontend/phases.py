@@ -1,8 +1,8 @@
 """Takes a module from one of IREE's phases to a later one, and works on a large one in a child."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import closing
 from typing import TypeVar, TypeVarTuple
 
 from executors.base import Build, Executor
@@ -20,6 +20,7 @@ _Arguments = TypeVarTuple("_Arguments")
 
 _LARGE_BYTES = 16 << 20
 """A smaller module is not worth the start of a child."""
+_WARM: list[Host] = []
 
 
 def advance(
@@ -52,6 +53,20 @@ def data_of(build: Build, purpose: str) -> Data:
     return build.data
 
 
+def is_large(module: Data, least_bytes: int = _LARGE_BYTES) -> bool:
+    return isinstance(module, Spilled) and module.path.stat().st_size >= least_bytes
+
+
+@contextlib.contextmanager
+def offloading_to(host: Host) -> Iterator[None]:
+    """Lends ``in_child`` a host whose workers have imported the compiler already."""
+    _WARM.append(host)
+    try:
+        yield
+    finally:
+        _WARM.remove(host)
+
+
 def offloaded(
     function: Callable[[Data, *_Arguments], _Result],
     module: Data,
@@ -60,13 +75,22 @@ def offloaded(
     least_bytes: int = _LARGE_BYTES,
 ) -> _Result:
     """Calls a function of a module. Large parts of its result should be ``Spilled``."""
-    if not isinstance(module, Spilled) or module.path.stat().st_size < least_bytes:
+    if not is_large(module, least_bytes):
         return function(module, *arguments)
-    with closing(Host(preload=[])) as host, host.worker(ResourceLimits.of_machine()) as worker:
-        try:
-            result = worker.call(_or_refusal, function, (module, *arguments), timeout=timeout)
-        except ChildError as error:
-            raise TunerError(f"cannot read the program: {error}") from None
+    try:
+        return in_child(function, module, *arguments, timeout=timeout)
+    except ChildError as error:
+        raise TunerError(f"cannot read the program: {error}") from None
+
+
+def in_child(
+    function: Callable[[*_Arguments], _Result], *arguments: *_Arguments, timeout: float
+) -> _Result:
+    """Passes a ``TunerError`` on, and otherwise raises as ``Worker.call`` does."""
+    with contextlib.ExitStack() as stack:
+        host = _WARM[-1] if _WARM else stack.enter_context(contextlib.closing(Host(preload=[])))
+        worker = stack.enter_context(host.worker(ResourceLimits.of_machine()))
+        result = worker.call(_or_refusal, function, arguments, timeout=timeout)
     if isinstance(result, TunerError):
         raise result
     return result

@@ -14,12 +14,12 @@ from executors.base import Build, Executor
 from executors.bundle import Archive, Bundle
 from executors.spill import Data, Spilled, spilled
 from importers.formats import Model, format_of
-from importers.running import import_model, import_with_archive
 from importers.signature import input_names
-from tuner.errors import InputError, translating_model_errors
+from tuner.errors import InputError
 from tuner.frontend import limits
 from tuner.frontend.archives import embed, missing_weights, open_archives
 from tuner.frontend.binding import CallShapes, bind_inputs
+from tuner.frontend.importing import imported
 from tuner.frontend.inputs import UNUSED, Call, Parameter
 from tuner.frontend.modules import CALLS, host_functions, parse, spilled_bytecode
 from tuner.frontend.phases import TIMEOUT, advance, data_of, is_rejection, offloaded
@@ -116,12 +116,11 @@ def load_program(
     model = _model(source, calls)
     archives = open_archives(source.parameters) if source.external_weights else None
     is_embedded = bool(source.parameters) and not source.external_weights
-    with translating_model_errors():
-        if model and source.external_weights:
-            data, own = import_with_archive(model, timeout)
-            archives = (own,)
-        else:
-            data = import_model(model, timeout) if model else spilled(_read(path, head))
+    if model:
+        data, own = imported(model, source.external_weights, timeout)
+        archives = own or None
+    else:
+        data = spilled(_read(path, head))
     if is_embedded:
         stored = [
             f"{each.scope}={each.path and each.path.absolute()}".lstrip("=")

@@ -56,7 +56,7 @@ class TaskExtraction:
         task_lists: Those that are ready, the lead first.
         skipped: The variants that will have no task list, and why.
         equals: For each variant that gives the dispatches of an earlier one, that one.
-        has_rivals: Whether stock IREE and the other variants take part. A model may do without.
+        has_rivals: Whether stock IREE and its flags take part. A model may do without them.
     """
 
     def __init__(self, session: Session) -> None:
@@ -65,7 +65,6 @@ class TaskExtraction:
         self._stopped = threading.Event()
         self._work: Future[None] | None = None
         self._known: dict[frozenset[object], Variant] = {}
-        self._waiting: list[Variant] = []
         self.skipped: list[VariantResult] = []
         self.equals: dict[Variant, Variant] = {}
         self.has_rivals = False
@@ -74,18 +73,20 @@ class TaskExtraction:
         self.task_lists = [lead]
         self._variant_budget = VariantBudget(session, lead.listing, session.budget.spent - start)
         self._advises = session.scope.rewrite is None and not session.program.model
+        version = lead.listing.program.version
+        recipes = alternatives(version.applied).items() if version and session.is_timed else ()
+        others = [self._variant(f"rewritten, {name}", recipe) for name, recipe in recipes]
+        self._waiting = self._variant_budget.in_order(others)
         is_alone = session.program.model and self._is_outlined(lead.listing)
-        if not is_alone or self._variant_budget.has_winner_beside(lead.variant):
+        if not is_alone or self._variant_budget.has_winner_beside([lead.variant, *others]):
             self.add_rivals()
 
     def add_rivals(self) -> None:
-        """Enters the stock builds, and lines up the other variants, if the target can be timed."""
-        session, lead = self._session, self.task_lists[0]
+        """Enters the stock builds, and lines up the variants of flags, if the target is timed."""
+        session, lead, others = self._session, self.task_lists[0], self._waiting
         if self.has_rivals or not session.is_timed:
             return
-        self.has_rivals, version = True, lead.listing.program.version
-        recipes = alternatives(version.applied).items() if version else ()
-        others = [self._variant(f"rewritten, {name}", recipe) for name, recipe in recipes]
+        self.has_rivals = True
         session.announce("reading IREE's own dispatches")
         if plain := self._list(PLAIN):
             self._known[_identity(plain)] = PLAIN
@@ -97,7 +98,9 @@ class TaskExtraction:
         if session.scope.only:  # Other variants give their dispatches other names.
             self._waiting = [each for each in self._waiting if each is DATA_TILED]
         if plain and DATA_TILED in self._waiting and not lead.is_small:
-            unlisted = replace(plain, flags=(*plain.flags, *DATA_TILED.flags), sources=b"")
+            unlisted = replace(
+                plain, flags=(*plain.flags, *DATA_TILED.flags), module=b"", sources=b""
+            )
             self.task_lists.append(TaskList(DATA_TILED, unlisted, ()))
 
     def isolate(self, searches: Collection[DispatchSearch]) -> None:

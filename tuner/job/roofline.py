@@ -2,7 +2,7 @@
 
 import functools
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
@@ -48,8 +48,12 @@ class Peaks:
 
     def rate_for(self, summary: Summary) -> float:
         """Gives the dot rate for products of narrow integers, and the f32 rate for all else."""
-        is_dot = summary.family in _PRODUCTS and not is_float(summary.elements[-1])
-        return self.int8 if is_dot and bits(summary.element) <= 8 else self.f32
+        return self.int8 if _is_dot(summary) else self.f32
+
+
+def _is_dot(summary: Summary) -> bool:
+    is_product = summary.family in _PRODUCTS and not is_float(summary.elements[-1])
+    return is_product and bits(summary.element) <= 8
 
 
 @dataclass(frozen=True)
@@ -70,24 +74,25 @@ class Roof:
         return "compute" if self.compute_seconds > self.memory_seconds else "memory"
 
 
-def measure_peaks(target: Target, executor: Executor) -> Peaks:
+def measure_peaks(target: Target, executor: Executor, *, with_dot: bool = True) -> Peaks:
     """Times loops that touch no memory. Without a dot instruction, the f32 rate stands in."""
     lanes = target.vector_bytes // 4
     f32 = 2 * lanes * _instruction_rate(_fma_probe(lanes), np.ones(1, np.float32), target, executor)
     dot = integer_dot(target)
-    if dot is None:
+    if dot is None or not with_dot:
         return Peaks(f32, f32)
     rate = _instruction_rate(_dot_probe(lanes, dot, target), np.ones(1, np.int32), target, executor)
     return Peaks(f32, 2 * lanes * dot.group * rate)
 
 
-def peaks_of(target: Target, executor: Executor) -> Peaks | None:
-    """Measures them once for each machine, if it can."""
-    entry = CacheEntry("peaks", cpu_part(), target.cpu, target.features, target.vector_bytes)
+def peaks_of(target: Target, executor: Executor, summaries: Iterable[Summary]) -> Peaks | None:
+    """Measures those that some dispatches need, once for each machine, if it can."""
+    with_dot = any(map(_is_dot, summaries))
+    entry = CacheEntry("peaks", cpu_part(), target.features, target.vector_bytes, with_dot)
     if kept := entry.read():
         return Peaks(*kept.facts)
     try:
-        peaks = measure_peaks(target, executor)
+        peaks = measure_peaks(target, executor, with_dot=with_dot)
     except TunerError:
         return None
     entry.write(astuple(peaks))

@@ -25,11 +25,14 @@ from tuner.search.dispatch import DispatchSearch
 from tuner.search.first_guesses import FirstGuesses
 from tuner.selection.baselines import Baselines
 from tuner.selection.final import HURRIED_BUILD_SECONDS, Selection
-from tuner.selection.race import RaceResult
+from tuner.selection.race import RaceResult, keeps_up
 from tuner.session import Session
 
 _CHEAP_BUILD_SECONDS = 2.0
 """If a model compiles so quickly, stock IREE races it however it compares with its runtime."""
+_STOCK_BUILD_FACTOR = 4
+"""To list and to compile both stock builds takes about so many times a tuned compile."""
+_STOCK_SHARE = 0.15
 _CLOSING_SHARE = 0.04
 """Of the budget. Less than this is not worth starting trials for."""
 _RESERVED_SHARE = 0.25
@@ -55,9 +58,7 @@ class _Rounds:
         self._baselines = Baselines(session, lambda: self._extraction.has_rivals)
         task_lists = self._extraction.task_lists
         self._selection = Selection(session, task_lists, self._baselines, self._try_alone)
-        self._run_inputs = run_inputs(
-            session.program.calls[0], session.source.all_calls[0].inputs or ()
-        )
+        self._run_inputs = run_inputs(session.program.calls[0])
         self._job: Job | None = None
         self._result: TargetResult | None = None
         self._ran_short = False
@@ -153,7 +154,7 @@ class _Rounds:
         if self._result and self._session.budget.left <= seconds_needed():
             self._ran_short = True
             return
-        if not self._extraction.has_rivals:
+        if not self._extraction.has_rivals and not self._spares_stock():
             self._extraction.add_rivals()
             if self._final:
                 self._extraction.learn_from(self._final)
@@ -161,6 +162,14 @@ class _Rounds:
         loop = SearchLoop(self._session, self._open_job(), agenda, seconds_needed)
         with self._extraction.for_search():
             self._ran_short = loop.run()
+
+    def _spares_stock(self) -> bool:
+        """Tells whether a model keeps up with its runtime, and stock builds cost too much."""
+        session = self._session
+        last = session.store.verdict(session.workload)
+        stock_seconds = _STOCK_BUILD_FACTOR * ((last and last.compile_seconds) or 0.0)
+        is_dear = stock_seconds > _STOCK_SHARE * session.budget.seconds
+        return is_dear and bool(last and keeps_up(last.call_costs, last.peer_costs))
 
     def _open_job(self) -> Job:
         self._job = self._job or self._session.store.start_job(self._session.workload)

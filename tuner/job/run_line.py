@@ -22,17 +22,16 @@ class RunInputs:
     copies: list[bytes] = field(default_factory=list)
 
 
-def run_inputs(call: Call, given: tuple[str, ...]) -> RunInputs:
+def run_inputs(call: Call) -> RunInputs:
     """Keeps what the user wrote where the tool reads that alike. Generated data becomes zeros."""
     found = RunInputs()
-    written = given if len(given) == len(call.inputs) else [""] * len(call.inputs)
-    for each, kind, text in zip(call.inputs, call.spellings, written, strict=True):
+    for each, kind in zip(call.inputs, call.spellings, strict=True):
         if each.data is None or not each.data.size:
             found.spellings.append(zeros(kind))
         elif not each.parameter.is_tensor:
             found.spellings.append(str(each.data.item() + 0))
-        elif _TYPED.fullmatch(text) or _is_plain_npy(text):
-            found.spellings.append(text)
+        elif _TYPED.fullmatch(each.text) or _is_plain_npy(each.text):
+            found.spellings.append(each.text)
         else:
             found.spellings.append(copied_input(kind, len(found.copies)))
             found.copies.append(to_bytes(each.data, each.parameter.element).tobytes())

@@ -1,6 +1,7 @@
 """Gives each distinct dispatch one search, whichever variants have it."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from random import Random
 
 from executors.base import Task
@@ -8,12 +9,12 @@ from results.query import neighbours
 from results.records import Subject
 from search_spaces.transfer import with_loops_of
 from tuner.frontend.listing import Entry, Listing
+from tuner.job.remembered import chosen_arguments
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.task_list import TaskList, WeightedTask
 from tuner.search.transfer import transfers_from_store
 from tuner.search.variants import STOCK, Variant, codegen_flags
 from tuner.session import Session
-from tuner.tracing.arguments import choose_arguments
 from tuner.tracing.tasks import ExtractedTask, prepare_tasks
 
 
@@ -25,12 +26,16 @@ class Searches:
         self._searches: dict[tuple[object, ...], DispatchSearch] = {}
         self._static_tasks: dict[tuple[str, ...], dict[str, Task]] = {}
 
+    @cached_property
+    def _can_borrow(self) -> bool:
+        return self._session.store.has_trials()
+
     def extract(
         self, listing: Listing, entries: Sequence[Entry], *, is_outline: bool = False
     ) -> list[ExtractedTask]:
         """Does what ``prepare_tasks`` does, but isolates no static dispatch twice."""
         session = self._session
-        session.arguments = session.arguments or choose_arguments(listing, session.patience)
+        session.arguments = session.arguments or chosen_arguments(session, listing)
         known = self._static_tasks.setdefault(codegen_flags(listing.flags), {})
         extracted = prepare_tasks(
             listing,
@@ -73,7 +78,7 @@ class Searches:
         choices = verdict.choices if verdict else ()
         costs = {(each.subject.signature, each.config.key): each.cost for each in choices}
         for _, search in task_list.searches():
-            search.borrowed = transfers_from_store(store, search)
+            search.borrowed = transfers_from_store(store, search) if self._can_borrow else ()
             search.take_guess()
             if search.guess:
                 search.guess_cost = costs.get((search.subject.signature, search.guess.key))
@@ -107,7 +112,7 @@ class Searches:
         stored = session.store.trials(subject)
         borrowed = [
             with_loops_of(each.config, each.subject.summary, subject.summary)
-            for each in neighbours(session.store, subject)
+            for each in (neighbours(session.store, subject) if self._can_borrow else ())
         ]
         random = Random(f"{session.source.seed} {key} {len(stored)}")
         timeout, in_stock = session.scope.compile_timeout, variant in STOCK

@@ -19,6 +19,7 @@ from executors.processes.machine import idlest, usable_cores
 from executors.slots import SlotPool
 from results.store import Store
 from tuner.errors import InputError, TunerError
+from tuner.frontend.phases import offloading_to
 from tuner.frontend.program import load_program
 from tuner.job.release import release_warning
 from tuner.options.budget import Budget
@@ -130,6 +131,7 @@ def open_executor(
         with (
             SlotPool(own) as pool,
             LocalExecutor(target.threads, target=target, pool=pool) as executor,
+            offloading_to(pool.host),
         ):
             yield executor
         return

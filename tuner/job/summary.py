@@ -75,7 +75,9 @@ def seconds_of(timing: Timing | None) -> float | None:
 def _choices(session: Session, final: RaceResult) -> tuple[Choice, ...]:
     """A dispatch that no trial has timed has the cost that it showed inside the program."""
     shares, choices = _shares(final), []
-    peaks = peaks_of(session.target, session.executor) if _has_roofline(session) else None
+    summaries = [search.subject.summary for _, search in final.winner.task_list.searches()]
+    has_roofline = summaries and _has_roofline(session)
+    peaks = peaks_of(session.target, session.executor, summaries) if has_roofline else None
     for member in final.winner.task_list.members:
         if search := member.search:
             choice = choice_of(

@@ -57,10 +57,10 @@ class VariantBudget:
         self._signatures |= fresh
         return True
 
-    def has_winner_beside(self, lead: Variant) -> bool:
-        """Tells whether the latest export of this program used another variant."""
-        return self._last_winner is not None and not (
-            self.won_before(lead) or self._last_winner == lead.flags
+    def has_winner_beside(self, variants: Sequence[Variant]) -> bool:
+        """Tells whether the latest export of this program used none of some variants."""
+        return self._last_winner is not None and not any(
+            self.won_before(each) or self._last_winner == each.flags for each in variants
         )
 
     def won_before(self, variant: Variant) -> bool:

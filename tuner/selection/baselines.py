@@ -48,7 +48,7 @@ class Baselines:
         self._collect()
         for task_list in self.missing(task_lists):
             is_known = not task_list.has_default(None) or not task_list.is_small
-            if not self.running and is_known and task_list.listing.sources:
+            if not self.running and is_known and task_list.listing.module:
                 self._start(task_list)
 
     def start_missing(self, task_lists: Sequence[TaskList]) -> None:

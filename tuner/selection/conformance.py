@@ -16,7 +16,8 @@ from executors.base import Executor
 from executors.outcome import Status
 from importers.formats import Model, Runs, SingleOp, format_of
 from importers.running import ask
-from tuner.errors import InputError, translating_model_errors
+from tuner.errors import InputError
+from tuner.frontend.importing import from_importer
 from tuner.frontend.phases import TIMEOUT
 
 _DISTURBED_RUNS = (1, 2, 3)
@@ -81,8 +82,7 @@ class Conformance:
         return None if is_near else f"{difference}, by {self._kind.runtime}"
 
     def _ask(self, function: str, argument: object) -> object:
-        with translating_model_errors():
-            return ask(self._model, function, self._values, argument, timeout=TIMEOUT)
+        return from_importer(ask, self._model, function, self._values, argument, timeout=TIMEOUT)
 
     def _outside(self, runs: Sequence[Sequence[Array]], actual: Sequence[Array]) -> str | None:
         """An output that is a dequantized integer is compared as that."""

@@ -54,7 +54,7 @@ def inspect(
         run = session.executor.run(
             build, call.function, arguments.values, timeout, watched
         ).result()
-        if run.status is not Status.OK:
+        if run.status is not Status.OK and call.weight:
             return Inspection(failed=found.failed, crash=run.reason)
         for launch, (search, _) in launches.items():
             outcome = run.checks.get(launch)

@@ -11,6 +11,7 @@ from results.records import Job
 from search_spaces.space import DEFAULT
 from strategies.spec.writer import build_spec
 from tuner.errors import TunerError
+from tuner.frontend.phases import is_large
 from tuner.search.task_list import TaskList
 from tuner.search.variants import PLAIN, STOCK, Variant, llvm_flags
 from tuner.selection.baselines import Baselines
@@ -129,7 +130,9 @@ class Selection:
         """Has the tuned builds run beside them."""
         session, baselines = self._session, self._baselines
         baselines.start_missing(self._task_lists)
-        for candidate in tuned[: session.executor.slots]:  # Each holds the weights.
+        if is_heavy := is_large(session.program.module):  # Each of the two holds the weights.
+            self._validation.prefetch()
+        for candidate in tuned[: 1 if is_heavy else session.executor.slots]:
             with contextlib.suppress(InvalidBuildError):  # Validation meets it again, and says so.
                 self._validation.start(candidate)
         self._validation.prefetch()

@@ -130,7 +130,7 @@ class TimePlanner:
         if limit := self._job.scope.compile_budget:  # Each fit waits for the one before.
             builds = [_FITS * min(builds[0], limit)]
         missing = self._unbuilt(self._task_lists)
-        builds += [each.stock_build_seconds for each in missing if each.listing.sources]
+        builds += [each.stock_build_seconds for each in missing if each.listing.module]
         building = max(*builds, sum(builds) / self._job.slots)
         building = self._job.load.slowdown * (_FIXED_SECONDS + _BUILD_MARGIN * building)
         if len(builds) == 1:

@@ -51,11 +51,15 @@ class RaceResult:
 
     @property
     def keeps_up_with_peer(self) -> bool:
-        """Whether no call takes much longer than on the model's own runtime."""
-        pairs = zip(self.calls, self.peer, strict=False)
-        return bool(self.peer) and all(
-            own.cost and peer.cost and own.cost <= _NEAR_PEER * peer.cost for own, peer in pairs
-        )
+        return keeps_up([each.cost for each in self.calls], [each.cost for each in self.peer])
+
+
+def keeps_up(costs: Sequence[float | None], peer_costs: Sequence[float | None]) -> bool:
+    """Tells whether no call of a model takes much longer than on its own runtime."""
+    pairs = zip(costs, peer_costs, strict=False)
+    return bool(peer_costs) and all(
+        own and peer and own <= _NEAR_PEER * peer for own, peer in pairs
+    )
 
 
 @dataclass(frozen=True)

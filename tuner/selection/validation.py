@@ -71,6 +71,7 @@ class Validation:
         self._started: dict[Candidate, tuple[str, PendingBuild]] = {}
         self.wrong_rewrites: set[TaskList] = set()
         self._passed: dict[object, CandidateBuild] = {}
+        self._last: dict[object, Build] = {}
 
     def start(self, candidate: Candidate) -> None:
         """Starts a candidate's build ahead of ``validate``, so that several can run at once.
@@ -78,7 +79,10 @@ class Validation:
         Raises:
             InvalidBuildError: If a strategy cannot write its script.
         """
-        if candidate not in self._started and candidate.identity not in self._passed:
+        if candidate not in self._started and candidate.identity not in {
+            *self._passed,
+            *self._last,
+        }:
             spec, listing = spec_of(candidate), candidate.task_list.listing
             timeout = self._guessed_timeout(listing) if _unproven(candidate) else self.timeout
             pending = self._session.build(listing, candidate.extra_flags, spec, timeout)
@@ -184,13 +188,7 @@ class Validation:
             return replace(passed, candidate=candidate, spec=spec_of(candidate))
         if candidate.wrong_signatures:
             raise InvalidBuildError("IREE's choice is wrong for a dispatch that has no config")
-        self.start(candidate)
-        spec, pending = self._started.pop(candidate)
-        try:
-            self.check_coverage(candidate, spec)
-            built = CandidateBuild(candidate, spec, pending.result())
-        finally:
-            pending.future.cancel()
+        built = self._build(candidate)
         runnable = self._for_this_cpu(built) if built.build.status is Status.OK else built
         if runnable.build.status is not Status.OK:
             raise InvalidBuildError(runnable.build.reason, _named(candidate, runnable.build))
@@ -199,6 +197,20 @@ class Validation:
         built = replace(built, outputs=self.check(runnable).outputs, costs=costs)
         self._passed[candidate.identity] = built
         return built
+
+    def _build(self, candidate: Candidate) -> CandidateBuild:
+        """Keeps the latest build, since trials of its dispatches may only confirm it."""
+        self.start(candidate)
+        if candidate not in self._started:
+            return CandidateBuild(candidate, spec_of(candidate), self._last[candidate.identity])
+        spec, pending = self._started.pop(candidate)
+        try:
+            self.check_coverage(candidate, spec)
+            build = pending.result()
+        finally:
+            pending.future.cancel()
+        self._last = {candidate.identity: build} if build.status is Status.OK else {}
+        return CandidateBuild(candidate, spec, build)
 
     def _for_this_cpu(self, built: CandidateBuild) -> CandidateBuild:
         """Builds the same program and schedules with the instructions that this machine has."""
