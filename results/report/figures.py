@@ -29,7 +29,7 @@ _MAX_POINTS = 1000
 
 def where_time_goes(choices: Sequence[Choice], target: Target) -> Figure:
     """Draws the cost of all calls of each dispatch, for the first few."""
-    shown = choices[:_MAX_BARS]
+    shown = sorted(choices, key=lambda each: -each.calls * (each.cost or 0))[:_MAX_BARS]
     bars = [
         go.Bar(
             name=name,
