@@ -4,11 +4,12 @@ A stage of an FFT and a scan with rows in the lanes are plain loop nests.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dispatch_ir.elements import bits, byte_size, ceil_div, is_float
+from dispatch_ir.elements import INFINITY_BITS, bits, byte_size, ceil_div, is_float, round_up
 from dispatch_ir.loop_nest.linalg_ext import Operands, lower_linalg_ext
 from dispatch_ir.loop_nest.nest import Loop
+from dispatch_ir.loop_nest.ordering import descends
 from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.kernel import (
     LoopTiling,
@@ -22,15 +23,28 @@ from search_spaces.space import Choices, Knobs
 
 _LANES = (1, 2, 4, 8, 16, 32)
 _VECTORS = (1, 2, 4, 8)
+_GROUPS_FOR_EACH = 3
+_SHORT_LIST = 32
+"""Up to this k, inserting into a sorted list is likely to beat a threshold."""
 
 
 @dataclass(frozen=True)
 class RowPlan:
-    """The loops over an op's rows, and the tile that goes along each row."""
+    """The loops over an op's rows, and the tile that goes along each row.
+
+    Attributes:
+        groups: If a top-k goes by a threshold, how many maxima that is taken from.
+    """
 
     operands: Operands
     rows: tuple[LoopTiling, ...]
     along: LoopTiling
+    groups: int = 0
+
+    @property
+    def most_kept(self) -> int:
+        """Bounds the elements above that threshold and on it, with room for a last tile."""
+        return self.groups + self.groups // _GROUPS_FOR_EACH + self.along.tile
 
 
 class RowSpace(PlannedSpace[RowPlan]):
@@ -106,7 +120,7 @@ class ScatterSpace(RowSpace):
 
 
 class TopkSpace(RowSpace):
-    """A tile is compared with the worst value that is kept, and few tiles have a better one."""
+    """A tile is compared with the worst value that is kept, or with a threshold found before."""
 
     strategy = "topk"
 
@@ -115,6 +129,34 @@ class TopkSpace(RowSpace):
         op = self._operands.op
         if not isinstance(count := op.outputs[0].shape[op.axis], int) or not count:
             raise RefusedError("the top-k has no fixed k")
+        self._count, self.knobs = count, {**self.knobs, "threshold": (False, True)}
+
+    def guesses(self) -> Iterator[Knobs]:
+        yield from super().guesses()
+        yield {"threshold": self._count <= _SHORT_LIST}
+
+    def choose(self, choices: Choices) -> RowPlan:
+        plan = super().choose(choices)
+        selecting = replace(plan, groups=round_up(_GROUPS_FOR_EACH * self._count, plan.along.tile))
+        entry_bytes = 8 + 2 * max(byte_size(self._operands.op.data.element), 4)
+        fits = entry_bytes * selecting.most_kept <= scratch_limit(self.problem.target)
+        if (
+            fits
+            and self._is_plain()
+            and choices.pick("threshold", (False, True), self._count > _SHORT_LIST)
+        ):
+            return selecting
+        return plan
+
+    def _is_plain(self) -> bool:
+        """Tells whether it orders one row of numbers by their size, and starts from nothing."""
+        op = self._operands.op
+        try:
+            descends(op.yields[0])
+        except RefusedError:
+            return False
+        is_number = op.data.element in INFINITY_BITS or not is_float(op.data.element)
+        return is_number and op.name != op.kind and len(op.inputs) == 1
 
 
 class SortSpace(RowSpace):

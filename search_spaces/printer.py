@@ -40,6 +40,7 @@ def _steps(plan: ContractionPlan | AttentionPlan | RowPlan | LoopsPlan) -> Itera
     elif isinstance(plan, RowPlan):
         yield from _distribute([*plan.rows, plan.along])
         yield from _tile([*plan.rows, plan.along])
+        yield from [f"take a threshold from the maxima of {plan.groups} groups"] * bool(plan.groups)
     else:
         yield from _distribute(plan.levels)
         yield from _tile(plan.levels)

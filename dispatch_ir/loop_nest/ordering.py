@@ -118,6 +118,12 @@ def _is_only_compared(comparator: Expr, pair: tuple[Expr, Expr]) -> bool:
     )
 
 
+def integer_key(value: Expr) -> Expr:
+    """Gives a signed integer of at least 32 bits that is ordered as a value is."""
+    key = _rank(value) if value.element in INFINITY_BITS else value
+    return cast("extsi", key, f"i{max(bits(key.element), 32)}")
+
+
 def _rank(value: Expr) -> Expr:
     """Gives both zeros one rank, and every NaN the highest."""
     word = f"i{bits(value.element)}"

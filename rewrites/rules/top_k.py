@@ -8,13 +8,9 @@ from rewrites.ir.nodes import Node, redirected
 from rewrites.ir.whole_ops import RowStart, Sorted, row_starts
 from rewrites.options import Options
 
-_MOST_KEPT = 256
-"""An insertion takes k steps, so beyond this a sort is likely to win."""
-
 
 def _keeps_few(found: RowStart[Sorted], _: Options) -> None:
     length = found.results[0].shape[found.results[0].axis]
-    require(found.count <= _MOST_KEPT, f"over {_MOST_KEPT} elements of a row are used")
     require(not isinstance(length, int) or 4 * found.count <= length, "much of each row is used")
 
 

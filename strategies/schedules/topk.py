@@ -13,6 +13,7 @@ from search_spaces.linalg_ext import RowPlan
 from strategies.emit import shuffles
 from strategies.emit.emitter import Emitter
 from strategies.schedules.loops import LoopContext
+from strategies.schedules.selection import Selection
 from strategies.schedules.tiling import distribute, tile
 
 
@@ -20,6 +21,9 @@ def schedule_topk(e: Emitter, plan: RowPlan) -> None:
     """Emits the kernel."""
     with distribute(e, plan.rows) as ranges:
         for row in LoopContext(e, ranges).tile(plan.rows):
+            if plan.groups:
+                Selection(row, plan).run()
+                continue
             best = _List(row, plan)
             first = best.fill()
             rest = Loop.over(plan.along.loop.name, plan.operands.length - first)
