@@ -5,7 +5,7 @@ wrong default, and meets an index out of range as an exception rather than a cra
 """
 
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -79,6 +79,7 @@ def trace(
     observe: Observer | None = None,
     last_call: int | None = None,
     is_dry: bool = False,
+    finds_faults: bool = False,
 ) -> Trace:
     """Calls one of a listing's functions.
 
@@ -87,10 +88,23 @@ def trace(
         observe: Is shown each output of each distinct dispatch's first call.
         last_call: Stops after the dispatch that has this ``Fault.call``.
         is_dry: Computes only what the host code reads. Samples then have shapes, and no data.
+        finds_faults: Has a dry trace also compute each gather, and all before it.
     """
     device = _LazyQueue(listing, deadline, observe, last_call, is_dry=is_dry)
+    device.finds_faults = finds_faults or not is_dry
     _call(listing, call, values, device, deadline)
     return device.trace
+
+
+def launch_of(listing: Listing, name: str, words: Sequence[int]) -> Launch:
+    """Tells what a dispatch is given, from the unsigned push constants of a real run.
+
+    Raises:
+        OutOfRangeError: If they give it a result that is too large.
+    """
+    constants = np.array(words, np.uint32).view(np.int32).tolist()
+    nothing: Any = defaultdict(lambda: np.empty(0, np.uint8))
+    return _bind(name, 0, listing.functions[name][1], constants, nothing).launch(constants)
 
 
 def extreme_outputs(
@@ -195,6 +209,7 @@ class _LazyQueue:
         self.has_guessed = False
         self.trace = Trace()
         self.recording = False
+        self.finds_faults = True
         self.steering: Collection[ir.Operation] = ()
         self._listing = listing
         self._deadline = deadline
@@ -232,7 +247,7 @@ class _LazyQueue:
         is_exact = self.seed is not None or op.operation in self.steering
         self.enqueue(partial(self._compute, call, self._observe if is_first else None, is_exact))
         is_last = call.number == self._last_call
-        may_fault = not self._is_dry and gather_extents(call.dispatch, call.scalars)
+        may_fault = self.finds_faults and gather_extents(call.dispatch, call.scalars)
         if is_last or (is_first and self._observe) or may_fault:
             self.flush()
         if is_last:
