@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Literal
 
 
@@ -201,12 +202,31 @@ class Structured:
     yields: tuple[Scalar, ...]
 
 
+class Edge(StrEnum):
+    """What an attention does with scores that are not finite.
+
+    By default a row with no key gives zeros, and a row with a NaN score gives NaN.
+    """
+
+    MASK_SELECTS = "tuner.mask_selects"
+    """A mask of at most ``HIDING`` takes the place of its score, whatever that is."""
+    EMPTY_IS_NAN = "tuner.empty_is_nan"
+    NAN_IS_ZERO = "tuner.nan_is_zero"
+
+
+HIDING = -1e30
+"""A score that is added to a mask as low as this changes none of its digits."""
+
+
 @dataclass(frozen=True, eq=False)
 class Attention:
     """``softmax(scale * query . key + mask) . value``, normalized, over one iteration space.
 
     ``output`` is the indexing map of its only result. An ``i1`` or ``i8`` mask keeps the keys at
     which it is non-zero; a float mask is added to the scores.
+
+    Attributes:
+        edges: Where a model's own ops ask for more than the op says. See ``Edge``.
     """
 
     extents: Shape
@@ -216,6 +236,7 @@ class Attention:
     mask: Access | None
     scale: Scalar
     output: tuple[Subscript, ...]
+    edges: frozenset[Edge] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ from search_spaces.kernel import (
     PlannedSpace,
     ReductionTiling,
     even_block,
+    is_fallback,
     is_stream,
     length,
     native_lanes,
@@ -157,6 +158,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         pair = factors(reductions[0]) if len(reductions) == 1 else None
         if pair is None or self.nest.attentions:
             raise RefusedError("the dispatch is not one sum of products")
+        if is_fallback(self.nest):
+            raise RefusedError("the sum is rarely taken, so the rest sets the order")
         self._reduction = reductions[0]
         self._own = {
             factor: [x for x in self.nest.loops if x.var in factor.free - other.free]

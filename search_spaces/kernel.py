@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 from propcache.api import cached_property
 
 from dispatch_ir.elements import bits, byte_size, ceil_div, round_up
+from dispatch_ir.loop_nest.algebra import guards_of
 from dispatch_ir.loop_nest.expression import Expr, Op, Var, walk
 from dispatch_ir.loop_nest.index import Index
 from dispatch_ir.loop_nest.memory import Buffer, Memory
@@ -154,6 +155,12 @@ def is_stream(target: Target, buffer: Buffer) -> bool:
     size = math.inf if buffer.size is None else buffer.size * byte_size(buffer.element)
     cached = buffer.binding is not None and bits(buffer.element) >= 8 and not target.is_counted
     return cached and size > target.l2_bytes // 4
+
+
+def is_fallback(nest: Nest) -> bool:
+    """Tells whether a nest's sums count only where a test that floats are unusual holds."""
+    guards = guards_of(nest.reductions, nest.writes)
+    return bool(guards) and all(isinstance(each, Op) and each.predicate == "ugt" for each in guards)
 
 
 def even_block(total: int, most: int, multiple: int = 1) -> int:

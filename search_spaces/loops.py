@@ -22,6 +22,7 @@ from search_spaces.kernel import (
     PlannedSpace,
     ReductionTiling,
     even_block,
+    is_fallback,
     length,
     native_lanes,
     stride_of,
@@ -99,9 +100,17 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
 
     def guesses(self) -> Iterator[Knobs]:
         """Starts from the direction in which memory is contiguous."""
+        if is_fallback(self.nest) and self.nest.loops:
+            return self._guesses_for_fallbacks()
         if self._regroups and self._locality.reduces_along_memory:
             return self._guesses_along()
         return self._guesses_across()
+
+    def _guesses_for_fallbacks(self) -> Iterator[Knobs]:
+        """Streams through memory, and keeps the code of the sums short."""
+        plain: Knobs = {"vector_loop": self.nest.loops[-1].name, "unroll": 1, "window": 1}
+        for vectors, rows in (4, 2), (8, 1), (2, 4):
+            yield {**plain, "vectors": vectors, "rows": rows}
 
     def _guesses_along(self) -> Iterator[Knobs]:
         last = self.nest.loops[-1].name if self.nest.loops else "none"

@@ -1,10 +1,11 @@
 """What is known about a reduction's arithmetic."""
 
 import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from dispatch_ir.elements import bits
-from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, walk
 from dispatch_ir.loop_nest.nest import Reduction, substitute
 
 _FLOAT_IDENTITIES = {
@@ -79,6 +80,19 @@ def factors(reduction: Reduction) -> tuple[Expr, Expr] | None:
         ):
             return left, right
     return None
+
+
+def guards_of(reductions: Collection[Expr], exprs: Iterable[Expr]) -> list[Expr]:
+    """Lists the tests of which one must hold for any reduction to be used, if there are such."""
+
+    def is_choice(expr: Expr) -> bool:
+        return isinstance(expr, Op) and expr.name == "arith.select" and expr.parts[1] in reductions
+
+    outside = list(walk(exprs, lambda expr: not is_choice(expr)))
+    choices = list(filter(is_choice, outside))
+    others = walk(part for choice in choices for part in choice.parts[::2])
+    is_always = any(expr in reductions for expr in (*outside, *others))
+    return [] if is_always else list(dict.fromkeys(choice.parts[0] for choice in choices))
 
 
 def value_range(expr: Expr) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from propcache.api import cached_property
 
+from dispatch_ir.graph import Edge
 from dispatch_ir.loop_nest.expression import UNBOUNDED, Change, Expr, Value, Var, walk
 from dispatch_ir.loop_nest.index import Index, index, smaller
 from dispatch_ir.loop_nest.memory import InBounds, Memory, Read, Write
@@ -88,13 +89,15 @@ class Attend(Expr):
     key: Expr
     value: Expr
     bias: Expr
+    edges: frozenset[Edge] = frozenset()
 
     @property
     def parts(self) -> tuple[Expr, ...]:
         return self.query, self.key, self.value, self.bias
 
     def map(self, change: Change) -> Attend:
-        return Attend(self.element, self.loops, *map(change, self.parts))
+        query, key, value, bias = map(change, self.parts)
+        return Attend(self.element, self.loops, query, key, value, bias, self.edges)
 
     @cached_property
     def free(self) -> frozenset[Var]:

@@ -246,7 +246,9 @@ class Puller(ABC):
 
         query = arith("mulf", operand(op.query), cast("extf", self._scalar(op.scale), "f32"))
         bias = operand(op.mask) if op.mask else zero("f32")
-        return Attend("f32", tuple(loops), query, operand(op.key), operand(op.value), bias)
+        return Attend(
+            "f32", tuple(loops), query, operand(op.key), operand(op.value), bias, op.edges
+        )
 
     def _scalar(
         self,

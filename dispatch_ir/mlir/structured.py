@@ -10,6 +10,7 @@ from dispatch_ir.graph import (
     Access,
     Argument,
     Attention,
+    Edge,
     Extract,
     LinalgExt,
     LoopIndex,
@@ -20,13 +21,15 @@ from dispatch_ir.graph import (
     Subscript,
 )
 from dispatch_ir.mlir.scalars import ScalarReader, index_op, read_subscripts
-from dispatch_ir.mlir.use_def import is_structured, producer, reduction_loops, yielded
+from dispatch_ir.mlir.use_def import attribute_of, is_structured, producer, reduction_loops, yielded
 from dispatch_ir.mlir.values import ComplexValues, UnreadableError, Values, is_complex
 
 _DIALECT = "iree_linalg_ext."
 ATTENTION = f"{_DIALECT}online_attention"
 GATHER = f"{_DIALECT}gather"
-_ATTENTION_ATTRIBUTES = {"indexing_maps", "decomposition_config", "operandSegmentSizes"}
+EDGES = "decomposition_config"
+"""The one attribute of an attention in which IREE carries notes of ours along."""
+_ATTENTION_ATTRIBUTES = {"indexing_maps", EDGES, "operandSegmentSizes"}
 
 
 def has_iteration_space(op: ir.Operation) -> bool:
@@ -148,6 +151,7 @@ def _read_attention(op: ir.Operation, values: ComplexValues) -> Attention:
         mask[0] if mask else None,
         values.scalar(op.operands[3]),
         read_subscripts(maps[inputs]),
+        frozenset(edge for edge in Edge if edge.value in (attribute_of(op, EDGES) or ())),
     )
 
 

@@ -79,6 +79,8 @@ def _average(
     total = float_sum((weights, one), _zero(frame), keys, working, working)
     mixed = float_sum((weights, frame.read(op.value)), _zero(frame), keys, element, element)
     mean = float_op("arith.divf", [mixed, total], element)
+    if op.edges:  # IREE's own lowering knows nothing of them.
+        return mean.forget(~np.isfinite(peak) | mixed.is_unknown(), element)
     is_masked = peak == -np.inf
     mean = mean.forget((np.isinf(peak) | mixed.is_unknown()) & ~is_masked, element)
     return mean.map(lambda end: np.where(is_masked, 0.0, end))

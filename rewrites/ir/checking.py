@@ -17,7 +17,7 @@ from rewrites.ir.whole_ops import Spectrum
 _MOST_POINTS, _FEWEST_POINTS = 256, 3
 _WORK = 40_000
 """The products that one check may pull, which decides how many elements it compares."""
-_TOLERANCES = {"f16": 3e-2, "f32": 3e-4, "f64": 1e-9}
+_TOLERANCES = {"bf16": 1e-1, "f16": 3e-2, "f32": 3e-4, "f64": 1e-9}
 _TABLE_SIZE = 65_521
 
 
@@ -79,6 +79,7 @@ def _pool(element: str) -> Array:
 def _agree(wanted: Array, got: Array, element: str) -> Array:
     if not is_float(element):
         return np.asarray(wanted == got)
-    finite = np.abs(wanted[np.isfinite(wanted)], dtype=np.float64)
+    wanted, got = wanted.astype(np.float64), got.astype(np.float64)
+    finite = np.abs(wanted[np.isfinite(wanted)])
     usual, tolerance = np.percentile(finite, 90) if finite.size else 0.0, _TOLERANCES[element]
     return np.isclose(got, wanted, tolerance, tolerance * usual, equal_nan=True)

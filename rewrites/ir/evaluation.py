@@ -5,8 +5,10 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
+from dispatch_ir.graph import HIDING, Edge
 from dispatch_ir.loop_nest.algebra import combiner
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var
 from dispatch_ir.loop_nest.index import Index, index
@@ -28,6 +30,7 @@ from rewrites.ir.whole_ops import Scattered, Sorted, Spectrum, update_and_old
 DTYPES: Mapping[str, Any] = {
     **{f"f{width}": np.dtype(f"float{width}") for width in (16, 32, 64)},
     **{f"i{width}": np.dtype(f"int{width}") for width in (8, 16, 32, 64)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
     "i1": np.dtype(bool),
     "index": np.dtype(np.int64),
 }
@@ -63,7 +66,7 @@ _ARITH: Mapping[str, Callable[..., Any]] = {
     **dict.fromkeys(("extui", "uitofp", "index_castui"), _unsigned),
     **dict.fromkeys(("fptosi", "fptoui"), lambda x: x.astype(np.int64)),
     **dict.fromkeys(("remf", "remsi"), np.fmod),
-    "trunci": np.asarray,
+    **dict.fromkeys(("trunci", "bitcast"), np.asarray),
     "divf": np.divide,
     "negf": np.negative,
     "maxnumf": np.fmax,
@@ -86,6 +89,9 @@ _ARITH: Mapping[str, Callable[..., Any]] = {
 _MATH: Mapping[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "sqrt")},
     **{name: getattr(np, name) for name in ("tanh", "sin", "cos", "floor", "ceil", "copysign")},
+    **{name: getattr(np, name) for name in ("tan", "sinh", "cosh", "exp2", "log10", "trunc")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2")},
+    "fma": lambda x, y, z: x.astype(np.longdouble) * y + z,
     **dict.fromkeys(("absf", "absi"), np.abs),
     **dict.fromkeys(("powf", "fpowi"), np.power),
     "rsqrt": lambda x: 1 / np.sqrt(x),
@@ -229,6 +235,8 @@ class Evaluator:
                 return sum(math.prod(map(value, p), start=np.asarray(w)) for p, w in expr.terms)
             case Element():
                 return self.elements(expr.node, _flat(expr, value))
+            case Op(name="arith.bitcast", operands=(source,)):
+                return value(source).view(DTYPES[expr.element])
             case Op(predicate=None):
                 return _FUNCTIONS[expr.name](*map(value, expr.operands))
             case Op():
@@ -238,13 +246,19 @@ class Evaluator:
                 assert join
                 function: Any = _FUNCTIONS[join.update.name]
                 [terms] = self._spread([join.term], expr.loops, known, rank)
-                total = function.reduce(terms, tuple(range(len(expr.loops))), terms.dtype)
+                wide = DTYPES["f32" if expr.element in ("f16", "bf16") else expr.element]
+                total = function.reduce(terms, tuple(range(len(expr.loops))), wide)
                 return function(value(expr.inits[0]), total)
         assert isinstance(expr, Attend)
         query, key, values, bias = self._spread(expr.parts, expr.loops, known, rank)
         scores = (query * key).sum(0) + bias[0]
+        if Edge.MASK_SELECTS in expr.edges:
+            scores = np.where(bias[0] <= HIDING, bias[0], scores)
         shares = np.exp(scores - scores.max(0))
-        return (shares * values[0]).sum(0) / shares.sum(0)
+        shares /= shares.sum(0)
+        return (
+            (np.nan_to_num(shares) if Edge.NAN_IS_ZERO in expr.edges else shares) * values[0]
+        ).sum(0)
 
     def _spread(
         self, exprs: Sequence[Expr], loops: Sequence[Loop], known: dict[Expr, Array], rank: int

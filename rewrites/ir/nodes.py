@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import add
 
 from propcache.api import cached_property
 
@@ -19,7 +20,17 @@ from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Attend, Loop, Reduction, Substitution, substitute
 from dispatch_ir.printer import ExpressionPrinter
 from dispatch_ir.sample import Array
-from rewrites.ir.sizes import Axis, Dimension, Shape, Size, extent_of, origin, static, typical
+from rewrites.ir.sizes import (
+    Axis,
+    Dimension,
+    Shape,
+    Size,
+    extent_of,
+    origin,
+    sized,
+    static,
+    typical,
+)
 
 Point = tuple[Index, ...]
 
@@ -291,9 +302,14 @@ def reshaped(node: Node, shape: Shape) -> Node:
 
 
 def padded(node: Node, shape: Shape, low: Shape, background: Expr) -> Node:
-    """Surrounds a node, which starts at ``low``."""
+    """Surrounds a node, which starts at ``low``. Two pads of one value become one."""
     if shape == node.shape:
         return node
+    if isinstance(node, Placed) and node.background is background:
+        moved = (
+            replace(x, offsets=tuple(map(sized, map(add, x.offsets, low)))) for x in node.parts
+        )
+        return replace(node, shape=shape, parts=tuple(moved))
     return Placed(shape, node.element, (Part(node, low, (1,) * len(shape)),), background)
 
 

@@ -1,8 +1,10 @@
 """Finds the axes along which a convolution slides its window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dispatch_ir.loop_nest.expression import Var
+from dispatch_ir.loop_nest.expression import Expr, Var
+from dispatch_ir.loop_nest.index import Index, index
 from rewrites.ir.nodes import Element
 from rewrites.ir.products import Product
 from rewrites.ir.sizes import extent_of, origin, static
@@ -38,3 +40,9 @@ def windows_of(product: Product, image: Element) -> list[SlidingWindow]:
             output, tap = loops
             found.append(SlidingWindow(axis, output, tap, weights[output], weights[tap], at.offset))
     return found
+
+
+def at_pixel(windows: Sequence[SlidingWindow], pixel: Sequence[Index]) -> dict[Var, Expr]:
+    """Has dense windows read one pixel."""
+    values: dict[Var, Expr] = {window.tap: index(0) for window in windows}
+    return values | {window.output: at for window, at in zip(windows, pixel, strict=True)}

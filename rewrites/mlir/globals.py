@@ -4,12 +4,32 @@ import hashlib
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import arith
+from iree.compiler.dialects import arith, func
+from iree.compiler.passmanager import PassManager
 
 from dispatch_ir import archives
 from dispatch_ir.mlir.use_def import attribute_of
 from dispatch_ir.sample import Array
 from rewrites.ir.evaluation import DTYPES
+
+
+def array_of(data: ir.DenseElementsAttr) -> Array:
+    """The bindings hand out no ``bf16``, so MLIR folds a cast to integers of the same bits."""
+    kind = data.type
+    if str(kind.element_type) != "bf16":
+        return np.asarray(memoryview(data)).reshape(kind.shape)
+    module = ir.Module.create()
+    words = ir.RankedTensorType.get(kind.shape, ir.IntegerType.get_signless(16))
+    with ir.InsertionPoint(module.body):
+        function = func.FuncOp("words", ([], [words]))
+    with ir.InsertionPoint(block := function.add_entry_block()):
+        func.ReturnOp([arith.bitcast(words, arith.ConstantOp(kind, data).result)])
+    PassManager.parse("builtin.module(canonicalize)").run(module.operation)
+    return np.array(array_of(block.operations[0].attributes["value"]).view(DTYPES["bf16"]))
+
+
+def _words(array: Array) -> Array:
+    return array.view(np.uint16) if array.dtype == DTYPES["bf16"] else array
 
 
 class Constants:
@@ -41,7 +61,7 @@ class Constants:
             return None
         kind, value = load.result.type, attribute_of(op, "initial_value")
         if isinstance(value, ir.DenseElementsAttr) and not value.is_splat:
-            return np.asarray(memoryview(value)).reshape(kind.shape)
+            return array_of(value)
         if (name := archives.parameter_of(op)) and self._parameters and name in self._parameters:
             data = self._parameters[name].view(DTYPES[str(kind.element_type)])
             return np.asarray(data).reshape(kind.shape)
@@ -51,7 +71,7 @@ class Constants:
         """Equal weights share a key, whichever function has them."""
         if self._parameters is None or array.nbytes < archives.LEAST_BYTES:
             return arith.ConstantOp(
-                kind, ir.DenseElementsAttr.get(array, type=kind.element_type)
+                kind, ir.DenseElementsAttr.get(_words(array), type=kind.element_type)
             ).result
         digest = hashlib.sha256(array.reshape(-1).view(np.uint8).data)
         digest.update(str(kind).encode())

@@ -12,6 +12,7 @@ from dispatch_ir.elements import ceil_div
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, walk
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Attend, Reduction
+from dispatch_ir.mlir.structured import EDGES
 from rewrites.ir.nodes import Element, Node, Packed
 from rewrites.ir.sizes import Dimension, Shape, Size, extent_of, origin, sized, static, volume
 from rewrites.mlir.extents import Extents
@@ -177,7 +178,10 @@ class KernelWriter:
             "iree_linalg_ext.attention",
             [values[-1].type],
             values,
-            {"indexing_maps": maps},
+            {
+                "indexing_maps": maps,
+                EDGES: ir.DictAttr.get(dict.fromkeys(map(str, attend.edges), ir.UnitAttr.get())),
+            },
             regions=1,
         )
         with ir.InsertionPoint(block := op.regions[0].blocks.append(ir.F32Type.get())):

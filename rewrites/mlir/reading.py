@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
 from iree.compiler import ir
 
 from dispatch_ir import graph as tensors
@@ -39,6 +38,7 @@ from rewrites.ir.nodes import (
     weights,
 )
 from rewrites.ir.sizes import Shape, Size, sized
+from rewrites.mlir.globals import array_of
 from rewrites.mlir.pulling import Known, Symbols, pulled
 from rewrites.mlir.size_inference import FunctionSizes
 from rewrites.mlir.whole_ops import READERS, read_complex
@@ -175,7 +175,7 @@ class _Reader(GraphReader):
             data := attribute_of(op, "value"), ir.DenseElementsAttr
         ):
             if not data.is_splat:
-                return weights(np.asarray(memoryview(data)).reshape(value.type.shape), element)
+                return weights(array_of(data), element)
         elif op.name == "util.global.load" and (array := self._loaded(op)) is not None:
             return weights(array, element)
         elif op.name in READERS:

@@ -8,6 +8,7 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import flow
 
+from dispatch_ir.loop_nest.algebra import guards_of
 from dispatch_ir.loop_nest.expression import Expr, Literal
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Attend
@@ -170,6 +171,8 @@ def _stored_in_place(graph: Graph) -> set[Node]:
 def _kind(node: Node) -> str:
     """Gives a word for a dispatch's name."""
     assert isinstance(node, Compute)
+    if guards_of(node.reductions, [node.body]):
+        return "fallback"
     if product := product_of(node):
         return "contraction" if product.is_contraction else "product"
     if node.reductions:

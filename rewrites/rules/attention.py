@@ -1,8 +1,9 @@
 """Recognizes ``softmax(scale * query . key + mask) . value`` in its pieces.
 
-As one op it never stores the scores. A row whose keys are all masked by minus infinity gives zeros.
+As one op it never stores the scores. Its ``edges`` keep what the pieces make of NaN and infinity.
 """
 
+from dispatch_ir.graph import HIDING, Edge
 from dispatch_ir.loop_nest.algebra import combiner, factors
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, zero
 from dispatch_ir.loop_nest.index import index
@@ -15,23 +16,23 @@ from rewrites.ir.sizes import Size, extent_of
 from rewrites.options import Options
 
 _ZERO = zero("f32")
-_HIDING = -1e30
-"""A score that is added to a mask as low as this changes none of its digits."""
 _FEWEST_QUERIES = 4
+_Match = tuple[Product, Expr, Expr, Edge]
 
 
-def _weighted_mean(node: Node) -> tuple[Product, Expr, Expr] | None:
+def _weighted_mean(node: Node) -> _Match | None:
     """Finds a product of a softmax and values, and gives it with the scores and the values."""
     product = product_of(node)
     if product and len(product.reduced) == 1 and product.reduction.inits == (_ZERO,):
         for shares, value in product.orders:
             if scores := _softmax_of(shares, product.reduced[0]):
-                return product, scores, value
+                is_guarded = getattr(opened(shares), "name", "") == "arith.select"
+                return product, scores, value, Edge.NAN_IS_ZERO if is_guarded else Edge.EMPTY_IS_NAN
     return None
 
 
-def _attended(found: tuple[Product, Expr, Expr], _: Options) -> Node:
-    product, scores, value = found
+def _attended(found: _Match, _: Options) -> Node:
+    product, scores, value, edge = found
     if not (parts := _scores(scores)) or not (pair := factors(parts[0])):
         raise RefusedError("the scores are no scaled and masked product in f32")
     (dot, scale, bias), [keys] = parts, product.reduction.loops
@@ -48,11 +49,12 @@ def _attended(found: tuple[Product, Expr, Expr], _: Options) -> Node:
         "its queries, keys and values are not read along plain axes",
     )
     require(any(var.span[1] + 1 >= _FEWEST_QUERIES for var in rows), "it has too few queries")
+    edges = frozenset([edge, *[Edge.MASK_SELECTS] * _is_selected(scores)])
     if not isinstance(bias, Literal) or bias.value:
         order = (*variables(product.node.shape), keys.var)
         bias = over([var for var in order if var in bias.free], bias)
     scaled = arith("mulf", query, Literal("f32", scale * first * second))
-    attend = Attend("f32", (head, keys), scaled, key, value, bias)
+    attend = Attend("f32", (head, keys), scaled, key, value, bias, edges)
     return product.node.changed({product.reduction: attend})
 
 
@@ -102,7 +104,7 @@ def _folds(expr: Expr, names: tuple[str, ...], term: Expr, var: Var) -> bool:
         return False
     (loop, *others), init = reduction.loops, reduction.inits[0]
     is_neutral = isinstance(init, Literal) and (
-        init.value == 0 if join.rounds else not init.value > _HIDING
+        init.value == 0 if join.rounds else not init.value > HIDING
     )
     is_same = (
         not others
@@ -110,6 +112,15 @@ def _folds(expr: Expr, names: tuple[str, ...], term: Expr, var: Var) -> bool:
         and Substitution({loop.var: var})(join.term) is term
     )
     return join.update.name in names and is_neutral and is_same
+
+
+def _is_selected(scores: Expr) -> bool:
+    """Tells whether a mask hides scores by taking their place."""
+    match opened(scores):
+        case Op(name=name, operands=operands):
+            inner = [each for each in operands if _scores(each)]
+            return bool(inner) and (name == "arith.select" or _is_selected(inner[0]))
+    return False
 
 
 def _scores(scores: Expr) -> tuple[Reduction, float, Expr] | None:
@@ -126,7 +137,7 @@ def _scores(scores: Expr) -> tuple[Reduction, float, Expr] | None:
                     return *found[:2], mask if found[2] is _ZERO else arith("addf", found[2], mask)
         case Op(name="arith.select", operands=(test, *arms)):
             for inner, low in (arms, arms[::-1]):
-                if isinstance(low, Literal) and low.value <= _HIDING and (found := _scores(inner)):
+                if isinstance(low, Literal) and low.value <= HIDING and (found := _scores(inner)):
                     return *found[:2], arith(
                         "select", test, *(low if a is low else found[2] for a in arms)
                     )

@@ -7,6 +7,7 @@ steps of one group lie side by side.
 from functools import partial
 
 from dispatch_ir.elements import is_float
+from dispatch_ir.loop_nest.algebra import guards_of
 from dispatch_ir.loop_nest.expression import Expr, Op, Var
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.problem import RefusedError
@@ -43,6 +44,7 @@ def _tables(product: Product) -> list[Element]:
 
 def _in_panels(product: Product, options: Options, *, is_narrow: bool = False) -> Node:
     """``is_narrow`` takes the second choice of a panel's width, where there is one."""
+    require(not guards_of([product.reduction], [product.node.body]), "its sum is rarely taken")
     column = innermost(product.node)
     if not column or column not in product.own_loops(product.right):
         raise RefusedError("the columns of its weights are not the last axis of its result")

@@ -43,17 +43,10 @@ def _over_dilated(node: Node) -> _Match | None:
 
 
 def _dilated(node: Node) -> Part | None:
-    """Looks through plain pads for the part that is spread over zeros."""
+    """Gives the one part that is spread over zeros."""
     if not isinstance(node, Placed) or node.parts[1:] or node.background is not zero(node.element):
         return None
-    [part] = node.parts
-    if not node.padded:
-        return part
-    inner = _dilated(part.node)
-    offsets = inner and tuple(
-        sized(a + b) for a, b in zip(inner.offsets, part.offsets, strict=True)
-    )
-    return Part(inner.node, offsets, inner.strides) if inner and offsets else None
+    return None if node.padded else node.parts[0]
 
 
 def _by_phase(found: _Match, _: Options) -> Node:

@@ -2,19 +2,19 @@
 
 A tile of 4x4 outputs takes 36 products in place of 144, and one of 2x2 takes 16 in place of 36.
 The filters are transformed at compile time and grow, so they pay only if enough tiles reuse them.
+Each output of a tile rounds as its largest input does, so an uneven tile takes the direct sum.
 """
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from dispatch_ir.elements import ceil_div
-from dispatch_ir.loop_nest.expression import Expr, Literal, Var, arith, zero
-from dispatch_ir.loop_nest.index import Index, index
-from dispatch_ir.loop_nest.nest import Substitution
+from dispatch_ir.loop_nest.expression import Expr, Literal, arith, zero
+from dispatch_ir.loop_nest.index import index
+from dispatch_ir.loop_nest.nest import Substitution, substitute
 from dispatch_ir.rules import Rule, each, require
 from rewrites.ir.evaluation import tabulated
 from rewrites.ir.nodes import (
@@ -32,8 +32,9 @@ from rewrites.ir.nodes import (
 )
 from rewrites.ir.products import Product, innermost, product_of, times, total
 from rewrites.ir.sizes import Size, covering, extent_of, static, typical, volume
-from rewrites.ir.windows import SlidingWindow, windows_of
+from rewrites.ir.windows import SlidingWindow, at_pixel, windows_of
 from rewrites.options import Options
+from rewrites.rules.uneven_tiles import uneven_tiles
 
 _Matrix = Sequence[Sequence[float]]
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
@@ -74,8 +75,13 @@ def _is_plain(found: _Match, _: Options) -> None:
 
 def _in_tiles(found: _Match, _: Options) -> Node:
     product, image, windows = found
-    result = _convolved(product, image, windows, _best_side(product, windows))
-    return product.node.changed({product.reduction: total((), result, product.reduction.inits[0])})
+    side = _best_side(product, windows)
+    sizes = [side * covering(extent_of(window.output), side) + 2 for window in windows]
+    source = _extended(image, windows, sizes)
+    quick = total((), _convolved(product, source, windows, side), product.reduction.inits[0])
+    [direct] = substitute([product.reduction], {image: source})
+    is_uneven = uneven_tiles(product, image, source, windows, side)
+    return product.node.changed({product.reduction: arith("select", is_uneven, direct, quick)})
 
 
 def _best_side(product: Product, windows: Sequence[SlidingWindow]) -> int:
@@ -138,23 +144,24 @@ def _transformed(matrix: _Matrix, tile: Sequence[Sequence[Expr]]) -> list[list[E
     return [[_combined(row, column) for column in zip(*half, strict=True)] for row in matrix]
 
 
-def _convolved(
-    product: Product, image: Element, windows: Sequence[SlidingWindow], side: int
-) -> Expr:
+def _convolved(product: Product, source: Expr, windows: Sequence[SlidingWindow], side: int) -> Expr:
     inputs, filters, outputs = _matrices(side)
     [channel] = (var for var in product.reduced if all(var is not w.tap for w in windows))
     [column], span = product.own_loops(product.right), side + 2
-    batch = [var for var in product.own_loops(image) if all(var is not w.output for w in windows)]
+    batch = [
+        var for var in product.own_loops(product.left) if all(var is not w.output for w in windows)
+    ]
     tiles = (*map(extent_of, batch), *(covering(extent_of(w.output), side) for w in windows))
 
     # Each tile's transform lies in one run: tiles, then the 36 or 16 places, then channels.
     shape = (*tiles, 1, extent_of(channel))
     *at_batch, down, across, _, at_channel = axes(shape)
-    source = _extended(image, windows, [side * count + 2 for count in tiles[-2:]])
     fixed = {**dict(zip(batch, at_batch, strict=True)), channel: at_channel}
     tile = [
         [
-            Substitution({**fixed, **_taps(windows, (down * side + y, across * side + x))})(source)
+            Substitution({**fixed, **at_pixel(windows, (down * side + y, across * side + x))})(
+                source
+            )
             for x in range(span)
         ]
         for y in range(span)
@@ -189,21 +196,11 @@ def _convolved(
     return result.at([index(var) for var in (*batch, *(w.output for w in windows), column)])
 
 
-def _taps(windows: Sequence[SlidingWindow], pixel: Sequence[Index]) -> dict[Var, Expr]:
-    """Has windows read one pixel."""
-    values: dict[Var, Expr] = {window.tap: index(0) for window in windows}
-    return values | {window.output: at for window, at in zip(windows, pixel, strict=True)}
-
-
 def _extended(image: Element, windows: Sequence[SlidingWindow], sizes: Sequence[Size]) -> Expr:
     """Pads an image at its far edges, so that it covers whole tiles."""
     node, shape = image.node, list(image.node.shape)
     for window, size in zip(windows, sizes, strict=True):
         shape[window.axis] = max(static([shape[window.axis], window.offset + size]))
-    if tuple(shape) == node.shape:
-        return image
-    if isinstance(node, Placed) and node.background is zero("f32"):
-        return replace(node, shape=tuple(shape)).at(image.point)
     return padded(node, tuple(shape), (0,) * len(shape), zero("f32")).at(image.point)
 
 

@@ -5,7 +5,8 @@ Scores are kept transposed, so the softmax needs no work across lanes.
 
 from dataclasses import dataclass, replace
 
-from dispatch_ir.loop_nest.expression import NATURAL, Expr, Literal, Op, arith, zero
+from dispatch_ir.graph import HIDING, Edge
+from dispatch_ir.loop_nest.expression import NATURAL, Expr, Literal, Op, arith, compare, zero
 from dispatch_ir.loop_nest.functions import decay
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.memory import Buffer, Write
@@ -84,6 +85,10 @@ def _sum(loop: Loop, init: Expr, term: Expr) -> Expr:
     return fold([loop], so_far, init, arith("addf", so_far, term))
 
 
+def _compare(predicate: str, left: Expr, right: Expr) -> Expr:
+    return Op("i1", "arith.cmpf", (left, right), predicate)
+
+
 def _decay(value: Expr, peak: Expr) -> Expr:
     return decay(arith("subf", value, peak))
 
@@ -119,9 +124,10 @@ class _QueryTile:
         moved = Substitution({keys.var: first + keys.var})
         key = self._packed("keys", moved(plan.attend.key), keys, plan.head)
         value = self._packed("values", moved(plan.attend.value), keys, plan.values)
-        score = _sum(
-            plan.head, moved(plan.attend.bias), arith("mulf", self._queries.read_back(), key)
-        )
+        bias = moved(plan.attend.bias)
+        score = _sum(plan.head, bias, arith("mulf", self._queries.read_back(), key))
+        if Edge.MASK_SELECTS in plan.attend.edges:
+            score = arith("select", _compare("ole", bias, Literal("f32", HIDING)), bias, score)
         place.vectorize(
             [self._scores.storing(score)],
             [replace(self._tilings.scored, loop=keys)],
@@ -154,21 +160,35 @@ class _QueryTile:
             self._peak.read_back(),
             accumulator("f32", "top"),
         )
-        higher = arith("select", Op("i1", "arith.cmpf", (score, top), "ogt"), score, top)
+        higher = arith("select", _compare("ogt", score, top), score, top)
         new_peak = fold([keys], top, peak, higher)
         self._place.vectorize(
-            [self._fade.storing(_decay(peak, new_peak)), self._peak.storing(new_peak)],
+            [self._fade.storing(self._tamed(_decay(peak, new_peak))), self._peak.storing(new_peak)],
             (),
             self._tilings.weighing,
         )
         faded = arith("mulf", self._total.read_back(), self._fade.read_back())
-        total = _sum(keys, faded, self._scores.storing(_decay(score, peak)))
+        weight = _decay(score, peak)
+        stored: Expr = self._scores.storing(self._tamed(weight))
+        if self._tamed(weight) is not weight:  # The total remembers the NaN.
+            stored = arith("select", _compare("uno", weight, weight), weight, stored)
+        total = _sum(keys, faded, stored)
         self._place.vectorize([self._total.storing(total)], (), self._tilings.weighing)
 
+    def _tamed(self, weight: Expr) -> Expr:
+        is_guarded = Edge.NAN_IS_ZERO in self._plan.attend.edges
+        return (
+            arith("select", _compare("uno", weight, weight), _ZERO, weight)
+            if is_guarded
+            else weight
+        )
+
     def finish(self) -> None:
-        """Normalizes, and runs what is fused after the attention. No key at all gives zeros."""
+        """Normalizes, and runs what is fused after the attention."""
         plan, total = self._plan, self._total.read_back()
-        empty = Op("i1", "arith.cmpf", (total, _ZERO), "oeq")
+        empty = _compare("ueq" if Edge.NAN_IS_ZERO in plan.attend.edges else "oeq", total, _ZERO)
+        if Edge.EMPTY_IS_NAN in plan.attend.edges:
+            empty = compare("eq", plan.keys.extent, index(0))
         scale = arith("select", empty, _ZERO, arith("divf", Literal("f32", 1.0), total))
         self._place.vectorize([self._total.storing(scale)])
         writes = substitute(

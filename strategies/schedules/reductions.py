@@ -1,12 +1,23 @@
 """Runs all the reductions of a register tile in one loop nest."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dispatch_ir.loop_nest.algebra import Combiner, combiner
+from dispatch_ir.loop_nest.algebra import Combiner, combiner, guards_of
 from dispatch_ir.loop_nest.dots import Dot, MatrixDot
-from dispatch_ir.loop_nest.expression import Expr, Value, Var, lane, plus, walk, zero
+from dispatch_ir.loop_nest.expression import (
+    NATURAL,
+    Expr,
+    Value,
+    Var,
+    arith,
+    lane,
+    plus,
+    walk,
+    zero,
+)
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.memory import Mask, where
 from dispatch_ir.loop_nest.nest import E, Loop, Reduction, Substitution, fold, is_bound, substitute
@@ -32,9 +43,21 @@ def reduce(e: Emitter, exprs: Sequence[E], reducing: ReductionTiling) -> list[E]
             plan = reducing if free else replace(reducing, lanes=1, ways=1)
             run = _along if plan.lanes > 1 else _across
             run = _in_pairs if all(map(_matrix_dot, group)) else run
-            results.update(zip(group, run(e, group, plan), strict=True))
+            results.update(zip(group, run(e, _if_needed(e, group, exprs), plan), strict=True))
         exprs = substitute(exprs, results)
     return exprs
+
+
+def _if_needed(e: Emitter, group: list[Reduction], exprs: Sequence[Expr]) -> list[Reduction]:
+    """Has reductions take no step if no lane selects their results."""
+    guards = guards_of(set(group), exprs)
+    if not guards or any(not is_bound(x) or isinstance(x, Reduction) for x in walk(guards)):
+        return group
+    tests: list[Expr] = [e.name(shuffles.any_lane(e.builder, e.code(guard))) for guard in guards]
+    needed = functools.reduce(lambda left, right: arith("ori", left, right), tests)
+    first, *rest = group[0].loops
+    steps = e.name(e.code(arith("select", needed, first.extent, index(0))), span=NATURAL)
+    return [replace(each, loops=(Loop(first.var, index(steps)), *rest)) for each in group]
 
 
 def _ready(exprs: Sequence[Expr]) -> list[Reduction]:

@@ -2,18 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, example, given, settings
-from hypothesis import strategies as st
 
 from tests.support import linalg_ext
 
-drawn = settings(
-    derandomize=True,
-    max_examples=2,
-    deadline=None,
-    phases=(Phase.explicit, Phase.generate),
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -43,10 +35,10 @@ def torch_topk(shape, axis, count, largest):
     }}"""
 
 
-@drawn
-@given(st.integers(40, 300), st.integers(0, 1), st.integers(1, 9), st.booleans())
-@example(64, 1, 9, True)
-@example(64, 1, 40, False)
+@pytest.mark.parametrize(
+    ("length", "axis", "count", "largest"),
+    [(64, 1, 9, True), (64, 1, 40, False), (2000, 1, 300, True), (700, 0, 150, False)],
+)
 def test_ties_go_to_the_lower_index_and_nan_is_the_greatest(run, length, axis, count, largest):
     rows = np.random.default_rng(0).choice([-2, -0.0, 0.0, 1, 5], (3, length)).astype(np.float32)
     rows[0, [3, 20]], rows[0, 9], rows[1, 4:], rows[2, 7] = np.nan, np.inf, -np.nan, -np.inf
@@ -105,9 +97,7 @@ def test_repeated_indices_of_a_scatter_add_up_in_order(run, axis, given, box):
     np.testing.assert_array_equal(found, expected)
 
 
-@drawn
-@given(st.lists(st.integers(1, 9), max_size=2), st.integers(2, 8))
-@example([3], 11)
+@pytest.mark.parametrize(("batch", "bits"), [([3], 11), ([2, 5], 3)])
 def test_a_real_fft_goes_in_few_passes(run, batch, bits):
     frames = np.random.default_rng(0).normal(size=(*batch, 1 << bits)).astype(np.float32)
     spectrum, applied = run(linalg_ext.rfft(batch, 1 << bits).text, frames)

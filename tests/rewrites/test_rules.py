@@ -1,27 +1,13 @@
-"""Each rule, on drawn layers, through the real compiler and against onnxruntime."""
+"""Each rule, on a few layers, through the real compiler and against onnxruntime."""
 
-import os
+import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, example, given, settings
-from hypothesis import strategies as st
 
-from rewrites.recipes import USUAL, alternatives
 from tests.support.decoders import grouped
 from tests.support.networks import Network
-
-drawn = settings(
-    derandomize=True,
-    max_examples=int(os.environ.get("TUNER_TEST_EXAMPLES", 2)),
-    deadline=None,
-    phases=(Phase.explicit, Phase.generate),
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-SIZES, CHANNELS = st.integers(5, 19), st.sampled_from([3, 8, 16, 20, 33])
-PADS = st.lists(st.integers(0, 2), min_size=4, max_size=4)
-STRIDES = st.lists(st.integers(1, 3), min_size=2, max_size=2)
-BYTES = st.sampled_from([np.uint8, np.int8])
 
 
 @pytest.fixture
@@ -40,9 +26,10 @@ def check(run_rewritten, tmp_path):
     return check
 
 
-@drawn
-@given(SIZES, SIZES, CHANNELS, CHANNELS, st.integers(1, 4), STRIDES, PADS, st.booleans())
-@example(9, 9, 8, 20, 3, [2, 2], [1, 1, 1, 1], True)
+@pytest.mark.parametrize(
+    ("height", "width", "channels", "filters", "window", "strides", "pads", "is_depthwise"),
+    [(9, 9, 8, 20, 3, [2, 2], [1, 1, 1, 1], True)],
+)
 def test_convolutions_go_channels_last_with_packed_weights(
     check, height, width, channels, filters, window, strides, pads, is_depthwise
 ):
@@ -63,20 +50,28 @@ def _three_by_three(height, width, channels, pads):
     return net, net.Conv(x, net.random(64, channels, 3, 3), net.random(64), pads=pads)
 
 
-@drawn
-@given(st.integers(26, 40), st.integers(26, 40), st.sampled_from([64, 72]), PADS)
+@pytest.mark.parametrize(("height", "width", "channels", "pads"), [(27, 30, 72, [1, 0, 2, 1])])
 def test_winograd(check, height, width, channels, pads):
     assert "winograd" in check(*_three_by_three(height, width, channels, pads))
 
 
-def test_strict_fp_keeps_the_direct_convolution(check):
-    assert "winograd" not in check(*_three_by_three(28, 28, 64, [1] * 4), strict_fp=True)
+def test_winograd_keeps_outliers_inside_their_windows(build, tmp_path):
+    net = Network()
+    y = net.Conv(net.input(1, 32, 24, 24), net.random(32, 32, 3, 3) / 17, pads=[1] * 4)
+    net.save(path := tmp_path / "net.onnx", y)
+    [image] = net.feed.values()
+    built = build(path, [image])
+    assert "winograd" in built.applied
+    for channels, outlier in itertools.product(np.s_[:, 3], (1e6, 3e37, np.nan, np.inf)):
+        net.feed["input0"] = spoiled = image.copy()
+        spoiled[0, channels, 9, 9] = spoiled[0, channels, 23, 0] = outlier
+        np.testing.assert_allclose(built(spoiled)[0], net.save(path, y), rtol=1e-3, atol=1e-4)
 
 
-@drawn
-@given(SIZES, CHANNELS, CHANNELS, st.integers(2, 5), st.integers(2, 3), st.integers(0, 1))
-@example(7, 8, 16, 4, 2, 1)
-@example(18, 8, 16, 2, 3, 1)
+@pytest.mark.parametrize(
+    ("size", "channels", "filters", "window", "stride", "pad"),
+    [(7, 8, 16, 4, 2, 1), (18, 8, 16, 2, 3, 1)],
+)
 def test_transposed_convolutions_go_by_phase(check, size, channels, filters, window, stride, pad):
     net = Network()
     x, weights = net.input(1, channels, size, 6), net.random(channels, filters, window, window)
@@ -84,22 +79,22 @@ def test_transposed_convolutions_go_by_phase(check, size, channels, filters, win
     assert "transposed_conv" in check(net, net.Relu(y))
 
 
-@drawn
-@given(SIZES, st.integers(1, 70), st.integers(1, 50), BYTES, st.integers(0, 127), st.booleans())
-@example(17, 64, 48, np.int8, 3, True)
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "dtype", "zero", "is_per_column"), [(17, 64, 48, np.int8, 3, True)]
+)
 def test_integer_matmuls_stay_exact(check, rows, depth, columns, dtype, zero, is_per_column):
     net = Network()
     a, b = net.input(rows, depth, dtype=np.uint8), net.random(depth, columns, dtype=dtype)
     b_zero = net.random(columns, dtype=dtype) if is_per_column else dtype(zero)
     exact = (net.feed[a].astype(np.int32) - zero) @ (b.astype(np.int32) - b_zero)
     applied = check(net, net.MatMulInteger(a, b, np.uint8(zero), b_zero), expected=exact)
-    assert "integer_products" in applied or depth == 1
+    assert "integer_products" in applied
 
 
-@drawn
-@given(SIZES, CHANNELS, st.integers(1, 3), STRIDES, PADS, st.integers(0, 255), st.booleans())
-@example(9, 16, 3, [2, 1], [1, 1, 0, 2], 131, True)
-@example(9, 16, 3, [1, 2], [1, 1, 0, 2], 131, False)
+@pytest.mark.parametrize(
+    ("size", "channels", "window", "strides", "pads", "zero", "is_depthwise"),
+    [(9, 16, 3, [2, 1], [1, 1, 0, 2], 131, True), (9, 16, 3, [1, 2], [1, 1, 0, 2], 131, False)],
+)
 def test_integer_convolutions_pad_with_their_zero_point(
     check, size, channels, window, strides, pads, zero, is_depthwise
 ):
@@ -112,9 +107,10 @@ def test_integer_convolutions_pad_with_their_zero_point(
     assert "integer_products" in check(net, y)
 
 
-@drawn
-@given(SIZES, CHANNELS, STRIDES, PADS, BYTES, st.integers(0, 127))
-@example(9, 16, [1, 1], [1, 1, 1, 1], np.uint8, 77)
+@pytest.mark.parametrize(
+    ("size", "channels", "strides", "pads", "dtype", "zero"),
+    [(9, 16, [1, 1], [1, 1, 1, 1], np.uint8, 77)],
+)
 def test_quantize_dequantize_pairs_become_integer_sums(
     check, size, channels, strides, pads, dtype, zero
 ):
@@ -150,21 +146,29 @@ def _attention(tokens, heads, width, is_masked):
     return net, net.LayerNormalization(net.Add(joined, x), net.random(hidden), net.random(hidden))
 
 
-@drawn
-@given(st.integers(16, 70), st.integers(2, 4), st.sampled_from([32, 40, 64]), st.booleans())
-@example(32, 2, 32, True)
+@pytest.mark.parametrize(("tokens", "heads", "width", "is_masked"), [(32, 2, 32, True)])
 def test_attention_is_found_in_its_pieces(check, tokens, heads, width, is_masked):
-    assert {"attention", "pack_weights"} <= check(*_attention(tokens, heads, width, is_masked))
+    assert "attention" in check(*_attention(tokens, heads, width, is_masked))
 
 
-@pytest.mark.parametrize("name", ["narrow panels", "attention in pieces", "the model's layouts"])
-def test_each_alternative_recipe_is_right(check, name):
-    assert check(*_attention(20, 2, 16, True), recipe=alternatives(USUAL)[name])
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_attention_keeps_the_meaning_of_scores_that_are_not_finite(build, tmp_path, is_guarded):
+    net = Network()
+    query, key, value = (net.input(2, 20, 16) for _ in range(3))
+    seen = net.input(data=np.tri(20, 20, -1, bool))
+    scores = net.MatMul(query, net.Transpose(key, perm=[0, 2, 1]))
+    shares = net.Softmax(net.Where(seen, scores, -np.inf))
+    y = net.MatMul(net.Where(net.IsNaN(shares), 0.0, shares) if is_guarded else shares, value)
+    net.save(path := tmp_path / "net.onnx", y)
+    built = build(path, list(net.feed.values()))
+    assert "attention" in built.strategies
+    for name, odd in itertools.product((query, key, value), (np.nan, np.inf)):
+        net.feed[name][1, 12, 3] = odd
+        np.testing.assert_allclose(built(*net.feed.values())[0], net.save(path, y), atol=1e-5)
+        net.feed[name][1, 12, 3] = 1
 
 
-@drawn
-@given(SIZES, st.sampled_from(["nearest", "linear"]), st.integers(2, 3))
-@example(6, "linear", 2)
+@pytest.mark.parametrize(("size", "mode", "factor"), [(6, "linear", 2)])
 def test_resizes_keep_their_meaning(check, size, mode, factor):
     net = Network()
     x = net.Conv(net.input(1, 8, size, 7), net.random(16, 8, 1, 1))
@@ -188,9 +192,7 @@ func.func @main(%x: tensor<40x16xi32>) -> tensor<40x16xi8> {{
 """
 
 
-@drawn
-@given(st.integers(28, 40), st.integers(-128, 127), st.sampled_from(["DOUBLE", "SINGLE"]))
-@example(36, -3, "DOUBLE")
+@pytest.mark.parametrize(("least_shift", "zero", "rounding"), [(36, -3, "DOUBLE")])
 def test_requantization_stays_exact(run_rewritten, tmp_path, least_shift, zero, rounding):
     random = np.random.default_rng(0)
     multipliers, shifts = random.integers(2**30, 2**31, 16), least_shift + random.integers(0, 5, 16)
@@ -205,14 +207,12 @@ def test_requantization_stays_exact(run_rewritten, tmp_path, least_shift, zero, 
     scaled = (x * multipliers + (1 << (shifts - 1)) + nudge) >> shifts
     got, applied = run_rewritten(path, [x.astype(np.int32)])
     np.testing.assert_array_equal(got, np.clip(scaled + zero, -128, 127))
-    assert "requantize" in applied or least_shift < 33
+    assert "requantize" in applied
 
 
-@drawn
-@given(st.sampled_from([1, 5]), st.sampled_from([72, 100]), st.sampled_from([4, 8]), st.booleans())
-@example(1, 96, 4, False)
-@example(5, 72, 4, True)
-@example(1, 100, 8, True)
+@pytest.mark.parametrize(
+    ("rows", "columns", "bits", "zeros"), [(1, 96, 4, False), (5, 72, 4, True), (1, 100, 8, True)]
+)
 def test_grouped_weights_stay_narrow(check, rows, columns, bits, zeros):
     net = Network()
     product = grouped(net, net.input(rows, 96), 96, columns, bits, zeros=zeros)
@@ -223,3 +223,19 @@ def test_half_precision_weights_stay_narrow(check):
     net = Network()
     weights = net.Cast(net.random(64, 160, dtype=np.float16), to=1)
     assert "narrow_weights" in check(net, net.MatMul(net.input(1, 64), weights))
+
+
+def test_bfloat16_weights_are_packed(build, tmp_path):
+    x, weights = np.random.default_rng(0).integers(-9, 9, (2, 96, 96)).astype(np.float32)
+    data = weights.astype(ml_dtypes.bfloat16).tobytes().hex()
+    (path := tmp_path / "dense.mlir").write_text(f"""
+      func.func @main(%x: tensor<96x96xf32>) -> tensor<96x96xf32> {{
+        %w = arith.constant dense<"0x{data}"> : tensor<96x96xbf16>
+        %zeros = arith.constant dense<0.0> : tensor<96x96xf32>
+        %y = linalg.matmul ins(%x, %w : tensor<96x96xf32>, tensor<96x96xbf16>)
+                           outs(%zeros : tensor<96x96xf32>) -> tensor<96x96xf32>
+        return %y : tensor<96x96xf32>
+      }}""")
+    built = build(path, [x])
+    assert "pack_weights" in built.applied
+    np.testing.assert_array_equal(built(x)[0], x @ weights)

@@ -1,0 +1,267 @@
+"""Each rule on many drawn layers, in every element, with no compiler."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dispatch_ir.loop_nest.expression import Literal, Op, arith, cast, compare, zero
+from rewrites.ir.nodes import Compute, Part, Placed, axes, compute, reshaped
+from rewrites.ir.whole_ops import Scattered, Sorted, Spectrum, update_and_old
+from rewrites.recipes import USUAL, alternatives
+from tests.support import layers
+from tests.support.layers import assert_kept, constant, convolved, given_as, mapped, matmul
+from tests.support.lowering import AVX2
+
+TARGETS = st.sampled_from(layers.TARGETS)
+SIZES, FEW, CHANNELS = st.integers(4, 8), st.integers(1, 4), st.sampled_from([2, 3, 8, 12])
+PADS, STRIDES = st.tuples(*[st.integers(0, 2)] * 4), st.tuples(*[st.integers(1, 3)] * 2)
+DYNAMIC = st.sets(st.sampled_from([0, 2, 3]))
+RECIPES = st.sampled_from([USUAL, *alternatives(USUAL).values()])
+ODD = st.sampled_from([np.nan, np.inf, -np.inf])
+
+
+def drawn(count):
+    return settings(derandomize=True, deadline=None, max_examples=count, database=None)
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def octets(*shape):
+    return np.random.default_rng(shape).integers(-128, 128, shape, np.int8)
+
+
+def add(left, right):
+    return arith("addf", left, right)
+
+
+@drawn(100)
+@given(
+    SIZES, SIZES, CHANNELS, CHANNELS, FEW, STRIDES, PADS, st.booleans(), DYNAMIC, TARGETS, RECIPES
+)
+def test_convolutions_with_their_epilogues(
+    height, width, channels, filters, window, strides, pads, is_depthwise, dynamic, target, recipe
+):
+    x = given_as(normal(2, channels, height, width), dynamic)
+    x = convolved(x, constant(normal(filters, channels, window, window)), strides, pads)
+    x = mapped(add, x, constant(normal(1, filters, 1, 1)))
+    x = mapped(lambda value: arith("maximumf", value, zero("f32")), x)
+    second = constant(normal(filters, 1 if is_depthwise else filters, 3, 3))
+    y = mapped(add, x, convolved(x, second, pads=(1,) * 4, is_depthwise=is_depthwise))
+    assert "fuse" in assert_kept(y, target, recipe=recipe)
+
+
+@drawn(100)
+@given(FEW, FEW, CHANNELS, st.integers(2, 5), st.integers(2, 4), STRIDES, PADS, DYNAMIC)
+def test_transposed_convolutions(height, width, channels, window, stride, strides, pads, dynamic):
+    x = given_as(normal(2, 3, height + 2, width + 4), dynamic)
+    x = layers.dilated(x, (stride, strides[0]))
+    y = convolved(x, constant(normal(channels, 3, window, window)), pads=pads)
+    assert "transposed_conv" in assert_kept(y)
+
+
+def _three_by_three(image, pads):
+    return convolved(given_as(image), constant(normal(32, 32, 3, 3) / 17), pads=pads)
+
+
+@drawn(5)
+@given(
+    st.integers(24, 27),
+    PADS.filter(any),
+    ODD | st.sampled_from([1e6, 3e37]),
+    st.integers(0, 10),
+    st.booleans(),
+)
+def test_winograd_keeps_an_outlier_inside_its_window(size, pads, outlier, place, is_in_all):
+    image = normal(1, 32, size, 26)
+    image[0, slice(None if is_in_all else 1), place, 10 - place] = outlier
+    y = _three_by_three(image, pads)
+    new, report = layers.rewritten(y)
+    assert "winograd" in report.applied
+    wanted, got = layers.values_of(y), layers.values_of(new)
+    np.testing.assert_allclose(got, wanted, rtol=2e-3, atol=1e-4)
+
+
+def test_strict_fp_is_given_as_the_reason_for_a_direct_convolution():
+    _, report = layers.rewritten(_three_by_three(normal(1, 32, 24, 24), (1,) * 4), strict_fp=True)
+    [reason] = (each.reason for each in report.declined if each.rule == "winograd")
+    assert "--strict-fp" in reason and "winograd" not in report.applied
+
+
+@drawn(100)
+@given(st.integers(1, 9), st.integers(2, 40), st.integers(2, 100), st.booleans(), TARGETS, RECIPES)
+def test_packed_weights(rows, depth, columns, is_dynamic, target, recipe):
+    x = given_as(normal(rows, depth), [0] * is_dynamic)
+    y = matmul(x, layers.transposed(constant(normal(columns, depth)), [1, 0]))
+    applied = assert_kept(y, target, recipe=recipe)
+    assert columns <= target.vector_bytes or applied & {"pack_weights", "pack_weights_narrow"}
+
+
+def test_weights_that_fill_one_panel_are_not_packed():
+    y = matmul(given_as(normal(32, 64)), constant(normal(64, 64)))
+    assert "pack_weights" in layers.rewritten(y, AVX2)[1].applied
+    [decline] = layers.rewritten(y, layers.AVX512)[1].declined
+    assert (decline.rule, decline.reason) == ("pack_weights", "one panel holds all its columns")
+
+
+@drawn(30)
+@given(st.integers(1, 9), st.integers(2, 40), st.sampled_from([np.float16, ml_dtypes.bfloat16]))
+def test_narrow_floats(rows, depth, dtype):
+    narrow = constant(normal(depth, 70, dtype=dtype))
+    widened = mapped(lambda weight: cast("extf", weight, "f32"), narrow)
+    assert "narrow_weights" in assert_kept(matmul(given_as(normal(rows, depth)), widened))
+    assert "pack_weights" in assert_kept(matmul(given_as(normal(rows, depth, dtype=dtype)), narrow))
+
+
+@drawn(60)
+@given(FEW, FEW, st.sampled_from([8, 12, 32]), st.sampled_from([4, 8]), st.booleans(), TARGETS)
+def test_grouped_weights(rows, groups, block, bits, has_zeros, target):
+    numbers, points = (octets(40, groups + 1, n) >> 8 - bits for n in (block, 1))
+    parts = constant(numbers), constant(points * has_zeros), constant(normal(40, groups + 1, 1))
+
+    def dequantized(number, point, scale):
+        return arith(
+            "mulf", arith("subf", *(cast("sitofp", x, "f32") for x in (number, point))), scale
+        )
+
+    matrix, x = mapped(dequantized, *parts), given_as(normal(rows, groups + 1, block))
+    row, column = axes((rows, 40))
+    summed = layers.summed(
+        matrix.shape[1:], lambda *k: arith("mulf", x.at([row, *k]), matrix.at([column, *k]))
+    )
+    assert "narrow_weights" in assert_kept(compute((rows, 40), summed), target)
+
+
+@drawn(100)
+@given(
+    SIZES,
+    CHANNELS,
+    st.integers(2, 3),
+    STRIDES,
+    PADS,
+    st.integers(0, 127),
+    st.booleans(),
+    st.booleans(),
+    st.booleans(),
+    TARGETS,
+)
+def test_integer_convolutions(
+    size, channels, window, strides, pads, point, is_unsigned, is_depthwise, is_float, target
+):
+    def centred(node, name, offset):
+        whole = mapped(lambda x: arith("subi", cast(name, x, "i32"), Literal("i32", offset)), node)
+        scaled = mapped(
+            lambda x: arith("mulf", cast("sitofp", x, "f32"), Literal("f32", 0.1)), whole
+        )
+        return scaled if is_float else whole
+
+    x = centred(given_as(octets(1, channels, size, 5)), "extui" if is_unsigned else "extsi", point)
+    filters = constant(octets(channels, 1 if is_depthwise else channels, window, window))
+    y = convolved(x, centred(filters, "extsi", point % 3), strides, pads, is_depthwise)
+    assert "integer_products" in assert_kept(y, target)
+
+
+@drawn(100)
+@given(st.integers(28, 50), st.integers(-128, 127), st.booleans(), st.booleans())
+def test_requantization(least_shift, point, rounds_twice, has_relu):
+    random, wide = np.random.default_rng(least_shift), "i64"
+    reach = 2 ** (least_shift - 22)
+
+    def rescaled(value, multiplier, shift):
+        half = arith("shrui", arith("shli", Literal(wide, 1), shift), Literal(wide, 1))
+        total = arith("addi", arith("muli", cast("extsi", value, wide), multiplier), half)
+        nudges = Literal(wide, 1 << 30), Literal(wide, -1 << 30)
+        nudged = arith("addi", arith("select", compare("sge", value, zero("i32")), *nudges), total)
+        twice = arith("select", compare("sgt", shift, Literal(wide, 31)), nudged, total)
+        result = cast("trunci", arith("shrsi", twice if rounds_twice else total, shift), "i32")
+        moved = arith("addi", result, Literal("i32", point))
+        return arith("maxsi", moved, Literal("i32", point if has_relu else -128))
+
+    x = given_as(random.integers(-reach, reach, (40, 8), np.int32))
+    tables = random.integers(2**30, 2**31, (1, 8)), least_shift + random.integers(0, 5, (1, 8))
+    applied = assert_kept(mapped(rescaled, x, *map(constant, tables)))
+    assert "requantize" in applied or least_shift < 32
+
+
+@drawn(20)
+@given(st.lists(st.floats(0.5, 2, width=32), min_size=2, max_size=4, unique=True))
+def test_layers_that_differ_in_their_numbers(scales):
+    x = given_as(normal(3, 8))
+    for scale in scales:
+        x = matmul(x, constant(normal(8, 8)))
+        x = mapped(lambda value, scale=scale: add(value, Literal("f32", scale)), x)
+    assert "share_kernels" in assert_kept(x)
+
+
+@drawn(150)
+@given(
+    SIZES,
+    SIZES,
+    st.sampled_from(["none", "adds", "selects"]),
+    st.sampled_from([-np.inf, -3e38]),
+    st.booleans(),
+    st.sampled_from([None, 0, 1, 2]),
+    ODD,
+    st.booleans(),
+)
+def test_attention_with_scores_that_are_not_finite(
+    queries, keys, masking, low, is_guarded, spoiled, odd, is_dynamic
+):
+    arrays = [normal(2, queries, 6), normal(2, keys, 6) / 2, normal(2, keys, 5)]
+    if spoiled is not None:
+        arrays[spoiled][0, 1, 2] = odd
+    query, key, value = (given_as(each, [1] * is_dynamic) for each in arrays)
+    scores = matmul(query, layers.transposed(key, [0, 2, 1]))
+    scores = mapped(lambda dot: arith("mulf", dot, Literal("f32", 0.25)), scores)
+    seen = given_as(np.tri(queries, keys, -1, bool)[None], [1, 2] * is_dynamic)
+    if masking == "selects":
+        scores = mapped(lambda *x: arith("select", *x, Literal("f32", low)), seen, scores)
+    elif masking == "adds":
+        mask = mapped(lambda x: arith("select", x, zero("f32"), Literal("f32", low)), seen)
+        scores = mapped(add, scores, mask)
+    shares = layers.softmax(scores)
+    if is_guarded:
+        shares = mapped(
+            lambda x: arith("select", Op("i1", "arith.cmpf", (x, x), "uno"), zero("f32"), x), shares
+        )
+    assert "attention" in assert_kept(matmul(shares, value))
+
+
+@drawn(60)
+@given(st.integers(4, 60), st.integers(1, 15), st.integers(0, 1), st.booleans(), st.booleans())
+def test_top_k(length, count, axis, descends, is_place):
+    rows = np.random.default_rng(length).choice([-2, -0.0, 0, 1, np.inf, np.nan], (length, length))
+    x, count = given_as(rows.astype(np.float32)), min(count, length - 1)
+    whole = Sorted(
+        x.shape, "i64" if is_place else "f32", (x,), "op", axis, descends, "i64", is_place
+    )
+    shape = (length, count) if axis else (count, length)
+    assert ("top_k" in assert_kept(compute(shape, whole.at(axes(shape))))) == (4 * count <= length)
+
+
+@drawn(60)
+@given(st.tuples(FEW, FEW, FEW), st.integers(0, 2), st.sets(st.integers(0, 2)))
+def test_scatters(box, axis, broadcast):
+    original, shape = given_as(normal(4, 3, 4)[:, :3]), (box[0], min(box[1], 3), box[2], 1)
+    sizes = [1 if at in broadcast else size for at, size in enumerate(shape)]
+    chosen = given_as(np.random.default_rng(0).integers(0, 3, sizes))
+    point = axes(shape)
+    columns = [
+        chosen.at(point) if at == axis else cast("index_cast", point[at], "i64") for at in range(3)
+    ]
+    parts = (
+        Part(Compute(shape, "i64", x), (0, 0, 0, at), (1,) * 4) for at, x in enumerate(columns)
+    )
+    inputs = given_as(normal(*shape[:3])), Placed((*shape[:3], 3), "i64", tuple(parts)), original
+    y = Scattered(original.shape, "f32", inputs, "op", add(*update_and_old("f32")), None)
+    assert "scatter_slices" in assert_kept(y)
+
+
+@pytest.mark.parametrize("bits", [2, 3, 5, 6, 7])
+def test_fourier_transforms(bits):
+    x, shape = given_as(normal(3, 1 << bits)), (3, (1 << bits - 1) + 1)
+    parts = (Spectrum(x.shape, "f32", (x,), "op", each).at(axes(shape)) for each in (False, True))
+    assert "fft" in assert_kept(reshaped(compute(shape, add(*parts)), (3 * shape[1],)))
