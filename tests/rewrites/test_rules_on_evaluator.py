@@ -69,14 +69,13 @@ def _three_by_three(image, pads):
 
 @drawn(5)
 @given(
-    st.integers(24, 27),
     PADS.filter(any),
     ODD | st.sampled_from([1e6, 3e37]),
     st.integers(0, 10),
     st.booleans(),
 )
-def test_winograd_keeps_an_outlier_inside_its_window(size, pads, outlier, place, is_in_all):
-    image = normal(1, 32, size, 26)
+def test_winograd_keeps_an_outlier_inside_its_window(pads, outlier, place, is_in_all):
+    image = normal(1, 32, 26 - pads[0] - pads[2], 26 - pads[1] - pads[3])
     image[0, slice(None if is_in_all else 1), place, 10 - place] = outlier
     y = _three_by_three(image, pads)
     new, report = layers.rewritten(y)

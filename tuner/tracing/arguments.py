@@ -86,7 +86,7 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> tuple[Argume
         own = [_chosen(listing, first, deadline)]
         for call in others:
             alike = Arguments.generate(call, own[0].distributions, own[0].seed)
-            own.append(_score(listing, alike, deadline, flags=False)[1])
+            own.append(_score(listing, alike, deadline)[1])
         chosen += [*own, *_at_other_sizes(listing, own, deadline)]
         chosen += _on_other_data(listing, own[0], deadline)
     return tuple(sorted(chosen, key=lambda each: not each.call.weight))
@@ -100,12 +100,7 @@ def _chosen(listing: Listing, call: Call, deadline: float) -> Arguments:
     tried = []
     for distributions in steps:
         tried.append(
-            _score(
-                listing,
-                Arguments.generate(call, distributions, program.seed),
-                deadline,
-                flags=len(steps) > 1,
-            )
+            _score(listing, Arguments.generate(call, distributions, program.seed), deadline)
         )
         if tried[-1][0] <= tolerated:
             break
@@ -127,24 +122,14 @@ def _chosen(listing: Listing, call: Call, deadline: float) -> Arguments:
 
 
 def trace_in_range(
-    listing: Listing, arguments: Arguments, deadline: float, *, flags: bool = False
+    listing: Listing, arguments: Arguments, deadline: float
 ) -> tuple[Arguments, Trace]:
     """Traces a call, first narrowing any generated integers that cause a fault.
 
-    The trace has a fault only if no such narrowing helps. With ``flags``, it computes each distinct
-    dispatch, and flags the degenerate outputs.
+    The trace has a fault only if no such narrowing helps. It flags the degenerate outputs.
     """
-    observe = _is_degenerate if flags else None
     while (
-        found := trace(
-            listing,
-            arguments.call,
-            arguments.values,
-            deadline,
-            observe=observe,
-            is_dry=not flags,
-            finds_faults=True,
-        )
+        found := trace(listing, arguments.call, arguments.values, deadline, observe=_is_degenerate)
     ).fault:
         narrowed = _narrow(listing, arguments, found.fault, deadline)
         if narrowed.distributions == arguments.distributions:
@@ -176,11 +161,9 @@ def _fallbacks(source: Input, listing: Listing, steered: bool) -> tuple[Distribu
     return (fallbacks[-1],) * len(fallbacks) if source.data is not None or is_suspect else fallbacks
 
 
-def _score(
-    listing: Listing, arguments: Arguments, deadline: float, *, flags: bool = True
-) -> tuple[int, Arguments]:
+def _score(listing: Listing, arguments: Arguments, deadline: float) -> tuple[int, Arguments]:
     """Brings indices in range, and counts the outputs that are degenerate."""
-    arguments, found = trace_in_range(listing, arguments, deadline, flags=flags)
+    arguments, found = trace_in_range(listing, arguments, deadline)
     if found.fault:
         raise InputError(
             f"with these inputs, {found.fault.name} cannot run ({found.fault.reason}): "
@@ -207,13 +190,7 @@ def _narrow(listing: Listing, arguments: Arguments, fault: Fault, deadline: floa
 
     def passes(attempt: Arguments) -> bool:
         return not trace(
-            listing,
-            attempt.call,
-            attempt.values,
-            deadline,
-            last_call=fault.call,
-            is_dry=True,
-            finds_faults=True,
+            listing, attempt.call, attempt.values, deadline, last_call=fault.call
         ).fault
 
     unproven = [
@@ -289,9 +266,7 @@ def _on_other_data(listing: Listing, first: Arguments, deadline: float) -> Itera
             Call(first.call.function, inputs, weight=0), first.distributions, first.seed + turn
         )
         try:
-            found = trace(
-                listing, other.call, other.values, deadline, is_dry=True, finds_faults=True
-            )
+            found = trace(listing, other.call, other.values, deadline)
         except TunerError:  # On other data, a loop may not end.
             return
         launches = {(signature, each.scalars) for signature, each in found.launches.items()}

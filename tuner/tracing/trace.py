@@ -79,7 +79,6 @@ def trace(
     observe: Observer | None = None,
     last_call: int | None = None,
     is_dry: bool = False,
-    finds_faults: bool = False,
 ) -> Trace:
     """Calls one of a listing's functions.
 
@@ -88,10 +87,8 @@ def trace(
         observe: Is shown each output of each distinct dispatch's first call.
         last_call: Stops after the dispatch that has this ``Fault.call``.
         is_dry: Computes only what the host code reads. Samples then have shapes, and no data.
-        finds_faults: Has a dry trace also compute each gather, and all before it.
     """
     device = _LazyQueue(listing, deadline, observe, last_call, is_dry=is_dry)
-    device.finds_faults = finds_faults or not is_dry
     _call(listing, call, values, device, deadline)
     return device.trace
 
@@ -209,7 +206,6 @@ class _LazyQueue:
         self.has_guessed = False
         self.trace = Trace()
         self.recording = False
-        self.finds_faults = True
         self.steering: Collection[ir.Operation] = ()
         self._listing = listing
         self._deadline = deadline
@@ -247,7 +243,7 @@ class _LazyQueue:
         is_exact = self.seed is not None or op.operation in self.steering
         self.enqueue(partial(self._compute, call, self._observe if is_first else None, is_exact))
         is_last = call.number == self._last_call
-        may_fault = self.finds_faults and gather_extents(call.dispatch, call.scalars)
+        may_fault = not self._is_dry and gather_extents(call.dispatch, call.scalars)
         if is_last or (is_first and self._observe) or may_fault:
             self.flush()
         if is_last:
