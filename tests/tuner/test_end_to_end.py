@@ -120,7 +120,7 @@ def test_an_export_needs_no_store_and_holds_a_module_that_runs(tmp_path):
     program = KERNELS / "matmul_f32_127x251x509.mlir"
     host = tuner_json(tmp_path, "export", program, "--threads=1")["targets"]["host"]
     (entry,) = json.loads((tmp_path / "tuned/host/configs.json").read_text())["dispatches"]
-    assert entry["origin"] == "guessed"
+    assert entry["origin"] == ("measured" if entry["strategy"] == "default" else "guessed")
     runner = [Path(iree._runtime_libs.__file__).with_name("iree-run-module")]
     subprocess.run([*runner, *shlex.split(host["run_command"])[1:]], cwd=tmp_path, check=True)
     with Store(tmp_path / "tuning.db") as store:

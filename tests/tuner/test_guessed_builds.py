@@ -1,11 +1,13 @@
 """A large program is built once from guesses, and its dispatches are checked inside that build."""
 
 import json
+import re
 from itertools import pairwise
 
 import pytest
 
 import tuner
+from executors.racing import Comparison
 from strategies import registry
 from tests.support.chains import WIDTHS, assert_multiplies, write_chain, wrong_contraction
 from tests.support.commands import NO_DATA_TILING
@@ -100,3 +102,18 @@ def test_threads_that_are_not_at_hand_get_checked_guesses(tmp_path, monkeypatch)
     assert result.dispatches[0].config.strategy == "contraction"
     assert json.loads((tmp_path / "out/host/configs.json").read_text())["timed"] is False
     assert_multiplies(program, tmp_path / "out/host")
+
+
+def test_a_job_that_runs_out_says_so_and_blames_neither_configs_nor_noise(tmp_path):
+    """A compile budget needs a trial for each dispatch, and there are too few for that."""
+    program = write_chain(tmp_path / "chain.mlir")
+    options = {"compile_flags": [NO_DATA_TILING], "db": tmp_path / "t.db", "out": tmp_path / "out"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tuner.selection.race.wins", lambda new, old: False)
+        patch.setattr("tuner.selection.race.compare", lambda *_: Comparison.NOISY)
+        patch.setattr("tuner.selection.race.LEAST_ROUNDS", 10**6)
+        patch.setattr("tuner.selection.race._LONGEST_SECONDS", 0.0)
+        result = tuner.tune(program, threads=1, trials=2, compile_budget="10m", **options)
+    said = "\n".join(result.targets["host"].warnings)
+    assert re.search(r"--trials ran out before [34] of 5 dispatches had a config", said)
+    assert "too little time" in said and "no config beat" not in said and "too noisy" not in said

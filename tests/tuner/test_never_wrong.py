@@ -25,7 +25,7 @@ PRODUCT = KERNELS / "matmul_f32_127x251x509.mlir"
 
 @pytest.mark.parametrize("is_from_first_release", [True, False])
 def test_a_stored_winner_whose_kernel_became_wrong_is_not_exported(
-    tmp_path, monkeypatch, is_from_first_release
+    tmp_path, monkeypatch, is_from_first_release, tuned_builds_win
 ):
     options = {"threads": 1, "compile_flags": [NO_DATA_TILING], "db": tmp_path / "db"}
     host = tuner.tune(PRODUCT, trials=2, out=tmp_path / "old", **options).targets["host"]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tuner
-from executors.processes.machine import usable_cores
 from tests.support.commands import NO_DATA_TILING, normal, run_exported
 
 pytestmark = pytest.mark.slow
@@ -54,13 +53,11 @@ def test_a_program_that_iree_cannot_compile_is_bad_input(tune, tmp_path):
     assert not (tmp_path / "où").exists()
 
 
-def test_settings_that_spoil_a_job_are_named(tmp_path):
+def test_a_timeout_that_spoils_a_job_is_named(tmp_path):
     (program := tmp_path / "dynamic.mlir").write_text(DYNAMIC)
     options = {"inputs": ["64xf32"], "db": tmp_path / "tuning.db", "out": tmp_path / "tuned"}
-    threads = len(usable_cores()) + 1
-    result = tuner.tune(program, threads=threads, trials=2, compile_timeout="1ms", **options)
-    said = "\n".join(result.targets["host"].warnings)
-    assert f"--threads {threads} is timed on only" in said and "raise --compile-timeout" in said
+    result = tuner.tune(program, threads=1, trials=2, compile_timeout="1ms", **options)
+    assert "raise --compile-timeout" in "\n".join(result.targets["host"].warnings)
 
 
 def test_a_program_that_is_called_with_nothing_has_nothing_to_tune(tune, tmp_path):

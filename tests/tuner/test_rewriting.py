@@ -10,9 +10,8 @@ from rewrites.mlir import writing
 from tests.support.commands import NO_DATA_TILING, normal, run_exported, tuner_json
 from tests.support.networks import Network
 from tuner.frontend import rewriting
-from tuner.job.variant_budget import VariantBudget
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tuned_builds_win")]
 
 (WEIGHTS,) = normal((64, 48))
 DENSE = f"""
@@ -34,14 +33,7 @@ measure = "native"
 """
 
 
-@pytest.fixture(autouse=True)
-def _no_other_variants(monkeypatch):
-    """Which variant wins is a matter of speed."""
-    monkeypatch.setattr(VariantBudget, "in_order", lambda *_: [])
-
-
 def _write_model(folder):
-    """Stock IREE sums this in 64 bits, and is far behind."""
     net = Network()
     a, weights = net.input(128, 256, dtype=np.uint8), net.random(256, 96, dtype=np.uint8)
     product = net.MatMulInteger(a, weights, np.uint8(3), np.uint8(128))
@@ -54,17 +46,25 @@ def _export(program, **options):
     return tuner.export(program, threads=1, db=folder / "t.db", out=folder / "out", **options)
 
 
-def test_a_model_is_rewritten_verified_and_resumed(tmp_path):
-    net, expected = _write_model(tmp_path)
-    first = _export(tmp_path / "net.onnx").targets["host"]
-    manifest = json.loads((tmp_path / "out/host/configs.json").read_text())
-    assert "pack_weights" in manifest["rewrites"] and list(first.rewrites) == manifest["rewrites"]
-    got = run_exported(tmp_path / "out/program.mlirbc", tmp_path / "out/host", net.feed.values())
-    np.testing.assert_array_equal(got, expected)
-    assert tuner.verify(tmp_path / "net.onnx", tmp_path / "out").ok
-    stored = len(tuner.trials(db=tmp_path / "t.db"))
-    assert _export(tmp_path / "net.onnx").targets["host"].rewrites
-    assert len(tuner.trials(db=tmp_path / "t.db")) == stored
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory, tuned_builds_win):
+    """A model's export for two CPUs."""
+    folder = tmp_path_factory.mktemp("rewritten")
+    net, expected = _write_model(folder)
+    (folder / "targets.toml").write_text(TARGETS)
+    options = {"targets": ["host", "narrow"], "targets_file": folder / "targets.toml"}
+    return folder, net, expected, _export(folder / "net.onnx", **options).targets
+
+
+def test_a_model_is_rewritten_verified_and_resumed(exported):
+    folder, *_, first = exported
+    manifest = json.loads((folder / "out/host/configs.json").read_text())
+    assert "pack_weights" in manifest["rewrites"]
+    assert list(first["host"].rewrites) == manifest["rewrites"]
+    stored = len(tuner.trials(db=folder / "t.db"))
+    assert _export(folder / "net.onnx").targets["host"].rewrites
+    assert len(tuner.trials(db=folder / "t.db")) == stored
+    assert tuner.verify(folder / "net.onnx", folder / "out").ok
 
 
 def test_no_rewrite_keeps_the_model_as_it_is(tmp_path):
@@ -80,24 +80,18 @@ def test_no_rewrite_keeps_the_model_as_it_is(tmp_path):
     assert not result["targets"]["host"]["rewrites"]
 
 
-def test_one_program_file_serves_the_layouts_of_several_targets(tmp_path):
-    net, expected = _write_model(tmp_path)
-    (tmp_path / "targets.toml").write_text(TARGETS)
-    result = _export(
-        tmp_path / "net.onnx", targets=["host", "narrow"], targets_file=tmp_path / "targets.toml"
-    )
+def test_one_program_file_serves_the_layouts_of_several_targets(exported):
+    folder, net, expected, results = exported
     for name in ("host", "narrow"):
-        assert result.targets[name].rewrites
-        folder = tmp_path / "out"
-        got = run_exported(folder / "program.mlirbc", folder / name, net.feed.values())
+        assert results[name].rewrites
+        got = run_exported(folder / "out/program.mlirbc", folder / "out" / name, net.feed.values())
         np.testing.assert_array_equal(got, expected)
-    assert tuner.verify(tmp_path / "net.onnx", tmp_path / "out").ok
 
 
 def test_a_users_own_file_is_rewritten_only_on_request(tmp_path):
     (program := tmp_path / "dense.mlir").write_text(DENSE)
     options = {"threads": 1, "db": tmp_path / "t.db", "out": tmp_path / "out"}
-    result = tuner.tune(program, budget="12s", **options).targets["host"]
+    result = tuner.tune(program, trials=1, **options).targets["host"]
     assert not result.rewrites and not (tmp_path / "out/program.mlirbc").exists()
     assert any("--rewrite is likely to pay" in warning for warning in result.warnings)
     explained = tuner.explain(program, rewrite=True, threads=1, db=tmp_path / "t.db")
