@@ -110,6 +110,7 @@ class Run:
         status: ``ok``, ``run_error`` or ``run_timeout``.
         checks: What became of each launch that was to be checked, and was met.
         costs: Of all calls of each dispatch function, by its name, if the run was watched.
+        constants: The push constants of the first of those calls.
     """
 
     status: Status
@@ -117,6 +118,7 @@ class Run:
     outputs: tuple[Value, ...] = ()
     checks: Mapping[Launch, Outcome] = field(default_factory=dict)
     costs: Mapping[str, float] = field(default_factory=dict)
+    constants: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 Watched = Mapping[Launch, Dispatch]

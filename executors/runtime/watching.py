@@ -51,7 +51,7 @@ def watch_program(
         if passed and all(passed) and not all(map(_is_same, seen, outputs)):
             raise ModuleError("its results on local-task differ from those on local-sync")
     costs = {each: statistics.median(call.get(each, 0.0) for call in calls) for each in calls[0]}
-    return Run(Status.OK, outputs=outputs, checks=watcher.checks, costs=costs)
+    return Run(Status.OK, "", outputs, watcher.checks, costs, watcher.constants)
 
 
 def _is_same(first: Value, second: Value) -> bool:
@@ -63,6 +63,7 @@ class _Watcher:
 
     def __init__(self, watched: Watched) -> None:
         self._due = {(each.function, each.constants): (each, watched[each]) for each in watched}
+        self.constants: dict[str, tuple[int, ...]] = {}
         self.checks: dict[Launch, Outcome] = {}
         self.costs: dict[str, float] = defaultdict(float)
 
@@ -70,8 +71,9 @@ class _Watcher:
         def measured() -> None:
             self.costs[name] += run()
 
-        constants = (ctypes.c_uint32 * state.constant_count).from_address(state.constants)
-        due = self._due.pop((name, tuple(constants)), None)
+        constants = tuple((ctypes.c_uint32 * state.constant_count).from_address(state.constants))
+        self.constants.setdefault(name, constants)
+        due = self._due.pop((name, constants), None)
         if due and (outcome := _check(*due, state, measured)):
             self.checks[due[0]] = outcome
         else:

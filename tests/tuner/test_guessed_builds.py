@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -12,6 +13,7 @@ from strategies import registry
 from tests.support.chains import WIDTHS, assert_multiplies, write_chain, wrong_contraction
 from tests.support.commands import NO_DATA_TILING
 from tests.support.emulated import needs_emulator
+from tuner.selection import dispatch_checks
 from tuner.targets import resolve_target
 
 pytestmark = pytest.mark.slow
@@ -76,21 +78,27 @@ def test_an_emulated_build_is_checked_and_counted_in_the_same_way(tmp_path, monk
     assert total == pytest.approx(result.tuned_instructions, rel=0.01)
 
 
-def test_a_dynamic_dispatch_is_checked_at_other_sizes_too(tmp_path, monkeypatch):
-    from tuner.selection import dispatch_checks
+@pytest.mark.parametrize("is_foreseen", [True, False])
+def test_a_dynamic_dispatch_is_checked_at_its_real_sizes_and_at_others(
+    tmp_path, monkeypatch, is_foreseen
+):
+    """Sizes that come from data are not what a trace has foreseen."""
+    checked, usual = set(), dispatch_checks._check
 
-    seen, inspect = set(), dispatch_checks.inspect
+    def check(session, listing, build, arguments, members, traced):
+        if not is_foreseen:
+            traced = {
+                s: replace(launch, constants=(7, *launch.constants)) for s, launch in traced.items()
+            }
+        run, outcomes = usual(session, listing, build, arguments, members, traced)
+        assert [each.status for each in outcomes.values()] == ["ok"] * len(traced)
+        checked.add(len(arguments.values[0]))
+        return run, outcomes
 
-    def spy(session, task_list, build, due):
-        found = inspect(session, task_list, build, due)
-        for member in (each for each in task_list.members if each.search in found.passed):
-            seen.update(launch.scalars[0] for launch in member.launches.values())
-        return found
-
-    monkeypatch.setattr("tuner.selection.validation.inspect", spy)
+    monkeypatch.setattr(dispatch_checks, "_check", check)
     inputs = ["12x16xf32", *(f"{k}x{n}xf32" for k, n in pairwise(WIDTHS))]
     result = export(program := write_chain(tmp_path / "chain.mlir", "?"), inputs=inputs)
-    assert sum(result.trials.values()) == 0 and {1, 12} < seen
+    assert sum(result.trials.values()) == 0 and {1, 12} < checked
     assert_multiplies(program, tmp_path / "out/host", rows=7)
 
 

@@ -1,14 +1,22 @@
 """Checks and measures a build's dispatches where they run: inside that build."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from dispatch_ir.reference import OutOfRangeError
+from dispatch_ir.sample import Launch
+from executors.base import Run
 from executors.bundle import Bundle
 from executors.outcome import Outcome, Status
+from tuner.frontend.listing import Listing
 from tuner.search.dispatch import DispatchSearch
-from tuner.search.task_list import TaskList
+from tuner.search.task_list import TaskList, WeightedTask
 from tuner.session import Session
+from tuner.tracing.arguments import Arguments
+from tuner.tracing.host import UntraceableError
+from tuner.tracing.trace import launch_of
 
 _RUN_SECONDS = 60.0
 _REFERENCE_SECONDS = 10.0
@@ -20,7 +28,7 @@ class Inspection:
     """What was seen of a build's dispatches.
 
     Attributes:
-        passed: Those that were right in every call that was to check them.
+        passed: Those that were checked in every call that reaches them, and were right.
         costs: By signature, of all the calls that the weighted calls of the program make.
         crash: Why a run did not end, if one did not.
     """
@@ -35,37 +43,65 @@ def inspect(
     session: Session, task_list: TaskList, build: Bundle, due: Collection[DispatchSearch]
 ) -> Inspection:
     """Runs each call of the program, and checks the dispatches that are due at all their sizes."""
-    found, costs = Inspection(set(due)), defaultdict[str, float](float)
-    members = [
-        (each.search, each) for each in task_list.members if each.search and each.search in due
-    ]
+    found, costs, unchecked = Inspection(), defaultdict[str, float](float), set[DispatchSearch]()
+    members = {
+        each.search: each for each in task_list.members if each.search and each.search in due
+    }
     seen: set[object] = set()
     for arguments in session.arguments:
-        call, launches = arguments.call, {}
-        for search, member in members:
-            launch = member.launches.get(arguments)
-            if launch and (search, launch.scalars) not in seen:
-                seen.add((search, launch.scalars))
-                launches[launch] = search, member.entry.dispatch
-        if not launches and not call.weight:
+        traced = ((search, each.launches.get(arguments)) for search, each in members.items())
+        launches = {s: launch for s, launch in traced if launch and (s, launch.scalars) not in seen}
+        seen.update((search, launch.scalars) for search, launch in launches.items())
+        if not launches and not arguments.call.weight:
             continue
-        watched = {launch: dispatch for launch, (_, dispatch) in launches.items()}
-        timeout = _RUN_SECONDS + _REFERENCE_SECONDS * len(watched)
-        run = session.executor.run(
-            build, call.function, arguments.values, timeout, watched
-        ).result()
-        if run.status is not Status.OK and call.weight:
+        run, outcomes = _check(session, task_list.listing, build, arguments, members, launches)
+        if run.status is not Status.OK and arguments.call.weight:
             return Inspection(failed=found.failed, crash=run.reason)
-        for launch, (search, _) in launches.items():
-            outcome = run.checks.get(launch)
-            if outcome is None or outcome.status is not Status.OK:
-                found.passed.discard(search)
-            if outcome and outcome.status is not Status.OK:
+        for search, outcome in outcomes.items():
+            if outcome is None:
+                unchecked.add(search)
+            elif outcome.status is Status.OK:
+                found.passed.add(search)
+            else:
                 found.failed.setdefault(search, outcome)
         for entry in task_list.listing.entries:
             own = (run.costs.get(name, 0.0) for name in entry.names)
-            costs[entry.dispatch.signature] += call.weight * sum(own)
+            costs[entry.dispatch.signature] += arguments.call.weight * sum(own)
+    found.passed -= unchecked | found.failed.keys()
     found.costs = {
         signature: cost for signature, cost in costs.items() if cost and session.is_timed
     }
     return found
+
+
+def _check(
+    session: Session,
+    listing: Listing,
+    build: Bundle,
+    arguments: Arguments,
+    members: Mapping[DispatchSearch, WeightedTask],
+    traced: Mapping[DispatchSearch, Launch],
+) -> tuple[Run, dict[DispatchSearch, Outcome | None]]:
+    """Gives the outcome of each dispatch that a call reaches, or ``None`` if it was not checked.
+
+    Sizes that come from data may differ from the traced ones. A second run checks those.
+    """
+
+    def watch(launches: Mapping[DispatchSearch, Launch]) -> Run:
+        watched = {launch: members[search].entry.dispatch for search, launch in launches.items()}
+        timeout, call = _RUN_SECONDS + _REFERENCE_SECONDS * len(watched), arguments.call
+        return session.executor.run(
+            build, call.function, arguments.values, timeout, watched
+        ).result()
+
+    run = watch(traced)
+    outcomes, real = {search: run.checks.get(launch) for search, launch in traced.items()}, {}
+    for search in [each for each in traced if not outcomes[each] and run.constants]:
+        name = next((each for each in members[search].entry.names if each in run.constants), None)
+        if name is None:
+            del outcomes[search]
+        else:
+            with contextlib.suppress(OutOfRangeError, UntraceableError):
+                real[search] = launch_of(listing, name, run.constants[name])
+    checks = watch(real).checks if real else {}
+    return run, outcomes | {search: checks.get(launch) for search, launch in real.items()}
