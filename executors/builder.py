@@ -29,7 +29,7 @@ from executors.processes.supervisor import (
 )
 from executors.runners.base import Slot
 from executors.spill import Data, contents_of
-from executors.toolchain import CPU_CHECK, ONE_THREAD, compiler_path, spec_flag
+from executors.toolchain import CPU_CHECK, ONE_THREAD, WITH_CPU_CHECK, compiler_path, spec_flag
 from search_spaces.space import DEFAULT, Config
 from strategies.registry import register_strategy, strategy_named
 from strategies.spec.indexing import SPEC_PASS
@@ -60,10 +60,16 @@ def compile_source(
     """Compiles MLIR text or bytecode. Intermediate phases come out as bytecode."""
     with host.folder() as folder:
         output = folder / "output"
-        command = [compiler_path(), "-", *flags, "-o", str(output)]
+        command = [
+            compiler_path(),
+            "-",
+            *(f for f in flags if f != WITH_CPU_CHECK),
+            "-o",
+            str(output),
+        ]
         if any(flag.lstrip("-").startswith("compile-to") for flag in flags):
             command.append("--emit-mlir-bytecode")
-        if _is_preprocessed(flags) and (check := cpu_check_for(flags)):
+        if WITH_CPU_CHECK in flags and (check := cpu_check_for(flags)):
             (folder / "check.mlir").write_text(check, encoding="utf-8")
             command.append(f"{CPU_CHECK}={folder / 'check.mlir'}")
         if spec is not None:
@@ -80,11 +86,6 @@ def compile_source(
     else:
         status, reason = Status.COMPILE_ERROR, _reason(ended, ended.code, resources)
     return Build(status, reason, b"", ended.stderr, ended.cpu_seconds)
-
-
-def _is_preprocessed(flags: Sequence[str]) -> bool:
-    starts = (flag.partition("=")[2] for flag in flags if flag.startswith("--compile-from="))
-    return next(starts, "start") in ("start", "input", "abi")
 
 
 def _reason(ended: Exit, code: int, resources: ResourceLimits) -> str:

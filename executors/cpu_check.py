@@ -1,7 +1,8 @@
 """Makes a module refuse to load on a CPU that lacks one of its features, and name that feature.
 
 IREE's runtime checks only the architecture. So a script for the compiler's preprocessing puts an
-initializer in front of the program's own, which asks the device for each feature.
+initializer in front of the program's own, which asks the device for each feature. The runtime
+learns them when it loads an executable, so a program without dispatches cannot have the check.
 """
 
 import functools

@@ -15,6 +15,8 @@ VMVX_BACKEND = "--iree-hal-local-target-device-backends=vmvx"
 
 CPU_CHECK = "--iree-preprocessing-transform-spec-filename"
 """The option by which the compiler takes the script of ``executors.cpu_check``."""
+WITH_CPU_CHECK = "--with-cpu-check"
+"""Is no flag of IREE's. An executor replaces it by that option, with the script for the build."""
 CPU_QUERY = "hal.cpu"
 
 CACHING = "--device_allocator=caching"

@@ -14,6 +14,7 @@ from dispatch_ir.target import NATIVE, Target
 from executors.base import Build, Executor, Limits
 from executors.bundle import Peer
 from executors.outcome import Outcome, Status
+from executors.toolchain import WITH_CPU_CHECK
 from importers.running import peer
 from results.records import Workload
 from results.store import Store
@@ -182,6 +183,7 @@ class Session(SearchSession):
         """
         flags = [*listing.flags, *extra_flags]
         if extra_flags or self.scope.compile_budget or not listing.sources:
+            flags += [WITH_CPU_CHECK] * bool(listing.functions)
             return PendingBuild(self.executor.compile(listing.program.source, flags, spec, timeout))
         flags.append("--compile-from=executable-sources")
         future = self.executor.compile(listing.sources, flags, spec, timeout)

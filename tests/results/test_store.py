@@ -129,7 +129,11 @@ def test_a_store_of_version_1_is_migrated_with_its_races(store, db):
     with store.database.writing() as connection:
         connection.exec_driver_sql("DROP TABLE attempts")
         connection.exec_driver_sql("ALTER TABLE targets DROP COLUMN worker_memory_bytes")
-        for table, column in (("trials", "generator"), ("races", "code"), ("choices", "guessed")):
+        connection.exec_driver_sql("ALTER TABLE targets DROP COLUMN disabled")
+        of_choices = (
+            ("choices", name) for name in ("guessed", "layers", "share", "roofline_share")
+        )
+        for table, column in (("trials", "generator"), ("races", "code"), *of_choices):
             connection.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN {column}")
         connection.exec_driver_sql("UPDATE tuner_version SET version_num = '1'")
     with Store(db) as migrated:

@@ -169,7 +169,8 @@ def test_a_program_without_dispatches_gets_a_valid_export(tmp_path):
         "func.func @main(%a: tensor<4xf32>) -> tensor<4xf32> { return %a : tensor<4xf32> }"
     )
     host = tuner.tune(program, db=tmp_path / "db", out=tmp_path).targets["host"]
-    assert any("nothing to tune" in each for each in host.warnings)
+    assert any("nothing to tune" in each for each in host.warnings) and host.tuned_seconds
+    assert "cpu_check" not in host.command
     assert json.loads((tmp_path / "host/configs.json").read_text())["dispatches"] == []
     (a,) = normal((4,))
     np.testing.assert_array_equal(run_exported(program, tmp_path / "host", [a]), a)

@@ -15,6 +15,7 @@ from dispatch_ir.problem import Site
 from dispatch_ir.sample import Array
 from executors.base import Executor
 from executors.spill import Data
+from executors.toolchain import WITH_CPU_CHECK
 from strategies.spec.writer import applied_signature
 from tuner.errors import InputError, TunerError
 from tuner.frontend.archives import parameters_in
@@ -32,6 +33,8 @@ from tuner.frontend.phases import (
 )
 from tuner.frontend.program import Program, load_program
 from tuner.options.settings import ProgramOptions
+
+_FORMING = ("input", "executable-sources")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +91,9 @@ def list_dispatches(
     functions = {_name_of(op): (op, read_function(op)) for op in spec_view(view)}
     entries = _distinct(functions, called_ops(view, *program.functions))
     seconds += program.reading_seconds
+    if sources and not functions:  # Such a program cannot check its CPU, and need not.
+        build = advance(program.module, _FORMING, flags, executor, timeout).result()
+        sources = data_of(build, f"compile {program.path}")
     return Listing(
         program, tuple(flags), bytecode, entries, view, functions, constants, seconds, sources
     )
@@ -98,8 +104,7 @@ _Formed = tuple[bytes, dict[str, Array], float, Data]
 
 def _formed(program: Program, flags: Sequence[str], executor: Executor, timeout: float) -> _Formed:
     """Gives a listing's ``module``, ``constants`` and ``sources``, and the CPU time taken."""
-    phases = ("input", "executable-sources")
-    build = advance(program.module, phases, flags, executor, timeout).result()
+    build = advance(program.module, _FORMING, [*flags, WITH_CPU_CHECK], executor, timeout).result()
     if is_rejection(build):
         raise InputError(f"IREE cannot compile {program.path}, even with no spec: {build.reason}")
     sources = data_of(build, f"compile {program.path}")

@@ -206,7 +206,8 @@ class _Rounds:
         verdict = replace(
             verdict_of(session, final, self._baselines), run_inputs=tuple(inputs.spellings)
         )
-        program = final.winner.task_list.listing.program
+        listing = final.winner.task_list.listing
+        program = listing.program
         with taking_turns(self._out):  # Other targets of the program may export at this moment.
             joined = self._beside_other_targets(program)
             source = joined or (program.source if program.is_converted else None)
@@ -219,7 +220,7 @@ class _Rounds:
                 weights=next((a.data.path for a in program.archives or () if not a.path), None),
                 program=source.path if source else None,
                 serves_others=bool(joined),
-                cpu_check=cpu_check_for(verdict.flags),
+                cpu_check=cpu_check_for(verdict.flags) if listing.functions else None,
                 inputs=inputs.copies,
             )
         session.store.finish_job(job, verdict)

@@ -133,8 +133,9 @@ def _samples(signature: str, by_call: Mapping[Arguments, Trace]) -> tuple[int, t
             weights = Weights(found.weights[signature], found.weight_bytes)
             arrays = tuple(_owned(array, constants) for array in sample.arrays)
             distinct.setdefault(sample.scalars, Sample(sample.scalars, arrays, weights))
-    if not counts:
-        return round(sum(weight * found.calls[signature] for weight, found in traces)), ()
+    reached = round(sum(weight * found.calls[signature] for weight, found in traces))
+    if not counts or (reached and not sum(counts.values())):
+        return reached, ()
     if not (calls := sum(counts.values())):  # It is on a branch that only other data takes.
         counts[next(iter(counts))] = 1
     total = sum(counts.values())
