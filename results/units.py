@@ -7,6 +7,7 @@ from dispatch_ir.target import COUNTS
 _LEVEL = 1.03
 """Times within this factor are not told apart."""
 _NAMED_LAYERS = 3
+_LONGEST_NAME = 50
 
 
 def format_cost(cost: float | None, measure: str) -> str:
@@ -39,6 +40,9 @@ def format_rivalry(seconds: float, peer_seconds: float, peer: str) -> str:
 
 
 def format_layers(layers: Sequence[str]) -> str:
-    """Names the first few."""
+    """Names the first few. The end of a long name says most."""
+    named = (
+        x if len(x) <= _LONGEST_NAME else f"...{x[-_LONGEST_NAME:]}" for x in layers[:_NAMED_LAYERS]
+    )
     more = len(layers) - _NAMED_LAYERS
-    return ", ".join(layers[:_NAMED_LAYERS]) + f" and {more} more" * (more > 0)
+    return ", ".join(named) + f" and {more} more" * (more > 0)

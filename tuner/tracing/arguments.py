@@ -86,7 +86,11 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> tuple[Argume
         own = [_chosen(listing, first, deadline)]
         for call in others:
             alike = Arguments.generate(call, own[0].distributions, own[0].seed)
-            own.append(_score(listing, alike, deadline)[1])
+            may_index = not all(is_float(each.parameter.element) for each in call.inputs)
+            is_safe = not (
+                may_index or trace(listing, call, alike.values, deadline, is_dry=True).fault
+            )
+            own.append(alike if is_safe else _score(listing, alike, deadline)[1])
         chosen += [*own, *_at_other_sizes(listing, own, deadline)]
         chosen += _on_other_data(listing, own[0], deadline)
     return tuple(sorted(chosen, key=lambda each: not each.call.weight))
