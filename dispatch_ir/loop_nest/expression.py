@@ -33,6 +33,9 @@ _serials = itertools.count()
 
 class _Interned(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        is_plain = not kwargs and not isinstance(args[-1], float)
+        if is_plain and (known := _instances.get((cls, *args))) is not None:
+            return known
         made = super().__call__(*args, **kwargs)
         # As floats, 0.0 equals -0.0 and NaN differs from itself.
         fields = (repr(each) if isinstance(each, float) else each for each in vars(made).values())
@@ -136,12 +139,17 @@ class Op(Expr):
         return self.operands
 
     def map(self, change: Change) -> Expr:
-        return Op(self.element, self.name, tuple(map(change, self.operands)), self.predicate)
+        operands = tuple(map(change, self.operands))
+        return (
+            self
+            if operands == self.operands
+            else Op(self.element, self.name, operands, self.predicate)
+        )
 
 
 def arith(name: str, *operands: Expr) -> Op:
     """Applies an ``arith`` op whose result has the type of its last operand."""
-    return Op(operands[-1].element, f"arith.{name}", operands)
+    return Op(operands[-1].element, f"arith.{name}", operands, None)
 
 
 def plus(left: Expr, right: Expr) -> Op:

@@ -55,16 +55,20 @@ class Index(Expr):
     def __rsub__(self, other: int) -> Index:
         return index(other) - self
 
-    @property
+    @cached_property
     def parts(self) -> tuple[Expr, ...]:
         return tuple(factor for product, _ in self.terms for factor in product)
 
     def map(self, change: Change) -> Index:
+        products = [tuple(map(change, product)) for product, _ in self.terms]
+        if all(new == old for new, (old, _) in zip(products, self.terms, strict=True)):
+            return self
         terms: list[tuple[Monomial, int]] = []
-        for product, weight in self.terms:
-            changed = tuple(map(change, product))
+        for changed, (product, weight) in zip(products, self.terms, strict=True):
             if changed == product:
                 terms.append((product, weight))
+            elif len(changed) == 1:
+                terms += ((inner, weight * own) for inner, own in index(changed[0]).terms)
             else:
                 terms += math.prod(map(index, changed), start=index(weight)).terms
         return Index.sum(terms)

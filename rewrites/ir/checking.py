@@ -34,7 +34,7 @@ def difference(old: Node, new: Node, graph: Graph) -> str | None:
     evaluator = Evaluator(
         lambda node, at: tables[node][at % _TABLE_SIZE] if node in tables else None
     )
-    depth = max((_depth(node) for node in replaced if node not in edge), default=1)
+    depth = math.prod(sorted(_depth(node) for node in replaced if node not in edge)[-2:])
     count = min(_MOST_POINTS, max(_FEWEST_POINTS, _WORK // depth // len(added)))
     positions = np.array([0, old.size - 1, *random.integers(0, old.size, count)])
     wanted, got = (evaluator.elements(node, positions) for node in (old, new))

@@ -91,7 +91,8 @@ class Element(Expr):
         return self.point
 
     def map(self, change: Change) -> Expr:
-        return Element(self.element, self.node, tuple(index(change(at)) for at in self.point))
+        point = tuple(index(change(at)) for at in self.point)
+        return self if point == self.point else Element(self.element, self.node, point)
 
     @cached_property
     def is_affine(self) -> bool:
@@ -274,11 +275,15 @@ def compute(shape: Shape, body: Expr) -> Node:
     return Compute(shape, body.element, body)
 
 
-def over(loops: Sequence[Var], body: Expr) -> Expr:
-    """Gives a node to an expression, with an axis for each of some loops, and reads that."""
+def tensor_of(loops: Sequence[Var], body: Expr) -> Node:
+    """Gives a node to an expression, with an axis for each of some loops."""
     shape = tuple(map(extent_of, loops))
-    node = compute(shape, Substitution(dict(zip(loops, axes(shape), strict=True)))(body))
-    return node.at([index(var) for var in loops])
+    return compute(shape, Substitution(dict(zip(loops, axes(shape), strict=True)))(body))
+
+
+def over(loops: Sequence[Var], body: Expr) -> Expr:
+    """Reads an expression from a node of its own."""
+    return tensor_of(loops, body).at([index(var) for var in loops])
 
 
 def weights(array: Array, element: str) -> Node:

@@ -12,7 +12,7 @@ from dispatch_ir.problem import RefusedError
 from dispatch_ir.rules import require
 from rewrites.ir.arithmetic import simplified
 from rewrites.ir.evaluation import is_known
-from rewrites.ir.nodes import Element, Node, Point, axes, compute, new_loop
+from rewrites.ir.nodes import Element, Node, Point, new_loop, tensor_of
 from rewrites.ir.size_algebra import exact_quotient, typed
 from rewrites.ir.sizes import Axis, Shape, Size, extent_of, origin, sized
 
@@ -68,10 +68,8 @@ class _NodePuller(Puller):
         )
         body = self._symbols.meant(self._element(tensor, point, ()))
         loops = [loop.var for group in groups for loop in group or [new_loop(1)]]
-        shape = tuple(map(extent_of, loops))
-        body = Substitution(dict(zip(loops, axes(shape), strict=True)))(body)
         require(all(map(is_known, walk([body]))), "it has an op or a type that cannot be checked")
-        return compute(shape, simplified(body))
+        return tensor_of(loops, simplified(body))
 
     def _iterate(self, name: str, size: tensors.Size | Index, loops: list[Loop]) -> Index:
         extent = size if isinstance(size, Index) else index(self._symbols.meant(size_of(size)))

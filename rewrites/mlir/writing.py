@@ -19,7 +19,7 @@ from dispatch_ir.sample import Array
 from rewrites.ir.graph import Graph, upstream
 from rewrites.ir.nodes import Compute, Node, Packed, Part, Placed, Reshaped, Source, Weights, axes
 from rewrites.ir.products import product_of
-from rewrites.ir.sizes import Shape
+from rewrites.ir.sizes import Shape, sized
 from rewrites.ir.whole_ops import Scattered, Sorted, WholeOp
 from rewrites.mlir.executables import write_dispatch
 from rewrites.mlir.extents import Extents
@@ -139,11 +139,32 @@ class FunctionWriter:
             repeats[inner.body] += 1
             key = part if inner.reductions else (inner.shape, part.strides, repeats[inner.body])
             groups[key].append(Part(inner, part.offsets, part.strides))
-        value = self._filled(node, node.background) if node.background else None
+        value = self._background(node, node.background, kind) if node.background else None
         for parts in groups.values():
             if value is None and len(groups) > 1:
                 value = flow.tensor_empty(kind, self._extents.dynamic(stored_shape(node)))
             value = self._dispatch(node, parts, value)
+        return value
+
+    def _background(self, node: Placed, background: Expr, kind: ir.Type) -> ir.Value:
+        """Of a pad along the outermost axis alone, only the margins are filled."""
+        part, extents = node.padded, self._extents
+        if not part or not stored_shape(node) or not isinstance(background, Literal):
+            return self._filled(node, background)
+        length, *inner = stored_shape(node)
+        axis = node.shape.index(length)
+        if part.node.shape[axis + 1 :] != node.shape[axis + 1 :]:
+            return self._filled(node, background)
+        sizes, start = extents.dynamic(stored_shape(node)), part.offsets[axis]
+        value, end = flow.tensor_empty(kind, sizes), sized(start + part.node.shape[axis])
+        for first, count in (0, start), (end, sized(length - end)):
+            if count != 0:
+                shape, corner = (count, *inner), (first, *[0] * len(inner))
+                margin = flow.tensor_splat(
+                    extents.type(shape, node.element), number(background), extents.dynamic(shape)
+                )
+                places = [extents.value(index(at)) for at in corner]
+                value = flow.tensor_update(value, sizes, places, margin, extents.dynamic(shape))
         return value
 
     def _dispatch(self, node: Node, parts: Sequence[Part], tied: ir.Value | None) -> ir.Value:

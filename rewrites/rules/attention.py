@@ -3,6 +3,8 @@
 As one op it never stores the scores. Its ``edges`` keep what the pieces make of NaN and infinity.
 """
 
+from collections.abc import Sequence
+
 from dispatch_ir.graph import HIDING, Edge
 from dispatch_ir.loop_nest.algebra import combiner, factors
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, zero
@@ -10,9 +12,9 @@ from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Attend, Reduction, Substitution
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.rules import Rule, each, require
-from rewrites.ir.nodes import Element, Node, opened, over, variables
+from rewrites.ir.nodes import Element, Node, new_loop, opened, over, reshaped, tensor_of, variables
 from rewrites.ir.products import Product, product_of
-from rewrites.ir.sizes import Size, extent_of
+from rewrites.ir.sizes import Size, extent_of, volume
 from rewrites.options import Options
 
 _ZERO = zero("f32")
@@ -23,9 +25,9 @@ _Match = tuple[Product, Expr, Expr, Edge]
 def _weighted_mean(node: Node) -> _Match | None:
     """Finds a product of a softmax and values, and gives it with the scores and the values."""
     product = product_of(node)
-    if product and len(product.reduced) == 1 and product.reduction.inits == (_ZERO,):
+    if product and product.reduction.inits == (_ZERO,):
         for shares, value in product.orders:
-            if scores := _softmax_of(shares, product.reduced[0]):
+            if scores := _softmax_of(shares, product.reduced):
                 is_guarded = getattr(opened(shares), "name", "") == "arith.select"
                 return product, scores, value, Edge.NAN_IS_ZERO if is_guarded else Edge.EMPTY_IS_NAN
     return None
@@ -35,9 +37,12 @@ def _attended(found: _Match, _: Options) -> Node:
     product, scores, value, edge = found
     if not (parts := _scores(scores)) or not (pair := factors(parts[0])):
         raise RefusedError("the scores are no scaled and masked product in f32")
-    (dot, scale, bias), [keys] = parts, product.reduction.loops
-    [head] = dot.loops
+    dot, scale, bias = parts
+    [head], (keys, *more) = dot.loops, product.reduction.loops
     (query, first), (key, second) = map(_unscaled, sorted(pair, key=lambda x: keys.var in x.free))
+    if more:
+        keys = new_loop(volume(product.reduced))
+        key, value, bias = (_flattened(x, product.reduced, keys.var) for x in (key, value, bias))
     rows, columns = query.free - key.free, value.free - query.free - key.free
     require(
         all(isinstance(x, Element) and _is_plain(x) for x in (query, key, value))
@@ -56,6 +61,18 @@ def _attended(found: _Match, _: Options) -> Node:
     scaled = arith("mulf", query, Literal("f32", scale * first * second))
     attend = Attend("f32", (head, keys), scaled, key, value, bias, edges)
     return product.node.changed({product.reduction: attend})
+
+
+def _flattened(operand: Expr, loops: Sequence[Var], joined: Var) -> Expr:
+    """Reads an operand along one loop in the place of several, as those of an image's pixels."""
+    if operand.free.isdisjoint(loops):
+        return operand
+    step = operand.stride if isinstance(operand, Element) else lambda var: int(var not in loops)
+    others = sorted(operand.free - set(loops), key=lambda var: (-step(var), var.name))
+    outer = [var for var in others if step(var) > step(loops[0])]
+    apart, together = ([*outer, *keys, *others[len(outer) :]] for keys in (loops, [joined]))
+    node = reshaped(tensor_of(apart, operand), tuple(map(extent_of, together)))
+    return node.at(list(map(index, together)))
 
 
 def _is_plain(element: Element) -> bool:
@@ -78,39 +95,36 @@ def _unscaled(factor: Expr) -> tuple[Expr, float]:
     return factor, 1.0
 
 
-def _softmax_of(shares: Expr, key: Var) -> Expr | None:
+def _softmax_of(shares: Expr, keys: Sequence[Var]) -> Expr | None:
     """Gives ``x`` of ``exp(x - max(x)) / sum(exp(x - max(x)))``, also if NaN is made zero after."""
     match opened(shares):
         case Op(name="arith.select", operands=(test, Literal(value=0), inner)):
             is_nan = opened(test)
             is_guard = isinstance(is_nan, Op) and is_nan.predicate in ("une", "uno")
-            return _softmax_of(inner, key) if is_guard and set(is_nan.parts) == {inner} else None
+            return _softmax_of(inner, keys) if is_guard and set(is_nan.parts) == {inner} else None
         case Op(name="arith.divf", operands=(weight, total)) if _folds(
-            total, ("arith.addf",), weight, key
+            total, ("arith.addf",), weight, keys
         ):
             match opened(weight):
                 case Op(name="math.exp", operands=(shifted,)):
                     match opened(shifted):
                         case Op(name="arith.subf", operands=(scores, peak)):
                             maxima = ("arith.maximumf", "arith.maxnumf")
-                            return scores if _folds(peak, maxima, scores, key) else None
+                            return scores if _folds(peak, maxima, scores, keys) else None
     return None
 
 
-def _folds(expr: Expr, names: tuple[str, ...], term: Expr, var: Var) -> bool:
-    """Tells whether an expression reduces a term over all of a loop, and nothing else."""
+def _folds(expr: Expr, names: tuple[str, ...], term: Expr, loops: Sequence[Var]) -> bool:
+    """Tells whether an expression reduces a term over all of some loops, and nothing else."""
     reduction = opened(expr)
     if not isinstance(reduction, Reduction) or not (join := combiner(reduction)):
         return False
-    (loop, *others), init = reduction.loops, reduction.inits[0]
+    own, init = [loop.var for loop in reduction.loops], reduction.inits[0]
     is_neutral = isinstance(init, Literal) and (
         init.value == 0 if join.rounds else not init.value > HIDING
     )
-    is_same = (
-        not others
-        and extent_of(loop.var) == extent_of(var)
-        and Substitution({loop.var: var})(join.term) is term
-    )
+    is_alike = list(map(extent_of, own)) == list(map(extent_of, loops))
+    is_same = is_alike and Substitution(dict(zip(own, loops, strict=True)))(join.term) is term
     return join.update.name in names and is_neutral and is_same
 
 

@@ -1,5 +1,7 @@
 """Each rule on many drawn layers, in every element, with no compiler."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -227,6 +229,35 @@ def test_attention_with_scores_that_are_not_finite(
             lambda x: arith("select", Op("i1", "arith.cmpf", (x, x), "uno"), zero("f32"), x), shares
         )
     assert "attention" in assert_kept(matmul(shares, value))
+
+
+@drawn(30)
+@given(st.integers(2, 4), st.integers(2, 4), st.booleans())
+def test_attention_over_the_pixels_of_an_image(height, width, is_masked):
+    query, key, value = (
+        given_as(normal(5, 6)),
+        *(given_as(normal(height, width, n)) for n in (6, 3)),
+    )
+    row, y, x = axes(shape := (5, height, width))
+    dots = layers.summed([6], lambda k: arith("mulf", query.at([row, k]), key.at([y, x, k])))
+    scores = compute(shape, dots)
+    if is_masked:
+        scores = mapped(add, scores, given_as(normal(1, 1, width)))
+    shares, (row, column) = layers.softmax(scores, 2), axes((5, 3))
+    mixed = layers.summed(
+        shape[1:], lambda *k: arith("mulf", shares.at([row, *k]), value.at([*k, column]))
+    )
+    assert "attention" in assert_kept(compute((5, 3), mixed))
+
+
+@drawn(40)
+@given(st.lists(st.integers(1, 3), min_size=2, max_size=3, unique=True), DYNAMIC)
+def test_windows_of_several_sizes_over_one_image(margins, dynamic):
+    x = mapped(lambda value: add(value, value), given_as(normal(2, 3, 5, 4), dynamic))
+    sums = (
+        convolved(x, constant(normal(4, 3, 2 * n + 1, 2 * n + 1)), pads=(n,) * 4) for n in margins
+    )
+    assert "share_pads" in assert_kept(mapped(lambda *terms: functools.reduce(add, terms), *sums))
 
 
 @drawn(60)

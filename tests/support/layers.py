@@ -91,16 +91,17 @@ def dilated(image, strides):
     return Placed((*image.shape[:2], *sizes), image.element, (part,), zero(image.element))
 
 
-def softmax(node):
+def softmax(node, count=1):
+    """Runs along the last few axes."""
+
     def over_rows(source, name, start):
-        shape, loop = (*source.shape[:-1], 1), new_loop(source.shape[-1])
-        so_far, term = (
-            accumulator("f32", loop.name),
-            source.at([*axes(shape)[:-1], index(loop.var)]),
+        shape, loops = (
+            (*source.shape[:-count], *[1] * count),
+            [*map(new_loop, source.shape[-count:])],
         )
-        return compute(
-            shape, fold([loop], so_far, Literal("f32", start), arith(name, so_far, term))
-        )
+        term = source.at([*axes(shape)[:-count], *(index(loop.var) for loop in loops)])
+        so_far = accumulator("f32", loops[0].name)
+        return compute(shape, fold(loops, so_far, Literal("f32", start), arith(name, so_far, term)))
 
     lowered = mapped(lambda *x: arith("subf", *x), node, over_rows(node, "maximumf", -np.inf))
     powers = mapped(lambda x: Op("f32", "math.exp", (x,)), lowered)
