@@ -116,12 +116,12 @@ def _saved(model: Any, inputs: Feed, path: Path, **options: object) -> None:
 
 
 def _transformer(
-    file: str, name: str, kind: str, inputs: _Inputs, size: int = 1, **options: object
+    file: str, name: str, kind: str, inputs: _Inputs, size: int = 1, attention: str | None = None, **options: object
 ) -> MakersModel:
     def make(path: Path) -> None:
         import transformers
 
-        model = getattr(transformers, kind).from_pretrained(name)
+        model = getattr(transformers, kind).from_pretrained(name, attn_implementation=attention)
         _saved(model, inputs(np.random.default_rng(0), size), path, **options)
 
     twin = Path(file).with_suffix(".onnx").name
@@ -156,8 +156,9 @@ MODELS = {
         "AutoModelForObjectDetection",
         _normal(pixel_values=(1, 3, 480, 640)),
     ),
+    # PyTorch cannot export T5 with its default attention.
     "t5": _transformer(
-        "t5.onnx", "google-t5/t5-small", "AutoModelForSeq2SeqLM", _translation, 64, use_cache=False
+        "t5.onnx", "google-t5/t5-small", "AutoModelForSeq2SeqLM", _translation, 64, "eager", use_cache=False
     ),
     "whisper": _transformer(
         "whisper.onnx",

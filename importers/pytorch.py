@@ -166,6 +166,9 @@ def _register(spec: dict[str, Any]) -> None:
 
 
 def _to_onnx(program: Any, path: Path) -> Any:
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+        node.target = torch.ops.aten.reshape.default  # The exporter changes its operand's strides.
+    program.graph_module.recompile()
     try:
         with warnings.catch_warnings(action="ignore"):
             return torch.onnx.export(program, optimize=False, verbose=False)

@@ -15,8 +15,8 @@ from importers.tensors.scalars import (
     Scalar,
     Size,
     is_float,
+    minimum,
     scalar,
-    where,
 )
 from importers.tensors.values import Computed, Constant, Point, Shape, Tensor, spelled
 
@@ -42,7 +42,7 @@ def stretched(x: Tensor, shape: Shape) -> Callable[[Point], Scalar]:
 
     def element(at: Point) -> Scalar:
         axes = zip(at[len(shape) - x.rank :], x.shape, shape[len(shape) - x.rank :], strict=True)
-        return x[[i if a == b else where(scalar(a).equals(1), 0, i) for i, a, b in axes]]
+        return x[[i if a == b else 0 if a == 1 else minimum(i, a - 1) for i, a, b in axes]]
 
     return element
 

@@ -357,16 +357,17 @@ def _subscripts(
     """Gives a read's indexing map, if it covers whole axes or is the window of a reduction."""
     found = []
     for at, size in zip(read.point, read.tensor.shape, strict=True):
-        terms = [(p[0], w) for p, w in at.terms if len(p) == 1 and p[0] in loops and w > 0]
-        match terms:
+        terms: list[tuple[Any, int]] = [(p[0], w) for p, w in at.terms if len(p) == 1 and p[0] in loops and w > 0]
+        proper = [term for term in terms if term[0].extent != 1]  # IREE drops the others.
+        match proper if terms[1:] else terms:
             case _ if len(terms) < len(at.terms):
                 return None
             case [] if size == 1:
                 found.append(ir.AffineConstantExpr.get(0))
             case [(Position() as loop, 1)] if loop.extent == size:
                 found.append(loops[loop])
-            case [_, _, *_] if has_windows:
-                found.append(reduce(ir.AffineExpr.get_add, (loops[x] * w for x, w in terms)))
+            case [(_, weight), *others] if has_windows and (others or weight > 1):
+                found.append(reduce(ir.AffineExpr.get_add, (loops[x] * w for x, w in proper)))
             case _:
                 return None
     return found

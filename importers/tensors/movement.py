@@ -141,7 +141,8 @@ def window(
         cuts = (box[axis :: x.rank] for axis in range(x.rank))
         at = [slice(a, a + n * s if a + n * s >= 0 else None, s) for a, n, s in cuts]
         return known(x.array[tuple(at)], x.dtype)
-    if strides is None or min(strides) < 1:
+    # IREE cannot vectorize a strided row of a dynamic length.
+    if strides is None or min(strides) < 1 or (strides[-1] > 1 and not static(shape)):
         return generate(
             shape, lambda at: x[[a + i * s for a, i, s in zip(first, at, steps, strict=True)]]
         )

@@ -11,7 +11,7 @@ from importers.tensors.emission import builder, create, element_type, integer, p
 from importers.tensors.movement import flattened, narrow, pad_axis, reshape, with_axis
 from importers.tensors.nests import SUM, Fold, full, generate
 from importers.tensors.scalars import I64, DType, Scalar, apply, maximum, scalar, size, where
-from importers.tensors.values import Computed, Constant, Point, Tensor, constant, static, volume
+from importers.tensors.values import Computed, Constant, Point, Tensor, constant, is_listable, static, volume
 
 Update = Callable[[Scalar, Scalar], Scalar]
 """Gives what a place holds, from what it held and an update."""
@@ -70,7 +70,7 @@ def scatter(data: Tensor, places: Tensor, updates: Tensor, update: Update | None
     op = create(
         "iree_linalg_ext.scatter",
         [b.tensor(data).type],
-        [b.tensor(each) for each in (updates, places, data)],
+        list(map(_stored, (updates, places, data))),
         regions=1,
         dimension_map=ir.DenseI64ArrayAttr.get(list(range(depth))),
         unique_indices=ir.BoolAttr.get(False),
@@ -110,6 +110,15 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     end = axis + indices.rank
     shape = with_axis(x.shape, axis, *indices.shape)
     return generate(shape, lambda at: x[(*at[:axis], indices[at[axis:end]], *at[end:])])
+
+
+def _stored(x: Tensor) -> ir.Value:
+    """Keeps IREE from computing an operand inside a scatter, where it would lie on the stack."""
+    value, sizes = builder().tensor(x), builder().dynamic(x.shape)
+    if isinstance(x, Constant) or is_listable(x.shape):
+        return value
+    hidden = create("util.optimization_barrier", [value.type], value).result
+    return create("flow.tensor.tie_shape", [value.type], hidden, sizes).result if sizes else hidden
 
 
 def _extension(

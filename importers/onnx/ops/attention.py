@@ -205,6 +205,7 @@ def rotary_embedding(
 ) -> Tensor:
     heads = split_heads(x, num_heads) if x.rank == 3 else x
     pairs = (rotary_embedding_dim or heads.shape[3]) // 2
+    pairs = pairs if isinstance(pairs, int) else cos.shape[-1]
     cos, sin = (narrow(take(t, positions, 0) if positions else t, 2, 0, pairs) for t in (cos, sin))
     result = rotated(heads, cos, sin, interleaved)
     return join_heads(result) if x.rank == 3 else result

@@ -158,14 +158,16 @@ def _attended(
     scale: float,
     low: float,
 ) -> Tensor:
-    """With a length of the ``past``, a query sees no later key."""
+    """With a length of the ``past``, a query sees no later key, except for the last query."""
     query, key, value = parts
     count, keys = query.shape[2], key.shape[2]
     padding = _padding(mask, query, keys, low)
     if past is not None and count != 1:
-        causal = hiding(
-            (count, keys), lambda at: scalar(at[0] + past) >= at[1], query, limits(F32)[0]
-        )
+
+        def is_seen(at: Point) -> Scalar:
+            return (scalar(at[0] + past) >= at[1]) | scalar(at[0]).equals(count - 1)
+
+        causal = hiding((count, keys), is_seen, query, limits(F32)[0])
         padding = elementwise(minimum, causal, padding) if padding else causal
     return join_heads(attend(query, key, value, scale, added(padding, bias)).result)
 
@@ -230,5 +232,5 @@ def multi_head_attention(
     )
     if past_key and past_value:
         key, value = concatenate([past_key, key], 2), concatenate([past_value, value], 2)
-    seen = key.shape[2] - query.shape[2] if unidirectional else None
+    seen = (past_key.shape[2] if past_key else 0) if unidirectional else None
     return _attended([query, key, value], mask, scores, seen, scale, mask_filter_value), key, value

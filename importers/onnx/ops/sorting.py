@@ -4,11 +4,11 @@ from importers.errors import UnsupportedError
 from importers.onnx.definitions import axis_of, op
 from importers.onnx.ops.shapes import natural
 from importers.tensors.emission import require
-from importers.tensors.movement import concatenate, move_axis, narrow, pick, reshape
+from importers.tensors.movement import concatenate, move_axis, narrow, pad_axis, pick, reshape
 from importers.tensors.nests import MAX, SUM, generate, reduce
 from importers.tensors.ordering import scan, sort, take, true_places
-from importers.tensors.scalars import I64, maximum, scalar, size
-from importers.tensors.values import Tensor, listed, volume
+from importers.tensors.scalars import I64, Scalar, scalar, size
+from importers.tensors.values import Point, Tensor, listed, volume
 
 
 @op("TopK")
@@ -32,14 +32,12 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
     for column in reversed(range(width)):
         order = take(order, sort(take(pick(rows, 1, column), order, 0), 0)[1], 0)
     rows = take(rows, order, 0)
-    opens = reduce(
-        MAX,
-        [length],
-        [width],
-        lambda at, k: (
-            scalar(at[0]).equals(0) | rows[at + k].differs(rows[(maximum(at[0] - 1, 0), *k)])
-        ).to(I64),
-    )
+    before = narrow(pad_axis(rows, 0, 1, 0), 0, 0, length)
+
+    def is_new(at: Point, k: Point) -> Scalar:
+        return (scalar(at[0]).equals(0) | rows[at + k].differs(before[at + k])).to(I64)
+
+    opens = reduce(MAX, [length], [width], is_new)
     starts, runs = true_places(opens), scan(SUM, opens, 0)
     ends = narrow(concatenate([starts, listed([length])], 0), 0, 1, starts.shape[0])
     firsts, counts = (
