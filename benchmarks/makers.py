@@ -116,7 +116,13 @@ def _saved(model: Any, inputs: Feed, path: Path, **options: object) -> None:
 
 
 def _transformer(
-    file: str, name: str, kind: str, inputs: _Inputs, size: int = 1, attention: str | None = None, **options: object
+    file: str,
+    name: str,
+    kind: str,
+    inputs: _Inputs,
+    size: int = 1,
+    attention: str | None = None,
+    **options: object,
 ) -> MakersModel:
     def make(path: Path) -> None:
         import transformers
@@ -158,7 +164,13 @@ MODELS = {
     ),
     # PyTorch cannot export T5 with its default attention.
     "t5": _transformer(
-        "t5.onnx", "google-t5/t5-small", "AutoModelForSeq2SeqLM", _translation, 64, "eager", use_cache=False
+        "t5.onnx",
+        "google-t5/t5-small",
+        "AutoModelForSeq2SeqLM",
+        _translation,
+        64,
+        "eager",
+        use_cache=False,
     ),
     "whisper": _transformer(
         "whisper.onnx",

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import iree.runtime
 import numpy as np
 import onnx
 import torch
@@ -17,6 +16,8 @@ import transformers
 import tuner
 
 CAPACITY = 256
+LAYOUTS = ("gpt2", "llama")
+"""The kinds of model whose logits ``Decoder`` is known to compute."""
 
 
 class Cache(list[Any]):
@@ -40,12 +41,16 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
         everything = torch.arange(seen + tokens.shape[1])
         positions = torch.arange(tokens.shape[1]) + seen
         mask = torch.where(everything <= positions[:, None], 0.0, torch.finfo(torch.float32).min)
-        hidden = self.model.model(tokens, mask[None, None], positions[None], cache)[0]
-        return self.model.lm_head(hidden[:, -1:]), *cache
+        given = {"attention_mask": mask[None, None], "position_ids": positions[None]}
+        hidden = self.model.base_model(tokens, past_key_values=cache, **given)[0]
+        return self.model.get_output_embeddings()(hidden[:, -1:]), *cache
 
 
 def empty_cache(config: Any, length: int = 0) -> list[Any]:
-    shape = (1, config.num_key_value_heads, length, config.head_dim)
+    """GPT-2's config names neither the heads of its keys nor their size."""
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    shape = (1, heads, length, size)
     return [np.zeros(shape, np.float32) for _ in range(2 * config.num_hidden_layers)]
 
 
@@ -73,7 +78,10 @@ def calls_of(config: Any, prompt: int, generated: int) -> list[str]:
 
 
 def main(name: str, prompt: str, folder: Path = Path("generated")) -> None:
-    folder.mkdir(exist_ok=True)
+    if (kind := transformers.AutoConfig.from_pretrained(name).model_type) not in LAYOUTS:
+        sys.exit(f"{name} is a {kind} model, and this example serves only {' and '.join(LAYOUTS)}")
+    folder = folder / name.replace("/", "--")
+    folder.mkdir(parents=True, exist_ok=True)
     options = {"attn_implementation": "eager", "dtype": torch.float32}
     model = transformers.AutoModelForCausalLM.from_pretrained(name, **options)
     if not (path := folder / "model.onnx").exists():
@@ -89,24 +97,11 @@ def main(name: str, prompt: str, folder: Path = Path("generated")) -> None:
         budget="10m",
     )
 
-    runtime, weights = iree.runtime.Config("local-sync"), iree.runtime.ParameterIndex()
-    weights.load(str(folder / "host/weights.irpa"))
-    *_, module = iree.runtime.load_vm_modules(
-        iree.runtime.create_io_parameters_module(
-            runtime.vm_instance, weights.create_provider("tuned")
-        ),
-        runtime.default_vm_modules[0],
-        iree.runtime.VmModule.mmap(runtime.vm_instance, str(folder / "host/module.vmfb")),
-        config=runtime,
-    )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    tokens, cache = tokenizer(prompt).input_ids, empty_cache(model.config, CAPACITY)
-    new = tokens
+    session, tokenizer = tuner.load(folder), transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(prompt).input_ids
     while len(tokens) < 100 and tokens[-1] != tokenizer.eos_token_id:
-        used = np.zeros(len(tokens) - len(new), np.int64)
-        logits, *cache = module.main(np.array([new]), *cache, used)
-        new = [int(logits.to_host().argmax())]
-        tokens = tokens + new
+        (logits,) = session.run(None, {"tokens": [tokens[session.cache_length :]]})
+        tokens.append(int(logits.argmax()))
     print(tokenizer.decode(tokens))
 
 

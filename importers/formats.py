@@ -17,7 +17,7 @@ class Port:
 
     Attributes:
         dtype: As NumPy names it.
-        cache: For a fixed cache, the axis along which it fills.
+        cache: For a fixed cache, the position of the same buffer on the other side.
         is_ranked: Whether the model says how many axes it has.
         example: The shape that the model was saved with, if it has one.
     """

@@ -14,8 +14,15 @@ KEY = "tuner.signature"
 VERSION = 1
 
 
-def declare(function: ir.Operation, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
-    """Also has unsigned results returned as such. Inside a module, integers have no sign."""
+def declare(
+    function: ir.Operation, inputs: Sequence[Port], outputs: Sequence[Port], **facts: object
+) -> None:
+    """Also has unsigned results returned as such. Inside a module, integers have no sign.
+
+    Args:
+        facts: ``keeps_state``; the model's ``metadata``; and for a fixed cache, the ``step`` by
+            which a call fills it, as a number or as an input's position and axis.
+    """
     kind = function.attributes["function_type"].value
     sides = {
         name: [_described(port, each) for port, each in zip(ports, types, strict=True)]
@@ -24,7 +31,7 @@ def declare(function: ir.Operation, inputs: Sequence[Port], outputs: Sequence[Po
             ("outputs", outputs, kind.results),
         )
     }
-    text = ir.StringAttr.get(json.dumps({"version": VERSION, **sides}))
+    text = ir.StringAttr.get(json.dumps({"version": VERSION, **sides, **facts}))
     function.attributes["iree.reflection"] = ir.DictAttr.get({KEY: text})
     function.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(_encoding, outputs, kind.results)))
 

@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from dispatch_ir.problem import Problem as Problem
     from dispatch_ir.problem import RefusedError as RefusedError
+    from results.export.loader import LoadError as LoadError
+    from results.export.loader import Session as Session
+    from results.export.loader import load as load
     from results.query import Answer as Answer
     from search_spaces.registry import register_space as register_space
     from search_spaces.space import Choices as Choices
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "dispatch_ir.problem": ("Problem", "RefusedError"),
+    "results.export.loader": ("LoadError", "Session", "load"),
     "results.query": ("Answer",),
     "search_spaces.registry": ("register_space",),
     "search_spaces.space": ("Choices", "Config", "Knobs", "SearchSpace"),

@@ -73,7 +73,7 @@ def _write(
     ports = list(map(port_of, graph.inputs[: len(graph.inputs) - len(state)]))
     caches = caches_in(graph, model.path) if model.fixed_cache else ()
     for cache in caches:
-        ports[cache.input] = replace(ports[cache.input], cache=cache.axis)
+        ports[cache.input] = replace(ports[cache.input], cache=cache.output)
     ports += [USED] * bool(caches)
     arguments = _arguments(block, ports, model)
     kept = [
@@ -81,17 +81,17 @@ def _write(
         for n, x in enumerate(state)
     ]
     scope = Scope(source.opset_imports, partial(array_of, path=model.path), draws=draws_in(graph))
+    steps: list[Size] = []
     try:
-        results = (
-            _with_caches(scope, graph, arguments, caches)
-            if caches
-            else scope.run(graph, [*arguments, *kept])
-        )
+        if caches:
+            results = _with_caches(scope, graph, arguments, caches, steps)
+        else:
+            results = scope.run(graph, [*arguments, *kept])
     except RefusedError:
         raise _refusal(model, scope.refusals) from None
     if scope.refusals:
         raise _refusal(model, scope.refusals)
-    count, axes = len(results) - len(state), {cache.output: cache.axis for cache in caches}
+    count, pasts = len(results) - len(state), {cache.output: cache.input for cache in caches}
     for n, (new, old) in enumerate(zip(results[count:], kept, strict=True)):
         b.assign(f"state{n}", b.tensor(resolved(new, old.shape)))
     outputs = []
@@ -100,14 +100,24 @@ def _write(
             raise ModelError(
                 f"the model's output '{value.name}' is no tensor, and only those can be returned"
             )
-        outputs.append(Port(value.name or "", x.dtype.name, sizes_in(value), axes.get(position)))
+        outputs.append(Port(value.name or "", x.dtype.name, sizes_in(value), pasts.get(position)))
     values = [b.tensor(x) for x in results[:count]]
     create("func.return", [], values)
     kind = ir.FunctionType.get(
         [each.type for each in block.arguments], [each.type for each in values]
     )
     function.attributes["function_type"] = ir.TypeAttr.get(kind)
-    declare(function, ports, outputs)
+    keeps_state = any("is_mutable" in op.attributes for op in b.module.body)
+    step = _place_of(steps[0], arguments) if len(set(steps)) == 1 else None
+    declare(
+        function, ports, outputs, keeps_state=keeps_state, metadata=source.metadata_props, step=step
+    )
+
+
+def _place_of(size: Size, arguments: Sequence[Tensor]) -> int | tuple[int, int] | None:
+    """Gives a size as a number, or as the first axis of an input that has it."""
+    places = ((n, x.shape.index(size)) for n, x in enumerate(arguments) if size in x.shape)
+    return size if isinstance(size, int) else next(places, None)
 
 
 def _arguments(block: ir.Block, ports: Sequence[Port], model: Model) -> list[Tensor]:
@@ -143,14 +153,19 @@ def _arguments(block: ir.Block, ports: Sequence[Port], model: Model) -> list[Ten
 
 
 def _with_caches(
-    scope: Scope, graph: onnx_ir.Graph, arguments: Sequence[Tensor], caches: Sequence[Cache]
+    scope: Scope,
+    graph: onnx_ir.Graph,
+    arguments: Sequence[Tensor],
+    caches: Sequence[Cache],
+    steps: list[Size],
 ) -> list[Any]:
-    """Every node sees only the part of a buffer that is in use."""
+    """Every node sees only the part of a buffer that is in use. ``steps`` gets what each gains."""
     *inputs, counter = arguments
     used, wholes = counter.shape[0], {}
 
     def update(cache: Cache, _: Tensor, new: Tensor) -> Tensor:
         wholes[cache.output], present = cache.updated(arguments[cache.input], used, new)
+        steps.append(new.shape[cache.axis])
         return present
 
     for cache in caches:

@@ -357,7 +357,9 @@ def _subscripts(
     """Gives a read's indexing map, if it covers whole axes or is the window of a reduction."""
     found = []
     for at, size in zip(read.point, read.tensor.shape, strict=True):
-        terms: list[tuple[Any, int]] = [(p[0], w) for p, w in at.terms if len(p) == 1 and p[0] in loops and w > 0]
+        terms: list[tuple[Any, int]] = [
+            (p[0], w) for p, w in at.terms if len(p) == 1 and p[0] in loops and w > 0
+        ]
         proper = [term for term in terms if term[0].extent != 1]  # IREE drops the others.
         match proper if terms[1:] else terms:
             case _ if len(terms) < len(at.terms):

@@ -6,12 +6,32 @@ from importlib.metadata import version
 import numpy as np
 from iree.compiler import ir
 
-from dispatch_ir.loop_nest.index import index
-from importers.tensors.emission import builder, create, element_type, integer, positions
+from dispatch_ir.loop_nest.expression import Op
+from importers.tensors.emission import builder, create, element_type, integer
 from importers.tensors.movement import flattened, narrow, pad_axis, reshape, with_axis
 from importers.tensors.nests import SUM, Fold, full, generate
-from importers.tensors.scalars import I64, DType, Scalar, apply, maximum, scalar, size, where
-from importers.tensors.values import Computed, Constant, Point, Tensor, constant, is_listable, static, volume
+from importers.tensors.scalars import (
+    BOOL,
+    I64,
+    DType,
+    Scalar,
+    apply,
+    is_float,
+    maximum,
+    scalar,
+    size,
+    where,
+)
+from importers.tensors.values import (
+    Computed,
+    Constant,
+    Point,
+    Tensor,
+    constant,
+    is_listable,
+    static,
+    volume,
+)
 
 Update = Callable[[Scalar, Scalar], Scalar]
 """Gives what a place holds, from what it held and an update."""
@@ -33,8 +53,6 @@ def sort(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Ten
     places, b = generate(x.shape, lambda at: at[axis]), builder()
     if 0 in x.shape:
         return x, places
-    if isinstance(places, Constant):  # The rewrites know a top-k by a loop that counts.
-        places = _counting(x, axis)
 
     def precedes(first: Scalar, second: Scalar, here: Scalar, there: Scalar) -> Scalar:
         is_better = first > second if descending else first < second
@@ -46,14 +64,40 @@ def sort(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Ten
     op = _extension("sort", [] if is_in_place else rows, outputs, axis)
     _add_region(op, [x.dtype, x.dtype, I64, I64], precedes)
     values, order = op.results
-    if not static(x.shape):  # IREE would put a result that is not used on the stack.
-        create("util.optimization_barrier", [values.type, order.type], values, order)
+    # IREE would put a result that is not used on the stack.
+    create("util.optimization_barrier", [values.type, order.type], values, order)
     return Computed(x.shape, x.dtype, values, b.depth), Computed(x.shape, I64, order, b.depth)
 
 
-def _counting(like: Tensor, axis: int) -> Tensor:
-    loops = positions(like.shape)
-    return builder().generic(loops, (), Scalar(index(loops[axis]), I64), None)
+def top_k(x: Tensor, axis: int, count: int, *, descending: bool) -> tuple[Tensor, Tensor]:
+    """Gives the start of what ``sort`` does. NaN is the greatest."""
+    b, shape = builder(), with_axis(x.shape, axis, count)
+    if 0 in shape:
+        return full(shape, scalar(0, x.dtype)), full(shape, scalar(0))
+
+    def precedes(first: Scalar, second: Scalar) -> Scalar:
+        high, low = (first, second) if descending else (second, first)
+        if not is_float(x.dtype):
+            return high > low
+        tests = ((high.expr, low.expr), "ugt"), ((low.expr, low.expr), "ord")
+        above, is_number = (Scalar(Op("i1", "arith.cmpf", *test), BOOL) for test in tests)
+        return above & is_number
+
+    outputs = [b.empty(shape, dtype) for dtype in (x.dtype, I64)]
+    op = create(
+        "iree_linalg_ext.topk_v2",
+        [each.type for each in outputs],
+        b.tensor(x),
+        [],
+        *outputs,
+        regions=1,
+        operandSegmentSizes=None,
+        dimension=integer(axis),
+        is_sorted=ir.UnitAttr.get(),
+    )
+    _add_region(op, [x.dtype] * 2, precedes)
+    values, order = op.results
+    return Computed(shape, x.dtype, values, b.depth), Computed(shape, I64, order, b.depth)
 
 
 def scatter(data: Tensor, places: Tensor, updates: Tensor, update: Update | None = None) -> Tensor:
@@ -67,16 +111,17 @@ def scatter(data: Tensor, places: Tensor, updates: Tensor, update: Update | None
         (result := np.array(whole))[tuple(at.T)] = new
         return constant(result)
     b, depth = builder(), (static(places.shape[1:]) or (0,))[0]
+    copy = pad_axis(data, 0, 0, 1)  # IREE scatters in place, even in the caller's input.
     op = create(
         "iree_linalg_ext.scatter",
-        [b.tensor(data).type],
-        list(map(_stored, (updates, places, data))),
+        [b.tensor(copy).type],
+        list(map(_stored, (updates, places, copy))),
         regions=1,
         dimension_map=ir.DenseI64ArrayAttr.get(list(range(depth))),
         unique_indices=ir.BoolAttr.get(False),
     )
     _add_region(op, [data.dtype] * 2, lambda new, old: update(old, new) if update else new)
-    return Computed(data.shape, data.dtype, op.result, b.depth)
+    return narrow(Computed(copy.shape, data.dtype, op.result, b.depth), 0, 0, data.shape[0])
 
 
 def scatter_points(

@@ -74,7 +74,10 @@ def to_bytecode(flat: Any, path: Path) -> bytes:
     stream = io.BytesIO()
     with module.context, ir.Location.unknown():
         declare(
-            module.body.operations[0].operation, _ports(flat, "inputs"), _ports(flat, "outputs")
+            module.body.operations[0].operation,
+            _ports(flat, "inputs"),
+            _ports(flat, "outputs"),
+            keeps_state=any("is_mutable" in op.attributes for op in module.body),
         )
     module.operation.write_bytecode(stream)
     return stream.getvalue()

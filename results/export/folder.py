@@ -16,7 +16,7 @@ from pathlib import Path
 from dispatch_ir.elements import for_tools
 from executors.processes.machine import FULL
 from executors.toolchain import CACHING, CPU_CHECK, spec_flag
-from results.atomic import Contents, staged
+from results.atomic import Contents, replace_file, staged
 from results.errors import FullDiskError, ResultsError
 from results.export import manifest
 from results.records import Choice, Verdict, Workload
@@ -28,6 +28,7 @@ CONFIGS = "configs.json"
 MODULE = "module.vmfb"
 WEIGHTS = "weights.irpa"
 PROGRAM = "program.mlirbc"
+LOADER = "loader.py"
 STALE = "stale-export"
 """Where in a target's folder its export is set aside, once the program has changed."""
 
@@ -184,6 +185,7 @@ def write_export(
             undo.pop_all()
     except OSError as error:
         raise _unwritable(out, error) from None
+    replace_file(out / LOADER, Path(__file__).with_name(LOADER).read_bytes())
     return Export(folder, workload, verdict, spec, stale)
 
 

@@ -43,6 +43,8 @@ def build_model(compile_bytecode):
     """Takes a file and the input shapes of some calls. With none, sizes stay as they are."""
 
     def built(path, *calls, **options):
-        return compile_bytecode(perform("convert", Model(path, (lambda _: calls) if calls else None, **options)))
+        return compile_bytecode(
+            perform("convert", Model(path, (lambda _: calls) if calls else None, **options))
+        )
 
     return built

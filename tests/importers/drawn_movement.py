@@ -26,7 +26,17 @@ def plain(d, op):
 @cases("Constant")
 def constant(d, op):
     tensor = numpy_helper.from_array(data(d, 2, 3))
-    return Case(op, [], d.one({"value": tensor}, {"value_int": 3}, {"value_floats": [1.5, 2.0]}, {"value_ints": [1, 2]}, {"value_float": 0.0}))
+    return Case(
+        op,
+        [],
+        d.one(
+            {"value": tensor},
+            {"value_int": 3},
+            {"value_floats": [1.5, 2.0]},
+            {"value_ints": [1, 2]},
+            {"value_float": 0.0},
+        ),
+    )
 
 
 @cases("ConstantOfShape")
@@ -63,7 +73,10 @@ def squeeze(d, op):
     axes = d.axes(len(shape))
     kept = [() if at in axes or at - len(shape) in axes else (n,) for at, n in enumerate(shape)]
     x = data(d, *(n for each in kept for n in each or (1,) * (op == "Squeeze")))
-    return d.one(Case(op, [x], {"axes": axes}, opset=11), Case(op, [x, setting(axes) if op[0] == "U" or d.flag() else None]))
+    return d.one(
+        Case(op, [x], {"axes": axes}, opset=11),
+        Case(op, [x, setting(axes) if op[0] == "U" or d.flag() else None]),
+    )
 
 
 @cases("Expand")
@@ -82,7 +95,14 @@ def tile(d, op):
 def concat(d, op):
     x = data(d, *d.shape())
     axis = d.axis(x.ndim)
-    return Case(op, [np.take(x, d.ints(0, 0, d.int(not n, 4)), axis) + x.dtype.type(n) for n in range(d.int(1, 3))], {"axis": axis})
+    return Case(
+        op,
+        [
+            np.take(x, d.ints(0, 0, d.int(not n, 4)), axis) + x.dtype.type(n)
+            for n in range(d.int(1, 3))
+        ],
+        {"axis": axis},
+    )
 
 
 @cases("Split")
@@ -103,19 +123,28 @@ def slicing(d, op):
     starts = [d.one(0, 1, -1, -4, 9, -9) for _ in axes]
     ends = [d.one(0, 3, -1, 5, 2**31 - 2, 2**63 - 2, -(2**63) + 1) for _ in axes]
     if not d.int(0, 4):
-        return Case(op, [x], {"starts": starts, "ends": ends, "axes": [a % x.ndim for a in axes]}, opset=9)
+        return Case(
+            op, [x], {"starts": starts, "ends": ends, "axes": [a % x.ndim for a in axes]}, opset=9
+        )
     steps = d.maybe(setting([d.one(1, 2, -1, -3) for _ in axes]))
     return Case(op, [x, setting(starts), setting(ends), d.maybe(setting(axes)), steps])
 
 
 @cases("Pad")
 def pad(d, op):
-    x, mode = data(d, *(n + 3 for n in d.shape(1, 3, 3))), d.one("constant", "edge", "reflect", "wrap")
+    x, mode = (
+        data(d, *(n + 3 for n in d.shape(1, 3, 3))),
+        d.one("constant", "edge", "reflect", "wrap"),
+    )
     axes = d.maybe(d.axes(x.ndim))
     pads = d.ints(-1 if mode == "constant" else 0, 3, 2 * len(axes or x.shape))
     if not d.int(0, 4):
-        return Case(op, [d.normal(4, 5)], {"pads": d.ints(0, 3, 4).tolist(), "value": 1.5}, opset=10)
-    return Case(op, [x, setting(pads), d.maybe(setting(7, x.dtype)), axes and setting(axes)], {"mode": mode})
+        return Case(
+            op, [d.normal(4, 5)], {"pads": d.ints(0, 3, 4).tolist(), "value": 1.5}, opset=10
+        )
+    return Case(
+        op, [x, setting(pads), d.maybe(setting(7, x.dtype)), axes and setting(axes)], {"mode": mode}
+    )
 
 
 @cases("CenterCropPad")
@@ -138,7 +167,9 @@ def blocks(d, op):
 def gather(d, op):
     x = data(d, *d.shape(1, 3))
     axis = d.axis(x.ndim)
-    indices = d.ints(-x.shape[axis], x.shape[axis] - 1, *d.shape(0, 2), dtype=d.one(np.int32, np.int64))
+    indices = d.ints(
+        -x.shape[axis], x.shape[axis] - 1, *d.shape(0, 2), dtype=d.one(np.int32, np.int64)
+    )
     return Case(op, [x, setting(indices, indices.dtype)], {"axis": axis})
 
 
@@ -149,8 +180,15 @@ def by_elements(d, op):
     indices = d.ints(-x.shape[axis], x.shape[axis] - 1, *(d.int(1, n) for n in x.shape))
     if op == "GatherElements":
         return Case(op, [x, indices], {"axis": axis})
-    reduction = d.some(reduction=d.one("none", "add", "mul", "max", "min")) if op != "Scatter" else {}
-    return Case(op, [x, indices, d.normal(*indices.shape)], {"axis": axis, **reduction}, opset=10 if op == "Scatter" else 18)
+    reduction = (
+        d.some(reduction=d.one("none", "add", "mul", "max", "min")) if op != "Scatter" else {}
+    )
+    return Case(
+        op,
+        [x, indices, d.normal(*indices.shape)],
+        {"axis": axis, **reduction},
+        opset=10 if op == "Scatter" else 18,
+    )
 
 
 @cases("GatherND", "ScatterND")
@@ -162,7 +200,9 @@ def by_points(d, op):
     if op == "GatherND":
         return Case(op, [x, indices], {"batch_dims": batch})
     updates = d.normal(*outer, *x.shape[len(sizes) :])
-    return Case(op, [x, indices, updates], d.some(reduction=d.one("none", "add", "mul", "max", "min")))
+    return Case(
+        op, [x, indices, updates], d.some(reduction=d.one("none", "add", "mul", "max", "min"))
+    )
 
 
 @cases("TensorScatter")
@@ -181,7 +221,9 @@ def one_hot(d, op):
 @cases("ReverseSequence")
 def reverse(d, op):
     time = d.flag()
-    return Case(op, [d.normal(4, 4, 2), d.ints(1, 4, 4)], {"time_axis": time, "batch_axis": 1 - time})
+    return Case(
+        op, [d.normal(4, 4, 2), d.ints(1, 4, 4)], {"time_axis": time, "batch_axis": 1 - time}
+    )
 
 
 @cases("NonZero")
@@ -199,7 +241,10 @@ def top_k(d, op):
     x = d.ints(-9, 9, *d.shape(1, 3, 9), dtype=d.one(np.float32, np.int64))
     axis = d.axis(x.ndim)
     k = d.int(1, x.shape[axis])
-    return d.one(Case(op, [x, setting([k])], {"axis": axis, "largest": d.flag()}, 2), Case(op, [x], {"axis": axis, "k": k}, 2, opset=9))
+    return d.one(
+        Case(op, [x, setting([k])], {"axis": axis, "largest": d.flag()}, 2),
+        Case(op, [x], {"axis": axis, "k": k}, 2, opset=9),
+    )
 
 
 @cases("Unique")

@@ -8,7 +8,10 @@ from tests.support.onnx_cases import MS, Case, Fixed, cases
 
 
 def grid(d, dtype, *shape, scale=0.05):
-    return [np.asarray(d.positive(*shape) * np.float32(scale)), d.ints(*((100, 150) if dtype is np.uint8 else (-20, 20)), *shape, dtype=dtype)]
+    return [
+        np.asarray(d.positive(*shape) * np.float32(scale)),
+        d.ints(*((100, 150) if dtype is np.uint8 else (-20, 20)), *shape, dtype=dtype),
+    ]
 
 
 def levels(d, dtype, *shape):
@@ -26,7 +29,9 @@ def quantize(d, op):
     dtype, axis, block = d.one(np.uint8, np.int8, np.int16, np.uint16), d.axis(2), d.one(2, 4)
     shape, blocked = (6, 9), [6, 9]
     blocked[axis] = -(-shape[axis] // block)
-    sizes, attributes = d.one(((), {}), ((shape[axis],), {"axis": axis}), (blocked, {"axis": axis, "block_size": block}))
+    sizes, attributes = d.one(
+        ((), {}), ((shape[axis],), {"axis": axis}), (blocked, {"axis": axis, "block_size": block})
+    )
     scale, zero = d.positive(*sizes), d.ints(0, 7, *sizes, dtype=dtype)
     if op == "QuantizeLinear":
         return Case(op, [d.wide(*shape, most=6), scale, d.maybe(zero)], attributes)
@@ -54,39 +59,87 @@ def product(d, op):
         "QLinearMatMul": [a, a_scale, a_zero, b, b_scale, b_zero, *result],
         "MatMulIntegerToFloat": [a, b, a_scale, b_scale, a_zero, d.maybe(b_zero), bias],
         "DynamicQuantizeMatMul": [d.normal(5, 12), b, b_scale, d.maybe(b_zero), bias],
-        "QGemm": [a, a_scale, a_zero, b, b_scale, b_zero, d.maybe(d.ints(-999, 999, 7, dtype=np.int32)), *result * d.flag()],
+        "QGemm": [
+            a,
+            a_scale,
+            a_zero,
+            b,
+            b_scale,
+            b_zero,
+            d.maybe(d.ints(-999, 999, 7, dtype=np.int32)),
+            *result * d.flag(),
+        ],
     }[op]
     domain = MS * (op not in ("MatMulInteger", "QLinearMatMul"))
-    return Case(op, inputs, d.some(alpha=0.5) if op == "QGemm" else {}, domain=domain, slack=int(op[0] == "Q"))
+    return Case(
+        op,
+        inputs,
+        d.some(alpha=0.5) if op == "QGemm" else {},
+        domain=domain,
+        slack=int(op[0] == "Q"),
+    )
 
 
 @cases("ConvInteger", "QLinearConv")
 def convolution(d, op):
-    (sizes, attributes), groups, dtype = window(d, rank=d.int(1, 2)), d.one(1, 2, 4), d.one(np.uint8, np.int8)
-    x, w = levels(d, dtype, 2, 4, *sizes), weights(d, dtype, 4, 4 // groups, *attributes["kernel_shape"])
+    (sizes, attributes), groups, dtype = (
+        window(d, rank=d.int(1, 2)),
+        d.one(1, 2, 4),
+        d.one(np.uint8, np.int8),
+    )
+    x, w = (
+        levels(d, dtype, 2, 4, *sizes),
+        weights(d, dtype, 4, 4 // groups, *attributes["kernel_shape"]),
+    )
     (x_scale, x_zero), (w_scale, w_zero) = grid(d, dtype), grid(d, dtype)
     attributes["group"] = groups
     if op == "ConvInteger":
         return Case(op, [x, w, d.maybe(x_zero), d.maybe(w_zero)], attributes)
-    w_scale, bias = d.one(w_scale, w_scale * d.positive(4)), d.maybe(d.ints(-999, 999, 4, dtype=np.int32))
-    return Case(op, [x, x_scale, x_zero, w, w_scale, w_zero, *grid(d, dtype, scale=3), bias], attributes, slack=1)
+    w_scale, bias = (
+        d.one(w_scale, w_scale * d.positive(4)),
+        d.maybe(d.ints(-999, 999, 4, dtype=np.int32)),
+    )
+    return Case(
+        op,
+        [x, x_scale, x_zero, w, w_scale, w_zero, *grid(d, dtype, scale=3), bias],
+        attributes,
+        slack=1,
+    )
 
 
-@cases(*(f"QLinear{name}" for name in "Add Mul Sigmoid LeakyRelu Where Concat Softmax".split()), domain=MS)
+@cases(
+    *(f"QLinear{name}" for name in "Add Mul Sigmoid LeakyRelu Where Concat Softmax".split()),
+    domain=MS,
+)
 @cases("QLinearAveragePool", "QLinearGlobalAveragePool", domain=MS)
 def between_grids(d, op):
     name, dtype = op.removeprefix("QLinear"), d.one(np.uint8, np.int8)
     count = 2 if name in ("Add", "Mul", "Where", "Concat") else 1
-    operands = [each for _ in range(count) for each in (levels(d, dtype, 2, 6, 6, 6), *grid(d, dtype))]
-    result = [np.array(1 / 256, np.float32), np.array(np.iinfo(dtype).min, dtype)] if name == "Softmax" else grid(d, dtype)
+    operands = [
+        each for _ in range(count) for each in (levels(d, dtype, 2, 6, 6, 6), *grid(d, dtype))
+    ]
+    result = (
+        [np.array(1 / 256, np.float32), np.array(np.iinfo(dtype).min, dtype)]
+        if name == "Softmax"
+        else grid(d, dtype)
+    )
     attributes = {
         "LeakyRelu": {"alpha": 0.2},
         "Concat": {"axis": d.axis(4)},
         "Softmax": {"axis": d.axis(4), "opset": d.one(11, 13)},
-        "AveragePool": {"kernel_shape": [3, 2], "pads": [1] * 4, "count_include_pad": d.flag(), "channels_last": d.flag()},
+        "AveragePool": {
+            "kernel_shape": [3, 2],
+            "pads": [1] * 4,
+            "count_include_pad": d.flag(),
+            "channels_last": d.flag(),
+        },
         "GlobalAveragePool": {"channels_last": d.flag()},
     }.get(name, {})
-    inputs = result + operands if name == "Concat" else [d.mask(6, 6)] * (name == "Where") + operands + result
+    inputs = (
+        result + operands
+        if name == "Concat"
+        else [d.mask(6, 6)] * (name == "Where") + operands + result
+    )
     fixed = [x if x.ndim else Fixed(x, may_vary=False) for x in inputs]
     return Case(op, fixed, attributes, domain=MS, slack=1)
 
@@ -96,9 +149,20 @@ def grouped(d, op):
     bits, block, depth = d.one(2, 4, 8), d.one(16, 32), d.one(32, 40, 96)
     groups = -(-depth // block)
     zeros = d.one(None, levels(d, np.uint8, 5 * -(-groups * bits // 8)), d.positive(5 * groups))
-    stored = [levels(d, np.uint8, 5, groups, block * bits // 8), d.positive(5 * groups), zeros, None, d.maybe(d.normal(5))]
+    stored = [
+        levels(d, np.uint8, 5, groups, block * bits // 8),
+        d.positive(5 * groups),
+        zeros,
+        None,
+        d.maybe(d.normal(5)),
+    ]
     attributes = {"K": depth, "N": 5, "bits": bits, "block_size": block}
-    return Case(op, [d.normal(*d.shape(1, 2), depth), *(x if x is None else Fixed(x, False) for x in stored)], attributes, domain=MS)
+    return Case(
+        op,
+        [d.normal(*d.shape(1, 2), depth), *(x if x is None else Fixed(x, False) for x in stored)],
+        attributes,
+        domain=MS,
+    )
 
 
 @cases("GatherBlockQuantized", domain=MS)
@@ -110,4 +174,6 @@ def rows(d, op):
     )
     data, zeros = (Fixed(x, may_vary=False) for x in stored)
     attributes = {"block_size": 16, "bits": bits if stored[0].dtype == np.uint8 else 4}
-    return Case(op, [data, d.ints(-6, 5, 2, 3), d.positive(6, 2), d.maybe(zeros)], attributes, domain=MS)
+    return Case(
+        op, [data, d.ints(-6, 5, 2, 3), d.positive(6, 2), d.maybe(zeros)], attributes, domain=MS
+    )

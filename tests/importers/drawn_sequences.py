@@ -8,15 +8,40 @@ from tests.support.onnx_cases import MS, Case, cases, setting
 @cases("RNN", "GRU", "LSTM")
 def recurrent(d, op):
     gates, usual = {"RNN": (1, 1), "GRU": (3, 2), "LSTM": (4, 3)}[op]
-    direction, units, batch = d.one("forward", "reverse", "bidirectional"), d.one(3, 16, 70), d.int(1, 5)
+    direction, units, batch = (
+        d.one("forward", "reverse", "bidirectional"),
+        d.one(3, 16, 70),
+        d.int(1, 5),
+    )
     sides, steps = 1 + (direction == "bidirectional"), d.int(1, 6)
-    inputs = [d.normal(steps, batch, 5), *(d.normal(sides, gates * units, n, scale=n**-0.5) for n in (5, units))]
-    optional = [d.normal(sides, 2 * gates * units), d.ints(0, steps, batch, dtype=np.int32), d.normal(sides, batch, units)]
+    inputs = [
+        d.normal(steps, batch, 5),
+        *(d.normal(sides, gates * units, n, scale=n**-0.5) for n in (5, units)),
+    ]
+    optional = [
+        d.normal(sides, 2 * gates * units),
+        d.ints(0, steps, batch, dtype=np.int32),
+        d.normal(sides, batch, units),
+    ]
     optional += [d.normal(sides, batch, units), d.normal(sides, 3 * units)] * (op == "LSTM")
     attributes = {"hidden_size": units, "direction": direction}
-    attributes |= d.one({}, {}, {"clip": 0.7}, {"activations": [d.one("Relu", "Tanh", "Sigmoid", "Softsign") for _ in range(usual * sides)]})
-    attributes |= {"GRU": {"linear_before_reset": d.flag()}, "LSTM": {"input_forget": d.flag()}}.get(op, {})
-    return Case(op, [*inputs, *map(d.maybe, optional)], attributes, 2 + (op == "LSTM"), tolerance=1e-4)
+    attributes |= d.one(
+        {},
+        {},
+        {"clip": 0.7},
+        {
+            "activations": [
+                d.one("Relu", "Tanh", "Sigmoid", "Softsign") for _ in range(usual * sides)
+            ]
+        },
+    )
+    attributes |= {
+        "GRU": {"linear_before_reset": d.flag()},
+        "LSTM": {"input_forget": d.flag()},
+    }.get(op, {})
+    return Case(
+        op, [*inputs, *map(d.maybe, optional)], attributes, 2 + (op == "LSTM"), tolerance=1e-4
+    )
 
 
 def _heads(d, dtype, *shape):
@@ -33,7 +58,11 @@ def attention(d, op):
     parts = [d.normal(batch, *((n, h * f) if is_flat else (h, n, f))) for h, n, f in shapes]
     rows = (*d.one((), (batch, 1), (1, shared * group)), count, keys + past)
     mask = d.one(None, d.mask(*rows), d.normal(*rows))
-    rest = [d.normal(batch, shared, past, f) for f in (8, 4)] if past else [None, None, d.maybe(d.ints(1, keys, batch))]
+    rest = (
+        [d.normal(batch, shared, past, f) for f in (8, 4)]
+        if past
+        else [None, None, d.maybe(d.ints(1, keys, batch))]
+    )
     attributes = d.some(is_causal=d.flag(), scale=0.2, softcap=d.one(0.0, 1.5))
     attributes |= {"q_num_heads": shared * group, "kv_num_heads": shared} if is_flat else {}
     return Case(op, [*parts, mask, *rest], attributes, 3 if past else 1, opset=24, tolerance=1e-4)
@@ -50,9 +79,17 @@ def rotary(d, op):
 @cases("RotaryEmbedding", domain=MS)
 def microsoft_rotary(d, op):
     turned, places = d.one(4, 8), d.one(d.ints(0, 9, 2, 3), d.ints(0, 5, 1))
-    attributes = {"interleaved": d.flag()} | ({"num_heads": 2, "rotary_embedding_dim": 4} if turned == 4 else {})
+    attributes = {"interleaved": d.flag()} | (
+        {"num_heads": 2, "rotary_embedding_dim": 4} if turned == 4 else {}
+    )
     x = d.normal(*d.one((2, 3, 16), (2, 2, 3, 8)))
-    return Case(op, [x, places, d.normal(10, turned // 2), d.normal(10, turned // 2)], attributes, opset=14, domain=MS)
+    return Case(
+        op,
+        [x, places, d.normal(10, turned // 2), d.normal(10, turned // 2)],
+        attributes,
+        opset=14,
+        domain=MS,
+    )
 
 
 @cases("GroupQueryAttention", domain=MS)
@@ -70,11 +107,23 @@ def grouped_queries(d, op):
     attributes |= d.some(rotary_interleaved=d.flag(), scale=0.1, softcap=d.one(0.0, 9.0))
     attributes |= d.one({}, {"causal": 0}, {"local_window_size": 2})
     inputs = [*parts, *cache, lasts, setting(new + past, np.int32), *tables]
-    return Case(op, inputs, attributes, 3, d.one(14, 21), MS, tolerance=1e-4, slack=0.02 * (dtype is np.float16))
+    return Case(
+        op,
+        inputs,
+        attributes,
+        3,
+        d.one(14, 21),
+        MS,
+        tolerance=1e-4,
+        slack=0.02 * (dtype is np.float16),
+    )
 
 
 def _padding(d, batch, count, keys, *, has_starts):
-    ends, raw = d.ints(2, keys, batch, dtype=np.int32), d.ints(0, 1, batch, count, keys, dtype=np.int32)
+    ends, raw = (
+        d.ints(2, keys, batch, dtype=np.int32),
+        d.ints(0, 1, batch, count, keys, dtype=np.int32),
+    )
     raw[..., 0] = 1
     spans = [np.concatenate([ends, d.ints(0, 1, batch, dtype=np.int32)])] * has_starts
     return d.one(None, ends, raw[:, 0].copy(), raw, *spans)
@@ -85,19 +134,50 @@ def self_attention(d, op):
     batch, past, is_causal = d.int(1, 3), d.one(0, 0, 2), d.flag()
     widths = [8, 8, 8 if past else d.one(8, 12)]
     mask = _padding(d, batch, 3, 3 + past, has_starts=not is_causal)
-    inputs = [d.normal(batch, 3, 6), d.normal(6, sum(widths), scale=0.5), d.normal(sum(widths)), mask]
-    inputs += [d.normal(2, batch, 2, past, 4)] if past else [None, d.maybe(d.normal(d.one(1, batch), 2, 3, 3))]
-    attributes = {"num_heads": 2, "unidirectional": is_causal, "qkv_hidden_sizes": widths, **d.some(scale=0.3)}
+    inputs = [
+        d.normal(batch, 3, 6),
+        d.normal(6, sum(widths), scale=0.5),
+        d.normal(sum(widths)),
+        mask,
+    ]
+    inputs += (
+        [d.normal(2, batch, 2, past, 4)]
+        if past
+        else [None, d.maybe(d.normal(d.one(1, batch), 2, 3, 3))]
+    )
+    attributes = {
+        "num_heads": 2,
+        "unidirectional": is_causal,
+        "qkv_hidden_sizes": widths,
+        **d.some(scale=0.3),
+    }
     return Case(op, inputs, attributes, 1 + bool(past), domain=MS, tolerance=1e-4)
 
 
 @cases("MultiHeadAttention", domain=MS)
 def multi_head(d, op):
-    batch, count, keys, past, width = d.int(1, 3), d.int(1, 3), d.int(3, 5), d.one(0, 0, 2), d.one(8, 12)
-    inputs = [d.normal(batch, count, 8), d.normal(batch, keys, 8), d.normal(batch, keys, width), d.maybe(d.normal(16 + width))]
-    inputs += [_padding(d, batch, count, keys + past, has_starts=False), d.maybe(d.normal(1, 2, count, keys + past))]
+    batch, count, keys, past, width = (
+        d.int(1, 3),
+        d.int(1, 3),
+        d.int(3, 5),
+        d.one(0, 0, 2),
+        d.one(8, 12),
+    )
+    inputs = [
+        d.normal(batch, count, 8),
+        d.normal(batch, keys, 8),
+        d.normal(batch, keys, width),
+        d.maybe(d.normal(16 + width)),
+    ]
+    inputs += [
+        _padding(d, batch, count, keys + past, has_starts=False),
+        d.maybe(d.normal(1, 2, count, keys + past)),
+    ]
     inputs += [d.normal(batch, 2, past, n // 2) for n in (8, width)] * bool(past)
-    attributes = {"num_heads": 2, **d.some(unidirectional=d.flag(), scale=0.3, mask_filter_value=-1e9)}
+    attributes = {
+        "num_heads": 2,
+        **d.some(unidirectional=d.flag(), scale=0.3, mask_filter_value=-1e9),
+    }
     return Case(op, inputs, attributes, 3 if past else 1, domain=MS, tolerance=1e-4)
 
 
@@ -105,5 +185,21 @@ def multi_head(d, op):
 def embedding(d, op):
     kinds, segments = d.one((None, None), (d.ints(0, 1, 2, 5, dtype=np.int32), d.normal(2, 8)))
     mask = d.maybe((np.arange(5) < d.ints(1, 5, 2, 1)).astype(np.int32))
-    inputs = [d.ints(0, 9, 2, 5, dtype=np.int32), kinds, d.normal(10, 8), d.normal(7, 8), segments, d.normal(8), d.normal(8), mask]
-    return Case(op, [*inputs, d.maybe(d.ints(0, 6, d.int(1, 2), 5, dtype=np.int32))], {}, d.int(2, 3), domain=MS, tolerance=1e-4)
+    inputs = [
+        d.ints(0, 9, 2, 5, dtype=np.int32),
+        kinds,
+        d.normal(10, 8),
+        d.normal(7, 8),
+        segments,
+        d.normal(8),
+        d.normal(8),
+        mask,
+    ]
+    return Case(
+        op,
+        [*inputs, d.maybe(d.ints(0, 6, d.int(1, 2), 5, dtype=np.int32))],
+        {},
+        d.int(2, 3),
+        domain=MS,
+        tolerance=1e-4,
+    )

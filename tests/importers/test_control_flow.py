@@ -83,9 +83,15 @@ def test_no_op_overwrites_an_input(build_model, tmp_path):
         y = ScatterND(x, at, new)  count = Constant<value_int = 2>()
         z = Loop (count, , x) <body = b (int64 i, bool go, float[64] s) => (bool on, float[64] t) {
             on = Identity(go)  t = ScatterND<reduction = "add">(s, at, new) }> }"""
-    for kept in text, text.replace("(float[64] y, float[64] z)", "(float[64] y)"), text.replace("(float[64] y, ", "("):
+    for kept in (
+        text,
+        text.replace("(float[64] y, float[64] z)", "(float[64] y)"),
+        text.replace("(float[64] y, ", "("),
+    ):
         function = DEVICE.load(build_model(saved(tmp_path, kept)).module, "main")
-        arguments = function.arguments([np.zeros(64, np.float32), np.array([[3]]), np.ones(1, np.float32)])
+        arguments = function.arguments(
+            [np.zeros(64, np.float32), np.array([[3]]), np.ones(1, np.float32)]
+        )
         assert values_of(function.call(arguments))[0].any()
         assert not values_of(arguments)[0].any()
 
@@ -95,12 +101,27 @@ def test_random_ops_draw_anew_in_each_call_and_from_their_distributions(build_mo
         a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)  b = RandomUniform<shape = [20000], low = -1.0>()
         c = Bernoulli(x)  d = Multinomial<sample_size = 20000>(logits)
         ratio = Constant<value_float = 0.75>()  yes = Constant<value = bool {1}>()  e = Dropout(x, ratio, yes) }"""
-    path, inputs = saved(tmp_path, text), [np.full(20000, 0.25, np.float32), np.log(np.float32([[1, 2, 5]]))]
+    path, inputs = (
+        saved(tmp_path, text),
+        [np.full(20000, 0.25, np.float32), np.log(np.float32([[1, 2, 5]]))],
+    )
     function = DEVICE.load(build_model(path).module, "main")
     first, second = (values_of(function.call(function.arguments(inputs))) for _ in range(2))
     a, b, c, d, e = first
-    found = [a.mean(), a.std(), (a > 7).mean(), b.mean(), b.min(), b.max(), c.mean(), (e == 1).mean(), (e == 0).mean()]
-    np.testing.assert_allclose(found, [3, 2, 0.023, 0, -1, 1, 0.25, 0.25, 0.75], rtol=0.02, atol=0.015)
+    found = [
+        a.mean(),
+        a.std(),
+        (a > 7).mean(),
+        b.mean(),
+        b.min(),
+        b.max(),
+        c.mean(),
+        (e == 1).mean(),
+        (e == 0).mean(),
+    ]
+    np.testing.assert_allclose(
+        found, [3, 2, 0.023, 0, -1, 1, 0.25, 0.25, 0.75], rtol=0.02, atol=0.015
+    )
     np.testing.assert_allclose(np.bincount(d[0]) / 20000, np.array([1, 2, 5]) / 8, atol=0.015)
     assert np.abs(np.corrcoef([a, b, second[0], np.roll(a, 1)]) - np.eye(4)).max() < 0.03
     [replayed] = pickle.loads(perform("outputs", Model(path), inputs, [0])).outputs

@@ -18,13 +18,20 @@ MODELS = Path(__file__).parent / "models"
 
 
 def agree(module, path, feed, tolerance=1e-4):
-    for got, expected in zip(module(*feed.values()), on_onnxruntime(onnx.load(path), feed), strict=True):
+    for got, expected in zip(
+        module(*feed.values()), on_onnxruntime(onnx.load(path), feed), strict=True
+    ):
         np.testing.assert_allclose(got, expected, tolerance, tolerance, strict=True)
 
 
 def test_an_lstm_heeds_the_lengths_of_a_padded_batch(build_model):
     path = MODELS / "bilstm_lengths.onnx"
-    agree(build_model(path), path, {"x": normal((20, 3, 16))[0], "lengths": np.int32([20, 7, 13])}, 1e-5)
+    agree(
+        build_model(path),
+        path,
+        {"x": normal((20, 3, 16))[0], "lengths": np.int32([20, 7, 13])},
+        1e-5,
+    )
 
 
 def test_a_log_sum_exp_does_not_overflow(build_model):
@@ -33,7 +40,10 @@ def test_a_log_sum_exp_does_not_overflow(build_model):
 
 
 def test_unsigned_results_and_doubles_keep_their_types(build_model, tmp_path):
-    path = saved(tmp_path, "g (uint8[2] x, double[2] d) => (uint8[2] y, double[2] e) { y = Add(x, x)  e = Exp(d) }")
+    path = saved(
+        tmp_path,
+        "g (uint8[2] x, double[2] d) => (uint8[2] y, double[2] e) { y = Add(x, x)  e = Exp(d) }",
+    )
     agree(build_model(path), path, {"x": np.uint8([98, 3]), "d": np.array([1e-9, 300.0])}, 1e-13)
 
 
@@ -42,8 +52,12 @@ def test_a_raw_mask_may_be_dynamic_and_a_norm_may_be_of_an_early_opset(build_mod
     x, mask = net.input(2, 5, 8), net.input(data=np.ones((2, 5), np.int32))
     normed = net.SimplifiedLayerNormalization(x, net.random(8))
     y = net.Attention(normed, net.random(8, 24), net.random(24), mask, num_heads=2, domain=MS)
-    y = net.MultiHeadAttention(y, x, net.FusedMatMul(x, net.random(8, 8), transB=1, domain=MS), num_heads=2, domain=MS)
-    net.save_dynamic(path := tmp_path / "m.onnx", [y], {name: {0: "batch", 1: "tokens"} for name in (x, mask)})
+    y = net.MultiHeadAttention(
+        y, x, net.FusedMatMul(x, net.random(8, 8), transB=1, domain=MS), num_heads=2, domain=MS
+    )
+    net.save_dynamic(
+        path := tmp_path / "m.onnx", [y], {name: {0: "batch", 1: "tokens"} for name in (x, mask)}
+    )
     padding = (np.arange(7) < [[7], [2], [4]]).astype(np.int32)
     agree(build_model(path), path, {x: normal((3, 7, 8))[0], mask: padding}, 1e-3)
 
@@ -52,11 +66,21 @@ def test_grouped_queries_take_their_total_length_as_an_input(build_model, tmp_pa
     net = Network(14)
     x, cache = net.input(2, 1, 64), [net.input(2, 1, 3, 16) for _ in range(2)]
     lengths = net.input(data=np.int32([3, 3])), net.input(data=np.array(4, np.int32))
-    results = net.GroupQueryAttention(x, "", "", *cache, *lengths, num_heads=2, kv_num_heads=1, results=3, domain=MS)
-    net.save_dynamic(path := tmp_path / "m.onnx", results, {x: {1: "new"}} | {name: {2: "past"} for name in cache})
+    results = net.GroupQueryAttention(
+        x, "", "", *cache, *lengths, num_heads=2, kv_num_heads=1, results=3, domain=MS
+    )
+    net.save_dynamic(
+        path := tmp_path / "m.onnx",
+        results,
+        {x: {1: "new"}} | {name: {2: "past"} for name in cache},
+    )
     module = build_model(path)
     for new, past, lasts in (5, 0, [4, 4]), (1, 6, [6, 2]):
-        values = *normal((2, new, 64), *[(2, 1, past, 16)] * 2), np.int32(lasts), np.array(new + past, np.int32)
+        values = (
+            *normal((2, new, 64), *[(2, 1, past, 16)] * 2),
+            np.int32(lasts),
+            np.array(new + past, np.int32),
+        )
         agree(module, path, dict(zip(net.feed, values, strict=True)))
 
 
@@ -65,7 +89,9 @@ def test_a_branch_sees_only_the_used_part_of_a_fixed_cache(build_model, tmp_path
         present = Concat<axis = 0>(past, new)
         y = If (c) <then_branch = a () => (float t) { t = ReduceMean<keepdims = 0>(past) },
                     else_branch = b () => (float e) { e = ReduceMean<keepdims = 0>(present) }> }"""
-    module = build_model(saved(tmp_path, text), *([(8, 2), (1, 2), (), (n,)] for n in (1, 3)), fixed_cache=True)
+    module = build_model(
+        saved(tmp_path, text), *([(8, 2), (1, 2), (), (n,)] for n in (1, 3)), fixed_cache=True
+    )
     buffer, used = np.float32([[1, 1]] * 2 + [[100, 100]] * 6), np.zeros(2, np.int64)
     assert [module(buffer, np.float32([[4, 4]]), each, used)[1] for each in (True, False)] == [1, 2]
 
@@ -85,7 +111,9 @@ def test_one_refusal_lists_every_op_with_a_layer(tmp_path):
 
 def test_sizes_that_do_not_fit_name_their_layer(tmp_path):
     path = saved(tmp_path, "g (float[n] a, float[m] b) => (float[n] y) { [sum] y = Add(a, b) }")
-    with pytest.raises(ModelError, match="the shape 3 does not broadcast to 2, in the Add of layer 'sum'"):
+    with pytest.raises(
+        ModelError, match="the shape 3 does not broadcast to 2, in the Add of layer 'sum'"
+    ):
         perform("convert", Model(path, lambda _: [[(2,), (3,)]]))
 
 

@@ -52,8 +52,17 @@ def drawn_cases(key):
 def test_every_definition_has_cases():
     """Control flow, sequences and random ops have tests of their own."""
     elsewhere = {"control", "sequences", "random"}
-    names = {key for key, each in DEFINITIONS.items() if each.function.__module__.rpartition(".")[2] not in elsewhere}
-    unknown_to_onnxruntime = {("", "Expm1"), ("", "Log1p"), (MS, "LayerNormalization"), (MS, "SimplifiedLayerNormalization")}
+    names = {
+        key
+        for key, each in DEFINITIONS.items()
+        if each.function.__module__.rpartition(".")[2] not in elsewhere
+    }
+    unknown_to_onnxruntime = {
+        ("", "Expm1"),
+        ("", "Log1p"),
+        (MS, "LayerNormalization"),
+        (MS, "SimplifiedLayerNormalization"),
+    }
     assert names - set(GENERATORS) == unknown_to_onnxruntime
 
 
@@ -68,9 +77,17 @@ def test_an_op_of_weights_is_computed_as_onnxruntime_does(key, seed):
 
 def imported(batch, ways):
     """A way is 0 for settings that are weights, 1 for inputs, and 2 for a first operand of dynamic sizes."""
-    model, feed = model_of(batch, lambda n, x: not isinstance(x, Fixed) or (x.may_vary and ways[n] == 1))
+    model, feed = model_of(
+        batch, lambda n, x: not isinstance(x, Fixed) or (x.may_vary and ways[n] == 1)
+    )
     is_dynamic = {f"in{n}_0": way == 2 for n, way in enumerate(ways)}
-    calls = [[tuple(n + step * (n > 1 and is_dynamic.get(name, False)) for n in x.shape) for name, x in feed.items()] for step in (0, 1)]
+    calls = [
+        [
+            tuple(n + step * (n > 1 and is_dynamic.get(name, False)) for n in x.shape)
+            for name, x in feed.items()
+        ]
+        for step in (0, 1)
+    ]
     return to_bytecode(onnx_ir.from_proto(model), Model(PATH, lambda _: calls)), list(feed.values())
 
 
@@ -95,8 +112,15 @@ def test_an_op_of_inputs_is_computed_as_onnxruntime_does(family, run_bytecode):
     every = [pair for key in keys for pair in islice(drawn_cases(key), count)]
     assert len(every) == count * len(keys)
     faults = []
-    for _, pairs in groupby(sorted(every, key=lambda pair: pair[0].opset), lambda pair: pair[0].opset):
+    for _, pairs in groupby(
+        sorted(every, key=lambda pair: pair[0].opset), lambda pair: pair[0].opset
+    ):
         batch, expected = zip(*pairs, strict=True)
-        found = iter(run_bytecode(*imported(batch, [way_of(case, n % 3) for n, case in enumerate(batch)])))
-        faults += [fault_of(case, list(islice(found, case.results)), wanted) for case, wanted in zip(batch, expected, strict=True)]
+        found = iter(
+            run_bytecode(*imported(batch, [way_of(case, n % 3) for n, case in enumerate(batch)]))
+        )
+        faults += [
+            fault_of(case, list(islice(found, case.results)), wanted)
+            for case, wanted in zip(batch, expected, strict=True)
+        ]
     assert not list(filter(None, faults))

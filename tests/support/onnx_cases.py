@@ -48,7 +48,9 @@ class Case:
 
     def __repr__(self):
         arrays = [getattr(each, "array", each) for each in self.inputs]
-        shown = [x if x is None else f"{x.dtype}{x.shape}" if x.size > 8 else x.tolist() for x in arrays]
+        shown = [
+            x if x is None else f"{x.dtype}{x.shape}" if x.size > 8 else x.tolist() for x in arrays
+        ]
         return f"{self.op}-{self.opset}({shown}, {self.attributes})"
 
 
@@ -92,16 +94,22 @@ class Draw:
 
     def offset(self, *shape, dtype=np.float32):
         """Normal numbers of some scale, which may lie far from zero."""
-        return self.normal(*shape, scale=self.one(1e-3, 1, 30), dtype=dtype) + dtype(self.one(0, 0, 100, -100))
+        return self.normal(*shape, scale=self.one(1e-3, 1, 30), dtype=dtype) + dtype(
+            self.one(0, 0, 100, -100)
+        )
 
     def wide(self, *shape, dtype=np.float32, most=4):
         """Floats of many magnitudes with zeros and halves among them, or any integers."""
         if not np.issubdtype(dtype, np.floating):
             ends = (0, 1) if dtype is bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
             every = self.random.integers(*ends, shape, dtype, endpoint=True)
-            return np.asarray(np.where(self.mask(*shape), every, self.ints(0, 4, *shape).astype(dtype)))
+            return np.asarray(
+                np.where(self.mask(*shape), every, self.ints(0, 4, *shape).astype(dtype))
+            )
         sizes = 10 ** self.random.uniform(-4, most, shape) * self.random.choice([-1, 1], shape)
-        return np.asarray(np.where(self.ints(0, 4, *shape) > 0, sizes, self.ints(-5, 5, *shape) / 2), dtype)
+        return np.asarray(
+            np.where(self.ints(0, 4, *shape) > 0, sizes, self.ints(-5, 5, *shape) / 2), dtype
+        )
 
     def special(self, *shape, dtype=np.float32):
         odd = self.random.choice([np.nan, np.inf, -np.inf, -0.0], shape)
@@ -134,7 +142,9 @@ def model_of(batch, varies):
         while names and not names[-1]:
             names.pop()
         results = [f"out{number}_{at}" for at in range(case.results)]
-        nodes.append(helper.make_node(case.op, names, results, domain=case.domain, **case.attributes))
+        nodes.append(
+            helper.make_node(case.op, names, results, domain=case.domain, **case.attributes)
+        )
         outputs += [onnx.ValueInfoProto(name=name) for name in results]
     typed = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -174,7 +184,9 @@ def fault_of(case, found, expected):
             is_wrong = got != wanted
         else:
             a, b = got.astype(np.float64), wanted.astype(np.float64)
-            share = max(case.tolerance, 4e-3 * (wanted.dtype == np.float16)) * (wanted.dtype.kind == "f")
+            share = max(case.tolerance, 4e-3 * (wanted.dtype == np.float16)) * (
+                wanted.dtype.kind == "f"
+            )
             floor = case.slack + share * min(typical_size(np.abs(b[np.isfinite(b)])), 1e3) + 1e-7
             is_wrong = ~np.isclose(a, b, share, floor, equal_nan=True)
         if is_wrong.any():
