@@ -154,10 +154,8 @@ def test_a_space_that_is_far_behind_gets_few_trials(task):
 
 
 def test_a_users_flag_takes_its_choice_out_of_the_search(task):
-    features = ProgramFeatures(
-        [Subject.of(task.problem).summary], 2, has_constants=True, strict_fp=False
-    )
-    assert len(variants_for(features, [])) == 3
+    features = ProgramFeatures([Subject.of(task.problem).summary], 2, strict_fp=False)
+    assert len(variants_for(features, [])) == 2
     assert [each.name for each in variants_for(features, ["--iree-opt-data-tiling=0"])] == [
         "fusion"
     ]

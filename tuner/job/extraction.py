@@ -304,7 +304,6 @@ class TaskExtraction:
         return ProgramFeatures(
             summaries,
             sum(len(entry.names) for entry in plain.entries),
-            bool(plain.constants),
             self._session.source.strict_fp,
             self._session.target.is_vmvx,
         )

@@ -7,14 +7,9 @@ from dispatch_ir.elements import bits, is_float
 from dispatch_ir.families.summary import Family, Summary
 
 _DATA_TILING = "--iree-opt-data-tiling"
-_EARLY_DATA_TILING = "--iree-opt-experimental-early-data-tiling"
 _FUSION = "--iree-dispatch-creation-enable-aggressive-fusion"
 _PAD_FUSION = "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops"
 _MICROKERNELS = "--iree-vmvx-enable-microkernels"
-_CHANNELS_LAST = (
-    "--iree-preprocessing-pass-pipeline="
-    "builtin.module(util.func(iree-preprocessing-convert-conv-to-channels-last))"
-)
 _O3 = (
     "--iree-global-optimization-opt-level=O3",
     "--iree-dispatch-creation-opt-level=O3",
@@ -24,11 +19,9 @@ _O3 = (
 
 _FORMING = ("data-tiling", "aggressive-fusion", "fuse-padding", "preprocessing")
 """A flag with one of these in its name decides how dispatches are formed, not how they compile."""
-_TOPICS = (*_FORMING, "opt-level", "strip-assertions")
 
 _LLVM_PASSES = ("loop-vectorization", "slp-vectorization", "loop-unrolling", "loop-interleaving")
 _OPTIONAL_WORK = ("iree-llvmcpu-debug-symbols", "verify")
-_FEW_DISPATCHES = 2
 _CONTRACTIONS = (Family.MATMUL, Family.BATCH_MATMUL)
 _WINDOWS = (Family.CONV, Family.DEPTHWISE, Family.POOLING)
 
@@ -44,7 +37,6 @@ class ProgramFeatures:
 
     summaries: Sequence[Summary]
     dispatches: int
-    has_constants: bool
     strict_fp: bool
     is_vmvx: bool = False
 
@@ -74,10 +66,6 @@ def _may_tile_data(features: ProgramFeatures) -> bool:
     return not (features.strict_fp and any(is_float(each) and bits(each) < 32 for each in elements))
 
 
-def _may_fold_packing(features: ProgramFeatures) -> bool:
-    return features.has_constants and features.has(_CONTRACTIONS) and _may_tile_data(features)
-
-
 def _may_fuse(features: ProgramFeatures) -> bool:
     return features.dispatches > 1
 
@@ -88,15 +76,6 @@ def _may_fuse_pads(features: ProgramFeatures) -> bool:
 
 def _may_tile_for_vmvx(features: ProgramFeatures) -> bool:
     return features.is_vmvx and features.has(_CONTRACTIONS) and _may_tile_data(features)
-
-
-def _may_move_channels(features: ProgramFeatures) -> bool:
-    convolutions = (each for each in features.summaries if each.family is Family.CONV)
-    return any("CHW" in each.layout for each in convolutions)
-
-
-def _may_move_transposes(features: ProgramFeatures) -> bool:
-    return features.dispatches > _FEW_DISPATCHES and features.has(_CONTRACTIONS)
 
 
 PLAIN = Variant("default", ())
@@ -114,13 +93,6 @@ _OTHERS = (
     Variant("fusion", (_FUSION,), _may_fuse),
     # Saves the fill and the copy that pad the input of a convolution.
     Variant("pad fusion", (_PAD_FUSION,), _may_fuse_pads),
-    Variant("fusion and pad fusion", (_FUSION, _PAD_FUSION), _may_fuse_pads),
-    # Packs weights at compile time, and keeps activations packed through their epilogues.
-    Variant("early data tiling", (_EARLY_DATA_TILING,), _may_fold_packing),
-    # Also folds transposes into the matmuls around them.
-    Variant("O3", _O3, _may_move_transposes),
-    # Makes the channels of NCHW convolutions contiguous.
-    Variant("channels last", (_CHANNELS_LAST,), _may_move_channels),
 )
 
 
@@ -145,7 +117,7 @@ def llvm_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
 def codegen_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
     """Keeps the flags that may change the code of a given dispatch."""
     kept = (flag for flag in user_flags if flag not in _O3)
-    return tuple(flag for flag in kept if _topics([flag]).isdisjoint(_FORMING))
+    return tuple(flag for flag in kept if not _topics([flag]))
 
 
 def fast_compile_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
@@ -155,4 +127,4 @@ def fast_compile_flags(user_flags: Sequence[str]) -> tuple[str, ...]:
 
 
 def _topics(flags: Sequence[str]) -> set[str]:
-    return {topic for topic in _TOPICS for flag in flags if topic in flag.partition("=")[0]}
+    return {topic for topic in _FORMING for flag in flags if topic in flag.partition("=")[0]}
