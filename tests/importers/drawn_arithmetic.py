@@ -10,10 +10,42 @@ INTEGERS = (np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint6
 
 
 @cases(
-    *"Abs Neg Sign Ceil Floor Round Reciprocal Sqrt Exp Log Erf Sin Cos Tan Sinh Cosh Tanh".split()
+    *[
+        "Abs",
+        "Neg",
+        "Sign",
+        "Ceil",
+        "Floor",
+        "Round",
+        "Reciprocal",
+        "Sqrt",
+        "Exp",
+        "Log",
+        "Erf",
+        "Sin",
+        "Cos",
+        "Tan",
+        "Sinh",
+        "Cosh",
+        "Tanh",
+    ]
 )
 @cases(
-    *"Asin Acos Atan Asinh Acosh Atanh Sigmoid Softplus Softsign Relu HardSwish Mish IsNaN".split()
+    *[
+        "Asin",
+        "Acos",
+        "Atan",
+        "Asinh",
+        "Acosh",
+        "Atanh",
+        "Sigmoid",
+        "Softplus",
+        "Softsign",
+        "Relu",
+        "HardSwish",
+        "Mish",
+        "IsNaN",
+    ]
 )
 def unary(d, op):
     dtype = d.one(*FLOATS, *([np.int32, np.int8] if op in ("Abs", "Neg", "Sign", "Relu") else []))
@@ -51,7 +83,23 @@ def fused_activation(d, op):
 
 
 @cases(
-    *"Add Sub Mul Div Min Max Sum Mean Equal Less LessOrEqual Greater GreaterOrEqual PRelu Mod".split()
+    *[
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Min",
+        "Max",
+        "Sum",
+        "Mean",
+        "Equal",
+        "Less",
+        "LessOrEqual",
+        "Greater",
+        "GreaterOrEqual",
+        "PRelu",
+        "Mod",
+    ]
 )
 def binary(d, op):
     shape, dtype = d.shape(0), d.one(*FLOATS, *INTEGERS)
@@ -150,7 +198,21 @@ def bit_cast(d, op):
 
 
 @cases(
-    *(f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
+    *(
+        f"Reduce{name}"
+        for name in [
+            "L1",
+            "L2",
+            "LogSum",
+            "LogSumExp",
+            "Max",
+            "Mean",
+            "Min",
+            "Prod",
+            "Sum",
+            "SumSquare",
+        ]
+    )
 )
 def reduction(d, op):
     shape = d.shape(1, 3)

@@ -108,7 +108,10 @@ def convolution(d, op):
 
 
 @cases(
-    *(f"QLinear{name}" for name in "Add Mul Sigmoid LeakyRelu Where Concat Softmax".split()),
+    *(
+        f"QLinear{name}"
+        for name in ["Add", "Mul", "Sigmoid", "LeakyRelu", "Where", "Concat", "Softmax"]
+    ),
     domain=MS,
 )
 @cases("QLinearAveragePool", "QLinearGlobalAveragePool", domain=MS)

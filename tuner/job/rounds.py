@@ -147,7 +147,8 @@ class _Rounds:
             return needed if is_guessed else min(needed, _RESERVED_SHARE * session.budget.seconds)
 
         agenda = ProgramAgenda(session, extraction, self._baselines, guesses.next_trial)
-        self._ran_short = SearchLoop(session, self._open_job(), agenda, seconds_needed).run()
+        ran_short = SearchLoop(session, self._open_job(), agenda, seconds_needed).run()
+        self._ran_short = ran_short and any(search.can_try for search in agenda.searches())
 
     def _search(self, seconds_needed: Callable[[], float]) -> None:
         self._selection.planner.is_brief = False
@@ -182,11 +183,15 @@ class _Rounds:
         if extraction.withdraw(selection.wrong_rewrites) and not session.interrupted:
             self._guess()
             final = selection.run(job)
-        is_enough = final and (
-            session.budget.left <= 0
-            or (final.keeps_up_with_peer and final.build.seconds > _CHEAP_BUILD_SECONDS)
+        is_enough = (
+            final and final.keeps_up_with_peer and final.build.seconds > _CHEAP_BUILD_SECONDS
         )
-        if not (is_enough or extraction.has_rivals or session.interrupted) and session.is_timed:
+        is_due = session.is_timed and not (
+            is_enough or extraction.has_rivals or session.interrupted
+        )
+        if is_due and final and session.budget.left <= 0:
+            session.warn("the budget ran out before stock IREE was raced: give more time")
+        elif is_due:
             extraction.add_rivals()
             final = selection.run(job)
         if final is None:

@@ -28,6 +28,7 @@ _BRIEF_BUILD_SECONDS = 1.5
 _FITS = 3
 _FIXED_SECONDS = 1.0
 _UNKNOWN_COMPILE_SECONDS = 0.5
+_GUESS_COMPILE_SECONDS = 0.2
 
 
 class JobState(Protocol):
@@ -86,10 +87,7 @@ class TimePlanner:
 
     def build_seconds(self, task_list: TaskList) -> float:
         """Estimates a tuned build from its dispatches alone, and the front end if that is run."""
-        best = (search.history.best for _, search in task_list.searches())
-        alone = sum(
-            (each and each.outcome.compile_seconds) or _UNKNOWN_COMPILE_SECONDS for each in best
-        )
+        alone = sum(_compile_seconds(search) for _, search in task_list.searches())
         is_whole = self._job.scope.compile_budget
         estimate = alone + (task_list.listing.front_end_seconds if is_whole else 0.0)
         return min(estimate, self._measured.get(task_list.variant.name, estimate))
@@ -153,3 +151,10 @@ class TimePlanner:
         if self.is_brief:
             return _SHORTEST_RACE_SECONDS
         return max(_SHORTEST_RACE_SECONDS, _RACE_SHARE * self._job.budget.seconds)
+
+
+def _compile_seconds(search: DispatchSearch) -> float:
+    if search.guess:
+        return _GUESS_COMPILE_SECONDS
+    best = search.history.best
+    return (best and best.outcome.compile_seconds) or _UNKNOWN_COMPILE_SECONDS

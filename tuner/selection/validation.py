@@ -24,7 +24,7 @@ from tuner.session import PendingBuild, Session
 from tuner.targets.flags import stand_in_flags
 
 _RUN_TIMEOUT = 60.0
-_GUESS_COMPILE_SECONDS = 0.5
+_SLOW_GUESS_SECONDS = 0.5
 
 Trier = Callable[[Sequence[DispatchSearch]], None]
 
@@ -133,7 +133,7 @@ class Validation:
 
     def _guessed_timeout(self, listing: Listing) -> float:
         """A guess that compiles for ever must leave time to find it."""
-        usual = _GUESS_COMPILE_SECONDS * len(listing.functions) + 3 * listing.front_end_seconds
+        usual = _SLOW_GUESS_SECONDS * len(listing.functions) + 3 * listing.front_end_seconds
         return min(self.timeout, usual + 2 * self._session.scope.compile_timeout)
 
     def check_coverage(self, candidate: Candidate, spec: str) -> None:
