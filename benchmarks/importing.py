@@ -16,8 +16,7 @@ from benchmarks.figures import Columns, shown, table
 from benchmarks.journal import Journal
 from benchmarks.makers import MODELS, Feed, MakersModel
 from benchmarks.peers.duel import race
-from benchmarks.peers.side import Side
-from benchmarks.peers.sides import joined, onnxruntime_side
+from benchmarks.peers.sides import joined, onnxruntime_side, session_side
 from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import export
 from benchmarks.zoo import add_folder_option
@@ -52,16 +51,6 @@ _COLUMNS: Columns[ImportResult] = {
     "Export": lambda r: format_seconds(r.export_seconds),
     "Its compile": lambda r: format_seconds(r.compile_seconds),
 }
-
-
-def _session_side(
-    folder: Path, names: Sequence[str], threads: int, inputs: Sequence[Array]
-) -> Side:
-    """Goes through the loader, which like onnxruntime takes and gives NumPy's arrays."""
-    call = partial(
-        tuner.load(folder, threads=threads).run, None, dict(zip(names, inputs, strict=True))
-    )
-    return Side(call, joined(call()))
 
 
 def _error(model: MakersModel, ours: Any, peer: Any) -> float:
@@ -106,7 +95,7 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     error = _error(model, tuner.load(folder / "export"), peer)
     names = [each.name for each in peer.get_inputs()]
     sides = (
-        partial(_session_side, folder / "export", names, threads),
+        partial(session_side, folder / "export", names, threads),
         partial(onnxruntime_side, peer_path, threads=threads),
     )
     ours, theirs = race(sides, [feeds[0][each] for each in names], threads)

@@ -24,6 +24,15 @@ def iree_side(module: bytes, name: str, threads: int, inputs: Sequence[Array]) -
     return Side(partial(function.repeat, repeat(arguments), 1), result)
 
 
+def session_side(folder: Path, names: Sequence[str], threads: int, inputs: Sequence[Array]) -> Side:
+    """Calls an export through the loader, which like onnxruntime takes and gives NumPy's arrays."""
+    import tuner
+
+    feed = dict(zip(names, inputs, strict=True))
+    call = partial(tuner.load(folder, threads=threads).run, None, feed)
+    return Side(call, joined(call()))
+
+
 def blas_side(threads: int, inputs: Sequence[Array]) -> Side:
     """Multiplies two matrices with NumPy's BLAS into a preallocated result."""
     import threadpoolctl

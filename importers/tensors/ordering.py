@@ -6,17 +6,15 @@ from importlib.metadata import version
 import numpy as np
 from iree.compiler import ir
 
-from dispatch_ir.loop_nest.expression import Op
-from importers.tensors.emission import builder, create, element_type, integer
+from dispatch_ir.loop_nest.index import index
+from importers.tensors.emission import builder, create, element_type, integer, positions
 from importers.tensors.movement import flattened, narrow, pad_axis, reshape, with_axis
 from importers.tensors.nests import SUM, Fold, full, generate
 from importers.tensors.scalars import (
-    BOOL,
     I64,
     DType,
     Scalar,
     apply,
-    is_float,
     maximum,
     scalar,
     size,
@@ -48,11 +46,20 @@ def scan(fold: Fold, x: Tensor, axis: int) -> Tensor:
     return Computed(x.shape, x.dtype, op.results[0], b.depth)
 
 
-def sort(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Tensor]:
-    """Gives the values in order, and where each was. Equal ones keep their order."""
+def sort(
+    x: Tensor, axis: int, *, descending: bool = False, is_cut: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Gives the values in order, and where each was. Equal ones keep their order.
+
+    Args:
+        is_cut: Whether only a fixed number of them is used, of which the rewrites make a top-k.
+    """
     places, b = generate(x.shape, lambda at: at[axis]), builder()
     if 0 in x.shape:
         return x, places
+    if isinstance(places, Constant):  # The rewrites know positions by a loop that counts.
+        loops = positions(x.shape)
+        places = b.generic(loops, (), Scalar(index(loops[axis]), I64), None)
 
     def precedes(first: Scalar, second: Scalar, here: Scalar, there: Scalar) -> Scalar:
         is_better = first > second if descending else first < second
@@ -64,40 +71,9 @@ def sort(x: Tensor, axis: int, *, descending: bool = False) -> tuple[Tensor, Ten
     op = _extension("sort", [] if is_in_place else rows, outputs, axis)
     _add_region(op, [x.dtype, x.dtype, I64, I64], precedes)
     values, order = op.results
-    # IREE would put a result that is not used on the stack.
-    create("util.optimization_barrier", [values.type, order.type], values, order)
+    if not is_cut:  # IREE would put a result that is not used on the stack.
+        create("util.optimization_barrier", [values.type, order.type], values, order)
     return Computed(x.shape, x.dtype, values, b.depth), Computed(x.shape, I64, order, b.depth)
-
-
-def top_k(x: Tensor, axis: int, count: int, *, descending: bool) -> tuple[Tensor, Tensor]:
-    """Gives the start of what ``sort`` does. NaN is the greatest."""
-    b, shape = builder(), with_axis(x.shape, axis, count)
-    if 0 in shape:
-        return full(shape, scalar(0, x.dtype)), full(shape, scalar(0))
-
-    def precedes(first: Scalar, second: Scalar) -> Scalar:
-        high, low = (first, second) if descending else (second, first)
-        if not is_float(x.dtype):
-            return high > low
-        tests = ((high.expr, low.expr), "ugt"), ((low.expr, low.expr), "ord")
-        above, is_number = (Scalar(Op("i1", "arith.cmpf", *test), BOOL) for test in tests)
-        return above & is_number
-
-    outputs = [b.empty(shape, dtype) for dtype in (x.dtype, I64)]
-    op = create(
-        "iree_linalg_ext.topk_v2",
-        [each.type for each in outputs],
-        b.tensor(x),
-        [],
-        *outputs,
-        regions=1,
-        operandSegmentSizes=None,
-        dimension=integer(axis),
-        is_sorted=ir.UnitAttr.get(),
-    )
-    _add_region(op, [x.dtype] * 2, precedes)
-    values, order = op.results
-    return Computed(shape, x.dtype, values, b.depth), Computed(shape, I64, order, b.depth)
 
 
 def scatter(data: Tensor, places: Tensor, updates: Tensor, update: Update | None = None) -> Tensor:

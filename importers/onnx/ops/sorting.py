@@ -6,21 +6,20 @@ from importers.onnx.ops.shapes import natural
 from importers.tensors.emission import require
 from importers.tensors.movement import concatenate, move_axis, narrow, pad_axis, pick, reshape
 from importers.tensors.nests import MAX, SUM, generate, reduce
-from importers.tensors.ordering import scan, sort, take, top_k, true_places
+from importers.tensors.ordering import scan, sort, take, true_places
 from importers.tensors.scalars import I64, Scalar, scalar, size
 from importers.tensors.values import Point, Tensor, listed, volume
 
 
 @op("TopK")
-def top_k_op(
+def top_k(
     x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, ...]:
     """The results are in order whether or not that is asked for."""
     axis, count = axis_of(axis, x.rank), natural(size(k.item()))
     require(scalar(count) <= x.shape[axis], "k is larger than its axis")
-    if isinstance(count, int):
-        return top_k(x, axis, count, descending=bool(largest))
-    return tuple(narrow(each, axis, 0, count) for each in sort(x, axis, descending=bool(largest)))
+    ordered = sort(x, axis, descending=bool(largest), is_cut=isinstance(count, int))
+    return tuple(narrow(each, axis, 0, count) for each in ordered)
 
 
 @op("Unique")
