@@ -283,7 +283,7 @@ class Result(Tensor):
 
 
 @dataclass(frozen=True, eq=False)
-class Store:
+class TensorStore:
     """Writes a tensor to a window of a binding."""
 
     tensor: Tensor
@@ -308,7 +308,7 @@ class Dispatch:
     signature: str
     bindings: tuple[Binding, ...]
     scalars: tuple[str, ...]
-    stores: tuple[Store, ...]
+    stores: tuple[TensorStore, ...]
     root: Root | None
     unreadable: str | None = None
 

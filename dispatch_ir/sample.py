@@ -13,7 +13,7 @@ Value = Array | int | float
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightOperands:
     """The operands that a model reads once in a run, so that its other weights evict them.
 
     Attributes:
@@ -25,7 +25,7 @@ class Weights:
     model_bytes: int = 0
 
 
-NO_WEIGHTS = Weights()
+NO_WEIGHTS = WeightOperands()
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Sample:
 
     scalars: tuple[int | float, ...]
     arrays: tuple[Array | None, ...]
-    weights: Weights = NO_WEIGHTS
+    weights: WeightOperands = NO_WEIGHTS
     share: float = 1.0
 
 

@@ -37,7 +37,7 @@ def canonical_op(summary: Summary) -> graph.Dispatch | None:
     builder = _Builder(summary)
     result = builder.result()
     output = graph.Binding(result.shape, result.element, "writeonly")
-    store = graph.Store(result, len(builder.bindings), _whole(result.shape))
+    store = graph.TensorStore(result, len(builder.bindings), _whole(result.shape))
     return graph.Dispatch("", (*builder.bindings, output), (), (store,), builder.root)
 
 

@@ -20,10 +20,10 @@ from dispatch_ir.graph import (
     Result,
     Root,
     Shape,
-    Store,
     Structured,
     Symbol,
     Tensor,
+    TensorStore,
     Unpack,
     Window,
     loops_of,
@@ -175,7 +175,7 @@ def _reducing(op: Structured | Attention, roles: Roles, problem: Problem) -> Sum
 def _upstream(tensor: Tensor) -> list[Tensor]:
     """Lists a tensor and all that it is computed from."""
     window = Window((), (), ())
-    return Dispatch("", (), (), (Store(tensor, 0, window),), None).tensors()
+    return Dispatch("", (), (), (TensorStore(tensor, 0, window),), None).tensors()
 
 
 def _narrowest(tensor: Tensor, problem: Problem) -> str:

@@ -64,7 +64,7 @@ class Lowering(Puller):
             writes.append(self._write(store, own, mask, self._element(store.tensor, own, mask)))
         return _checked(Nest(tuple(loops), tuple(writes)))
 
-    def _write(self, store: graph.Store, point: Point, mask: Mask, value: Expr) -> Write:
+    def _write(self, store: graph.TensorStore, point: Point, mask: Mask, value: Expr) -> Write:
         buffer, whole = self._buffer(store.binding), self._dispatch.bindings[store.binding].shape
         address = flatten(through(store.window, point), whole)
         return Write(buffer.element, buffer, address, mask, value)

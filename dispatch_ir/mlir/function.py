@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from dispatch_ir.graph import Dispatch, Scalar, Store, Tensor, operands_of
+from dispatch_ir.graph import Dispatch, Scalar, Tensor, TensorStore, operands_of
 from dispatch_ir.mlir.bindings import read_bindings
 from dispatch_ir.mlir.tensors import GraphReader
 from dispatch_ir.mlir.use_def import UseDefGraph, dynamic_sizes, nested_ops, producer
@@ -66,7 +66,7 @@ def _read_dispatch(use_def: UseDefGraph, reader: GraphReader) -> Dispatch:
     return Dispatch(signature, bindings, scalars, stores, reader.root())
 
 
-def _read_stores(use_def: UseDefGraph, reader: GraphReader) -> tuple[Store, ...]:
+def _read_stores(use_def: UseDefGraph, reader: GraphReader) -> tuple[TensorStore, ...]:
     try:
         stores = tuple(store for op in use_def.stores for store in reader.stores(op))
     except RecursionError:

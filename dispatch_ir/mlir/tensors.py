@@ -21,10 +21,10 @@ from dispatch_ir.graph import (
     Size,
     Slice,
     Splat,
-    Store,
     Structured,
     Symbol,
     Tensor,
+    TensorStore,
     Tiling,
     Unpack,
     Window,
@@ -83,13 +83,13 @@ class GraphReader:
             self._complex[value] = self._compute(value), self._compute(value, 1)
         return self._complex[value]
 
-    def stores(self, op: ir.Operation) -> list[Store]:
+    def stores(self, op: ir.Operation) -> list[TensorStore]:
         """Reads a store, or the copy between memrefs that stands for a load and a store."""
         if op.name == STORE:
             tensor, target, *_ = op.operands
             binding, window = self._binding(target), read_window(op, self)
             return [
-                Store(part, binding, _of_part(window, tensor, number))
+                TensorStore(part, binding, _of_part(window, tensor, number))
                 for number, part in enumerate(self.parts(tensor))
             ]
         if not is_copy(op) or is_complex(op.operands[0].type):
@@ -97,7 +97,7 @@ class GraphReader:
         (source, read), (target, written) = (read_view(view, self) for view in op.operands)
         element = str(source.type.element_type)
         load = Load(window_shape(read), element, self._binding(source), read)
-        return [Store(load, self._binding(target), written)]
+        return [TensorStore(load, self._binding(target), written)]
 
     def root(self) -> Root | None:
         """Gives the node of the root op, once the stores are read. Fills and copies have none."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from dispatch_ir.sample import NO_WEIGHTS, Value, Weights
+from dispatch_ir.sample import NO_WEIGHTS, Value, WeightOperands
 from dispatch_ir.target import NATIVE, Target
 from executors.base import AnyTask, Run, Timing, Watched
 from executors.bundle import Entrant, Module
@@ -53,7 +53,7 @@ class CallRequest:
 
     function: str
     inputs: Sequence[Value]
-    weights: Weights = NO_WEIGHTS
+    weights: WeightOperands = NO_WEIGHTS
     watched: Watched | None = None
 
 

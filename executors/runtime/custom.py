@@ -10,7 +10,7 @@ import numpy as np
 
 from dispatch_ir.reference import Expected
 from dispatch_ir.reference.comparison import around
-from dispatch_ir.sample import Array, Value, Weights
+from dispatch_ir.sample import Array, Value, WeightOperands
 from executors.base import Timing
 from executors.bundle import CustomModule
 from search_spaces.space import Config
@@ -67,7 +67,7 @@ class CustomFunction:
     def arguments(self, inputs: Sequence[Value]) -> list[Array]:
         return self._hooks.fresh(inputs)
 
-    def argument_cycle(self, inputs: Sequence[Value], weights: Weights) -> list[list[Array]]:
+    def argument_cycle(self, inputs: Sequence[Value], weights: WeightOperands) -> list[list[Array]]:
         return [self.arguments(inputs)]
 
     def call(self, arguments: Sequence[Array]) -> Sequence[Array]:

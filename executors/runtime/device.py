@@ -15,7 +15,7 @@ from iree import runtime as rt
 from iree.runtime.flags import parse_flags
 
 from dispatch_ir.archives import open_archive
-from dispatch_ir.sample import NO_WEIGHTS, Array, Value, Weights
+from dispatch_ir.sample import NO_WEIGHTS, Array, Value, WeightOperands
 from dispatch_ir.storage import pack, unpack
 from dispatch_ir.target import Target
 from executors.base import Timing
@@ -129,7 +129,7 @@ class LoadedFunction:
         """Copies inputs to the device. Any function with the same signature takes the result."""
         return self.argument_cycle(inputs, NO_WEIGHTS)[0]
 
-    def argument_cycle(self, inputs: Sequence[Value], weights: Weights) -> list[Any]:
+    def argument_cycle(self, inputs: Sequence[Value], weights: WeightOperands) -> list[Any]:
         """Gives arguments to use in turn, so that weights come from as far as in their model."""
         own = sum(np.asarray(inputs[position]).nbytes for position in weights.positions)
         total = min(weights.model_bytes, _MOST_WEIGHT_BYTES)

@@ -22,7 +22,7 @@ from dispatch_ir.graph import Dispatch
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.reference import Expected, expect
 from dispatch_ir.reference.comparison import mismatch
-from dispatch_ir.sample import Sample, Value, Weights
+from dispatch_ir.sample import Sample, Value, WeightOperands
 from dispatch_ir.target import Target
 from executors.base import AnyTask, CustomTask, Timing
 from executors.bundle import Bundle, CustomModule, Entrant, Module, Peer
@@ -131,7 +131,7 @@ class Case:
 
     inputs: tuple[Value, ...]
     expected: tuple[Expected, ...]
-    weights: Weights
+    weights: WeightOperands
     share: float
 
 
@@ -255,7 +255,7 @@ class RaceHarness:
         self,
         name: str,
         inputs: Sequence[Value],
-        weights: Weights,
+        weights: WeightOperands,
         threads: int,
         target: Target | None = None,
     ) -> None:

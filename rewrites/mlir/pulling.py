@@ -18,7 +18,7 @@ from rewrites.ir.sizes import Axis, Shape, Size, extent_of, origin, sized
 
 
 @dataclass(frozen=True, eq=False)
-class Known(tensors.Tensor):
+class NodeTensor(tensors.Tensor):
     """A tensor and its node, which unlike ``whole`` may have several axes for one."""
 
     node: Node
@@ -113,7 +113,7 @@ class _NodePuller(Puller):
         return self._stem
 
     def _leaf(self, tensor: tensors.Tensor, point: Point, risk: Mask) -> Expr:
-        if not isinstance(tensor, Known) or risk:
+        if not isinstance(tensor, NodeTensor) or risk:
             raise RefusedError(f"a {type(tensor).__name__} is not supported")
         node, point = tensor.node, tuple(index(self._symbols.meant(at)) for at in point)
         if node is tensor.whole:

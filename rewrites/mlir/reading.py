@@ -39,7 +39,7 @@ from rewrites.ir.nodes import (
 )
 from rewrites.ir.sizes import Shape, Size, sized
 from rewrites.mlir.globals import array_of
-from rewrites.mlir.pulling import Known, Symbols, pulled
+from rewrites.mlir.pulling import NodeTensor, Symbols, pulled
 from rewrites.mlir.size_inference import FunctionSizes
 from rewrites.mlir.whole_ops import READERS, read_complex
 
@@ -125,7 +125,7 @@ class _Reader(GraphReader):
 
     def whole(self, value: ir.Value) -> Node:
         known = self.tensor(value)
-        return known.whole if isinstance(known, Known) else self._node_of(known)
+        return known.whole if isinstance(known, NodeTensor) else self._node_of(known)
 
     def mapped(self, shape: Shape, element: tensors.Scalar) -> Node:
         extents, loops = self._symbols.declared(shape), range(len(shape))
@@ -150,7 +150,7 @@ class _Reader(GraphReader):
             found = self._read(value, shape, element)
         except (UnreadableError, RefusedError):
             source = Source(shape, element, value)
-            return Known(self._symbols.declared(shape), element, source, source)
+            return NodeTensor(self._symbols.declared(shape), element, source, source)
         if not isinstance(found, Node):
             return found
         op, whole = producer(value), reshaped(found, shape)
@@ -158,7 +158,7 @@ class _Reader(GraphReader):
             self.computed[value] = whole
         if found.operands and (names := layers_at(op.location)):
             self.layers.setdefault(found, names)
-        return Known(self._symbols.declared(shape), element, found, whole)
+        return NodeTensor(self._symbols.declared(shape), element, found, whole)
 
     def _is_fixed(self, value: ir.Value, depth: int = _DEEPEST_WEIGHTS) -> bool:
         """Tells whether a tensor is made from weights alone. A body reads those for itself."""
@@ -219,6 +219,10 @@ class _Reader(GraphReader):
         is_gather = (
             isinstance(node, Compute) and isinstance(node.body, Element) and not node.is_view
         )
-        if is_gather and isinstance(tensor, tensors.Reshape) and isinstance(tensor.source, Known):
+        if (
+            is_gather
+            and isinstance(tensor, tensors.Reshape)
+            and isinstance(tensor.source, NodeTensor)
+        ):
             return reshaped(tensor.source.node, self._symbols.sizes(tensor.shape))
         return node

@@ -14,13 +14,9 @@ _Match = tuple[Placed, Placed]
 def _pads_of_one_node(graph: Graph) -> Iterator[tuple[Node, _Match]]:
     for node, users in graph.users.items():
         pads = [x for x in users if isinstance(x, Placed) and x.padded and x.padded.node is node]
-        widest = max(pads, key=lambda pad: pad.size, default=None)
         for pad in pads:
-            if (
-                widest
-                and pad is not widest
-                and all(isinstance(x, Compute) for x in graph.users[pad])
-            ):
+            widest = max(pads, key=lambda other: other.size)
+            if pad is not widest and all(isinstance(x, Compute) for x in graph.users[pad]):
                 yield pad, (pad, widest)
 
 

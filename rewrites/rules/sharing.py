@@ -1,6 +1,7 @@
 """Makes one kernel of nodes that differ only in their numbers, as quantized layers do.
 
-The numbers that differ are then read from a small table. The kernel is tuned and compiled once.
+The numbers that differ are then read from a small table. The kernel is tuned and compiled once,
+but those numbers may take registers from its sums.
 """
 
 from collections import defaultdict
@@ -84,4 +85,4 @@ def _from_tables(body: Expr, slots: Sequence[_Slot]) -> Expr:
     return visit(body)
 
 
-RULE = Rule("share_kernels", _alike)
+RULE = Rule("share_kernels", _alike, can_lose="a kernel for each layer")

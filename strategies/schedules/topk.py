@@ -13,7 +13,7 @@ from search_spaces.linalg_ext import RowPlan
 from strategies.emit import shuffles
 from strategies.emit.emitter import Emitter
 from strategies.schedules.loops import LoopContext
-from strategies.schedules.selection import Selection
+from strategies.schedules.threshold import ThresholdTopK
 from strategies.schedules.tiling import distribute, tile
 
 
@@ -22,7 +22,7 @@ def schedule_topk(e: Emitter, plan: RowPlan) -> None:
     with distribute(e, plan.rows) as ranges:
         for row in LoopContext(e, ranges).tile(plan.rows):
             if plan.groups:
-                Selection(row, plan).run()
+                ThresholdTopK(row, plan).run()
                 continue
             best = _List(row, plan)
             first = best.fill()

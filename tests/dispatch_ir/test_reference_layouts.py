@@ -14,7 +14,7 @@ TILING = graph.Tiling(axes=(1, 0), tiles=(4, 2), outer_order=(1, 0))
 
 def store_a_row(access, offset):
     window = graph.Window((graph.Symbol(0), 0), (1, 3), (1, 2), dropped=(0,))
-    store = graph.Store(fill((3,), "f32", -1), 0, window)
+    store = graph.TensorStore(fill((3,), "f32", -1), 0, window)
     dispatch = graph.Dispatch(
         "", (graph.Binding((3, 5), "f32", access),), ("index",), (store,), None
     )

@@ -76,7 +76,7 @@ def expect_of(build: Callable[..., list[graph.Tensor]], *arrays: Array) -> tuple
     results = build(*loads)
     bindings = [graph.Binding(each.shape, each.element, "readonly") for each in loads]
     bindings += [graph.Binding(each.shape, each.element, "writeonly") for each in results]
-    stores = [graph.Store(r, len(loads) + n, whole(r.shape)) for n, r in enumerate(results)]
+    stores = [graph.TensorStore(r, len(loads) + n, whole(r.shape)) for n, r in enumerate(results)]
     dispatch = graph.Dispatch("", tuple(bindings), (), tuple(stores), None)
     return expect(dispatch, Sample((), (*arrays, *[None] * len(results))))
 

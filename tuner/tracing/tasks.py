@@ -11,7 +11,7 @@ import numpy as np
 from dispatch_ir.mlir.function import read_function, site_of
 from dispatch_ir.mlir.view import spec_view
 from dispatch_ir.problem import Problem
-from dispatch_ir.sample import Array, Launch, Sample, Weights
+from dispatch_ir.sample import Array, Launch, Sample, WeightOperands
 from dispatch_ir.target import Target
 from executors.base import Build, Executor, Task
 from executors.outcome import Status
@@ -130,7 +130,7 @@ def _samples(signature: str, by_call: Mapping[Arguments, Trace]) -> tuple[int, t
         sample = found.samples.get(signature)
         if sample and all(array is None or array.size for array in sample.arrays):
             counts[sample.scalars] += weight * found.calls[signature]
-            weights = Weights(found.weights[signature], found.weight_bytes)
+            weights = WeightOperands(found.weights[signature], found.weight_bytes)
             arrays = tuple(_owned(array, constants) for array in sample.arrays)
             distinct.setdefault(sample.scalars, Sample(sample.scalars, arrays, weights))
     reached = round(sum(weight * found.calls[signature] for weight, found in traces))

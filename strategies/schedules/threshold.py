@@ -24,7 +24,7 @@ from strategies.schedules.tiling import tile
 _Keys = Callable[[Index], Expr]
 
 
-class Selection:
+class ThresholdTopK:
     """Writes the top-k of one row."""
 
     def __init__(self, row: LoopContext, plan: RowPlan) -> None:
