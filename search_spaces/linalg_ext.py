@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from dispatch_ir.elements import INFINITY_BITS, bits, byte_size, ceil_div, is_float, round_up
+from dispatch_ir.graph import Number, Splat
+from dispatch_ir.loop_nest.expression import Literal
 from dispatch_ir.loop_nest.linalg_ext import Operands, lower_linalg_ext
 from dispatch_ir.loop_nest.nest import Loop
-from dispatch_ir.loop_nest.ordering import descends
+from dispatch_ir.loop_nest.ordering import descends, worst_entry
 from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.kernel import (
     LoopTiling,
@@ -152,11 +154,15 @@ class TopkSpace(RowSpace):
         """Tells whether it orders one row of numbers by their size, and starts from nothing."""
         op = self._operands.op
         try:
-            descends(op.yields[0])
+            worst = worst_entry(op.data.element, descends=descends(op.yields[0]))
         except RefusedError:
             return False
+        starts = (x.value if isinstance(x, Splat) else None for x in op.outputs)
+        is_fresh = op.name != op.kind or worst == tuple(
+            Literal(x.element, x.value) for x in starts if isinstance(x, Number)
+        )
         is_number = op.data.element in INFINITY_BITS or not is_float(op.data.element)
-        return is_number and op.name != op.kind and len(op.inputs) == 1
+        return is_number and is_fresh and len(op.inputs) == 1
 
 
 class SortSpace(RowSpace):

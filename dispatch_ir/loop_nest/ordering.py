@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from dispatch_ir.elements import INFINITY_BITS, bits
+from dispatch_ir.elements import INFINITY_BITS, bits, is_float
 from dispatch_ir.graph import Apply, Argument, Number, Scalar
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, compare, walk, zero
 from dispatch_ir.loop_nest.linalg_ext import Operands
@@ -42,6 +42,13 @@ def descends(comparator: Scalar) -> bool:
     ):
         raise RefusedError("the comparator is no plain order")
     return greater[0]
+
+
+def worst_entry(element: str, *, descends: bool) -> tuple[Literal, Literal]:
+    """Gives the value and the position that any element of a top-k's row comes before."""
+    top = 1 << bits(element) - 1
+    least, most = (-math.inf, math.nan) if is_float(element) else (-top, top - 1)
+    return Literal(element, least if descends else most), Literal("i32", (1 << 31) - 1)
 
 
 def _holds(node: Scalar, arguments: Sequence[float]) -> bool:

@@ -39,13 +39,11 @@ class Sorted(WholeOp):
     """The start of each row of its input, in a stable order in which NaN is the greatest.
 
     Attributes:
-        places: The element type of the positions that the op gives beside the values, if it does.
-        is_place: Whether this is those positions.
+        is_place: Whether this is where each value was, and not the value.
     """
 
     axis: int
     descends: bool
-    places: str | None
     is_place: bool
 
 

@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import arith
+from iree.compiler.dialects import arith, linalg
 
 from dispatch_ir import graph as tensors
 from dispatch_ir.elements import is_float
 from dispatch_ir.loop_nest.expression import cast, zero
 from dispatch_ir.loop_nest.index import index
-from dispatch_ir.loop_nest.ordering import descends
+from dispatch_ir.loop_nest.ordering import descends, worst_entry
 from dispatch_ir.loop_nest.pulling import scalar_expression
 from dispatch_ir.mlir.scalars import ScalarReader
 from dispatch_ir.mlir.structured import read_region
@@ -23,6 +23,8 @@ from dispatch_ir.sample import Array
 from rewrites.ir.nodes import Node, Part, Placed, axes, compute, opened, reshaped
 from rewrites.ir.sizes import Shape
 from rewrites.ir.whole_ops import Scattered, Sorted, Spectrum, update_and_old
+from rewrites.mlir.extents import Extents
+from rewrites.mlir.scalars import number
 from rewrites.mlir.size_inference import FunctionSizes
 
 _STAGE = "iree_linalg_ext.fft"
@@ -44,22 +46,28 @@ def read_sort(value: ir.Value, nodes: Nodes) -> Node:
     keys, *others = map(nodes.whole, list(op.operands)[: len(op.results)])
     axis, point = op.attributes["dimension"].value, axes(keys.shape)
     counts_up = [opened(x.at(point)) is cast("index_cast", point[axis], x.element) for x in others]
+    require(all(x.element != "index" for x in (keys, *others)), "an index has no fixed width")
     require(counts_up in ([], [True]), "it sorts more than keys and their positions")
-    places, is_place = others[0].element if others else None, value != op.results[0]
     element, order = str(value.type.element_type), descends(read_region(op, nodes)[0])
-    return Sorted(keys.shape, element, (keys,), value, axis, order, places, is_place)
+    return Sorted(keys.shape, element, (keys,), value, axis, order, value != op.results[0])
 
 
-def write_top_k(node: Sorted, keys: ir.Value, outputs: list[ir.Value]) -> Sequence[ir.Value]:
+def write_top_k(node: Sorted, keys: ir.Value, extents: Extents) -> Sequence[ir.Value]:
+    """Writes the op's first version, since IREE's own lowering of the second mistakes ties.
+
+    That starts from its outputs, so those have the worst value at the last position.
+    """
+    element, outputs = keys.type.element_type, []
+    for start in worst_entry(str(element), descends=node.descends):
+        kind, sizes = extents.type(node.shape, start.element), extents.dynamic(node.shape)
+        empty = ir.Operation.create("tensor.empty", [kind], sizes).result
+        outputs.append(linalg.fill(number(start), outs=[empty]))
     attributes = {
         "dimension": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), node.axis),
-        "is_sorted": ir.UnitAttr.get(),
-        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 0, 1, len(outputs) - 1]),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 0, 1, 1]),
     }
-    types, element = [each.type for each in outputs], keys.type.element_type
-    op = ir.Operation.create(
-        "iree_linalg_ext.topk_v2", types, [keys, *outputs], attributes, regions=1
-    )
+    types = [each.type for each in outputs]
+    op = ir.Operation.create("iree_linalg_ext.topk", types, [keys, *outputs], attributes, regions=1)
     with ir.InsertionPoint(block := op.regions[0].blocks.append(element, element)):
         high, low = list(block.arguments)[:: 1 if node.descends else -1]
         if is_float(str(element)):

@@ -92,17 +92,10 @@ class FunctionWriter:
             op.attributes["dimension_map"] = ir.DenseI64ArrayAttr.get(list(range(depth)))
             return op.result
         assert isinstance(node, Sorted)
-        if (
-            key := (node.inputs, node.shape, node.axis, node.descends, node.places)
-        ) not in self._top_ks:
-            elements, sizes = (
-                (node.inputs[0].element, node.places),
-                self._extents.dynamic(node.shape),
-            )
-            kinds = (self._extents.type(node.shape, each) for each in elements if each)
-            outputs = [ir.Operation.create("tensor.empty", [kind], sizes).result for kind in kinds]
+        if (key := (node.inputs, node.shape, node.axis, node.descends)) not in self._top_ks:
             with location_of(self._layers.get(node, ())):
-                self._top_ks[key] = write_top_k(node, self._unsqueezed(node.inputs[0]), outputs)
+                keys = self._unsqueezed(node.inputs[0])
+                self._top_ks[key] = write_top_k(node, keys, self._extents)
         return self._top_ks[key][node.is_place]
 
     def _reshaped(self, value: ir.Value, old: Shape, new: Shape, kind: ir.Type) -> ir.Value:

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from dispatch_ir.loop_nest.expression import Expr
 from dispatch_ir.rules import Rule, require
-from rewrites.ir.nodes import Node, redirected
+from rewrites.ir.arithmetic import resized
+from rewrites.ir.nodes import Node
 from rewrites.ir.whole_ops import RowStart, Sorted, row_starts
 from rewrites.options import Options
 
@@ -15,16 +17,18 @@ def _keeps_few(found: RowStart[Sorted], _: Options) -> None:
 
 
 def _from_top_k(found: RowStart[Sorted], _: Options) -> Node:
-    def shortened(node: Node) -> Node:
-        return _start_of(node, int(found.count)) if node in found.results else node
-
-    return found.reader.with_body(redirected(found.reader.body, shortened))
+    changes: dict[Expr, Expr] = {}
+    for read in found.reader.elements:
+        if read.node in found.results:
+            short = _start_of(read.node, int(found.count)).at(read.point)
+            changes[read] = resized(short, read.element)
+    return found.reader.changed(changes)
 
 
 @lru_cache(maxsize=2)
 def _start_of(node: Sorted, count: int) -> Node:
     shape = (*node.shape[: node.axis], count, *node.shape[node.axis + 1 :])
-    return replace(node, shape=shape, kept=None)
+    return replace(node, shape=shape, element="i32" if node.is_place else node.element, kept=None)
 
 
 RULE = Rule(

@@ -39,13 +39,20 @@ def torch_topk(shape, axis, count, largest):
     ("length", "axis", "count", "largest"),
     [(64, 1, 9, True), (64, 1, 40, False), (2000, 1, 300, True), (700, 0, 150, False)],
 )
-def test_ties_go_to_the_lower_index_and_nan_is_the_greatest(run, length, axis, count, largest):
+@pytest.mark.parametrize("is_tuned", [True, False])
+def test_ties_go_to_the_lower_index_and_nan_is_the_greatest(
+    run, length, axis, count, largest, is_tuned
+):
+    count = count if is_tuned else min(count, length // 4)  # IREE's own sort gives NaN no place.
     rows = np.random.default_rng(0).choice([-2, -0.0, 0.0, 1, 5], (3, length)).astype(np.float32)
     rows[0, [3, 20]], rows[0, 9], rows[1, 4:], rows[2, 7] = np.nan, np.inf, -np.nan, -np.inf
+    rows = np.concatenate([rows, np.full((1, length), -np.inf, np.float32), -np.abs(rows[2:]) - 1])
     ranks = np.nan_to_num(rows.astype(float), nan=1e300, posinf=1e200, neginf=-1e200)
     expected = np.argsort(-ranks if largest else ranks, kind="stable")[:, :count]
     data = np.ascontiguousarray(np.moveaxis(rows, 1, axis))
-    places, applied = run(torch_topk(data.shape, axis, count, largest), data, result=1)
+    places, applied = run(
+        torch_topk(data.shape, axis, count, largest), data, result=1, is_tuned=is_tuned
+    )
     assert ("top_k" in applied) == (4 * count <= length)
     np.testing.assert_array_equal(np.moveaxis(places, axis, 1), expected)
 

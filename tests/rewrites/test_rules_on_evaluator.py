@@ -265,9 +265,7 @@ def test_windows_of_several_sizes_over_one_image(margins, dynamic):
 def test_top_k(length, count, axis, descends, is_place):
     rows = np.random.default_rng(length).choice([-2, -0.0, 0, 1, np.inf, np.nan], (length, length))
     x, count = given_as(rows.astype(np.float32)), min(count, length - 1)
-    whole = Sorted(
-        x.shape, "i64" if is_place else "f32", (x,), "op", axis, descends, "i64", is_place
-    )
+    whole = Sorted(x.shape, "i64" if is_place else "f32", (x,), "op", axis, descends, is_place)
     shape = (length, count) if axis else (count, length)
     assert ("top_k" in assert_kept(compute(shape, whole.at(axes(shape))))) == (4 * count <= length)
 

@@ -46,8 +46,10 @@ class Built:
         return ran.outputs
 
 
-def build_rewritten(executor, path: Path, *calls, recipe=USUAL, strict_fp=False, **options):
-    """Each call is a list of arrays."""
+def build_rewritten(
+    executor, path: Path, *calls, recipe=USUAL, strict_fp=False, is_tuned=True, **options
+):
+    """Each call is a list of arrays. Unless it ``is_tuned``, IREE lowers each dispatch."""
     target, texts = resolve_target("host", 1), []
     for number, inputs in enumerate(calls):
         files = [path.with_name(f"input{number}_{at}.npy") for at in range(len(inputs))]
@@ -64,7 +66,7 @@ def build_rewritten(executor, path: Path, *calls, recipe=USUAL, strict_fp=False,
     tasks = prepare_tasks(
         listing, arguments, target, executor, strict_fp=strict_fp, is_outline=True
     )
-    spaces = {each: spaces_for(each.task.problem) for each in tasks if each.task}
+    spaces = {each: spaces_for(each.task.problem) for each in tasks if each.task and is_tuned}
     guesses = {each: found[0].seeds()[0] for each, found in spaces.items() if found}
     spec = build_spec([Assignment(x.entry.site, x.task.problem, guesses[x]) for x in guesses])
     rest = "--compile-from=executable-sources"
