@@ -180,7 +180,7 @@ class _Reader(GraphReader):
             return weights(array, element)
         elif op.name in READERS:
             return READERS[op.name](value, self)
-        elif op.name in ("tensor.reshape", "flow.tensor.tie_shape"):
+        elif op.name == "tensor.reshape":
             source = self.tensor(op.operands[0])
             return self._node_of(tensors.Reshape(self._symbols.declared(shape), element, source))
         elif op.name == "tensor.concat":
