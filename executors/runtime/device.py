@@ -108,7 +108,8 @@ class Device:
                 open_archive(a.data.path, a.kind).create_provider(a.scope) for a in archives
             ]:
                 imports.append(rt.create_io_parameters_module(self.instance, *providers))
-            program = rt.VmModule.copy_buffer(self.instance, code)
+            take = rt.VmModule.copy_buffer if isinstance(code, bytes) else rt.VmModule.wrap_buffer
+            program = take(self.instance, code)
             context = rt.VmContext(self.instance, [*imports, program])
         function = program.lookup_function(name)
         if function is None:

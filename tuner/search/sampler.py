@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
 from random import Random
 from typing import TYPE_CHECKING, Protocol
@@ -51,11 +51,16 @@ class SeededSampler:
         self.strategy, self.settle, self.tell = space.strategy, space.settle, sampler.tell
         self.exhausted = False
         self._sampler, self._is_new = sampler, is_new
-        seeds = list(space.seeds())
-        seeds[params.leading_seeds : params.leading_seeds] = [
-            space.settle(each.knobs) for each in borrowed if each.strategy == self.strategy
+        self._space, self._borrowed, self._leading = space, borrowed, params.leading_seeds
+
+    @cached_property
+    def _seeds(self) -> deque[Config]:
+        """Most spaces of an export's dispatches are never asked for any."""
+        seeds = list(self._space.seeds())
+        seeds[self._leading : self._leading] = [
+            self.settle(each.knobs) for each in self._borrowed if each.strategy == self.strategy
         ]
-        self._seeds = deque(filter(is_new, seeds))
+        return deque(filter(self._is_new, seeds))
 
     @property
     def seeds(self) -> list[Config]:

@@ -102,8 +102,8 @@ def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
     """Races all builds. A later admitted one takes the lead only if it wins beyond the noise."""
     stock, right, admitted = builds.stock, builds.right, builds.admitted
     entered = list(dict.fromkeys((*stock, *admitted)))
-    modules: list[Entrant] = [each.bundle for each in entered]
-    modules += [session.peer] if session.peer else []
+    peers = [session.peer] if session.peer else []  # First, as it needs most memory to load.
+    modules: list[Entrant] = [*peers, *(each.bundle for each in entered)]
     seconds = max(min(seconds, session.budget.slack - _CLOSING_SECONDS), seconds / 2)
     calls = [each for each in session.arguments if each.call.weight]
     races = [
@@ -111,9 +111,10 @@ def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
         for each in calls
     ]
     weights = [each.call.weight for each in calls]
-    by_call = {built: own for built, *own in zip(entered, *races, strict=False)}
+    timed = list(zip(*races, strict=True))
+    by_call = dict(zip(entered, timed[len(peers) :], strict=True))
     timings = {built: weighted(own, weights) for built, own in by_call.items()}
-    peer = [timing for race in races for timing in race[len(entered) :]]
+    peer = timed[0] if peers else ()
     if failed := next((each for each in peer if each.cost is None), None):
         session.warn(f"the model's own runtime could not be timed: {failed.reason}")
     for built, timing in timings.items():

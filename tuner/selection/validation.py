@@ -1,5 +1,6 @@
 """Builds candidates as a user would, and admits to the final race only those that are right."""
 
+import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from executors.base import Build
 from executors.bundle import Bundle
 from executors.outcome import Status
 from search_spaces.space import DEFAULT, Config
+from tuner.cache import CacheEntry
 from tuner.errors import TunerError
 from tuner.frontend.listing import Listing, applied_signatures
 from tuner.options.calls import CallOptions
@@ -142,6 +144,9 @@ class Validation:
             candidate.task_list.listing,
             {e.subject.signature: e for e in candidate.changed},
         )
+        digests = listing.program.module.digest, hashlib.sha256(spec.encode()).digest()
+        if (proof := CacheEntry("coverage", digests, listing.flags, sorted(tuned))).read():
+            return
         try:
             found = applied_signatures(listing, spec, self._session.executor, self.timeout)
         except TunerError as error:
@@ -150,6 +155,7 @@ class Validation:
             names = [each.name for each in listing.entries if each.dispatch.signature in stray]
             reason = f"the configs of {', '.join(names)} do not reach exactly their own dispatches"
             raise InvalidBuildError(reason, [tuned[each] for each in stray])
+        proof.write(None)
 
     def check(self, built: CandidateBuild, *, is_stock: bool = False) -> CandidateBuild:
         """Raises ``InvalidBuildError`` unless a build runs and all its outputs are right."""
