@@ -125,3 +125,19 @@ def test_a_job_that_runs_out_says_so_and_blames_neither_configs_nor_noise(tmp_pa
     said = "\n".join(result.targets["host"].warnings)
     assert re.search(r"--trials ran out before [34] of 5 dispatches had a config", said)
     assert "too little time" in said and "no config beat" not in said and "too noisy" not in said
+
+
+def test_a_search_goes_on_from_the_guesses_and_an_interrupt_still_exports(tmp_path):
+    def interrupt_once(progress):
+        if progress.stage == "checking the build" and not interrupts:
+            interrupts.append(progress)
+            raise KeyboardInterrupt
+
+    program, interrupts = write_chain(tmp_path / "chain.mlir"), []
+    with pytest.raises(tuner.Interrupted):
+        export(program, progress=interrupt_once)
+    assert_multiplies(program, tmp_path / "out/host")
+    options = {"compile_flags": [NO_DATA_TILING], "db": tmp_path / "t.db", "out": tmp_path / "out"}
+    result = tuner.tune(program, threads=1, trials=3, **options).targets["host"]
+    assert sum(result.trials.values()) == 3 and not any("failed" in x for x in result.warnings)
+    assert_multiplies(program, tmp_path / "out/host")

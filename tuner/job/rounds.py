@@ -148,7 +148,9 @@ class _Rounds:
 
         agenda = ProgramAgenda(session, extraction, self._baselines, guesses.next_trial)
         ran_short = SearchLoop(session, self._open_job(), agenda, seconds_needed).run()
-        self._ran_short = ran_short and any(search.can_try for search in agenda.searches())
+        self._ran_short = ran_short and any(
+            s.can_try for t in extraction.task_lists for _, s in t.searches()
+        )
 
     def _search(self, seconds_needed: Callable[[], float]) -> None:
         self._selection.planner.is_brief = False
