@@ -8,7 +8,7 @@ from iree.compiler import ir
 
 from importers.errors import ShapeError, UnsupportedError
 from importers.tensors.emission import DYNAMIC, builder, create, element_type
-from importers.tensors.movement import concatenate, insert, reshape
+from importers.tensors.movement import concatenate, insert, reshape, stack
 from importers.tensors.nests import full
 from importers.tensors.scalars import BOOL, DType, Scalar, Size, depth_of, maximum, scalar, size
 from importers.tensors.values import Tensor, listed, volume
@@ -17,6 +17,8 @@ Sizes = list[Size | None]
 """``None`` stands for a size that is known only once a branch or a loop has run."""
 Body = Callable[[Scalar, Sequence[Tensor]], tuple[Scalar, Sequence[Tensor], Sequence[Tensor]]]
 """From a step's number and its state: whether to go on, the next state, and what is stacked."""
+
+_MOST_GROUPED, _SMALL_BODY = 10, 100
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,10 @@ def loop(
     if rows and (count is None or any(None in _common(row) for row in rows)):
         draft.holder.erase()
         return _appending(limit, starts, initial, body, rows)
+    if isinstance(count, int) and (group := _group_size(count, draft, body)) > 1:
+        draft.holder.erase()
+        last, stacks = loop(count // group, starts, initial, _Grouped(body, group))
+        return last, [reshape(x, (count, *x.shape[2:])) for x in stacks]
     shapes += [[count, *row.shape] for row in rows]
     dtypes += [row.dtype for row in rows]
     kinds = list(map(_type, shapes, dtypes))
@@ -125,6 +131,29 @@ def loop(
     draft.move_to(op.regions[len(op.regions) - 1])
     results = list(map(b.computed, list(op.results)[count is None :], shapes, dtypes))
     return results[: len(state)], results[len(state) :]
+
+
+@dataclass(frozen=True)
+class _Grouped:
+    """Several steps as one, since IREE takes longer to start a step than to run a small one."""
+
+    body: Body
+    steps: int
+
+    def __call__(
+        self, number: Scalar, state: Sequence[Tensor]
+    ) -> tuple[Scalar, Sequence[Tensor], Sequence[Tensor]]:
+        every = []
+        for step in range(self.steps):
+            proceeds, state, rows = self.body(number * self.steps + step, state)
+            every.append(rows)
+        return proceeds, state, [stack(column, 0) for column in zip(*every, strict=True)]
+
+
+def _group_size(count: int, draft: _Draft, body: Body) -> int:
+    ops = len(draft.block.operations)
+    most = 1 if isinstance(body, _Grouped) else min(_MOST_GROUPED, _SMALL_BODY // max(ops, 1))
+    return max((size for size in range(2, most + 1) if count % size == 0), default=1)
 
 
 def _appending(

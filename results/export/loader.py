@@ -382,16 +382,21 @@ def _element(dtype: Any) -> int:
 
 def _array(results: Any, position: int) -> Any:
     """An array shares the memory of its result, which no later call touches."""
-    result = results.get_variant(position)
-    if not isinstance(result, rt.VmRef):
-        return result
-    view = result.deref(rt.HalBufferView)
-    dtype, shape = _dtype(_DTYPES[int(view.element_type)]), view.shape
+    try:
+        view = results.get_as_object(position, rt.HalBufferView)
+    except ValueError:
+        return results.get_variant(position)
+    dtype, shape = _dtype_of(view.element_type), view.shape
     if 0 in shape:
         return np.empty(shape, dtype)
     if dtype.kind == "V":
         return view.map().asarray([view.byte_length], np.dtype(np.uint8)).view(dtype).reshape(shape)
     return view.map().asarray(shape, dtype)
+
+
+@functools.cache
+def _dtype_of(element: Any) -> Any:
+    return _dtype(_DTYPES[int(element)])
 
 
 def _cause(error: Exception) -> str:

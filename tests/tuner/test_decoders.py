@@ -94,6 +94,14 @@ def test_a_fixed_cache_gets_the_new_entries_and_keeps_the_rest(tmp_path):
         np.testing.assert_allclose(got[:, :, :13], present, rtol=1e-3, atol=1e-3)
         np.testing.assert_array_equal(got[:, :, 13:], before[:, :, 13:])
     assert "the cache is full" in overfull.reason
+    session, (prompt, *empty) = tuner.load(tmp_path / "out"), _inputs(5, 0)
+    assert [each.name for each in session.get_inputs()] == ["input0"]
+    steps = [session.run(None, {"input0": part})[0] for part in (prompt[:, :3], prompt[:, 3:])]
+    np.testing.assert_allclose(
+        np.hstack(steps), _expected(path, [prompt, *empty])[0], rtol=1e-3, atol=1e-3
+    )
+    session.cache_length = 3
+    np.testing.assert_array_equal(session.run(None, {"input0": prompt[:, 3:]})[0], steps[1])
 
 
 def test_one_export_serves_two_functions_of_which_one_keeps_state(tmp_path):

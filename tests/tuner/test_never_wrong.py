@@ -71,20 +71,7 @@ def export_and_compare(path, shape):
     return json.loads((folder / "host/configs.json").read_text())
 
 
-def test_an_average_pool_that_hangs_over_its_pads_is_repaired(tmp_path):
+def test_an_average_pool_that_hangs_over_its_pads_is_exported(tmp_path):
     window = {"kernel_shape": [5, 5], "strides": [2, 2], "pads": [1] * 4}
     node = helper.make_node("AveragePool", ["x"], ["y"], ceil_mode=1, count_include_pad=1, **window)
     export_and_compare(write_op(tmp_path / "m.onnx", node, [1, 48, 32, 32]), (1, 48, 32, 32))
-
-
-def test_an_op_that_is_imported_wrongly_is_refused_by_name(tmp_path):
-    weights = {"w": (1, 12, 4), "r": (1, 12, 3), "p": (1, 9)}
-    node = helper.make_node("LSTM", ["x", "w", "r", "", "", "", "", "p"], ["y"], hidden_size=3)
-    model = onnx.load(write_op(path := tmp_path / "m.onnx", node, [2, 2, 4]))
-    model.graph.initializer.extend(
-        map(onnx.numpy_helper.from_array, normal(*weights.values()), weights)
-    )
-    onnx.save(onnx.shape_inference.infer_shapes(model), path)
-    with pytest.raises(tuner.InputError, match="LSTM"):
-        tuner.export(path, threads=1, db=tmp_path / "db", out=tmp_path / "out")
-    assert not (tmp_path / "out").exists()

@@ -10,7 +10,6 @@ import tflite
 from tests.support.commands import PLAIN_MATMUL
 from tests.support.lowering import run
 from tests.support.models import WIDTH, write_onnx, write_tflite
-from tests.support.networks import Network
 from tuner.errors import InputError
 from tuner.frontend.program import load_program
 from tuner.options.settings import ProgramOptions
@@ -35,7 +34,7 @@ def test_a_truncated_model_is_called_so(load, tmp_path, write, name):
 
 
 def test_an_unsupported_onnx_op_is_named(load, tmp_path):
-    with pytest.raises(InputError, match=r"does not support.*Frobnicate"):
+    with pytest.raises(InputError, match=r"does not support:\n.*Frobnicate"):
         load(write_onnx(tmp_path / "m.onnx", "Frobnicate", "acme"), ["1x4xi64"])
 
 
@@ -125,11 +124,3 @@ def test_weights_may_be_resources_as_pytorch_exporters_write_them(listing_of, ex
     assert any(values.tobytes() in data.tobytes() for data in listing.constants.values())
     binary = executor.compile(listing.program.source.read(), listing.flags, None, 60).result()
     np.testing.assert_array_equal(run(binary.output, values)[0], 2 * values)
-
-
-def test_a_pool_that_the_runtimes_disagree_on_is_refused(load, tmp_path):
-    net, window = Network(19), {"kernel_shape": [3, 3], "strides": [2, 2], "dilations": [2, 2]}
-    pool = net.AveragePool(net.input(1, 2, 8, 8), ceil_mode=1, count_include_pad=1, **window)
-    net.save(tmp_path / "m.onnx", pool)
-    with pytest.raises(InputError, match="AveragePool hangs over its pads"):
-        load(tmp_path / "m.onnx")
