@@ -21,7 +21,7 @@ class MakersModel:
     """A model's file, and inputs for it.
 
     Attributes:
-        make: Writes the file. Those of ``--models`` that have none must be there already.
+        make: Writes the file.
         inputs: Draws them at a size.
         sizes: Those that it is exported for, of which the first is raced.
         unseen_size: The one at which it is checked.
@@ -30,7 +30,7 @@ class MakersModel:
     """
 
     file: str
-    make: Callable[[Path], None] | None
+    make: Callable[[Path], object]
     inputs: _Inputs
     sizes: tuple[int, ...] = (1,)
     unseen_size: int | None = None
@@ -41,7 +41,7 @@ class MakersModel:
         """Gives its file and the peer's, and makes those that are missing."""
         own, peer = (folder.resolve() / name for name in (self.file, self.twin or self.file))
         for path in own, peer:
-            if self.make and not path.exists():
+            if not path.exists():
                 self.make(path)
         return own, peer
 
@@ -147,7 +147,7 @@ def _recurrent(kind: str) -> MakersModel:
 
 def _small(name: str, inputs: _Inputs) -> MakersModel:
     source = Path(__file__).resolve().parents[1] / "tests" / "importers" / "models" / f"{name}.onnx"
-    return MakersModel(source.name, lambda path: shutil.copy(source, path) and None, inputs)
+    return MakersModel(source.name, partial(shutil.copy, source), inputs)
 
 
 _PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"

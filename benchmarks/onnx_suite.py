@@ -1,10 +1,11 @@
-"""Takes ONNX's operator suite through import, build and the checks that guard an export.
+"""Imports each case of ONNX's operator suite, builds it with stock IREE, and checks its outputs.
 
-A case is *right* or *repaired* if what would be exported gives the suite's own outputs, *refused*
-if the tuner ends with a message, and otherwise *wrong*, or a *traceback*.
+A case is *right* if it gives the suite's outputs, and *as its runtime* if it gives those of
+onnxruntime where the two differ. It is *refused* if a job would end with a message.
 """
 
 import argparse
+import contextlib
 import fnmatch
 import queue
 import sys
@@ -14,13 +15,13 @@ import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
-from tuner.frontend.importers.running import IS_CONFINED
 
 from dispatch_ir.reference.comparison import Envelope, tolerance_for
 from dispatch_ir.sample import Array
@@ -28,13 +29,13 @@ from executors.local import LocalExecutor
 from executors.outcome import Status
 from executors.processes.host import Host
 from executors.processes.supervisor import ChildError, ResourceLimits
+from importers.errors import ModelError
+from importers.formats import Model
+from importers.running import IS_CONFINED, perform
 from tuner.errors import TunerError
-from tuner.frontend.listing import list_source
 from tuner.options.settings import ProgramOptions
-from tuner.selection.conformance import RepairNeededError
-from tuner.selection.outputs import OutputCheck, narrowest_float
+from tuner.selection.conformance import Conformance
 from tuner.targets import resolve_target, target_flags
-from tuner.tracing.arguments import choose_arguments
 
 _TIMEOUT = 60.0
 _SUITE_TOLERANCE = 1e-3
@@ -49,6 +50,26 @@ class Case:
     inputs: list[Array]
     outputs: list[Array]
 
+    @property
+    def tolerance(self) -> float:
+        widths = (8 * x.itemsize for x in (*self.inputs, *self.outputs) if "float" in x.dtype.name)
+        return max(_SUITE_TOLERANCE, tolerance_for(min(widths, default=None)))
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(each.dtype.kind not in "OSU" for each in (*self.inputs, *self.outputs))
+
+    def passes_on_onnxruntime(self) -> bool:
+        model, options = onnx.load_from_string(self.model), onnxruntime.SessionOptions()
+        model.ir_version, options.log_severity_level = min(model.ir_version, 10), 4
+        feed = {
+            each.name: value for each, value in zip(model.graph.input, self.inputs, strict=False)
+        }
+        with contextlib.suppress(Exception):  # It has no class for its errors.
+            found = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
+            return not Envelope([self.outputs], self.tolerance).difference(found)
+        return False
+
 
 class Judge:
     """Lives in a child, which an importer may crash."""
@@ -56,51 +77,37 @@ class Judge:
     def __init__(self) -> None:
         IS_CONFINED.set(True)
         self._executor = LocalExecutor().__enter__()
-        self._flags = target_flags(resolve_target("host", 1))
+        self._flags = target_flags(resolve_target("host", 1), ProgramOptions(Path("a.onnx")).flags)
 
     def verdict(self, case: Case) -> tuple[str, str]:
         """Gives the kind of outcome, and its reason."""
+        if not case.is_numeric:
+            return "not numeric", ""
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "model.onnx")).write_bytes(case.model)
-            inputs = [_spelled(value, Path(folder, str(n))) for n, value in enumerate(case.inputs)]
             try:
-                return self._verdict(ProgramOptions(path, inputs=tuple(inputs)), case)
-            except TunerError as error:
-                return "refused", str(error).replace(folder, "")
+                return self._verdict(Model(path, lambda _: [[x.shape for x in case.inputs]]), case)
+            except (ModelError, TunerError) as error:
+                kind = "refused" if case.passes_on_onnxruntime() else "refused by both"
+                return kind, " ".join(str(error).replace(folder, "").split())
             except Exception:
                 return "traceback", traceback.format_exc()
 
-    def _verdict(self, source: ProgramOptions, case: Case) -> tuple[str, str]:
+    def _verdict(self, model: Model, case: Case) -> tuple[str, str]:
         executor = self._executor
-        listing = list_source(source, self._flags, executor, _TIMEOUT)
-        arguments = choose_arguments(listing, _TIMEOUT)[0]
-        flags = [*self._flags, "--compile-from=executable-sources"]
-        build = executor.compile(listing.sources, flags, None, _TIMEOUT / 2).result()
+        build = executor.compile(perform("convert", model), self._flags, None, _TIMEOUT).result()
         if build.status is not Status.OK:
-            return "refused", build.reason
-        run = executor.run(build.data, "main", arguments.values, _TIMEOUT).result()
+            raise TunerError(build.reason)
+        run = executor.run(build.data, "main", case.inputs, _TIMEOUT).result()
         if run.status is not Status.OK:
-            return "refused", run.reason
-        try:
-            OutputCheck(listing, arguments, executor).difference(run.outputs, is_stock=True)
-        except RepairNeededError as need:
-            return self._verdict(replace(source, repairs=(*source.repairs, need.op)), case)
-        tolerance = max(_SUITE_TOLERANCE, tolerance_for(narrowest_float(listing)))
-        if difference := Envelope([case.outputs], tolerance).difference(run.outputs):
-            return "wrong", difference
-        return (
-            "repaired" if listing.program.model and listing.program.model.repairs else "right",
-            "",
-        )
-
-
-def _spelled(value: Array, stem: Path) -> str:
-    """NumPy's files have no type for narrow floats, so those are given raw."""
-    if value.dtype.kind == "V" and value.dtype.name == "bfloat16":
-        value.tofile(stem)
-        return "x".join([*map(str, value.shape), f"bf16=@{stem}"])
-    np.save(stem, value)
-    return f"@{stem}.npy"
+            raise TunerError(run.reason)
+        if not (difference := Envelope([case.outputs], case.tolerance).difference(run.outputs)):
+            return "right", ""
+        if found := Conformance(model, case.inputs, case.tolerance).difference(
+            run.outputs, self._flags, executor
+        ):
+            raise TunerError(found)
+        return "wrong" if case.passes_on_onnxruntime() else "as its runtime", difference
 
 
 def _array(value: object) -> Array:
@@ -124,7 +131,7 @@ def _serve(host: Host, cases: queue.SimpleQueue[Case | None], counts: Counter[st
     def note(case: Case, kind: str, reason: str) -> None:
         counts[kind] += 1
         print(
-            f"{kind:<10}{case.name}  {reason if kind == 'traceback' else reason[:200]}", flush=True
+            f"{kind:<16}{case.name}  {reason if kind == 'traceback' else reason[:200]}", flush=True
         )
 
     case = cases.get()

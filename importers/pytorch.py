@@ -131,9 +131,9 @@ def _load(path: Path) -> Any:
             ]
             graphs = [json.loads(archive.read(name)).get("graph_module", {}) for name in programs]
     except (zipfile.BadZipFile, ValueError):
-        raise ModelError(
-            f"{path} is truncated, or is not from torch.export.save: export it again"
-        ) from None
+        graphs = []
+    if not graphs:
+        raise ModelError(f"{path} is truncated, or is not from torch.export.save: export it again")
     for call in (
         call for graph in graphs for call in graph.get("module_call_graph", ()) if call["signature"]
     ):

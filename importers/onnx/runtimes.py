@@ -18,7 +18,7 @@ from importers.errors import ModelError
 from importers.formats import Model, Runs, SingleOp, disturbed, not_run
 from importers.onnx.caches import caches_in
 from importers.onnx.conversion import to_bytecode
-from importers.onnx.files import array_of, load
+from importers.onnx.files import array_of, load, port_of
 from importers.onnx.graphs import layer_of
 from importers.onnx.replay import replay_draws
 
@@ -72,13 +72,10 @@ def single_ops(model: Model, values: Sequence[Array], folder: Path) -> list[Sing
     graph.outputs[:] = [value for node in graph for value in node.outputs if value.name]
     known = dict(zip(graph.outputs, _run(source, feed, model.path), strict=True))
     known |= {value: feed[value.name or ""] for value in graph.inputs}
+    known |= {x: x.const_value.numpy() for x in graph.initializers.values() if x.const_value}
     data, distinct = set(graph.inputs), dict[object, SingleOp]()
     for node in graph:
-        operands = {
-            x: known[x] if x in known else x.const_value.numpy()
-            for x in _operands(node)
-            if x in known or x.const_value
-        }
+        operands = {x: known[x] for x in _operands(node) if x in known}
         if data.isdisjoint(operands) or node.op_type in ("Shape", "Size"):
             continue
         data.update(node.outputs)
@@ -134,7 +131,7 @@ def _feed(source: onnx_ir.Model, model: Model, values: Sequence[Array]) -> _Feed
     for cache in caches_in(source.graph, model.path) if model.fixed_cache else ():
         arrays[cache.input] = cache.past(values[cache.input], len(values[-1]))
     return {
-        declared.name or "": np.asarray(array, declared.dtype and declared.dtype.numpy())
+        declared.name or "": np.asarray(array, port_of(declared).dtype)
         for declared, array in zip(source.graph.inputs, arrays, strict=False)
     }
 
@@ -186,7 +183,12 @@ def _session(source: onnx_ir.Model, options: Any) -> Any:
     try:
         for value, x in tensors.items():
             value.const_value = onnx_ir.ExternalTensor(
-                "arrays", 0, x.nbytes, x.dtype, shape=x.shape, name=value.name or ""
+                "arrays",
+                0,
+                x.nbytes,
+                x.dtype,
+                shape=onnx_ir.Shape(x.shape.numpy()),
+                name=value.name or "",
             )
         content = onnx_ir.to_proto(source).SerializeToString()
     finally:

@@ -15,7 +15,6 @@ from importers.tensors.values import (
     Computed,
     Constant,
     Known,
-    Point,
     Shape,
     Tensor,
     constant,
@@ -36,7 +35,7 @@ def with_axis(values: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
     return (*values[:axis], *new, *values[axis + 1 :])
 
 
-def flattened(at: Point, shape: Sequence[Size]) -> Size:
+def flattened(at: Sequence[Size], shape: Sequence[Size]) -> Size:
     """Gives a point's place in row-major order."""
     place: Size = 0
     for position, extent in zip(at, shape, strict=True):

@@ -11,8 +11,14 @@ from tuner.options.settings import ProgramOptions
 from tuner.targets import resolve_target, target_flags
 
 
-@pytest.fixture(scope="session")
-def compile_bytecode():
+@pytest.fixture(scope="module")
+def executor():
+    with LocalExecutor(threads=1) as local:
+        yield local
+
+
+@pytest.fixture(scope="module")
+def compile_bytecode(executor):
     """Builds an imported model with stock IREE, and gives a function that runs it in a child."""
     flags = target_flags(resolve_target("host", 1), ProgramOptions(Path("any.onnx")).flags)
 
@@ -29,16 +35,15 @@ def compile_bytecode():
         call.module = build.output
         return call
 
-    with LocalExecutor(threads=1) as executor:
-        yield compiled
+    return compiled
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def run_bytecode(compile_bytecode):
     return lambda bytecode, inputs: compile_bytecode(bytecode)(*inputs)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def build_model(compile_bytecode):
     """Takes a file and the input shapes of some calls. With none, sizes stay as they are."""
 

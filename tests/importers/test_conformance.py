@@ -16,19 +16,21 @@ from tests.support.networks import Network
 from tests.support.onnx_cases import MS
 from tuner.errors import InputError
 from tuner.selection.conformance import Conformance
-from tuner.targets import target_flags
+from tuner.targets import resolve_target, target_flags
 
 INT8, FLOAT = schema.TensorType.INT8, schema.TensorType.FLOAT32
 
 
 @pytest.fixture
-def judge(build_model, target, executor):
+def judge(build_model, executor):
     """Says how a model's stock build, with a change to its first output, differs from its runtime."""
 
     def difference(path, inputs, bits=32, change=lambda output: output):
         first, *others = build_model(path)(*inputs)
         conformance = Conformance(Model(path), inputs, tolerance_for(bits))
-        return conformance.difference([change(first), *others], target_flags(target), executor)
+        return conformance.difference(
+            [change(first), *others], target_flags(resolve_target("host", 1)), executor
+        )
 
     token = IS_CONFINED.set(True)  # The importer then sees what a test has patched.
     yield difference

@@ -182,7 +182,7 @@ def _wrapped(value: Scalar, dtype: DType) -> Scalar:
     if dtype.kind != "V":
         return (value.to(I32) if is_float(value.dtype) else value).to(dtype)
     whole = f.rint(value.to(F32)).to(I32) if is_float(value.dtype) else value.to(I64).to(I32)
-    return ((whole - low & high - low) + low).to(dtype)
+    return ((whole - int(low) & int(high - low)) + int(low)).to(dtype)
 
 
 @op("BitCast", widens=False)

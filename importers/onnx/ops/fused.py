@@ -192,7 +192,7 @@ def attention(
 ) -> tuple[Tensor, ...]:
     one_of("do_rotary", do_rotary, 0)
     one_of("past_present_share_buffer", past_present_share_buffer, 0)
-    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    widths: Sequence[Scalar | int] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     biases = pieces(bias, 0, widths) if bias else [None] * 3
     projected = (
         _sum(matmul(x, w), b) for w, b in zip(pieces(weights, 1, widths), biases, strict=True)

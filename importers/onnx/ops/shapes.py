@@ -111,7 +111,7 @@ def reshape_op(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     for axis, entry in enumerate([] if allowzero else sizes[: x.rank]):
         if entry == 0 or is_from_data(entry):
             sizes[axis] = size(where(scalar(entry).equals(0), x.shape[axis], entry))
-    stated = volume([abs(n) if n == -1 or is_from_data(n) else n for n in sizes])
+    stated = volume([abs(scalar(n)) if n == -1 or is_from_data(n) else n for n in sizes])
     if -1 in sizes or any(map(is_from_data, sizes)):
         rest = scalar(volume(x.shape)) // (
             maximum(stated, 1) if is_from_data(stated) or stated == 0 else stated

@@ -82,7 +82,7 @@ def test_a_pickle_is_not_loaded(tmp_path):
         (MATRIX, ["999999999999x2xf32"], "limit of 2 GiB"),
         (Parameter((1,) * 65, "f32", is_tensor=True), [], "more axes than the limit of 64"),
         (MATRIX, ["@missing.NPY"], "No such file"),
-        (MATRIX, ["@all.npz"], "unzip it"),
+        (MATRIX, ["@all.npz"], "give each .npy"),
         (BYTES, ["2xi8=256"], "256 is not an i8"),
     ],
 )
