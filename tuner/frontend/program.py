@@ -15,7 +15,7 @@ from executors.bundle import Archive, Bundle
 from executors.spill import Data, Spilled, spilled
 from importers.formats import Model, format_of
 from importers.signature import input_names
-from tuner.errors import InputError
+from tuner.errors import InputError, translating_model_errors
 from tuner.frontend import limits
 from tuner.frontend.archives import embed, missing_weights, open_archives
 from tuner.frontend.binding import CallShapes, bind_inputs
@@ -165,6 +165,8 @@ def _model(source: ProgramOptions, calls: Sequence[CallOptions]) -> Model | None
         raise InputError("only an ONNX model's cache can be fixed: leave --fixed-cache out")
     if not kind:
         return None
+    with translating_model_errors():
+        kind.require_installed()
     if len({call.function or "main" for call in calls}) > 1:
         raise InputError(f"one function of {path} is imported: name the same in each --call")
     if source.parameters:
