@@ -52,7 +52,7 @@ class Dimensions:
         return write
 
     def equate(self, left: Index, right: Index, before: ir.Operation) -> None:
-        """Solves for the latest dimension, if it can, and then asserts the equality."""
+        """Solves for the latest dimension, if it can, and has the equality asserted before an op."""
         gap = self.resolved(left - right)
         common = math.gcd(*(weight for _, weight in gap.terms))
         latest = max(map(self._rank, dimensions_in(gap)), default=None)
@@ -62,10 +62,11 @@ class Dimensions:
             if len(factors) == 1 and abs(weight) == common and self._rank(factors[0]) == latest
         }
         usable = [(old, new) for old, new in solutions.items() if old not in _all_in(new)]
-        if usable:
+        if usable and before.name != "cf.assert":
             with ir.InsertionPoint(before):
                 sides = map(self.writer(), (self.resolved(left), self.resolved(right)))
                 cf.AssertOp(arith.cmpi(arith.CmpIPredicate.eq, *sides), _MESSAGE)
+        if usable:
             self.assume(*max(reversed(usable), key=lambda pair: pair[1].span[0] >= 0))
 
     def assume(self, old: Expr, new: Index) -> None:
