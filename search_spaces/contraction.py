@@ -30,6 +30,7 @@ from search_spaces.kernel import (
     native_lanes,
     scratch_limit,
     up_to,
+    up_to_covering,
 )
 from search_spaces.space import Choices, Knobs
 
@@ -156,10 +157,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         super().__init__(problem)
         reductions = self.nest.reductions
         pair = factors(reductions[0]) if len(reductions) == 1 else None
-        if pair is None or self.nest.attentions:
-            raise RefusedError("the dispatch is not one sum of products")
-        if is_fallback(self.nest):
-            raise RefusedError("the sum is rarely taken, so the rest sets the order")
+        if pair is None or self.nest.attentions or is_fallback(self.nest):
+            raise RefusedError("the dispatch is not one sum of products that is always taken")
         self._reduction = reductions[0]
         self._own = {
             factor: [x for x in self.nest.loops if x.var in factor.free - other.free]
@@ -335,7 +334,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             return self._blocked(plan, depth, block, shares).scratch_bytes <= limit
 
         outer, inner = (self._elements(operand) for operand in (plan.outer, plan.inner))
-        depths = [d for d in _covering(_DEPTHS, plan.depth[0]) if fits(d, 1, outer)]
+        depths = [d for d in up_to_covering(_DEPTHS, plan.depth[0]) if fits(d, 1, outer)]
         if not depths:
             bare = replace(
                 plan,
@@ -351,7 +350,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         )
         while not fits(depth, 1, share):
             share *= 2
-        blocks = [b for b in _covering(_BLOCKS, inner) if fits(depth, b, share)] or [1]
+        blocks = [b for b in up_to_covering(_BLOCKS, inner) if fits(depth, b, share)] or [1]
         each = (
             depth * math.prod(plan.depth[1:]) * plan.group * byte_size(plan.product.right.element)
         )
@@ -397,8 +396,3 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         *others, last = operand.levels
         tail = self.pick_tail(choices, name, last.loop, last.lanes, last.tile, revisit=revisit)
         return Operand((*others, replace(last, tail=tail)), operand.packed)
-
-
-def _covering(sizes: Sequence[int], total: int) -> list[int]:
-    """Keeps the sizes up to the first that covers a total."""
-    return list(sizes[: sum(size < total for size in sizes) + 1])

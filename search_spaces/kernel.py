@@ -257,3 +257,8 @@ def if_it_fits(space: Callable[[Problem], SearchSpace]) -> Callable[[Problem], S
 def up_to(options: Sequence[int], most: int) -> list[int]:
     """Keeps the options that do not exceed a limit, and always the first."""
     return [options[0], *(option for option in options[1:] if option <= most)]
+
+
+def up_to_covering(options: Sequence[int], total: int) -> list[int]:
+    """Keeps the options up to the first that covers a total."""
+    return list(options[: sum(option < total for option in options) + 1])

@@ -52,7 +52,7 @@ class Dimensions:
         return write
 
     def equate(self, left: Index, right: Index, before: ir.Operation) -> None:
-        """Solves for the latest dimension, if it can, and has the equality asserted before an op."""
+        """Solves for the latest dimension if it can, and asserts the equality before an op."""
         gap = self.resolved(left - right)
         common = math.gcd(*(weight for _, weight in gap.terms))
         latest = max(map(self._rank, dimensions_in(gap)), default=None)

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -26,8 +27,8 @@ _ROUND_BOUNDS = (1 << 31, 1 << 15, 1 << 7, 2)
 _TOLERATED_SHARE = 0.1
 """Of a model's dispatches. Some, such as those that make masks, are degenerate by design."""
 _OTHER_DRAWS = 3
-_PATIENCE = 2 * _OTHER_DRAWS
-"""Those draws may take so many times as long as the first call."""
+_PATIENCE = 4
+"""Each of those may take so many times as long as the first call."""
 _MOST_SETTINGS = 8
 """An input of so few integers may hold a size or the steps of a loop."""
 _MOST_GROUPS = 16
@@ -257,28 +258,33 @@ def _at_other_sizes(
 
 
 def _on_other_data(listing: Listing, first: Arguments, deadline: float) -> Iterator[Arguments]:
-    """Gives calls whose data leads to other sizes or branches, in a program that data steers."""
-    if not is_steered(listing, first.call.function):
+    """Gives calls whose data leads to other sizes or branches, in a program that data steers.
+
+    One is enough, unless some dispatch has still not been reached.
+    """
+    function, start = first.call.function, time.monotonic()
+    if not is_steered(listing, function):
         return
-    seen, start = set[object](), time.monotonic()
-    for turn in range(_OTHER_DRAWS + 1):
-        inputs = tuple(
-            _varied(each, value, turn)
-            for each, value in zip(first.call.inputs, first.values, strict=True)
-        )
-        other = Arguments.generate(
-            Call(first.call.function, inputs, weight=0), first.distributions, first.seed + turn
-        )
+    seen = _reached(trace(listing, first.call, first.values, deadline, is_dry=True))
+    patience = _PATIENCE * (time.monotonic() - start + 1)
+    for turn in range(1, _OTHER_DRAWS + 1):
+        inputs = map(partial(_varied, turn=turn), first.call.inputs, first.values)
+        call = Call(function, tuple(inputs), weight=0)
+        other = Arguments.generate(call, first.distributions, first.seed + turn)
         try:
-            found = trace(listing, other.call, other.values, deadline)
+            soon = min(deadline, time.monotonic() + patience)
+            reached = _reached(trace(listing, call, other.values, soon, is_dry=True))
         except TunerError:  # On other data, a loop may not end.
             return
-        launches = {(signature, each.scalars) for signature, each in found.launches.items()}
-        if not turn:
-            deadline = min(deadline, time.monotonic() + _PATIENCE * (time.monotonic() - start + 1))
-        elif not found.fault and launches - seen:
+        if reached - seen and not trace(listing, call, other.values, deadline).fault:
             yield other
-        seen |= launches
+            seen |= reached
+            if len({signature for signature, _ in seen}) == len(listing.entries):
+                return
+
+
+def _reached(found: Trace) -> set[tuple[str, object]]:
+    return {(signature, launch.scalars) for signature, launch in found.launches.items()}
 
 
 def _varied(source: Input, value: Value, turn: int) -> Input:
