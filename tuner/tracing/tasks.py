@@ -2,20 +2,25 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
 import numpy as np
 
+from dispatch_ir.loop_nest.algebra import guards_of
+from dispatch_ir.loop_nest.expression import walk
+from dispatch_ir.loop_nest.memory import Read
+from dispatch_ir.loop_nest.passes import nest_of
 from dispatch_ir.mlir.function import read_function, site_of
 from dispatch_ir.mlir.view import spec_view
-from dispatch_ir.problem import Problem
+from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.sample import Array, Launch, Sample, WeightOperands
 from dispatch_ir.target import Target
 from executors.base import Build, Executor, Task
 from executors.outcome import Status
 from executors.spill import LARGE_BYTES
+from search_spaces.kernel import is_fallback
 from tuner.errors import TunerError
 from tuner.frontend.isolation import isolate
 from tuner.frontend.listing import Entry, Listing
@@ -169,4 +174,23 @@ def _task(
     if is_lost or (alone.bindings, alone.scalars) != (original.bindings, original.scalars):
         return "its operands change when it is compiled alone"
     problem = replace(problem, dispatch=replace(alone, signature=original.signature))
+    samples += tuple(_with_fallbacks(problem, samples[0]))
     return Task(problem, site_of(functions[0]), build.output, flags, samples)
+
+
+def _with_fallbacks(problem: Problem, sample: Sample) -> Iterator[Sample]:
+    """Gives a sample on which sums are checked that ordinary data never takes, if there are any."""
+    try:
+        nest = nest_of(problem)
+    except RefusedError:
+        return
+    if is_fallback(nest):
+        reads = (x for x in walk(guards_of(nest.reductions, nest.writes)) if isinstance(x, Read))
+        tested, random = {read.buffer.binding for read in reads}, np.random.default_rng(0)
+        arrays = (
+            array
+            if array is None or at not in tested
+            else random.normal(-1, 1, array.shape).astype(array.dtype)
+            for at, array in enumerate(sample.arrays)
+        )
+        yield replace(sample, arrays=tuple(arrays), share=0)
