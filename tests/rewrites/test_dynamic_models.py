@@ -2,9 +2,12 @@
 
 import numpy as np
 import onnxruntime
+import pytest
 
 from tests.support.commands import normal
 from tests.support.networks import Network
+
+pytestmark = pytest.mark.slow
 
 
 def _assert_agrees(built, path, *inputs):

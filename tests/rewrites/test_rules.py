@@ -9,6 +9,8 @@ import pytest
 from tests.support.decoders import grouped
 from tests.support.networks import Network
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def check(run_rewritten, tmp_path):
