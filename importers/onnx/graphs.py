@@ -27,14 +27,15 @@ from importers.onnx.definitions import (
     from_end,
 )
 from importers.tensors.arithmetic import is_half, rounded, widened
-from importers.tensors.control import branch
+from importers.tensors.control import RankError, branch
 from importers.tensors.emission import builder
 from importers.tensors.scalars import F32, I64, Scalar, scalar
 from importers.tensors.values import Tensor, constant, static
 
-_MOST_CASES = 120
+_MOST_CASES, _MOST_FORKS = 120, 4
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _Kind = onnx_ir.AttributeType
+_Results = Callable[[], Sequence[Tensor]]
 
 
 class RefusedError(Exception):
@@ -55,6 +56,7 @@ class Scope:
         overrides: Gives the results of some nodes in place of their definitions.
         steps: The step of each loop that the graph lies in.
         draws: Numbers the random ops.
+        forks: How many branches hold a copy of the nodes that follow them.
     """
 
     opsets: Mapping[str, int]
@@ -63,6 +65,7 @@ class Scope:
     overrides: Mapping[onnx_ir.Node, Callable[..., Any]] = field(default_factory=dict)
     steps: tuple[Scalar, ...] = ()
     draws: Mapping[onnx_ir.Node, int] = field(default_factory=dict)
+    forks: int = 0
     node: onnx_ir.Node | None = None
     values: ChainMap[object, Any] = field(default_factory=ChainMap)
 
@@ -75,16 +78,43 @@ class Scope:
         """
         inner = replace(self, values=self.values.new_child())
         inner.values.update(zip(graph.inputs, inputs, strict=False))
-        for node in graph:
-            results = inner._results(node)
-            inner.values.update(zip(node.outputs, results, strict=False))
-            if missing := [out for out in node.outputs[len(results) :] if is_used(out)]:
-                inner._refuse(node, f"with the output {missing[0].name}")
-                inner.values.update(dict.fromkeys(missing, _REFUSED))
-        results = list(map(inner._value, graph.outputs))
+        return inner._rest(graph, list(graph))
+
+    def _rest(
+        self, graph: onnx_ir.Graph, nodes: Sequence[onnx_ir.Node], first: _Results | None = None
+    ) -> list[Any]:
+        """Where the sides of an ``If`` differ in rank, each gets a copy of the nodes after it."""
+        for at, node in enumerate(nodes):
+            try:
+                self._bind(node, first() if first and not at else self._results(node))
+            except RankError as fork:
+                return self._forked(graph, nodes[at:], fork)
+        results = list(map(self._value, graph.outputs))
         if any(each is _REFUSED for each in results):
             raise RefusedError
         return results
+
+    def _forked(
+        self, graph: onnx_ir.Graph, nodes: Sequence[onnx_ir.Node], fork: RankError
+    ) -> list[Any]:
+        def side(first: _Results) -> list[Any]:
+            inner = replace(self, forks=self.forks + 1, values=self.values.new_child())
+            return inner._rest(graph, nodes, first)
+
+        try:
+            if self.forks < _MOST_FORKS:
+                return list(branch(fork.test, *(partial(side, each) for each in fork.sides)))
+        except RankError:
+            if self.node is not None:
+                raise
+        self._refuse(nodes[0], str(fork))
+        raise RefusedError
+
+    def _bind(self, node: onnx_ir.Node, results: Sequence[Any]) -> None:
+        self.values.update(zip(node.outputs, results, strict=False))
+        if missing := [out for out in node.outputs[len(results) :] if is_used(out)]:
+            self._refuse(node, f"with the output {missing[0].name}")
+            self.values.update(dict.fromkeys(missing, _REFUSED))
 
     def _value(self, value: onnx_ir.Value | None) -> Any:
         if value is None or not value.name:
@@ -102,6 +132,8 @@ class Scope:
             with ir.Location.name(name):
                 return self._written(node, inputs)
         except UnsupportedError as error:
+            if isinstance(error, RankError) and node.op_type == "If":
+                raise
             self._refuse(node, str(error))
         except RefusedError:
             pass

@@ -21,6 +21,14 @@ Body = Callable[[Scalar, Sequence[Tensor]], tuple[Scalar, Sequence[Tensor], Sequ
 _MOST_GROUPED, _SMALL_BODY = 10, 100
 
 
+class RankError(UnsupportedError):
+    """The sides of a branch give tensors of unlike ranks, which no one type holds."""
+
+    def __init__(self, test: Scalar, *sides: Callable[[], Sequence[Tensor]]) -> None:
+        super().__init__("whose result has a rank that depends on data")
+        self.test, self.sides = test, sides
+
+
 @dataclass(frozen=True)
 class _Draft:
     """A block that is written before the op that will hold it, whose types follow from it."""
@@ -62,6 +70,8 @@ def branch(
         try:
             with drafts[-1].open():
                 sides.append(side())
+        except RankError:
+            break
         except ShapeError as error:
             drafts.pop().holder.erase()
             drafts.append(_Draft.start())
@@ -69,10 +79,13 @@ def branch(
                 b.fail_unless(scalar(False), str(error))
             sides.append(())
             faults.append(error)
-    if not (results := [side for side in sides if side]):
+    if len(faults) == 2:
         raise faults[0]
-    if any(len({(x.rank, x.dtype) for x in pair}) > 1 for pair in zip(*results, strict=True)):
-        raise UnsupportedError("whose result has a rank that depends on data")
+    results = [side for side in sides if side]
+    if len(sides) < 2 or len({tuple((x.rank, x.dtype) for x in side) for side in results}) > 1:
+        for draft in drafts:
+            draft.holder.erase()
+        raise RankError(test, then, otherwise)
     shapes = [_common(*pair) for pair in zip(*results, strict=True)]
     kinds = [_type(shape, x.dtype) for shape, x in zip(shapes, results[0], strict=True)]
     for draft, given in zip(drafts, sides, strict=True):

@@ -8,6 +8,7 @@ import onnx.parser
 import pytest
 
 from executors.runtime.device import Device, values_of
+from importers.errors import ModelError
 from importers.formats import Model
 from importers.running import perform
 from tests.support.commands import normal
@@ -19,6 +20,10 @@ MODELS = {
     "if": """g (float[n, 4] x, bool c) => (float[m, 4] y) {
         y = If (c) <then_branch = a () => (float[n, 4] t) { t = Relu(x) },
                     else_branch = b () => (float[m, 4] e) { e = Concat<axis = 0>(x, x) }> }""",
+    "ranks": """g (float[n, 4] x, bool c) => (float[n, 4] y) {
+        u = If (c) <then_branch = a () => (float t) { t = ReduceMax<keepdims = 0>(x) },
+                    else_branch = b () => (float[n, 4] e) { e = Relu(x) }>
+        rank = Shape(u)  count = Size(rank)  f = Cast<to = 1>(count)  y = Sum(u, x, f) }""",
     "counted": """g (float[n, 4] x, bool c) => (float[n, 4] y, float[5, n, 4] all) {
         count = Constant<value_int = 5>()
         y, all = Loop (count, , x) <body = b (int64 i, bool go, float[n, 4] s) => (bool on, float[n, 4] t, float[n, 4] row) {
@@ -126,3 +131,11 @@ def test_random_ops_draw_anew_in_each_call_and_from_their_distributions(build_mo
     assert np.abs(np.corrcoef([a, b, second[0], np.roll(a, 1)]) - np.eye(4)).max() < 0.03
     [replayed] = pickle.loads(perform("outputs", Model(path), inputs, [0])).outputs
     np.testing.assert_allclose(first[:3], replayed[:3], atol=1e-4)
+
+
+def test_an_output_whose_rank_depends_on_data_is_refused(tmp_path):
+    text = """g (float[n, 4] x, bool c) => (float y) {
+        y = If (c) <then_branch = a () => (float t) { t = ReduceMax<keepdims = 0>(x) },
+                    else_branch = b () => (float[n, 4] e) { e = Relu(x) }> }"""
+    with pytest.raises(ModelError, match="If whose result has a rank that depends on data"):
+        perform("convert", Model(saved(tmp_path, text), lambda _: [[(3, 4), ()]]))
