@@ -53,6 +53,10 @@ class Conformance:
             return False
         return True
 
+    @property
+    def outputs(self) -> Sequence[Array]:
+        return self._plain.outputs[0]
+
     def prefetch(self) -> None:
         """Runs the model now. Raises ``InputError`` if the runtime does not take the inputs."""
         assert self._plain

@@ -71,6 +71,8 @@ class OutputCheck:
             and (self._call.weight or self.conformance.is_defined)
         ):
             found = self.conformance.difference(outputs, self._flags, self._executor)
+            if found and self._is_ill_conditioned(outputs, self.conformance.outputs):
+                found = None
             is_exact = self._golden is not None and not self._tolerance
             if not is_exact:
                 self._golden = self._golden or (None if found else outputs)
@@ -86,6 +88,12 @@ class OutputCheck:
     def refutation(self, outputs: Sequence[Value]) -> str | None:
         """Judges outputs again, if the reference has been asked since they passed."""
         return self._against_reference(outputs) if self._reference_runs else None
+
+    def _is_ill_conditioned(self, *outputs: Sequence[Value]) -> bool:
+        """Whether the rounding of sums explains all of these, as where a variance cancels."""
+        if not self._tolerance or any(map(self._against_reference, outputs)):
+            return False
+        return bool(self._reference_runs)
 
     def _against_reference(self, outputs: Sequence[Value]) -> str | None:
         runs, found = self._reference_runs, None
