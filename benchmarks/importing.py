@@ -33,7 +33,7 @@ class ImportResult:
     """One model.
 
     Attributes:
-        error: The norm of its difference from onnxruntime on unseen inputs, over that of its output.
+        error: Its distance from onnxruntime on unseen inputs, over the norm of its output.
     """
 
     seconds: float

@@ -10,7 +10,8 @@ from importers.errors import ShapeError, UnsupportedError
 from importers.tensors.emission import DYNAMIC, builder, create, element_type
 from importers.tensors.movement import concatenate, insert, reshape, stack
 from importers.tensors.nests import full
-from importers.tensors.scalars import BOOL, DType, Scalar, Size, depth_of, maximum, scalar, size
+from importers.tensors.scalars import BOOL, DType, Scalar, Size, maximum, scalar, size
+from importers.tensors.symbols import depth_of
 from importers.tensors.values import Tensor, listed, volume
 
 Sizes = list[Size | None]

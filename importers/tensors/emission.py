@@ -19,10 +19,7 @@ from dispatch_ir.sample import Array
 from importers.errors import ShapeError
 from importers.tensors.scalars import (
     I64,
-    Derived,
     DType,
-    Given,
-    Position,
     Scalar,
     Size,
     element_of,
@@ -31,6 +28,7 @@ from importers.tensors.scalars import (
     subscript,
     where,
 )
+from importers.tensors.symbols import Derived, Given, Position
 from importers.tensors.values import Computed, Constant, Listed, Read, Shape, Tensor
 
 DYNAMIC = ir.ShapedType.get_dynamic_size()

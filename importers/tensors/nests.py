@@ -17,7 +17,6 @@ from importers.tensors.scalars import (
     I64,
     DType,
     Operand,
-    Position,
     Scalar,
     Size,
     apply,
@@ -26,6 +25,7 @@ from importers.tensors.scalars import (
     limits,
     scalar,
 )
+from importers.tensors.symbols import Position
 from importers.tensors.values import (
     Computed,
     Constant,

@@ -5,15 +5,13 @@ Integers that follow from sizes and loop indices are polynomials, so equal sizes
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from propcache.api import cached_property
 
 from dispatch_ir import storage
 from dispatch_ir.elements import bits
@@ -23,13 +21,12 @@ from dispatch_ir.loop_nest.expression import (
     Literal,
     Op,
     ValueRange,
-    Var,
     arith,
     cast,
-    walk,
 )
 from dispatch_ir.loop_nest.index import Index, index
 from importers.errors import UnsupportedError
+from importers.tensors.symbols import as_symbol, extreme, floor_quotient
 from rewrites.ir.evaluation import Evaluator, is_known
 
 DType: TypeAlias = np.dtype[Any]
@@ -62,41 +59,6 @@ def limits(dtype: DType) -> tuple[Any, Any]:
     describe: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
     number = float if is_float(dtype) else int
     return number(describe(dtype).min), number(describe(dtype).max)
-
-
-@dataclass(frozen=True, eq=False)
-class Position(Var):
-    """The index of a loop over a tensor."""
-
-    extent: Size = 0
-
-
-@dataclass(frozen=True, eq=False)
-class Given(Var):
-    """A value that the function has, in a block that lies ``depth`` regions deep."""
-
-    value: Any = field(default=None, repr=False)
-    depth: int = 0
-
-
-@dataclass(frozen=True, eq=False)
-class Derived(Var):
-    """An index that is no polynomial of others, or that comes from data. The host computes it."""
-
-    definition: Any = field(default=None, repr=False)
-
-    @cached_property
-    def order(self) -> str:
-        return str(self.definition.order)
-
-    @cached_property
-    def depth(self) -> int:
-        return depth_of(self.definition)
-
-
-def depth_of(expr: Expr) -> int:
-    """Gives that of the innermost region that it needs a value of."""
-    return max(getattr(part, "depth", 0) for part in walk([expr]))
 
 
 @dataclass(frozen=True)
@@ -189,7 +151,7 @@ class Scalar:
         return scalar(other, self.dtype) / self
 
     def __floordiv__(self, other: Operand) -> Scalar:
-        return _binary(self, other, "- floordivsi divui", _floor_quotient)
+        return _binary(self, other, "- floordivsi divui", floor_quotient)
 
     def __rfloordiv__(self, other: int) -> Scalar:
         return scalar(other, self.dtype) // self
@@ -274,7 +236,9 @@ def size(value: Operand) -> Size:
     given = scalar(value)
     if given.number is not None:
         return int(given.number)
-    return given.to(I64) if given.is_index else _indexed(_named(subscript(given), UNBOUNDED), I64)
+    return (
+        given.to(I64) if given.is_index else _indexed(as_symbol(subscript(given), UNBOUNDED), I64)
+    )
 
 
 def span(value: Operand) -> ValueRange:
@@ -297,17 +261,17 @@ def where(test: Scalar | bool, first: Operand, second: Operand) -> Scalar:
         return apply("arith.select", holds, a, b)
     (low, high), (least, most) = span(a), span(b)
     chosen = arith("select", holds.expr, subscript(a), subscript(b))
-    return _indexed(_named(chosen, (min(low, least), max(high, most))), a.dtype)
+    return _indexed(as_symbol(chosen, (min(low, least), max(high, most))), a.dtype)
 
 
 def maximum(first: Operand, second: Operand) -> Scalar:
     """NaN wins."""
-    return _binary(first, second, "maximumf maxsi maxui", lambda a, b: _extreme(max, a, b))
+    return _binary(first, second, "maximumf maxsi maxui", lambda a, b: extreme(max, a, b))
 
 
 def minimum(first: Operand, second: Operand) -> Scalar:
     """NaN wins."""
-    return _binary(first, second, "minimumf minsi minui", lambda a, b: _extreme(min, a, b))
+    return _binary(first, second, "minimumf minsi minui", lambda a, b: extreme(min, a, b))
 
 
 def clamp(value: Operand, low: Operand, high: Operand) -> Scalar:
@@ -381,56 +345,6 @@ def _folded(op: Op, dtype: DType) -> Scalar:
 
 def _indexed(value: Index, dtype: DType) -> Scalar:
     return Scalar(value, dtype) if value.constant is None else scalar(value.constant, dtype)
-
-
-def _named(expr: Expr, bounds: ValueRange) -> Index:
-    """Makes a symbol of an index that no loop changes, which keeps its bounds."""
-    is_varying = any(isinstance(var, Position) for var in expr.free)
-    return index(expr if is_varying else Derived("index", "", bounds, expr))
-
-
-def _extreme(pick: Callable[..., Any], a: Index, b: Index) -> Index:
-    least, most = (a - b).span
-    if least >= 0 or most <= 0:
-        return a if (least >= 0) == (pick is max) else b
-    low, high = map(pick, a.span, b.span)
-    return _named(arith(f"{pick.__name__}si", a, b), (low, high))
-
-
-def _floor_quotient(total: Index, part: Index) -> Index:
-    """Takes out what divides evenly, so that equal quotients have one form."""
-    if exact := _exact_quotient(total, part):
-        return exact
-    if (step := part.constant) is None or step <= 0:
-        is_natural = total.span[0] >= 0 and part.span[0] >= 0
-        name = "divui" if is_natural else "floordivsi"
-        return _named(arith(name, total, part), (0, total.span[1]) if is_natural else UNBOUNDED)
-    rest = Index.sum((p, w if p else w % step) for p, w in total.terms if w % step)
-    whole = Index.sum((product, weight // step) for product, weight in (total - rest).terms)
-    low, high = (end // step if math.isfinite(end) else end for end in rest.span)
-    if low == high:
-        return whole + int(low)
-    name = "divui" if low >= 0 else "floordivsi"
-    return whole + _named(arith(name, rest, part), (low, high))
-
-
-def _exact_quotient(total: Index, part: Index) -> Index | None:
-    """Divides polynomials by long division."""
-
-    def leading(polynomial: Index) -> tuple[tuple[Expr, ...], int]:
-        return max(polynomial.terms, key=lambda t: (len(t[0]), [each.order for each in t[0]]))
-
-    quotient = index(0)
-    while total.terms and part.terms:
-        (product, weight), (factors, step) = leading(total), leading(part)
-        if weight % step or any(product.count(each) < factors.count(each) for each in factors):
-            return None
-        rest = list(product)
-        for each in factors:
-            rest.remove(each)
-        term = Index.sum([(tuple(rest), weight // step)])
-        quotient, total = quotient + term, total - term * part
-    return quotient if part.terms else None
 
 
 def is_from_data(value: Size) -> bool:

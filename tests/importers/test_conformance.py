@@ -23,7 +23,7 @@ INT8, FLOAT = schema.TensorType.INT8, schema.TensorType.FLOAT32
 
 @pytest.fixture
 def judge(build_model, executor):
-    """Says how a model's stock build, with a change to its first output, differs from its runtime."""
+    """Says how a stock build, with a change to its first output, differs from the runtime."""
 
     def difference(path, inputs, bits=32, change=lambda output: output):
         first, *others = build_model(path)(*inputs)
@@ -68,7 +68,7 @@ def test_flipped_roundings_pass_and_an_error_does_not(judge, tmp_path):
 
 
 def tflite_of(path, tensors, ops):
-    """A tensor is a shape, a type, a scale and data. An op is a name, its tensors and its options."""
+    """A tensor is a shape, a type, a scale and data. An op is a name, tensors and options."""
     flat, graph = schema.ModelT(), schema.SubGraphT()
     flat.version, flat.subgraphs, flat.buffers, flat.operatorCodes = (
         3,

@@ -26,22 +26,29 @@ MODELS = {
         rank = Shape(u)  count = Size(rank)  f = Cast<to = 1>(count)  y = Sum(u, x, f) }""",
     "counted": """g (float[n, 4] x, bool c) => (float[n, 4] y, float[5, n, 4] all) {
         count = Constant<value_int = 5>()
-        y, all = Loop (count, , x) <body = b (int64 i, bool go, float[n, 4] s) => (bool on, float[n, 4] t, float[n, 4] row) {
-            on = Identity(go)  f = Cast<to = 1>(i)  u = Tanh(s)  t = Add(u, f)  row = Mul(t, x) }> }""",
+        y, all = Loop (count, , x) <body = b (int64 i, bool go, float[n, 4] s)
+            => (bool on, float[n, 4] t, float[n, 4] row) {
+            on = Identity(go)  f = Cast<to = 1>(i)  u = Tanh(s)  t = Add(u, f)
+                row = Mul(t, x) }> }""",
     "while": """g (float[n, 4] x, bool c) => (float[m, 4] y, float[k] sums) {
-        y, sums = Loop (, c, x) <body = b (int64 i, bool go, float[m, 4] s) => (bool on, float[l, 4] t, float total) {
+        y, sums = Loop (, c, x) <body = b (int64 i, bool go, float[m, 4] s)
+            => (bool on, float[l, 4] t, float total) {
             a = Abs(x)  t = Concat<axis = 0>(s, a)  total = ReduceSum<keepdims = 0>(t)
             limit = Constant<value_float = 40.0>()  on = Less(total, limit) }> }""",
     "scan": """g (float[n, 4] x, bool c) => (float[4] last, float[4, n] y) {
         zero = Constant<value = float[4] {0, 0, 0, 0}>()
-        last, y = Scan (zero, x) <num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
-            body = b (float[4] s, float[4] row) => (float[4] t, float[4] out) { t = Add(s, row)  out = Neg(t) }> }""",
+        last, y = Scan (zero, x) <num_scan_inputs = 1, scan_input_directions = [1],
+            scan_output_axes = [1],
+            body = b (float[4] s, float[4] row)
+                => (float[4] t, float[4] out) { t = Add(s, row)  out = Neg(t) }> }""",
     "sequence": """g (float[n, 4] x, bool c) => (float[k, n] y) {
         parts = SplitToSequence<axis = 1, keepdims = 0>(x)
         at = Constant<value_int = -1>()  end = SequenceAt(parts, at)  fewer = SequenceErase(parts)
         count = SequenceLength(fewer)  none = SequenceEmpty()
-        more = Loop (count, , none) <body = b (int64 i, bool go, seq(float[n]) s) => (bool on, seq(float[n]) t) {
-            on = Identity(go)  one = SequenceAt(fewer, i)  sum = Add(one, end)  t = SequenceInsert(s, sum) }>
+        more = Loop (count, , none) <body = b (int64 i, bool go, seq(float[n]) s)
+            => (bool on, seq(float[n]) t) {
+            on = Identity(go)  one = SequenceAt(fewer, i)  sum = Add(one, end)
+                t = SequenceInsert(s, sum) }>
         y = ConcatFromSequence<axis = 0, new_axis = 1>(more) }""",
     "sizes from data": """g (float[n, 4] x, bool c) => (float[k] y, float[n, 4] z) {
         zero = Constant<value_float = 9.0>()  sign = Cast<to = 1>(c)  level = Mul(zero, sign)
@@ -67,8 +74,10 @@ def test_one_module_follows_onnxruntime_for_any_size_and_condition(build_model, 
 
 def test_a_branch_that_does_not_fit_the_sizes_fails_only_when_it_is_taken(build_model, tmp_path):
     text = """g (float[6] x, bool c) => (float[a, b] y) {
-        y = If (c) <then_branch = a () => (float[2, 3] t) { s = Constant<value_ints = [2, 3]>() t = Reshape(x, s) },
-                    else_branch = b () => (float[2, 2] e) { r = Constant<value_ints = [2, 2]>() e = Reshape(x, r) }> }"""
+        y = If (c) <then_branch = a () => (float[2, 3] t) {
+            s = Constant<value_ints = [2, 3]>() t = Reshape(x, s) },
+                    else_branch = b () => (float[2, 2] e) {
+                        r = Constant<value_ints = [2, 2]>() e = Reshape(x, r) }> }"""
     module, x = build_model(saved(tmp_path, text)), np.arange(6, dtype=np.float32)
     np.testing.assert_array_equal(module(x, True)[0], x.reshape(2, 3))
     with pytest.raises(RuntimeError, match="6 elements do not fit the shape 2x2"):
@@ -102,10 +111,13 @@ def test_no_op_overwrites_an_input(build_model, tmp_path):
 
 
 def test_random_ops_draw_anew_in_each_call_and_from_their_distributions(build_model, tmp_path):
-    text = """g (float[20000] x, float[1, 3] logits) => (float[20000] a, float[20000] b, float[20000] c, int32[1, 20000] d, float[20000] e) {
-        a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)  b = RandomUniform<shape = [20000], low = -1.0>()
+    text = """g (float[20000] x, float[1, 3] logits)
+        => (float[20000] a, float[20000] b, float[20000] c, int32[1, 20000] d, float[20000] e) {
+        a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)
+            b = RandomUniform<shape = [20000], low = -1.0>()
         c = Bernoulli(x)  d = Multinomial<sample_size = 20000>(logits)
-        ratio = Constant<value_float = 0.75>()  yes = Constant<value = bool {1}>()  e = Dropout(x, ratio, yes) }"""
+        ratio = Constant<value_float = 0.75>()  yes = Constant<value = bool {1}>()
+            e = Dropout(x, ratio, yes) }"""
     path, inputs = (
         saved(tmp_path, text),
         [np.full(20000, 0.25, np.float32), np.log(np.float32([[1, 2, 5]]))],

@@ -99,7 +99,8 @@ def test_a_branch_sees_only_the_used_part_of_a_fixed_cache(build_model, tmp_path
 def test_one_refusal_lists_every_op_with_a_layer(tmp_path):
     text = """g (float[1, 1, 2, 2] x) => (float[2] y) {
         [first] a = Frobnicate(x)  [second] b = Relu<slope = 2>(a)  [third] c = Frobnicate(b)
-        s = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>()  [fourth] d = Resize<mode = "area">(x, , s)  y = Add(c, d) }"""
+        s = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>()
+            [fourth] d = Resize<mode = "area">(x, , s)  y = Add(c, d) }"""
     with pytest.raises(ModelError) as refusal:
         perform("convert", Model(saved(tmp_path, text)))
     assert str(refusal.value).splitlines()[1:] == [

@@ -32,7 +32,7 @@ _CASES = 9
 
 
 def folded(case):
-    """Gives what the importer computes if all operands are weights, unless it leaves that to IREE."""
+    """Gives what the importer computes of weights alone, unless it leaves that to IREE."""
     source = onnx_ir.from_proto(model_of([case], lambda *_: False)[0])
     with ir.Context(), ir.Location.unknown():
         module = ir.Module.create()
@@ -76,7 +76,7 @@ def test_an_op_of_weights_is_computed_as_onnxruntime_does(key, seed):
 
 
 def imported(batch, ways):
-    """A way is 0 for settings that are weights, 1 for inputs, and 2 for a first operand of dynamic sizes."""
+    """A way is 0 for settings as weights, 1 for them as inputs, and 2 for dynamic sizes."""
     model, feed = model_of(
         batch, lambda n, x: not isinstance(x, Fixed) or (x.may_vary and ways[n] == 1)
     )

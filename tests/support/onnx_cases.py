@@ -1,4 +1,4 @@
-"""Draws single ONNX ops with their attributes and data, and compares the import with onnxruntime."""
+"""Draws single ONNX ops with attributes and data, and compares their import with onnxruntime."""
 
 from dataclasses import dataclass, field
 
@@ -130,7 +130,7 @@ def setting(values, dtype=np.int64, *, may_vary=True):
 
 
 def model_of(batch, varies):
-    """Joins cases of one opset. ``varies`` tells for a case and an operand whether that is an input."""
+    """Joins cases of one opset. ``varies`` tells whether an operand of a case is an input."""
     nodes, feed, weights, outputs = [], {}, [], []
     for number, case in enumerate(batch):
         names = ["" if each is None else f"in{number}_{at}" for at, each in enumerate(case.inputs)]
@@ -179,7 +179,8 @@ def fault_of(case, found, expected):
     """Says how some results differ from onnxruntime's, if they do."""
     for position, (got, wanted) in enumerate(zip(found, expected, strict=True)):
         if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
-            return f"{case}: result {position} is {got.dtype}{got.shape}, not {wanted.dtype}{wanted.shape}"
+            kinds = f"{got.dtype}{got.shape}, not {wanted.dtype}{wanted.shape}"
+            return f"{case}: result {position} is {kinds}"
         if wanted.dtype.kind != "f" and not case.slack:
             is_wrong = got != wanted
         else:
@@ -190,5 +191,6 @@ def fault_of(case, found, expected):
             floor = case.slack + share * min(typical_size(np.abs(b[np.isfinite(b)])), 1e3) + 1e-7
             is_wrong = ~np.isclose(a, b, share, floor, equal_nan=True)
         if is_wrong.any():
-            return f"{case}: result {position} has {got[is_wrong][:4]} for {wanted[is_wrong][:4]}, at {np.argwhere(is_wrong)[:2].tolist()}"
+            values = f"{got[is_wrong][:4]} for {wanted[is_wrong][:4]}"
+            return f"{case}: result {position} has {values}, at {np.argwhere(is_wrong)[:2]}"
     return None

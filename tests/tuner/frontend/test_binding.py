@@ -59,5 +59,5 @@ def test_a_message_uses_the_names(spellings, message):
 def test_a_damaged_archive_is_called_so(tmp_path):
     np.savez(path := tmp_path / "in.npz", input_ids=[[5, 6]])
     path.write_bytes(path.read_bytes()[:-30])
-    with pytest.raises(InputError, match="write it again with numpy.savez"):
+    with pytest.raises(InputError, match=r"write it again with numpy\.savez"):
         described(f"@{path}")
