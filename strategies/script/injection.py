@@ -122,7 +122,13 @@ def _flatten_memref(binding: ir.Value, length: int) -> ir.Value:
     flat = ir.MemRefType.get([length], bound.element_type, layout, bound.memory_space)
     if bound.rank == 0:
         return memref.ExpandShapeOp(flat, binding, ir.ArrayAttr.get([]), [], [1]).result
-    return memref.CollapseShapeOp(flat, binding, [list(range(bound.rank))]).result
+    axes, dynamic = [list(range(bound.rank))], ir.ShapedType.get_dynamic_size()
+    if not offset or [1, *(size for size in bound.shape[1:] if size != 1)][-1] != dynamic:
+        return memref.CollapseShapeOp(flat, binding, axes).result
+    # MLIR forgets the stride of a dynamic last axis, since its size may be 1.
+    unknown = ir.StridedLayoutAttr.get(offset, [dynamic])
+    strided = ir.MemRefType.get([length], bound.element_type, unknown, bound.memory_space)
+    return memref.cast(flat, memref.CollapseShapeOp(strided, binding, axes).result)
 
 
 def _disarm_stores(symbols: SymbolGroup, use_def: UseDefGraph, handles: HandleBuilder) -> None:

@@ -218,6 +218,21 @@ def test_bindings_at_offsets():
     assert not results[2].ravel()[1:].any()
 
 
+def test_a_copy_of_dynamic_rows_at_an_offset():
+    program = """func.func @main(%x: tensor<2x?xf32>) -> (tensor<2x?xf32>, tensor<2x?xf32>) {
+      %zero = arith.constant 0.0 : f32
+      %square = arith.mulf %x, %x : tensor<2x?xf32>
+      %wide = tensor.pad %square low[0, 1] high[0, 1] {
+        ^bb0(%i: index, %j: index):
+          tensor.yield %zero : f32
+      } : tensor<2x?xf32> to tensor<2x?xf32>
+      return %square, %wide : tensor<2x?xf32>, tensor<2x?xf32>
+    }"""
+    x = random(2, 5)
+    results = run(injected(program, "double_first_element"), x, results=2)
+    assert [each.flat[0] for each in results] == [2 * x[0, 0], 4 * x[0, 0]]
+
+
 def test_an_unknown_strategy_is_refused():
     with pytest.raises(RefusedError, match="no strategy is named 'missing'"):
         build_spec(assignments(square("8x"), strategy="missing"))
