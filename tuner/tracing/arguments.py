@@ -91,7 +91,7 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> tuple[Argume
             is_safe = not (
                 may_index or trace(listing, call, alike.values, deadline, is_dry=True).fault
             )
-            own.append(alike if is_safe else _score(listing, alike, deadline)[1])
+            own.append(alike if is_safe else _score(listing, alike, deadline, has_rivals=False)[1])
         chosen += [*own, *_at_other_sizes(listing, own, deadline)]
         chosen += _on_other_data(listing, own[0], deadline)
     return tuple(sorted(chosen, key=lambda each: not each.call.weight))
@@ -104,9 +104,8 @@ def _chosen(listing: Listing, call: Call, deadline: float) -> Arguments:
     tolerated = int(len(listing.entries) * _TOLERATED_SHARE)
     tried = []
     for distributions in steps:
-        tried.append(
-            _score(listing, Arguments.generate(call, distributions, program.seed), deadline)
-        )
+        drawn = Arguments.generate(call, distributions, program.seed)
+        tried.append(_score(listing, drawn, deadline, has_rivals=len(steps) > 1))
         if tried[-1][0] <= tolerated:
             break
     faults, best = min(tried, key=lambda each: each[0])
@@ -127,15 +126,20 @@ def _chosen(listing: Listing, call: Call, deadline: float) -> Arguments:
 
 
 def trace_in_range(
-    listing: Listing, arguments: Arguments, deadline: float
+    listing: Listing, arguments: Arguments, deadline: float, *, is_scored: bool = False
 ) -> tuple[Arguments, Trace]:
     """Traces a call, first narrowing any generated integers that cause a fault.
 
-    The trace has a fault only if no such narrowing helps. It flags the degenerate outputs.
+    The trace has a fault only if no such narrowing helps.
+
+    Args:
+        is_scored: Whether it must flag the degenerate outputs. If not, a model is computed only
+            as far as its indices, since its host code checks all of its sizes.
     """
-    while (
-        found := trace(listing, arguments.call, arguments.values, deadline, observe=_is_degenerate)
-    ).fault:
+    is_dry = bool(listing.program.model) and not is_scored
+    observe = None if is_dry else _is_degenerate
+    traced = partial(trace, listing, observe=observe, is_dry=is_dry, checks_indices=True)
+    while (found := traced(arguments.call, arguments.values, deadline)).fault:
         narrowed = _narrow(listing, arguments, found.fault, deadline)
         if narrowed.distributions == arguments.distributions:
             break
@@ -166,9 +170,11 @@ def _fallbacks(source: Input, listing: Listing, steered: bool) -> tuple[Distribu
     return (fallbacks[-1],) * len(fallbacks) if source.data is not None or is_suspect else fallbacks
 
 
-def _score(listing: Listing, arguments: Arguments, deadline: float) -> tuple[int, Arguments]:
+def _score(
+    listing: Listing, arguments: Arguments, deadline: float, *, has_rivals: bool = True
+) -> tuple[int, Arguments]:
     """Brings indices in range, and counts the outputs that are degenerate."""
-    arguments, found = trace_in_range(listing, arguments, deadline)
+    arguments, found = trace_in_range(listing, arguments, deadline, is_scored=has_rivals)
     if found.fault:
         raise InputError(
             f"with these inputs, {found.fault.name} cannot run ({found.fault.reason}): "

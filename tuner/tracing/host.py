@@ -6,6 +6,8 @@ bytes here, and anything that only orders work, such as a timepoint or a fence, 
 are signed, except that ``i1`` is 0 or 1.
 """
 
+import contextlib
+import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +35,22 @@ _TRANSPARENT = (
     "util.assume.int",
     "util.optimization_barrier",
 )
+
+_SIZE_TYPES = ("index", "i32", "i64")
+_ON_SIZES: dict[str, Callable[..., int]] = {
+    f"arith.{name}": function
+    for names, function in {
+        ("addi",): operator.add,
+        ("muli",): operator.mul,
+        ("ori",): operator.or_,
+        ("divsi", "divui"): operator.floordiv,
+        ("shli",): lambda value, count: value << min(count, 64),
+        ("shrui",): operator.rshift,
+        ("extui", "index_castui", "trunci"): int,
+    }.items()
+    for name in names
+}
+"""Most host code is these on small natural numbers, which need not take the reference's time."""
 
 _IGNORED = (
     "hal.buffer_view.trace",
@@ -70,6 +88,12 @@ def evaluate(op: ir.OpView, operands: Sequence[Any]) -> Sequence[Any]:
         return [operands[1] if operands[0] else operands[2]]
     if name == "util.align":
         return [operands[0] + -operands[0] % operands[1]]
+    if name == "arith.constant" and str(op.result.type) in _SIZE_TYPES:
+        return [op.value.value]
+    if name in _ON_SIZES and min(operands) >= 0 and str(op.result.type) in _SIZE_TYPES:
+        with contextlib.suppress(ZeroDivisionError):
+            if 0 <= (size := _ON_SIZES[name](*operands)) < 1 << 31:
+                return [size]
     if not len(op.results):
         raise UntraceableError(f"{name} is not supported")
     values = _Operands(dict(zip(op.operands, operands, strict=True)))

@@ -79,6 +79,7 @@ def trace(
     observe: Observer | None = None,
     last_call: int | None = None,
     is_dry: bool = False,
+    checks_indices: bool = False,
 ) -> Trace:
     """Calls one of a listing's functions.
 
@@ -87,8 +88,10 @@ def trace(
         observe: Is shown each output of each distinct dispatch's first call.
         last_call: Stops after the dispatch that has this ``Fault.call``.
         is_dry: Computes only what the host code reads. Samples then have shapes, and no data.
+        checks_indices: Whether a dry trace computes gathers and scatters too, as any other does.
     """
     device = _LazyQueue(listing, deadline, observe, last_call, is_dry=is_dry)
+    device.checks_indices |= checks_indices
     _call(listing, call, values, device, deadline)
     return device.trace
 
@@ -201,7 +204,7 @@ class _LazyQueue:
         seed: int | None = None,
         is_dry: bool = False,
     ) -> None:
-        self._is_dry = is_dry
+        self._is_dry, self.checks_indices = is_dry, not is_dry
         self.seed = seed
         self.has_guessed = False
         self.trace = Trace()
@@ -243,7 +246,7 @@ class _LazyQueue:
         is_exact = self.seed is not None or op.operation in self.steering
         self.enqueue(partial(self._compute, call, self._observe if is_first else None, is_exact))
         is_last = call.number == self._last_call
-        may_fault = not self._is_dry and gather_extents(call.dispatch, call.scalars)
+        may_fault = self.checks_indices and gather_extents(call.dispatch, call.scalars)
         if is_last or (is_first and self._observe) or may_fault:
             self.flush()
         if is_last:
