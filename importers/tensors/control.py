@@ -10,7 +10,7 @@ from importers.errors import ShapeError, UnsupportedError
 from importers.tensors.emission import DYNAMIC, builder, create, element_type
 from importers.tensors.movement import concatenate, insert, reshape, stack
 from importers.tensors.nests import full
-from importers.tensors.scalars import BOOL, DType, Scalar, Size, maximum, scalar, size
+from importers.tensors.scalars import BOOL, DType, Scalar, Size, maximum, scalar, size, where
 from importers.tensors.symbols import depth_of
 from importers.tensors.values import Tensor, listed, volume
 
@@ -113,9 +113,9 @@ def loop(
     """
     b, dtypes = builder(), [x.dtype for x in initial]
     draft, shapes, step, (proceeds, state, rows) = _settled(initial, body)
-    count = (
-        size(maximum(limit, 0)) if limit is not None and starts.number and proceeds.number else None
-    )
+    count = None
+    if limit is not None and proceeds.number:
+        count = size(where(starts, maximum(limit, 0), 0))
     if rows and (count is None or any(None in _common(row) for row in rows)):
         draft.holder.erase()
         return _appending(limit, starts, initial, body, rows)
@@ -134,8 +134,11 @@ def loop(
             )
             one = reshape(row, (1, *row.shape))
             stacks.append(insert(so_far, one, [step, *[0] * row.rank], [1] * one.rank))
-        header = [b.value(proceeds.expr), b.index(step + 1)] if count is None else []
-        create("scf.yield", [], header, _values([*state, *stacks], kinds))
+        kept = _values([*state, *stacks], kinds)
+        if count is None:
+            kept = [b.index(step + 1), *kept, b.value(proceeds.expr)]
+            draft.block.add_argument(kept[-1].type, ir.Location.current)
+        create("scf.yield", [], kept)
     empty = [full((count, *row.shape), scalar(0, row.dtype)) for row in rows if count is not None]
     first = _values([*initial, *empty], kinds)
     if count is None:
@@ -224,16 +227,17 @@ def _settled(
 
 
 def _while(limit: Size | None, starts: Scalar, first: Sequence[ir.Value]) -> ir.Operation:
+    """The flag is a result too, since IREE crashes on a loop with fewer results than operands."""
     b = builder()
     bound = None if limit is None else size(limit)
     b.dynamic([] if bound is None else [bound])
-    operands = [b.value(starts.expr), b.index(0), *first]
+    operands = [b.index(0), *first, b.value(starts.expr)]
     kinds = [each.type for each in operands]
-    op = create("scf.while", kinds[1:], operands, regions=2)
+    op = create("scf.while", kinds, operands, regions=2)
     with b.inside(block := op.regions[0].blocks.append(*kinds)):
-        proceeds, step, *state = block.arguments
+        step, *_, proceeds = block.arguments
         test = b.given(proceeds, BOOL) & (True if bound is None else b.given(step) < bound)
-        create("scf.condition", [], b.value(test.expr), step, state)
+        create("scf.condition", [], b.value(test.expr), list(block.arguments))
     return op
 
 

@@ -30,6 +30,11 @@ MODELS = {
             => (bool on, float[n, 4] t, float[n, 4] row) {
             on = Identity(go)  f = Cast<to = 1>(i)  u = Tanh(s)  t = Add(u, f)
                 row = Mul(t, x) }> }""",
+    "maybe counted": """g (float[n, 4] x, bool c) => (float[k] all) {
+        count = Size(x)
+        y, all = Loop (count, c, x) <body = b (int64 i, bool go, float[n, 4] s)
+            => (bool on, float[n, 4] t, float row) {
+            on = Identity(go)  t = Add(s, x)  row = ReduceMax<keepdims = 0>(s) }> }""",
     "while": """g (float[n, 4] x, bool c) => (float[m, 4] y, float[k] sums) {
         y, sums = Loop (, c, x) <body = b (int64 i, bool go, float[m, 4] s)
             => (bool on, float[l, 4] t, float total) {
