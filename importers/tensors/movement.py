@@ -134,7 +134,7 @@ def window(
     shape, first, strides = shape_of(sizes), tuple(map(size, starts)), static(steps)
     if shape == x.shape and set(first) <= {0} and set(steps) <= {1}:
         return x
-    if 0 in shape:
+    if 0 in shape or 0 in x.shape:
         return full(shape, scalar(0, x.dtype))
     if isinstance(x, Known) and (box := static((*first, *shape, *steps))):
         cuts = (box[axis :: x.rank] for axis in range(x.rank))

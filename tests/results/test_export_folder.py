@@ -50,7 +50,7 @@ def test_an_export_reads_back_after_a_move(tmp_path):
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert read_exports(moved) == [replace(written, folder=moved / "host")]
     assert read_exports(moved / "host") == read_exports(moved)
-    assert (names(moved), names(moved / "host")) == (["host"], FILES)
+    assert (names(moved), names(moved / "host")) == (["host", "loader.py"], FILES)
 
 
 def test_the_printed_command_compiles_with_awkward_paths(tmp_path):
@@ -96,7 +96,7 @@ def test_a_kill_leaves_one_whole_export(tmp_path, pytestconfig, delay):
     assert export.verdict.flags == (export.spec,)
     assert (export.folder / "flags.txt").read_text() == f"{export.spec}\n"
     write_export(tmp_path, WORKLOAD, VERDICT, "")
-    assert names(tmp_path) == ["host"]
+    assert names(tmp_path) == ["host", "loader.py"]
 
 
 def test_running_out_of_space_leaves_the_old_export(tmp_path, pytestconfig):
@@ -104,7 +104,7 @@ def test_running_out_of_space_leaves_the_old_export(tmp_path, pytestconfig):
     command = [sys.executable, "-B", "-c", WRITER, tmp_path, "100"]
     run = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert "cannot write an export" in run.stderr
-    assert (read_exports(tmp_path), names(tmp_path)) == ([old], ["host"])
+    assert (read_exports(tmp_path), names(tmp_path)) == ([old], ["host", "loader.py"])
 
 
 def export_model(out, version, target="host"):
@@ -133,7 +133,10 @@ def test_the_program_and_the_folder_agree_at_every_step(tmp_path):
     finally:
         sys.setprofile(None)
     assert (seen[0], seen[-1]) == ({"old"}, {"new"}) and all(len(each) == 1 for each in seen)
-    assert names(out) == ["host", "program.mlirbc"] and not (out / "program.mlirbc").is_symlink()
+    assert (
+        names(out) == ["host", "loader.py", "program.mlirbc"]
+        and not (out / "program.mlirbc").is_symlink()
+    )
     assert names(out / "host") == sorted([*FILES, "module.vmfb"])
 
 

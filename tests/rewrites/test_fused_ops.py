@@ -59,11 +59,11 @@ def _qlinear(net):
 
 
 @pytest.mark.parametrize(
-    "build", [_encoder, _decoder, _grouped_queries, _classifier, _dynamically_quantized, _qlinear]
+    "layers", [_encoder, _decoder, _grouped_queries, _classifier, _dynamically_quantized, _qlinear]
 )
-def test_it_means_what_onnxruntime_computes(run_rewritten, tmp_path, build):
+def test_it_means_what_onnxruntime_computes(run_rewritten, tmp_path, layers):
     net = Network()
-    expected = net.save(tmp_path / "net.onnx", build(net))
+    expected = net.save(tmp_path / "net.onnx", layers(net))
     got, _ = run_rewritten(tmp_path / "net.onnx", net.feed.values())
     error = 1 if expected.dtype == np.uint8 else 1e-4 * np.abs(expected).max()
     np.testing.assert_allclose(got.astype(expected.dtype).astype(float), expected, 0, error)

@@ -11,7 +11,6 @@ import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,6 +28,7 @@ from dispatch_ir.storage import dtype_of, from_bytes, storage_bytes, to_bytes
 from tuner.frontend.constants import parameter_name
 from tuner.frontend.limits import MAX_BUFFER_BYTES
 from tuner.frontend.modules import CALLS, host_functions, symbol_name
+from tuner.tracing.memory import Command, LazyMemory
 
 _TRANSPARENT = (
     "iree_tensor_ext.dispatch.workload.ordinal",
@@ -150,16 +150,12 @@ class BufferView:
 
 
 class CommandQueue(Protocol):
-    """Carries out the commands of the host code, in order but as late as it likes."""
+    """Carries out the commands of the host code."""
+
+    memory: LazyMemory
 
     def dispatch(self, op: ir.OpView, constants: Sequence[int], buffers: Sequence[Array]) -> None:
         """Takes a ``stream.cmd.dispatch`` with its push constants and its bindings' bytes."""
-
-    def enqueue(self, command: Callable[[], None]) -> None:
-        """Takes a command that moves bytes."""
-
-    def flush(self) -> None:
-        """Finishes all commands so far."""
 
 
 class HostInterpreter:
@@ -174,7 +170,7 @@ class HostInterpreter:
     ) -> None:
         self._functions = host_functions(module)
         self._constants = constants
-        self._device = device
+        self._device, self._memory = device, device.memory
         self._deadline = deadline
         self._globals: dict[str, Any] = {}
         for op in module.body:
@@ -277,18 +273,17 @@ class HostInterpreter:
             case "stream.cmd.fill":
                 target = window(op.target, op.target_offset, op.target_length)
                 pattern = _bytes_of(frame[op.value], op.value.type)
-                self._device.enqueue(lambda: np.copyto(target.reshape(-1, pattern.size), pattern))
+                count = target.size // pattern.size
+                self._memory.issue(Command((), lambda _: [np.tile(pattern, count)]), [target])
             case "stream.cmd.copy" | "stream.file.read":
                 source = window(op.source, op.source_offset, op.length)
                 target = window(op.target, op.target_offset, op.length)
-                self._device.enqueue(lambda: np.copyto(target, source))
+                self._memory.copy(source, target)
             case "stream.cmd.parameter.gather":
                 places = op.source_keys, op.source_offsets, op.target_lengths, op.target_offsets
                 for key, offset, length, start in zip(*places, strict=True):
                     source = self._parameter(op, frame, key, offset, length)
-                    self._device.enqueue(
-                        partial(np.copyto, window(op.target, start, length), source)
-                    )
+                    self._memory.copy(source, window(op.target, start, length))
             case _:
                 raise _unsupported(op)
 
@@ -319,14 +314,12 @@ class HostInterpreter:
             case "resource.try_map", [data, offset, length]:
                 return [1, data[offset : offset + length]]
             case "resource.load", [data, _, offset]:
-                self._device.flush()
                 element = str(op.result.type)
-                raw = data[offset : offset + storage_bytes((), element)]
+                raw = self._memory.read(data[offset : offset + storage_bytes((), element)])
                 return [from_bytes(raw, (), element).item()]
             case "resource.store", [data, _, offset, value]:
-                self._device.flush()
                 raw = _bytes_of(value, op.value.type)
-                data[offset : offset + raw.size] = raw
+                self._memory.copy(raw, data[offset : offset + raw.size])
                 return []
         raise _unsupported(op)
 

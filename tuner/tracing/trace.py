@@ -4,12 +4,11 @@ Dispatches are computed by the NumPy reference, so a trace needs no codegen, doe
 wrong default, and meets an index out of range as an exception rather than a crash.
 """
 
-import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from iree.compiler import ir
@@ -27,6 +26,7 @@ from tuner.frontend.limits import tensor_excess
 from tuner.frontend.listing import Listing, callee_of
 from tuner.tracing.computing import compute, gather_extents, steering_dispatches
 from tuner.tracing.host import BufferView, HostInterpreter, UntraceableError, evaluate
+from tuner.tracing.memory import Command, LazyMemory, Snapshot
 
 T = TypeVar("T")
 _LARGE_LAYER_BYTES = 12 << 20
@@ -119,7 +119,7 @@ def extreme_outputs(
     results = _call(listing, call, values, device, deadline)
     if device.trace.fault or device.has_guessed:
         return None
-    return [each.array() if isinstance(each, BufferView) else each for each in results]
+    return list(results)
 
 
 def _call(
@@ -139,9 +139,14 @@ def _call(
         host = HostInterpreter(listing.view, listing.constants, device, deadline)
         device.recording = True
         results = host.call(call.function, arguments)
-        if device.seed is not None:
-            device.flush()
-        return results
+        if device.seed is None:
+            return ()
+        return [
+            replace(each, data=device.memory.read(each.data)).array()
+            if isinstance(each, BufferView)
+            else each
+            for each in results
+        ]
     except _StopError:
         pass
     except OutOfRangeError as error:
@@ -161,7 +166,7 @@ class _StopError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class _Invocation:
-    """One call of a dispatch. ``windows`` are the bytes of its bindings, not copies of them."""
+    """One call of a dispatch. ``windows`` are where its bindings lie, or their bytes."""
 
     name: str
     number: int
@@ -170,6 +175,9 @@ class _Invocation:
     shapes: list[tuple[int, ...]]
     windows: list[Array]
     places: list[tuple[int, int]]
+
+    def on(self, data: Sequence[Array]) -> "_Invocation":
+        return replace(self, windows=list(data))
 
     def launch(self, constants: Sequence[int]) -> Launch:
         words = tuple(each % 2**32 for each in constants)
@@ -216,16 +224,7 @@ class _LazyQueue:
         self._last_call = last_call
         self.count = 0
         self._earlier: dict[object, list[Array]] = {}
-        self._queue: deque[Callable[[], None]] = deque()
-
-    def enqueue(self, command: Callable[[], None]) -> None:
-        self._queue.append(command)
-
-    def flush(self) -> None:
-        while self._queue:
-            if time.monotonic() > self._deadline:
-                raise TimeoutError
-            self._queue.popleft()()
+        self.memory = LazyMemory(deadline)
 
     def dispatch(self, op: ir.OpView, constants: Sequence[int], buffers: Sequence[Array]) -> None:
         name = callee_of(op)
@@ -238,19 +237,40 @@ class _LazyQueue:
         if self.recording:
             self.trace.calls[signature] += 1
             self._note_weights(call)
+        pairs = list(zip(call.dispatch.bindings, call.windows, strict=False))
+        operands = [
+            Snapshot(window) if binding.access == "writeonly" else self.memory.snapshot(window)
+            for binding, window in pairs
+        ]
         if is_first:
-            if not self._is_dry:
-                self.flush()
-            self.trace.samples[signature] = self._guard(call, partial(call.sample, self._is_dry))
+            seen = call if self._is_dry else call.on(self.memory.finish(Command(operands, list)))
+            self.trace.samples[signature] = self._guard(call, partial(seen.sample, self._is_dry))
             self.trace.launches[signature] = call.launch(constants)
         is_exact = self.seed is not None or op.operation in self.steering
-        self.enqueue(partial(self._compute, call, self._observe if is_first else None, is_exact))
+        observe = self._observe if is_first else None
+        command = Command(operands, lambda data: self._compute(call.on(data), observe, is_exact))
+        self.memory.issue(command, [w for binding, w in pairs if binding.access != "readonly"])
         is_last = call.number == self._last_call
         may_fault = self.checks_indices and gather_extents(call.dispatch, call.scalars)
-        if is_last or (is_first and self._observe) or may_fault:
-            self.flush()
+        if is_last or observe or (may_fault and not self._is_dry):
+            self.memory.finish(command)
+        elif may_fault:
+            self._check_indices(call, operands)
         if is_last:
             raise _StopError
+
+    def _check_indices(self, call: _Invocation, operands: Sequence[Snapshot]) -> None:
+        """Computes a gather of floats that are zero, which spares all that leads to those."""
+        bindings = call.dispatch.bindings
+        if any(each.access != "writeonly" and not is_float(each.element) for each in bindings):
+            operands = [
+                Snapshot(each.window) if is_float(binding.element) else each
+                for binding, each in zip(bindings, operands, strict=False)
+            ]
+            sample = call.on(self.memory.finish(Command(operands, list))).sample()
+            outputs = compute(call.dispatch, sample, self._deadline, None)
+            if isinstance(outputs, OutOfRangeError):
+                self._stop(call, outputs)
 
     def _note_weights(self, call: _Invocation) -> None:
         """Only constants are read-only. A gather reads too little of its table to count."""
@@ -265,9 +285,10 @@ class _LazyQueue:
         self.trace.weights.setdefault(call.dispatch.signature, tuple(weights))
         self.trace.weight_bytes += sum(weights.values())
 
-    def _compute(self, call: _Invocation, observe: Observer | None, is_exact: bool) -> None:
+    def _compute(self, call: _Invocation, observe: Observer | None, is_exact: bool) -> list[Array]:
+        """Gives the bytes of the bindings that a call writes."""
         written = [i for i, each in enumerate(call.dispatch.bindings) if each.access != "readonly"]
-        key = call.dispatch.signature, call.scalars
+        key, results = (call.dispatch.signature, call.scalars), []
         outputs = None if is_exact else self._earlier.get(key)
         outputs = outputs or self._guard(call, partial(self._outputs, call, written, is_exact))
         if _weight_bytes(call):  # Its outputs do for the layers like it.
@@ -276,12 +297,12 @@ class _LazyQueue:
             element = call.dispatch.bindings[position].element
             with np.errstate(all="ignore"):
                 stored = np.asarray(output).astype(dtype_of(element))
-            if call.windows[position].flags.writeable:
-                call.windows[position][:] = to_bytes(stored, element)
-            else:  # IREE may update a constant in place, behind an optimization barrier.
-                self.has_guessed = True
+            results.append(to_bytes(stored, element))
+            # IREE may update a constant in place, behind an optimization barrier.
+            self.has_guessed |= not call.windows[position].flags.writeable
             if observe and not call.dispatch.unreadable:
                 self.trace.flagged += observe(stored)
+        return results
 
     def _outputs(self, call: _Invocation, written: Sequence[int], is_exact: bool) -> list[Array]:
         """Computes a call. For a large layer, or with no reference, tame random data stands in."""
@@ -305,9 +326,12 @@ class _LazyQueue:
         try:
             return step()
         except OutOfRangeError as error:
-            extents = gather_extents(call.dispatch, call.scalars)
-            self.trace.fault = Fault(call.name, str(error), call.number, extents)
-            raise _StopError from None
+            self._stop(call, error)
+
+    def _stop(self, call: _Invocation, error: OutOfRangeError) -> NoReturn:
+        extents = gather_extents(call.dispatch, call.scalars)
+        self.trace.fault = Fault(call.name, str(error), call.number, extents)
+        raise _StopError from None
 
 
 def _weight_bytes(call: _Invocation) -> int:

@@ -126,7 +126,7 @@ def test_a_dispatch_is_given_the_real_weights_and_activations(listing_of, target
 def test_calls_follow_loops_and_branches(workloads_of):
     matmul, square = workloads_of(POWERS, ["8x8xf32", "0.5", "i1=1"])
     assert (matmul.calls, matmul.task.problem.scalars) == (5, (0.5,))
-    assert (square.calls, square.task) == (0, None)
+    assert square.calls == 0 and square.task  # Other data takes its branch.
 
 
 def test_a_dynamic_dispatch_has_samples_at_other_sizes(workloads_of):
