@@ -1,14 +1,17 @@
 """The model formats, and the extra that each needs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from dispatch_ir.sample import Array
 from executors.toolchain import install_command
 from importers.errors import ModelError
+
+if TYPE_CHECKING:  # A query reads this table, and must not wait for NumPy.
+    from dispatch_ir.sample import Array
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,6 @@ class Port:
 
 Shapes = Callable[[Sequence[Port]], Sequence[Sequence[tuple[int, ...]]]]
 """From a model's inputs, gives their shapes in each call. It must survive pickling."""
-
-_SHARES = {"float64": 2.0**-45, "float32": 2.0**-18, "float16": 2.0**-10, "bfloat16": 2.0**-7}
-_FEW_ELEMENTS = 16
-"""So few may be sizes, scales or bounds, which have to stay as they are."""
 
 
 @dataclass(frozen=True)
@@ -143,15 +142,6 @@ _FORMATS = (
 def format_of(path: Path) -> Format | None:
     """Tells a model by its suffix. Any other file is taken for MLIR."""
     return next((each for each in _FORMATS if path.suffix.lower() == each.suffix), None)
-
-
-def disturbed(array: Array, random: np.random.Generator) -> Array:
-    """Gives other floats, and the same array if it holds anything else."""
-    share = _SHARES.get(array.dtype.name)
-    if share is None or array.size <= _FEW_ELEMENTS:
-        return array
-    factors = 1 + np.float32(share) * (2 * random.random(array.shape, np.float32) - 1)
-    return np.asarray(array * factors, array.dtype)
 
 
 def not_run(path: Path, runtime: str, complaint: object) -> ModelError:

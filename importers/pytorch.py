@@ -16,8 +16,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from dispatch_ir.sample import Array
+from importers.disturbance import disturbed
 from importers.errors import ModelError
-from importers.formats import Model, Port, Runs, SingleOp, disturbed, not_run
+from importers.formats import Model, Port, Runs, SingleOp, not_run
 from importers.onnx.conversion import to_bytecode
 from importers.onnx.files import tidied
 

@@ -16,7 +16,7 @@ from dispatch_ir.sample import Array
 from importers.errors import ModelError, ShapeError, UnsupportedError
 from importers.formats import Model, Port
 from importers.onnx.caches import USED, Cache, caches_in
-from importers.onnx.files import array_of, load, port_of, sizes_in
+from importers.onnx.files import array_of, load, port_of, require_whole_bytes, sizes_in
 from importers.onnx.graphs import RefusedError, Scope, draws_in
 from importers.signature import declare
 from importers.tensors.emission import (
@@ -100,6 +100,7 @@ def _write(
             raise ModelError(
                 f"the model's output '{value.name}' is no tensor, and only those can be returned"
             )
+        require_whole_bytes(value, x.dtype)
         outputs.append(Port(value.name or "", x.dtype.name, sizes_in(value), pasts.get(position)))
     values = [b.tensor(x) for x in results[:count]]
     create("func.return", [], values)

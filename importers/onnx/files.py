@@ -1,6 +1,7 @@
 """Reads an ONNX file, and maps the weights that lie beside it."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir
@@ -52,12 +53,21 @@ def port_of(value: onnx_ir.Value) -> Port:
     """Describes an input."""
     if not isinstance(value.type, onnx_ir.TensorType) or value.dtype == onnx_ir.DataType.STRING:
         raise ModelError(f"the model's input '{value.name}' is no tensor of numbers: make it one")
+    require_whole_bytes(value, value.type.dtype.numpy())
     return Port(
         value.name or "",
         value.type.dtype.numpy().name,
         sizes_in(value),
         is_ranked=value.shape is not None,
     )
+
+
+def require_whole_bytes(value: onnx_ir.Value, dtype: np.dtype[Any]) -> None:
+    if onnx_ir.DataType.from_numpy(dtype).bitwidth < 8:
+        raise ModelError(
+            f"the model's '{value.name}' is of {dtype}, and no input or output can be narrower "
+            "than a byte: cast it inside the model"
+        )
 
 
 def sizes_in(value: onnx_ir.Value) -> tuple[int | str | None, ...]:

@@ -14,8 +14,9 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from dispatch_ir.sample import Array
+from importers.disturbance import disturbed
 from importers.errors import ModelError
-from importers.formats import Model, Runs, SingleOp, disturbed, not_run
+from importers.formats import Model, Runs, SingleOp, not_run
 from importers.onnx.caches import caches_in
 from importers.onnx.conversion import to_bytecode
 from importers.onnx.files import array_of, load, port_of

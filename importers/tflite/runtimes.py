@@ -12,8 +12,9 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from dispatch_ir.sample import Array
+from importers.disturbance import disturbed
 from importers.errors import ModelError
-from importers.formats import Model, Runs, SingleOp, disturbed, not_run
+from importers.formats import Model, Runs, SingleOp, not_run
 from importers.tflite.reading import dtype_of, interpret, op_name, pack, read, to_bytecode
 
 _NUDGED_SHARE = 0.02

@@ -10,7 +10,7 @@ import numpy as np
 from importers.errors import UnsupportedError
 from importers.onnx.definitions import dtype_of, one_of, op
 from importers.tensors import functions as f
-from importers.tensors.arithmetic import astype, elementwise
+from importers.tensors.arithmetic import astype, elementwise, is_half
 from importers.tensors.scalars import (
     BOOL,
     F32,
@@ -164,6 +164,9 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "
 
 def _converted(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
     element_of(dtype)
+    if x.dtype.name in _FLOAT8 and is_half(dtype):  # IREE fails to widen these in one step.
+        wide = astype(x, F32)
+        return elementwise(lambda v: where(v.equals(v), v, math.nan).to(dtype), wide)
     if dtype in (x.dtype, BOOL) or dtype.itemsize > (1 if is_float(dtype) else 2):
         return astype(x, dtype)
     if not is_float(dtype):

@@ -1,7 +1,7 @@
 """Ops that make tensors, ask for their shapes, or give them others."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from importers.onnx.definitions import (
@@ -14,7 +14,7 @@ from importers.onnx.definitions import (
     sizes_of,
 )
 from importers.tensors import functions as f
-from importers.tensors.arithmetic import broadcast, broadcast_shape, without
+from importers.tensors.arithmetic import broadcast, broadcast_shape
 from importers.tensors.emission import require
 from importers.tensors.movement import (
     concatenate,
@@ -40,7 +40,7 @@ from importers.tensors.scalars import (
     size,
     where,
 )
-from importers.tensors.values import Point, Tensor, constant, listed, volume
+from importers.tensors.values import Constant, Point, Tensor, constant, listed, volume
 
 _OPEN_END = 10**8
 """Exporters write some such number for a slice that goes to the end."""
@@ -131,7 +131,10 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 @op("Squeeze", widens=False)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
     if axes is not None and volume(axes.shape) != 0:
-        return reshape(x, without(x.shape, axes_of(axes, x.rank)))
+        places = _others(axes, x.rank)
+        return reshape(
+            x, [_at(place, places, x.shape) for place in range(x.rank - len(axes.items()))]
+        )
     for each in x.shape:
         require(isinstance(each, int) or each.differs(1), "a dynamic size of 1 would be squeezed")
     return reshape(x, [n for n in x.shape if n != 1])
@@ -139,9 +142,29 @@ def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
 
 @op("Unsqueeze", widens=False)
 def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
-    rank, rest = x.rank + len(axes.items()), iter(x.shape)
-    new = axes_of(axes, rank)
-    return reshape(x, [1 if axis in new else next(rest) for axis in range(rank)])
+    places = _others(axes, x.rank + len(axes.items()))
+    return reshape(x, [_at(place, range(x.rank), x.shape) for place in places])
+
+
+def _others(axes: Tensor, rank: int) -> list[Scalar]:
+    """Numbers the axes that are not among some, which data may name, and gives -1 for those."""
+    named = axes_of(axes, rank) if isinstance(axes, Constant) else axes.items()
+    count, places = scalar(0), []
+    for axis in range(rank):
+        is_named = scalar(False)
+        for each in named:
+            is_named |= from_end(scalar(each), rank).equals(axis)
+        places.append(where(is_named, -1, count))
+        count += where(is_named, 0, 1)
+    return places
+
+
+def _at(wanted: Size, places: Iterable[Size], sizes: Sequence[Size]) -> Size:
+    """Gives the size at a place, or 1 if none is there."""
+    found = scalar(1)
+    for place, each in zip(places, sizes, strict=True):
+        found = where(scalar(place).equals(wanted), each, found)
+    return natural(size(found))
 
 
 @op("Transpose", widens=False)
