@@ -128,7 +128,8 @@ def _flatten_memref(binding: ir.Value, length: int) -> ir.Value:
     # MLIR forgets the stride of a dynamic last axis, since its size may be 1.
     unknown = ir.StridedLayoutAttr.get(offset, [dynamic])
     strided = ir.MemRefType.get([length], bound.element_type, unknown, bound.memory_space)
-    return memref.cast(flat, memref.CollapseShapeOp(strided, binding, axes).result)
+    dense = memref.cast(flat, memref.CollapseShapeOp(strided, binding, axes).result)
+    return memref.assume_alignment(dense, 1)  # It keeps the cast from folding into a load.
 
 
 def _disarm_stores(symbols: SymbolGroup, use_def: UseDefGraph, handles: HandleBuilder) -> None:
