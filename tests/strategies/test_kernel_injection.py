@@ -1,11 +1,14 @@
 """Kernels that differ from their dispatch on purpose, so that the result tells which one ran."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from iree.compiler import ir
 from iree.compiler.dialects import arith, memref, scf, tensor, vector
 
 from dispatch_ir.problem import RefusedError
+from search_spaces.registry import spaces_for
 from strategies.registry import register_strategy
 from strategies.spec.writer import build_spec
 from tests.support.lowering import assignments, build, run
@@ -228,9 +231,13 @@ def test_a_copy_of_dynamic_rows_at_an_offset():
       } : tensor<2x?xf32> to tensor<2x?xf32>
       return %square, %wide : tensor<2x?xf32>, tensor<2x?xf32>
     }"""
-    x = random(2, 5)
-    results = run(injected(program, "double_first_element"), x, results=2)
-    assert [each.flat[0] for each in results] == [2 * x[0, 0], 4 * x[0, 0]]
+    guesses = [
+        replace(each, config=spaces_for(each.problem)[0].seeds()[0])
+        for each in assignments(program)
+    ]
+    x = random(2, 37)
+    _, wide = run(build(program, spec=build_spec(guesses)), x, results=2)
+    np.testing.assert_array_equal(wide, np.pad(x * x, [(0, 0), (1, 1)]))
 
 
 def test_an_unknown_strategy_is_refused():
