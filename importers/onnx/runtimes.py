@@ -231,8 +231,12 @@ def _operands(node: onnx_ir.Node) -> list[onnx_ir.Value]:
 def _likeness(value: Array, is_data: bool) -> object:
     """Small integers may be axes or sizes, and then are a part of what an op does."""
     is_setting = value.dtype.kind == "i" and value.size <= _SHAPE_ELEMENTS
-    shape = tuple(min(n, 2) for n in value.shape) if is_data or value.ndim < 2 else value.shape
-    return value.dtype, shape, is_setting and value.tobytes()
+    return (
+        value.dtype,
+        tuple(min(n, 2) for n in value.shape),
+        is_data,
+        is_setting and value.tobytes(),
+    )
 
 
 def _alone(

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -25,13 +26,19 @@ _TYPICAL_SPREADS, _LARGEST_SPREADS = 2, 4
 
 
 class Conformance:
-    """What a model's own runtime makes of the inputs of one call."""
+    """What a model's own runtime makes of the inputs of one call.
 
-    def __init__(self, model: Model, values: Sequence[Value], tolerance: float) -> None:
+    Args:
+        first: That of another call of the model. Its ops need to be checked in only one.
+    """
+
+    def __init__(
+        self, model: Model, values: Sequence[Value], tolerance: float, first: Self | None = None
+    ) -> None:
         kind = format_of(model.path)
         assert kind
         self._model, self._kind, self._values = model, kind, list(map(np.asarray, values))
-        self._tolerance, self._are_ops_right = tolerance, False
+        self._tolerance, self._first, self._are_ops_right = tolerance, first or self, False
 
     @cached_property
     def _plain(self) -> Runs:
@@ -118,7 +125,7 @@ class Conformance:
         )
 
     def _require_right_ops(self, flags: Sequence[str], executor: Executor) -> None:
-        if self._are_ops_right:
+        if self._first._are_ops_right:
             return
         with tempfile.TemporaryDirectory() as folder:
             ops = self._ask("single_ops", Path(folder))
@@ -141,7 +148,7 @@ class Conformance:
         finally:
             for building in builds.values():
                 building.cancel()
-        self._are_ops_right = True
+        self._first._are_ops_right = True
 
     def _difference(self, op: SingleOp, outputs: Sequence[Value]) -> str | None:
         arrays = (*op.inputs, *op.results[0])

@@ -39,6 +39,7 @@ class OutputCheck:
     Args:
         listing: Of any variant.
         plain: Gives the listing that the reference computes, if that is another.
+        first: The check of the program's first call.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class OutputCheck:
         arguments: Arguments,
         executor: Executor,
         plain: Callable[[], Listing] | None = None,
+        first: "OutputCheck | None" = None,
     ) -> None:
         self._plain, self._executor = plain or (lambda: listing), executor
         self._flags = [flag for flag in listing.flags if not version_in([flag])]
@@ -56,7 +58,10 @@ class OutputCheck:
         self._reference_runs: list[list[Value]] = []
         self._has_reference = True
         model, tolerance = listing.program.model, self._tolerance or tolerance_for(32)
-        self.conformance = Conformance(model, self._values, tolerance) if model else None
+        shared = first.conformance if first else None
+        self.conformance: Conformance | None = None
+        if model:
+            self.conformance = Conformance(model, self._values, tolerance, shared)
 
     def difference(self, outputs: Sequence[Value], *, is_stock: bool) -> str | None:
         """Says how some outputs are wrong, if they are. Raises as ``Conformance`` does."""

@@ -67,9 +67,12 @@ class Validation:
         self._session, self._try_alone, self.job = session, try_alone, ""
         self.timeout = self.run_timeout = _RUN_TIMEOUT
         self._calls = session.arguments if session.program.calls[1:] else session.arguments[:1]
-        self._checks = [
-            OutputCheck(lead, each, session.executor, lambda: session.plain) for each in self._calls
-        ]
+        self._checks: list[OutputCheck] = []
+        for each in self._calls:
+            first = next(iter(self._checks), None)
+            self._checks += [
+                OutputCheck(lead, each, session.executor, lambda: session.plain, first)
+            ]
         self._started: dict[Candidate, tuple[str, PendingBuild]] = {}
         self.wrong_rewrites: set[TaskList] = set()
         self._passed: dict[object, CandidateBuild] = {}
