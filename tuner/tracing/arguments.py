@@ -55,6 +55,7 @@ class Arguments:
     distributions: tuple[Distribution, ...]
     seed: int
     values: tuple[Value, ...] = field(repr=False)
+    _dry: list[tuple[Listing, bool, Trace]] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
     def generate(cls, call: Call, distributions: Sequence[Distribution], seed: int) -> "Arguments":
@@ -62,6 +63,18 @@ class Arguments:
         inputs = call.inputs
         values = map(_value, inputs, distributions, [(abs(seed), n) for n in range(len(inputs))])
         return cls(call, tuple(distributions), seed, tuple(values))
+
+    def dry_trace(self, listing: Listing, deadline: float, checks_indices: bool = False) -> Trace:
+        """Keeps the last one, since a model that data steers is slow even to trace so."""
+        for traced, has_checked, found in self._dry:
+            is_alike = has_checked == checks_indices or (has_checked and not found.fault)
+            if traced is listing and is_alike:
+                return found
+        found = trace(
+            listing, self.call, self.values, deadline, is_dry=True, checks_indices=checks_indices
+        )
+        self._dry[:] = [(listing, checks_indices, found)]
+        return found
 
     def resampled(self, changes: Mapping[int, Distribution]) -> "Arguments":
         """Draws the inputs at some positions from other distributions."""
@@ -88,9 +101,7 @@ def choose_arguments(listing: Listing, timeout: float = TIMEOUT) -> tuple[Argume
         for call in others:
             alike = Arguments.generate(call, own[0].distributions, own[0].seed)
             may_index = not all(is_float(each.parameter.element) for each in call.inputs)
-            is_safe = not (
-                may_index or trace(listing, call, alike.values, deadline, is_dry=True).fault
-            )
+            is_safe = not (may_index or alike.dry_trace(listing, deadline).fault)
             own.append(alike if is_safe else _score(listing, alike, deadline, has_rivals=False)[1])
         chosen += [*own, *_at_other_sizes(listing, own, deadline)]
         chosen += _on_other_data(listing, own[0], deadline)
@@ -136,10 +147,13 @@ def trace_in_range(
         is_scored: Whether it must flag the degenerate outputs. If not, a model is computed only
             as far as its indices, since its host code checks all of its sizes.
     """
-    is_dry = bool(listing.program.model) and not is_scored
-    observe = None if is_dry else _is_degenerate
-    traced = partial(trace, listing, observe=observe, is_dry=is_dry, checks_indices=True)
-    while (found := traced(arguments.call, arguments.values, deadline)).fault:
+
+    def traced(attempt: Arguments) -> Trace:
+        if listing.program.model and not is_scored:
+            return attempt.dry_trace(listing, deadline, checks_indices=True)
+        return trace(listing, attempt.call, attempt.values, deadline, observe=_is_degenerate)
+
+    while (found := traced(arguments)).fault:
         narrowed = _narrow(listing, arguments, found.fault, deadline)
         if narrowed.distributions == arguments.distributions:
             break
@@ -271,7 +285,7 @@ def _on_other_data(listing: Listing, first: Arguments, deadline: float) -> Itera
     function, start = first.call.function, time.monotonic()
     if not is_steered(listing, function):
         return
-    seen = _reached(trace(listing, first.call, first.values, deadline, is_dry=True))
+    seen = _reached(first.dry_trace(listing, deadline))
     patience = _PATIENCE * (time.monotonic() - start + 1)
     for turn in range(1, _OTHER_DRAWS + 1):
         inputs = map(partial(_varied, turn=turn), first.call.inputs, first.values)
@@ -279,10 +293,13 @@ def _on_other_data(listing: Listing, first: Arguments, deadline: float) -> Itera
         other = Arguments.generate(call, first.distributions, first.seed + turn)
         try:
             soon = min(deadline, time.monotonic() + patience)
-            reached = _reached(trace(listing, call, other.values, soon, is_dry=True))
+            reached = _reached(other.dry_trace(listing, soon))
         except TunerError:  # On other data, a loop may not end.
             return
-        if reached - seen and not trace(listing, call, other.values, deadline).fault:
+        if not reached - seen:
+            continue
+        other, found = trace_in_range(listing, other, deadline)
+        if not found.fault:
             yield other
             seen |= reached
             if len({signature for signature, _ in seen}) == len(listing.entries):

@@ -110,7 +110,10 @@ def _traces(
     """Traces each call. One that is only checked may not suit a variant."""
     traces: dict[Arguments, Trace] = {}
     for arguments in calls:
-        found = trace(listing, arguments.call, arguments.values, deadline, is_dry=is_dry)
+        if is_dry:
+            found = arguments.dry_trace(listing, deadline)
+        else:
+            found = trace(listing, arguments.call, arguments.values, deadline)
         weight = arguments.call.weight
         if found.fault and weight:
             raise TunerError(f"{found.fault.name} cannot run: {found.fault.reason}")
