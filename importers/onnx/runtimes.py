@@ -29,6 +29,7 @@ _KNOWN_IR_VERSION = 10
 """onnxruntime refuses the number of a newer format, whether or not the model needs that."""
 _SHAPE_ELEMENTS = 16
 _LARGE_BYTES = 1 << 16
+_APPROXIMATED = ("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Mish", "Elu", "Sin", "Cos", "Log")
 _ROUNDING = ("Quantize", "QLinear", "QGemm")
 
 
@@ -205,9 +206,9 @@ def _on_reference(source: onnx_ir.Model, feed: _Feed) -> Sequence[object]:
 
 
 def _second_opinion(alone: onnx_ir.Model, feed: _Feed) -> list[tuple[Array, ...]]:
-    """Where a CPU lacks VNNI, onnxruntime's integer products saturate."""
+    """Without VNNI onnxruntime's integer products saturate, and its curves err near zero."""
     name = alone.graph[0].op_type
-    if name.startswith("QLinear") or "Integer" in name:
+    if name.startswith("QLinear") or "Integer" in name or name in _APPROXIMATED:
         with contextlib.suppress(Exception):
             return [tuple(map(_array, _on_reference(alone, feed)))]
     return []

@@ -67,6 +67,12 @@ def test_flipped_roundings_pass_and_an_error_does_not(judge, tmp_path):
     assert "by onnxruntime" in judge(path, inputs, change=lambda output: output * np.float32(1.3))
 
 
+def test_an_op_is_not_blamed_for_the_last_digits_of_its_runtime(judge, tmp_path):
+    net = Network()
+    net.save(path := tmp_path / "m.onnx", net.Sigmoid(net.Add(net.input(8, 64), np.float32(-14))))
+    assert "by onnxruntime" in judge(path, list(net.feed.values()), change=np.negative)
+
+
 def tflite_of(path, tensors, ops):
     """A tensor is a shape, a type, a scale and data. An op is a name, tensors and options."""
     flat, graph = schema.ModelT(), schema.SubGraphT()
