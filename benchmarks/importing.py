@@ -91,7 +91,9 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
         np.savez(folder / f"call{number}.npz", allow_pickle=False, **feed)
     calls = (f"--call=@{folder}/call{number}.npz" for number in range(len(feeds)))
     tuning = export(Kernel(path, ()), suite.budget, threads, folder, *calls)
-    peer = onnxruntime.InferenceSession(peer_path)
+    plain = onnxruntime.SessionOptions()  # Its optimizer may round activations to 8 bits.
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    peer = onnxruntime.InferenceSession(peer_path, plain)
     error = _error(model, tuner.load(folder / "export"), peer)
     names = [each.name for each in peer.get_inputs()]
     sides = (

@@ -109,6 +109,12 @@ def test_a_version_that_computes_something_else_is_taken_back(tmp_path, monkeypa
     np.testing.assert_array_equal(got, expected)
 
 
+def test_a_variant_does_not_lead_by_a_dispatch_that_cannot_be_timed(tmp_path):
+    net = Network()
+    net.save(tmp_path / "net.onnx", net.TopK(net.input(1, 400_000), np.array([3]), outputs=2)[0])
+    assert "top_k" in _export(tmp_path / "net.onnx").targets["host"].rewrites
+
+
 def test_a_torch_export_archive_is_a_program(tmp_path):
     torch = pytest.importorskip("torch")
     nn, (image,) = torch.nn, normal((1, 8, 12, 12))

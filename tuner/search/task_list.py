@@ -105,6 +105,14 @@ class TaskList:
         return all(search.cost or search.unsupported for _, search in self.searches())
 
     @property
+    def untimed(self) -> int:
+        """How many dispatches do work that no trial can time."""
+        return sum(
+            bool(each.calls and (not each.search or each.search.unsupported))
+            for each in self.members
+        )
+
+    @property
     def has_guesses(self) -> bool:
         return any(search.guess for _, search in self.searches())
 
@@ -123,8 +131,11 @@ class TaskList:
 def ranked(task_lists: Sequence[TaskList]) -> list[TaskList]:
     """Sorts the variants that can be built and have an estimate or guesses, the best first.
 
-    Only the lead, which comes first, may be judged on a part of its dispatches.
+    Only the lead, which comes first, may be judged on a part of its dispatches. A variant with more
+    dispatches that cannot be timed comes behind the rest, since those may be its slowest.
     """
     judged = (each for each in task_lists if each is task_lists[0] or each.is_measured)
     usable = (each for each in judged if each.is_buildable and (each.estimate or each.has_guesses))
-    return sorted(usable, key=lambda each: each.estimate or 0.0)
+    return sorted(
+        usable, key=lambda each: (each.untimed > task_lists[0].untimed, each.estimate or 0.0)
+    )
