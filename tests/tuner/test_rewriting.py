@@ -111,7 +111,7 @@ def test_a_version_that_computes_something_else_is_taken_back(tmp_path, monkeypa
 
 def test_a_variant_does_not_lead_by_a_dispatch_that_cannot_be_timed(tmp_path):
     net = Network()
-    net.save(tmp_path / "net.onnx", net.TopK(net.input(1, 400_000), np.array([3]), outputs=2)[0])
+    net.save(tmp_path / "net.onnx", net.TopK(net.input(1, 400_000), np.array([3]), results=2)[0])
     assert "top_k" in _export(tmp_path / "net.onnx").targets["host"].rewrites
 
 
