@@ -38,6 +38,7 @@ _ONNX_NAMES = {"float32": "float", "float64": "double"}
 _MEMORY = int(rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE)
 _USAGE = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING)
 _STATUS_SOURCE = re.compile(r"\S+\.(?:c|cc|h|inl):\d+: |<vm>:0: ")
+_MOST_SHAPES = 6
 _POOL: dict[str, int] = {}
 """IREE has one pool of workers in a process, so the first session with several sets its size."""
 
@@ -186,6 +187,9 @@ class Session:
             or [Port(f"{side[:-1]}{n}") for n in range(len(re.findall(r"%\w+: ", text)))]
             for side, text in zip(("inputs", "outputs"), declared[::2], strict=True)
         )
+        sizes = (size for port in self._inputs for size in port.shape or ())
+        self._is_dynamic = not signature or not all(isinstance(size, int) for size in sizes)
+        self._shapes: set[object] = set()
         self._metadata, self._step = signature.get("metadata", {}), signature.get("step")
         self._cache = _Cache() if self._step is not None else None
         self._is_shared = signature.get("keeps_state", True) or self._cache is not None
@@ -299,6 +303,8 @@ class Session:
         return shape
 
     def _call(self, values: Sequence[Any]) -> Any:
+        if self._is_dynamic:
+            self._note(tuple([each.shape for each in values if isinstance(each, np.ndarray)]))
         arguments, results = rt.VmVariantList(len(values)), rt.VmVariantList(len(self._outputs))
         for value in values:
             if isinstance(value, np.ndarray):
@@ -320,6 +326,13 @@ class Session:
         finally:
             self._idle.append(context)
         return results
+
+    def _note(self, shapes: object) -> None:
+        """The allocator keeps the buffers of every size that it has seen, until it is trimmed."""
+        if shapes not in self._shapes and len(self._shapes) >= _MOST_SHAPES:
+            self._shapes.clear()
+            self._allocator.trim()
+        self._shapes.add(shapes)
 
     def _uploaded(self, array: Any) -> Any:
         element = _element(array.dtype)

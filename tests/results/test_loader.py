@@ -60,6 +60,19 @@ def test_it_has_the_names_the_types_and_the_results_of_onnxruntime_on_any_thread
         np.testing.assert_allclose(results, peer.run(None, feed), atol=1e-4)
 
 
+def test_the_buffers_of_earlier_sizes_are_not_kept_for_ever(folder):
+    session = tuner.load(folder / "out")
+
+    def held_after(lengths):
+        for length in lengths:
+            session.run(None, {"ids": np.zeros((1, length), np.int64)})
+        counts = session._allocator.statistics
+        return counts["device_bytes_allocated"] - counts["device_bytes_freed"]
+
+    session._allocator.trim()
+    assert 10 * held_after([5000]) > held_after(range(5016, 5400, 16))
+
+
 @pytest.mark.parametrize(
     ("outputs", "feed", "message"),
     [
