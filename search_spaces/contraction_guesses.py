@@ -118,10 +118,19 @@ class Guesses:
             }
         if is_widened and len(self._reduction.loops) > 1:
             panels = {**panels, "unroll": 8}
+        elif most < height <= 3 * most and self._rereads_cheaply(reads[0], right, width):
+            yield {**panels, "inner_block": _WHOLE, "outer": "rows"}
         yield panels
         yield {**panels, "next_panel": False, "unroll": 4, "outer": "vectors"}
         yield {**panels, "inner_block": _WHOLE, "outer": "vectors" if is_cached else "rows"}
         yield {**panels, "prefetch": 1024, "next_panel": False, "inner_block": _WHOLE}
+
+    def _rereads_cheaply(self, read: Read, right: Expr, width: int) -> bool:
+        """Whether a panel would not stay in L1 anyway, while its whole matrix stays near."""
+        problem, loops = self.problem, self._reduction.loops
+        column = byte_size(read.element) * math.prod(length(problem, loop) for loop in loops)
+        matrix = column * math.prod(length(problem, loop) for loop in self._own[right])
+        return column * width >= problem.target.l1_bytes and matrix <= 2 * problem.target.l2_bytes
 
     @property
     def _epilogue_ops(self) -> int:
