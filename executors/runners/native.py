@@ -32,6 +32,8 @@ _SLOW_CALL_SECONDS = 0.1
 _ROUNDS = 30
 _ROUNDS_IN_PLACE = 4
 _FAR_BEHIND = 3.5
+_FAULTING_SECONDS = 2.0
+"""A first call up to so long may be mostly page faults, so a second is made at any price."""
 _OVERRUN_SECONDS = 0.3
 """A race may take this much longer to reach the least number of rounds."""
 
@@ -170,7 +172,9 @@ def _attempt(
             turn = min(_LONGEST_TURN, (end - time.monotonic()) / (_ROUNDS * len(order)))
             round_seconds = sum(cold.values())
             number = 0
-            while _has_time(number, round_seconds, end):
+            if not _has_time(number, round_seconds, end):
+                order = [each for each in order if cold[each] < _FAULTING_SECONDS]
+            while order and (not number or _has_time(number, round_seconds, end)):
                 start = time.monotonic()
                 if number % _ROUNDS_IN_PLACE == _ROUNDS_IN_PLACE - 1:
                     harness.call(RaceHarness.move_inputs, timeout=timeout)

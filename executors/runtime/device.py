@@ -51,8 +51,6 @@ _ELEMENT_TYPES = {dtype: element_type for element_type, dtype in _DTYPES.items()
 _WIDTH = 0xFF
 _SIGNLESS = int(_Type.INT_8) & ~_WIDTH
 _UNSIGNED = int(_Type.UINT_8) & ~_WIDTH
-_CACHING = "caching:*=*;*;4096"
-"""By default it keeps 64 buffers, which the first builds in a race could take from the others."""
 
 
 class ModuleError(Exception):
@@ -88,7 +86,7 @@ class Device:
         self.name = "local-task" if workers else "local-sync"
         self.instance = rt.VmInstance()
         self.hal = rt.get_driver(self.name).create_default_device(
-            ["debug" if poisoned else _CACHING]
+            ["debug" if poisoned else "caching"]
         )
 
     @classmethod
