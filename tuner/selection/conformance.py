@@ -23,6 +23,7 @@ from tuner.frontend.phases import TIMEOUT
 
 _DISTURBED_RUNS = (1, 2, 3)
 _TYPICAL_SPREADS, _LARGEST_SPREADS = 2, 4
+_LAST_DIGITS, _MASK = 4, 1e4
 
 
 class Conformance:
@@ -155,5 +156,15 @@ class Conformance:
         widths = [8 * array.itemsize for array in arrays if array.dtype.kind not in "iubO"]
         tolerance = tolerance_for(min(widths, default=None))
         slack = max(self._kind.integer_slack, op.rounds)
-        faults = [Envelope([each], tolerance, slack).difference(outputs) for each in op.results]
+        blurred = ([each, list(map(_blurred, each))] for each in op.results)
+        faults = [Envelope(runs, tolerance, slack).difference(outputs) for runs in blurred]
         return faults[0] if all(faults) else None
+
+
+def _blurred(array: Array) -> Array:
+    """A sum that cancels, such as a spectrum's quiet bin, errs by the last digits of large ones."""
+    if array.dtype not in (np.float32, np.float64):
+        return array
+    sizes = np.abs(array.astype(np.float64))
+    noise = _LAST_DIGITS * np.finfo(array.dtype).eps * sizes.max(where=sizes < _MASK, initial=0)
+    return np.asarray(array + noise, array.dtype)
