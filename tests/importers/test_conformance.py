@@ -73,6 +73,13 @@ def test_an_op_is_not_blamed_for_the_last_digits_of_its_runtime(judge, tmp_path)
     assert "by onnxruntime" in judge(path, list(net.feed.values()), change=np.negative)
 
 
+def test_an_op_is_not_blamed_for_the_noise_in_a_sum_that_cancels(judge, tmp_path):
+    net = Network()
+    spectrum = net.STFT(net.input(1, 400, 1), np.int64(5), np.ones(20, np.float32))
+    net.save(path := tmp_path / "m.onnx", spectrum)
+    assert "by onnxruntime" in judge(path, list(net.feed.values()), change=np.negative)
+
+
 def tflite_of(path, tensors, ops):
     """A tensor is a shape, a type, a scale and data. An op is a name, tensors and options."""
     flat, graph = schema.ModelT(), schema.SubGraphT()

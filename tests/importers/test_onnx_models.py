@@ -39,6 +39,15 @@ def test_a_log_sum_exp_does_not_overflow(build_model):
     agree(build_model(path), path, {"x": normal((8, 64))[0] + 100}, 1e-6)
 
 
+def test_the_real_bins_of_an_stft_have_the_phase_that_pytorch_gives_them(build_model, tmp_path):
+    net = Network()
+    spectrum = net.STFT(net.input(1, 400, 1), np.int64(5), np.ones(20, np.float32))
+    net.save(path := tmp_path / "m.onnx", spectrum)
+    imaginary = build_model(path)(*net.feed.values())[0][0, :, [0, 10], 1]
+    assert imaginary.min() > 0
+    assert imaginary.max() < 1e-20
+
+
 def test_unsigned_results_and_doubles_keep_their_types(build_model, tmp_path):
     path = saved(
         tmp_path,

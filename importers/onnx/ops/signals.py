@@ -26,6 +26,8 @@ from importers.tensors.scalars import (
 from importers.tensors.values import Point, Tensor, constant
 
 _LONGEST_DIRECT = 512
+_JUST_ABOVE_ZERO = 2.0**-100
+"""The imaginary part of a real bin of an STFT. PyTorch exports a phase that takes 0 for negative."""
 
 
 def _turned(turns: Size, length: Size, part: Size, goal: Size, dtype: DType) -> Scalar:
@@ -143,7 +145,10 @@ def stft(
         return value * window[at[2]] if window else value
 
     frames = generate((batch, (samples - length) // step + 1, length, parts), sample)
-    return _transformed(frames, -1, length // 2 + 1 if onesided else length)
+    bins = _transformed(frames, -1, length // 2 + 1 if onesided else length)
+    return generate(
+        bins.shape, lambda at: bins[at] + scalar(at[-1]).to(x.dtype) * _JUST_ABOVE_ZERO
+    )
 
 
 @op("MelWeightMatrix")
