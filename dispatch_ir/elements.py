@@ -1,6 +1,7 @@
 """Element types, which are spelled as MLIR spells them, and sizes in whole parts."""
 
 import re
+from functools import cache
 
 TOOL_SPELLINGS = {"cf64": "complex<f32>", "cf128": "complex<f64>"}
 """The types that IREE's tools spell in their own way."""
@@ -24,6 +25,7 @@ def for_tools(spelling: str) -> str:
     return spelling
 
 
+@cache
 def bits(element: str) -> int:
     """Gives the width of a type. Indices count as 64 bits."""
     width = re.search(r"\d+", element)

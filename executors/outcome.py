@@ -19,7 +19,7 @@ class Failure(StrEnum):
         """Finds the kind that a reason was made from."""
         if TERMINATED in reason:
             return cls.KILLED
-        return next((kind for kind in cls if kind in reason), None)
+        return next((kind for kind in cls if kind in reason), None) if reason else None
 
 
 class Status(StrEnum):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from dispatch_ir.elements import bits, byte_size, ceil_div, round_up
 from dispatch_ir.isa import INSTRUCTIONS, Instruction
@@ -166,6 +167,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         }
         if not all(self._own.values()):
             raise RefusedError("one factor is not reused")
+        self._dots = cache(lambda left: instructions_for(self._reduction, left, problem))
         self._lanes = native_lanes(problem.target, self._reduction.element)
         groups = (2, 4) if problem.target.groups_registers else ()
         self._widths = sorted({max(self._lanes // 2, 1), *(n * self._lanes for n in (1, *groups))})
@@ -278,7 +280,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
 
     def _pick_instruction(self, choices: Choices, left: Expr) -> Instruction | None:
         steps = length(self.problem, self._reduction.loops[-1])
-        found = instructions_for(self._reduction, left, self.problem)
+        found = self._dots(left)
         usable = {
             i.name: i for i in sorted(found, key=lambda i: (ceil_div(steps, i.group), i.group))
         }
@@ -328,14 +330,17 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         return tuple(LoopTiling(loop, block=int(self.problem.target.threads > 1)) for loop in loops)
 
     def _pick_blocks(self, choices: Choices, plan: ContractionPlan) -> ContractionPlan:
-        limit = scratch_limit(self.problem.target)
+        limit, blocked = scratch_limit(self.problem.target), cache(partial(self._blocked, plan))
 
         def fits(depth: int, block: int, shares: int) -> bool:
-            return self._blocked(plan, depth, block, shares).scratch_bytes <= limit
+            return blocked(depth, block, shares).scratch_bytes <= limit
 
         outer, inner = (self._elements(operand) for operand in (plan.outer, plan.inner))
-        depths = [d for d in up_to_covering(_DEPTHS, plan.depth[0]) if fits(d, 1, outer)]
-        if not depths:
+        depths = up_to_covering(_DEPTHS, plan.depth[0])
+        depth = choices.pick_fitting(
+            "depth_block", depths, lambda d: fits(d, 1, outer), _DEPTHS[-1]
+        )
+        if depth is None:
             bare = replace(
                 plan,
                 rows=Operand(plan.rows.levels, None),
@@ -343,19 +348,17 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             )
             choices.made.update(pack_rows="no", pack_vectors="no")
             return self._pick_blocks(choices, bare)
-        depth = choices.pick("depth_block", depths, _DEPTHS[-1])
         shares = up_to(_SHARES, outer // plan.outer.tile)
-        share = choices.pick(
-            "outer_shares", [s for s in shares if fits(depth, 64, s)] or shares[-1:]
-        )
+        share = choices.pick_fitting("outer_shares", shares, lambda s: fits(depth, 64, s))
+        share = share or choices.pick("outer_shares", shares[-1:])
         while not fits(depth, 1, share):
             share *= 2
-        blocks = [b for b in up_to_covering(_BLOCKS, inner) if fits(depth, b, share)] or [1]
         each = (
             depth * math.prod(plan.depth[1:]) * plan.group * byte_size(plan.product.right.element)
         )
-        block = choices.pick("inner_block", blocks, self.problem.target.l2_bytes // 2 // each)
-        return self._blocked(plan, depth, block, share)
+        blocks, usual = up_to_covering(_BLOCKS, inner), self.problem.target.l2_bytes // 2 // each
+        block = choices.pick_fitting("inner_block", blocks, lambda b: fits(depth, b, share), usual)
+        return blocked(depth, block or choices.pick("inner_block", [1]), share)
 
     def _elements(self, operand: Operand) -> int:
         return math.prod(length(self.problem, level.loop) for level in operand.levels)

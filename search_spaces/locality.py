@@ -1,6 +1,7 @@
 """What the strides of a nest's accesses say about the order of its loops."""
 
 import math
+from functools import cache
 
 from dispatch_ir.loop_nest.memory import Memory
 from dispatch_ir.loop_nest.nest import Loop, Nest
@@ -17,6 +18,9 @@ class Locality:
 
     def __init__(self, problem: Problem, nest: Nest, lanes: int) -> None:
         self._problem, self._nest, self._lanes = problem, nest, lanes
+        self._stride = cache(lambda access, loop: stride_of(problem, access, loop.var))
+        self.transposed_loop = cache(self._transposed_loop)
+        self.sharing_loops = cache(self._sharing_loops)
         self._reduced = list(dict.fromkeys(x for each in nest.reductions for x in each.loops))
         self._accesses: list[Memory] = [*nest.reads, *nest.writes]
         self._main = max(
@@ -28,9 +32,6 @@ class Locality:
     def element(self) -> str:
         """That of the largest operand."""
         return self._main.element
-
-    def _stride(self, access: Memory, loop: Loop) -> int:
-        return stride_of(self._problem, access, loop.var)
 
     def _footprint(self, access: Memory) -> int:
         loops = [x for x in (*self._nest.loops, *self._reduced) if x.var in access.free]
@@ -78,13 +79,13 @@ class Locality:
         """Tells whether lanes along a loop lie far apart in the largest operand."""
         return self._stride(self._main, loop) > NEAR
 
-    def transposed_loop(self, vector: Loop) -> Loop | None:
+    def _transposed_loop(self, vector: Loop) -> Loop | None:
         """Finds the loop along which an access is contiguous that the lanes would cross."""
         strided = [each for each in self._accesses if self._stride(each, vector) > NEAR]
         long = [loop for loop in self._nest.loops if length(self._problem, loop) >= NEAR]
         return next((x for each in strided for x in long if self._stride(each, x) == 1), None)
 
-    def sharing_loops(self) -> list[Loop]:
+    def _sharing_loops(self) -> list[Loop]:
         """Lists the loops along which some operand of a reduction stays the same, the best last."""
         reads = [each for each in self._nest.reads if self._is_reduced(each)]
 

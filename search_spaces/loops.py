@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from dispatch_ir.elements import bits, ceil_div
 from dispatch_ir.loop_nest.algebra import combiner
@@ -65,6 +66,11 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             raise RefusedError("attention has a schedule of its own")
         self._lanes = native_lanes(problem.target, "f32")
         self._locality = Locality(problem, nest, self._lanes)
+        # A large cluster has a space settle a thousand wishes a second.
+        self._rewrite = cache(lambda nest, rule: rewrite(nest, [rule], problem))
+        self._with_dots = cache(lambda nest: with_dots(nest, problem))
+        self._reuse_row_results = cache(reuse_row_results)
+        self._ops_of = cache(lambda x: sum(1 for _ in walk(x.updates, lambda e: isinstance(e, Op))))
         self._ops = sum(isinstance(each, Op | Memory) for each in walk(nest.writes))
         joins = [combiner(each) for each in nest.reductions]
         self._regroups = any(join and not (join.rounds and problem.strict_fp) for join in joins)
@@ -173,7 +179,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         levels: list[LoopTiling] = []
         if nest.loops:
             vector = nest.loop(choices.pick("vector_loop", self.knobs["vector_loop"]))
-            kept = reuse_row_results(nest, vector)
+            kept = self._reuse_row_results(nest, vector)
             if kept is not nest and choices.pick("keep", (True, False)):
                 nest = kept
             levels = self._shared(choices, self._pick_levels(choices, nest, vector, along))
@@ -183,10 +189,10 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
     def _rewritten(self, choices: Choices, along: bool) -> Nest:
         nest = self.nest
         for rule in INTEGER_EXTREMA, FACTOR_SCALES:
-            changed = rewrite(nest, [rule], self.problem)
+            changed = self._rewrite(nest, rule)
             if changed is not nest and choices.pick(rule.name, (True, False)):
                 nest = changed
-        dotted = with_dots(nest, self.problem) if along else nest
+        dotted = self._with_dots(nest) if along else nest
         return dotted if dotted is not nest and choices.pick("dot", (True, False)) else nest
 
     def _pick_levels(
@@ -278,11 +284,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         steps = length(self.problem, longest.loops[-1])
         tiled = [level for level in levels if level.loop.var in longest.free]
         held = math.prod(level.tile if along else level.unroll for level in tiled)
-        room = max(
-            _MOST_OPS
-            // (held * sum(1 for _ in walk(longest.updates, lambda e: isinstance(e, Op)))),
-            1,
-        )
+        room = max(_MOST_OPS // (held * self._ops_of(longest)), 1)
         lanes = 1
         if along:
             widest = self._lanes * (1 if choices.made.get("dot") else 4)

@@ -1,10 +1,12 @@
 """Configs, the spaces that they come from, and how knob values are chosen."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Protocol, TypeVar
+
+from propcache.api import cached_property
 
 Knob = bool | int | str
 Knobs = Mapping[str, Knob]
@@ -19,7 +21,7 @@ class Config:
     strategy: str
     knobs: Knobs
 
-    @property
+    @cached_property
     def key(self) -> str:
         """A text that is the same for equal configs."""
         knobs = " ".join(f"{name}={value}" for name, value in sorted(self.knobs.items()))
@@ -81,10 +83,22 @@ class Choices:
         self.made[name] = choice
         return choice
 
+    def pick_fitting(
+        self, name: str, options: Sequence[K], fits: Callable[[K], bool], default: K | None = None
+    ) -> K | None:
+        """Picks among the options that fit, if any do, and tests as few of them as it can."""
+        wanted, left = self._wish.get(name, default), list(options)
+        while left:
+            if fits(choice := nearest(wanted, left)):
+                self.made[name] = choice
+                return choice
+            left.remove(choice)
+        return None
+
 
 def nearest(wanted: Knob | None, options: Sequence[K]) -> K:
     """Finds a value among options: numbers by their ratio, anything else by equality."""
-    if type(wanted) is int and is_ordered(options):
+    if type(wanted) is int and wanted not in options and is_ordered(options):
         goal = math.log1p(max(wanted, 0))
         return min(options, key=lambda option: abs(math.log1p(int(option)) - goal))
     return next((option for option in options if option == wanted), options[0])

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.families.summary import Summary
@@ -20,6 +21,7 @@ _FACTOR_OF_TWO = 0.2
 _LARGE = 256
 
 
+@lru_cache(maxsize=1 << 15)
 def distance(wanted: Summary, found: Summary, target: Target) -> float:
     """Compares two summaries. An unknown layout, as in a typed query, prefers the plain ones."""
     sizes = wanted.named_sizes, found.named_sizes

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from dispatch_ir.elements import byte_size, ceil_div, is_float, round_up
 from dispatch_ir.graph import Attention, Pack, Symbol, Unpack
@@ -110,6 +110,9 @@ class PipelineSpace:
         self._problem = problem
         self._domain = domain
         self._vectors = VectorTiles(problem, domain)
+        self._sizes = cache(lambda role, **tile: self._vectors.options(role, tile))
+        self._counts = cache(self._list_counts)
+        self._has_fused_ops = bool(fused_ops(problem.dispatch))
 
     @cached_property
     def knobs(self) -> Mapping[str, Sequence[Knob]]:
@@ -169,7 +172,7 @@ class PipelineSpace:
         filling = self._problem.target.registers * 3 // 8
         return [(2 * lanes, filling, 4), (lanes, 8, lanes), (4 * lanes, filling // 2, 4)]
 
-    @property
+    @cached_property
     def _outer_loop(self) -> int | None:
         """The longest of the loops that share one knob."""
         loops = [loop for loop in self._domain.outer if self._domain.extents[loop] != 1]
@@ -178,7 +181,7 @@ class PipelineSpace:
     def _extent(self, loop: int) -> int:
         return self._problem.size(self._domain.extents[loop])
 
-    def _counts(self, loop: int, tile: int) -> list[int]:
+    def _list_counts(self, loop: int, tile: int) -> list[int]:
         """Tiles that cover a loop exactly are grouped evenly, or they would all be masked."""
         extent = self._extent(loop)
         if isinstance(self._domain.extents[loop], Symbol) or extent % tile:
@@ -196,7 +199,7 @@ class PipelineSpace:
         tile: dict[str, int] = {}
         for role in self._domain.roles:
             usual = self._vectors.lanes if role == "columns" else 1
-            tile[role] = choices.pick(f"vector_{role}", self._vectors.options(role, tile), usual)
+            tile[role] = choices.pick(f"vector_{role}", self._sizes(role, **tile), usual)
         if "vector_inner" in self.knobs:
             choices.pick("vector_inner", self._vectors.inner_options(tile), self._vectors.lanes)
         if may_peel and self._vectors.is_ragged(tile):
@@ -216,9 +219,9 @@ class PipelineSpace:
 
     def _may_split_depth(self, block: int) -> bool:
         """Partial sums need a place, and only the output's own buffer is large enough."""
-        dispatch, domain = self._problem.dispatch, self._domain
+        domain = self._domain
         reordered = self._problem.strict_fp and len(domain.reductions) > 1
-        alone = not fused_ops(dispatch) and not domain.multiples and self._outer_loop is None
+        alone = not self._has_fused_ops and not domain.multiples and self._outer_loop is None
         return alone and block <= _FILL_LIMIT and not reordered
 
     def _settle_workgroups(self, choices: Choices) -> None:
