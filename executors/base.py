@@ -31,6 +31,7 @@ class Task:
             It is empty in an outline, which serves to choose configs but not to try them.
         flags: The ``iree-compile`` flags of the target and of the program's variant.
         samples: All are checked. The cost is the mean of those that have a share, which come first.
+        strategies: The job's own, pickled, on a node that serves other jobs too.
     """
 
     problem: Problem
@@ -38,6 +39,7 @@ class Task:
     module: bytes
     flags: tuple[str, ...]
     samples: tuple[Sample, ...]
+    strategies: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
     @property
     def target(self) -> Target:

@@ -31,7 +31,7 @@ from executors.runners.base import Slot
 from executors.spill import Data, contents_of
 from executors.toolchain import CPU_CHECK, ONE_THREAD, WITH_CPU_CHECK, compiler_path, spec_flag
 from search_spaces.space import DEFAULT, Config
-from strategies.registry import register_strategy, strategy_named
+from strategies.registry import install_strategy, strategy_named
 from strategies.spec.indexing import SPEC_PASS
 from strategies.spec.linking import Assignment
 from strategies.spec.writer import applied_signature, needs_one_thread, open_spec
@@ -119,7 +119,8 @@ def _build_dispatch(slot: Slot, task: Task, config: Config, timeout: float) -> B
             source = worker.call(_without_locations, task.module, timeout=mlir_timeout)
             flags, spec = [*task.flags, *_TRIAL_FLAGS], None
             if assignment:
-                strategy = cloudpickle.dumps(strategy_named(config.strategy))
+                name = config.strategy
+                strategy = task.strategies.get(name) or cloudpickle.dumps(strategy_named(name))
                 spec = worker.call(_spec, assignment, strategy, timeout=mlir_timeout)
                 flags += [
                     f"--mlir-print-ir-after={SPEC_PASS}",
@@ -169,7 +170,7 @@ def _without_locations(module: bytes) -> bytes:
 
 def _spec(assignment: Assignment, strategy: bytes) -> str:
     """The strategy comes along, as one that the user registered is known to the driver only."""
-    register_strategy(assignment.config.strategy, pickle.loads(strategy))
+    install_strategy(assignment.config.strategy, pickle.loads(strategy))
     return open_spec([assignment])
 
 

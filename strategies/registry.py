@@ -74,8 +74,27 @@ def registered_strategies() -> dict[str, Strategy]:
 
 
 def register_strategy(name: str, strategy: Strategy) -> None:
-    """Adds a strategy, or replaces the one of that name."""
+    """Adds a strategy. Its own definition may replace it, as when a module is loaded again.
+
+    Raises:
+        ValueError: If another strategy has the name, since stored configs know it by that alone.
+    """
+    known = _STRATEGIES.get(name, strategy)
+    if known is not strategy and (_origin(known) != _origin(strategy) or "<" in _origin(known)):
+        raise ValueError(
+            f"{_origin(strategy)} cannot be registered as the strategy {name!r}, "
+            f"which is {_origin(known)} already: give it another name"
+        )
+    install_strategy(name, strategy)
+
+
+def install_strategy(name: str, strategy: Strategy) -> None:
+    """Makes a strategy that the driver has registered known to one of its child processes."""
     _STRATEGIES[name] = _REGISTERED[name] = strategy
+
+
+def _origin(strategy: Strategy) -> str:
+    return f"{strategy.__module__}.{getattr(strategy, '__qualname__', repr(strategy))}"
 
 
 def strategy_named(name: str) -> Strategy:

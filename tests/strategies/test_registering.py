@@ -1,4 +1,4 @@
-"""A user's own space is offered every problem."""
+"""A user's own space is offered every problem, and a strategy's name is its own."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import pytest
 from dispatch_ir.target import VMVX
 from search_spaces import registry
 from search_spaces.loops import LoopsSpace
+from strategies.registry import register_strategy, strategy_named
 from tests.support.lowering import AVX2, assignments, scale
 
 
@@ -19,3 +20,16 @@ def test_a_registered_space_comes_before_the_targets_own(target, monkeypatch):
     first, *rest = registry.spaces_for(problem)
     assert first is own
     assert [each.strategy for each in rest] == [each.strategy for each in built_in]
+
+
+def test_a_name_serves_one_strategy_which_may_be_loaded_again():
+    def loaded(plugin):
+        exec("def rows(script, problem, knobs): ...", names := {"__name__": plugin})
+        return names["rows"]
+
+    register_strategy("contested", loaded("first"))
+    register_strategy("contested", again := loaded("first"))
+    for name in "contested", "loops":
+        with pytest.raises(ValueError, match=rf"second.rows .* '{name}', .* another name"):
+            register_strategy(name, loaded("second"))
+    assert strategy_named("contested") is again

@@ -20,7 +20,7 @@ import cloudpickle
 
 from executors.processes.supervisor import describe_exit
 from search_spaces.registry import register_space, registered_spaces
-from strategies.registry import register_strategy, registered_strategies
+from strategies.registry import install_strategy, registered_strategies
 from tuner.records import Progress, Watcher
 
 _Result = TypeVar("_Result")
@@ -103,7 +103,7 @@ def _serve(channel: Connection) -> None:
     strategies, spaces, function = pickle.loads(channel.recv_bytes())
     threading.Thread(target=die_with_parent, daemon=True).start()
     for name, strategy in strategies.items():
-        register_strategy(name, strategy)
+        install_strategy(name, strategy)
     for space in spaces:
         register_space(space)
     channel.send(function(channel.send))
