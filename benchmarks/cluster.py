@@ -1,123 +1,113 @@
-"""Measures trials a second: on two Ray workers, locally, and with simulated workers."""
+"""Measures trials a second: on two Ray workers against none, and on simulated nodes."""
 
 import argparse
-import multiprocessing
 import os
-import queue
+import statistics
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
-from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import Any
 
+import numpy as np
+import onnx
 import psutil
 
 from benchmarks.driving import AMPLE_SECONDS, LIMITS, only_search, run_search, session_of
 from benchmarks.ray_cluster import ray_cluster
-from executors.base import AnyTask, Executor, Limits, Task
+from executors.base import Executor, Task
+from executors.cluster.connection import LOCAL, connect
 from executors.cluster.head import private_settings
 from executors.local import LocalExecutor
-from executors.outcome import Outcome, Status
 from executors.processes.machine import usable_cores
-from results.records import Trial
-from results.store import rows, schema
-from results.store.writing import put
 from search_spaces.registry import spaces_for
-from search_spaces.space import DEFAULT, Config, draw
-from strategies.registry import generator_digest
+from search_spaces.space import DEFAULT, draw
 from tuner.job.extraction import TaskExtraction
 from tuner.job.start import open_executor
 from tuner.options.budget import Budget
 from tuner.options.settings import ProgramOptions
+from tuner.records import Progress
 from tuner.session import Session
 from tuner.targets import resolve_target
 
 _PROGRAM = Path(__file__).parents[1] / "examples" / "kernels" / "matmul_f32_127x251x509.mlir"
 _WORKERS = 2
-_BATCH = 1000
 
 
-class _SimulatedExecutor:
-    """Answers each trial after a delay with an invented cost, and leaves the rest to a real one."""
-
-    def __init__(self, real: Executor, slots: int, seconds: float) -> None:
-        self._real, self.slots, self._seconds = real, slots, seconds
-        self._due: queue.SimpleQueue[tuple[float, Config, Future[Outcome]]] = queue.SimpleQueue()
-        threading.Thread(target=self._answer, daemon=True).start()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
-
-    def try_config(self, task: AnyTask, config: Config, limits: Limits) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
-        self._due.put((time.monotonic() + self._seconds, config, future))
-        return future
-
-    def _answer(self) -> None:
-        while True:
-            due, config, future = self._due.get()
-            time.sleep(max(0.0, due - time.monotonic()))
-            if future.set_running_or_notify_cancel():
-                future.set_result(_invented(config))
-
-
-def _invented(config: Config) -> Outcome:
-    random = Random(config.key)
-    cost, digest = random.uniform(1e-3, 1e-2), random.randbytes(16).hex()
-    return Outcome(Status.OK, cost=cost, compile_seconds=0.5, code_digest=digest)
-
-
-@contextmanager
-def _session(trials: int) -> Iterator[Session]:
-    """Opens the program with a new store."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        session_of(ProgramOptions(_PROGRAM), Path(folder) / "tuning.db", trials) as session,
-    ):
-        yield session
-
-
-def driver_rate(stored: int, trials: int, cores: int, seconds: float) -> tuple[float, float]:
-    """Runs the real search and store on one dispatch that already has ``stored`` trials.
-
-    Returns:
-        Trials a second, and the bytes of memory that each stored or new trial takes.
-    """
-    with _session(trials) as session:
-        job = session.store.start_job(session.workload)
-        _fill(session, job.id, stored)
-        session = replace(session, executor=_SimulatedExecutor(session.executor, cores, seconds))
-        before = psutil.Process().memory_info().rss
-        extraction, start = TaskExtraction(session), time.monotonic()
-        run_search(session, extraction)
-        rate = session.counts.total() / (time.monotonic() - start)
-        return rate, (psutil.Process().memory_info().rss - before) / (stored + trials)
-
-
-def _fill(session: Session, job: str, count: int) -> None:
-    """Stores trials of distinct configs in one transaction."""
-    search = only_search(TaskExtraction(session))
-    session.store.add_trial(search.subject, Trial(DEFAULT, _invented(DEFAULT), job))
-    subject, random = rows.subject_id(search.subject), Random(0)
-    spaces = spaces_for(search.task.problem)
-    configs = (
-        Config(space.strategy, {**draw(space, random).knobs, "serial": serial})
-        for serial, space in enumerate(random.choices(spaces, k=count))
+def _write_inception(path: Path) -> None:
+    """ONNX's wheel has the graph of Inception v2. Its weights, all alike there, are drawn here."""
+    model = onnx.load(
+        Path(onnx.__file__).parent / "backend/test/data/light/light_inception_v2.onnx"
     )
-    filling = (
-        rows.trial_row(subject, Trial(each, _invented(each), job, generator=generator_digest()))
-        for each in configs
-    )
-    with session.store.database.writing() as connection:
-        while batch := list(islice(filling, _BATCH)):
-            put(connection, schema.trials, batch)
+    graph, random = model.graph, np.random.default_rng(0)
+    shapes = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    for node in [each for each in graph.node if each.op_type == "ConstantOfShape"]:
+        shape = shapes[node.input[0]]
+        weights = (random.uniform(0.5, 1.5, shape) / np.prod(shape[1:])).astype(np.float32)
+        graph.initializer.append(onnx.numpy_helper.from_array(weights, node.output[0]))
+        graph.node.remove(node)
+    model.ir_version = max(model.ir_version, 4)
+    onnx.save(model, path)
+
+
+def _real_trial_seconds(session: Session, extraction: TaskExtraction, count: int) -> float:
+    """Tries the best seeds of dispatches drawn alike, after a trial that makes their reference."""
+    searches, seconds = [search for _, search in extraction.task_lists[0].searches()], []
+    for search in Random(0).sample(searches, count):
+        for config in spaces_for(search.task.problem)[0].seeds()[1::-1]:
+            outcome = session.executor.try_config(search.task, config, LIMITS).result()
+        seconds.append(outcome.wall_seconds or 0.0)
+    return statistics.mean(seconds)
+
+
+def drive(session: Session, extraction: TaskExtraction, options: argparse.Namespace) -> str:
+    """Runs the real search, store and Ray calls, and reports on them."""
+    marks: list[tuple[float, float, int]] = []
+
+    def note(progress: Progress) -> None:
+        marks.append((time.monotonic(), time.process_time(), progress.trials))
+
+    cores, seconds, process = options.nodes * options.cores, options.trial_seconds, psutil.Process()
+    shares = extraction.task_lists[0].estimated_shares
+    costs = {search.task.site.name: 0.05 * share for search, share in shares.items()}
+    with connect(LOCAL):
+        from benchmarks.simulated_nodes import simulated_nodes  # Ray must not be imported sooner.
+
+        with (
+            simulated_nodes(options.nodes, options.cores, seconds, costs),
+            open_executor(session.target, LOCAL, session.budget, print) as session.executor,
+        ):
+            while session.slots < cores:
+                time.sleep(0.1)
+            memory = process.memory_info().rss
+            session.budget, session.watcher = Budget(options.seconds), note
+            marks.append((time.monotonic(), time.process_time(), 0))
+            run_search(session, extraction)
+    lines = []
+    for name, since in ("from the start", 0.0), ("in the second half", options.seconds / 2):
+        first = next(each for each in marks if each[0] >= marks[0][0] + since)
+        wall, cpu, trials = np.subtract(marks[-1], first)
+        rate = trials / wall
+        lines.append(
+            f"{name}: {rate:.0f} trials a second keep {rate * seconds / cores:.0%} of {cores} "
+            f"cores busy, for {1e3 * cpu / trials:.2f} ms of the driver's CPU each"
+        )
+    size = (process.memory_info().rss - memory) / marks[-1][2]
+    return "\n".join([*lines, f"the driver holds {size / 1e3:.1f} kB for each trial"])
+
+
+def _simulate(options: argparse.Namespace, folder: Path) -> None:
+    if not (model := options.model):
+        _write_inception(model := folder / "inception.onnx")
+    with session_of(ProgramOptions(model), options.db or folder / "tuning.db") as session:
+        extraction = TaskExtraction(session)
+        extraction.isolate(searches := extraction.task_lists[0].worth_trials())
+        print(f"{model.name} has {len(searches)} distinct dispatches")
+        if options.real_trials:
+            real = _real_trial_seconds(session, extraction, options.real_trials)
+            print(f"a real trial takes {real:.2f} s, and a simulated one {options.trial_seconds} s")
+        print(drive(session, extraction, options))
 
 
 def executor_rate(executor: Executor, task: Task, trials: int) -> float:
@@ -146,11 +136,11 @@ def _ray_workers() -> Iterator[Executor]:
             yield executor
 
 
-def _compare_workers(trials: int) -> None:
+def _compare_workers(trials: int, folder: Path) -> None:
     if len(usable_cores()) < _WORKERS:
         raise SystemExit(f"this benchmark needs {_WORKERS} cores")
     os.sched_setaffinity(0, usable_cores()[:_WORKERS])
-    with _session(trials) as session:
+    with session_of(ProgramOptions(_PROGRAM), folder / "tuning.db") as session:
         task = only_search(TaskExtraction(session)).task
     with LocalExecutor() as local:
         here = executor_rate(local, task, trials)
@@ -165,25 +155,20 @@ def main() -> None:
     parts = parser.add_subparsers(dest="part", required=True)
     workers = parts.add_parser("workers", help="two Ray workers against the local executor")
     workers.add_argument("--trials", type=int, default=100)
-    driver = parts.add_parser("driver", help="the driver and its store, with simulated workers")
-    driver.add_argument("--trials", type=int, default=2000)
-    driver.add_argument("--stored", type=int, default=10_000, help="trials of the dispatch")
-    driver.add_argument("--cores", type=int, default=1000, help="that are simulated")
-    driver.add_argument("--drivers", type=int, default=1, help="that share those cores")
+    driver = parts.add_parser("driver", help="one model's search, on simulated nodes")
+    driver.add_argument("--model", type=Path, help="by default, Inception v2")
+    driver.add_argument("--db", help="by default, a new SQLite file")
+    driver.add_argument("--seconds", type=float, default=60)
+    driver.add_argument("--nodes", type=int, default=8)
+    driver.add_argument("--cores", type=int, default=125, help="of each node")
     driver.add_argument("--trial-seconds", type=float, default=0.7)
+    driver.add_argument("--real-trials", type=int, default=10, help="that are timed, to compare")
     options = parser.parse_args()
-    if options.part == "workers":
-        _compare_workers(options.trials)
-        return
-    count, seconds = options.drivers, options.trial_seconds
-    work = partial(driver_rate, options.stored, options.trials, options.cores // count, seconds)
-    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as fresh:
-        rates, sizes = zip(
-            *[f.result() for f in [fresh.submit(work) for _ in range(count)]], strict=True
-        )
-    busy = sum(rates) * seconds / options.cores
-    print(f"{sum(rates):.0f} trials a second keep {busy:.0%} of {options.cores} cores busy")
-    print(f"a driver holds {max(sizes) / 1e3:.1f} kB for each trial")
+    with tempfile.TemporaryDirectory() as folder:
+        if options.part == "workers":
+            _compare_workers(options.trials, Path(folder))
+        else:
+            _simulate(options, Path(folder))
 
 
 if __name__ == "__main__":

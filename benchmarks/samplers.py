@@ -61,9 +61,9 @@ class _Ground:
     def search(self, trials: int, name: str, seed: int) -> list[Trial]:
         """Gives the leader after each trial."""
         space, history = spaces_for(self.task.problem)[0], History()
-        params = replace(DEFAULT_PARAMS, sampler=name)
+        params = replace(DEFAULT_PARAMS, sampler=name, study_burst_seconds=math.inf)
         if name == _BASELINE:
-            params = replace(DEFAULT_PARAMS, step_chance=_STEP_CHANCE)
+            params = replace(params, sampler="tpe", step_chance=_STEP_CHANCE)
 
         def is_new(config: Config) -> bool:
             return config not in history

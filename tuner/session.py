@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -66,14 +65,12 @@ class SearchSession(Means):
     Attributes:
         counts: This run's trials, by outcome.
         interrupted: Whether the user has pressed Ctrl-C, and is waiting for an export.
-        adopted_at: When it last looked for the trials of other jobs.
     """
 
     workload: Workload
     counts: Counter[Status] = field(default_factory=Counter)
     load: LoadFactor = field(default_factory=LoadFactor)
     interrupted: bool = False
-    adopted_at: float = field(default_factory=time.time)
 
     @cached_property
     def store(self) -> Store:
@@ -91,16 +88,18 @@ class SearchSession(Means):
         return self.executor.slots
 
     def record(self, search: Search, config: Config, outcome: Outcome, job: str) -> None:
-        """Stores a trial, and tells its search.
+        """Stores a trial, and tells its search."""
+        self.record_all([(search, config, outcome)], job)
 
-        It is counted, unless it only showed that stored code is unchanged.
-        """
-        trial = search.trial_of(config, outcome, job)
-        self.store.add_trial(search.subject, trial)
-        if trial.outcome is outcome:
-            self.counts[outcome.status] += 1
-            self.load.observe(outcome)
-        search.tell(trial)
+    def record_all(self, ended: Sequence[tuple[Search, Config, Outcome]], job: str) -> None:
+        """A trial is counted, unless it only showed that stored code is unchanged."""
+        trials = [(s, s.trial_of(config, outcome, job), outcome) for s, config, outcome in ended]
+        self.store.add_trials([(search.subject, trial) for search, trial, _ in trials])
+        for search, trial, outcome in trials:
+            if trial.outcome is outcome:
+                self.counts[outcome.status] += 1
+                self.load.observe(outcome)
+            search.tell(trial)
 
     def try_now(self, trials: Sequence[tuple[Search, Config]], timeout: float, job: str) -> None:
         """Builds and checks some configs, and waits for all."""

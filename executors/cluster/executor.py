@@ -1,19 +1,19 @@
 """The executor that schedules work on the nodes of a Ray cluster."""
 
-import contextlib
+import gc
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from dataclasses import replace
 from itertools import islice
 from typing import Self
 
+import cloudpickle
 import ray
 
-from dispatch_ir.problem import RefusedError
 from dispatch_ir.sample import Value
-from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing, Watched
+from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Task, Timing, Watched
 from executors.bundle import Entrant, Module
 from executors.cluster.node_pool import NodePool, RayNode
 from executors.cluster.requirements import Requirements
@@ -22,13 +22,19 @@ from executors.cluster.worker_actor import TaskPayload
 from executors.outcome import Outcome, Status
 from executors.spill import Data
 from search_spaces.space import Config
-from strategies.registry import strategy_named
+from strategies.registry import registered_strategies
+
+_OBJECTS_FOR_A_COLLECTION = 20_000
+"""With Python's 700, the collector takes a sixth of a busy driver's time, on trials in flight."""
 
 
 class TaskReference:
     """A task in Ray's object store, and the costs of its known code, whichever node timed it."""
 
     def __init__(self, task: AnyTask) -> None:
+        if isinstance(task, Task):
+            own = registered_strategies().items()
+            task = replace(task, strategies={name: cloudpickle.dumps(each) for name, each in own})
         self._reference = ray.put(task)
         self._costs: dict[str, float | None] = {}
         self._sent: dict[RayNode, int] = {}
@@ -38,17 +44,14 @@ class TaskReference:
         with self._lock:
             self._costs.update(costs)
 
-    def payload(self, node: RayNode, configs: Iterable[Config]) -> TaskPayload:
-        """Packs what a node needs to work on some configs."""
+    def payload(self, node: RayNode, is_retry: bool) -> TaskPayload:
+        """Packs what a node needs to work on it."""
         with self._lock:
+            reference = self._reference if is_retry or node not in self._sent else None
             unsent = len(self._costs) - self._sent.get(node, 0)
             news = dict(islice(reversed(self._costs.items()), unsent))
             self._sent[node] = len(self._costs)
-        strategies = {}
-        for config in configs:
-            with contextlib.suppress(RefusedError):  # The trial itself reports an unknown one.
-                strategies[config.strategy] = strategy_named(config.strategy)
-        return TaskPayload(self._reference, news, strategies)
+        return TaskPayload(self._reference.hex(), reference, news)
 
     def review(self, outcome: Outcome) -> Outcome:
         """Notes a cost. If another node timed the same code meanwhile, the trial is a duplicate."""
@@ -90,9 +93,12 @@ class RayExecutor:
         except BaseException:
             self._scheduler.close()
             raise
+        self._thresholds = gc.get_threshold()
+        gc.set_threshold(_OBJECTS_FOR_A_COLLECTION)
         return self
 
     def __exit__(self, *exception: object) -> None:
+        gc.set_threshold(*self._thresholds)
         self._scheduler.close()
         self._task_references.clear()
 
@@ -104,7 +110,7 @@ class RayExecutor:
         task_reference = self._task_reference(task)
         work = Work(
             "try_config",
-            lambda node: (task_reference.payload(node, [config]), config, limits),
+            lambda *where: (task_reference.payload(*where), config, limits),
             review=task_reference.review,
         )
         return self._scheduler.submit(work)
@@ -115,7 +121,7 @@ class RayExecutor:
     def compile(
         self, source: Data, flags: Sequence[str], spec: str | None, timeout: float
     ) -> Future[Build]:
-        return self._scheduler.submit(Work("compile", lambda _: (source, flags, spec, timeout)))
+        return self._scheduler.submit(Work("compile", lambda *_: (source, flags, spec, timeout)))
 
     def run(
         self,
@@ -126,13 +132,13 @@ class RayExecutor:
         watched: Watched | None = None,
     ) -> Future[Run]:
         return self._scheduler.submit(
-            Work("run", lambda _: (module, function, inputs, timeout, watched))
+            Work("run", lambda *_: (module, function, inputs, timeout, watched))
         )
 
     def race(
         self, modules: Sequence[Entrant], function: str, inputs: Sequence[Value], seconds: float
     ) -> list[Timing]:
-        work = Work("race", lambda _: (modules, function, inputs, seconds))
+        work = Work("race", lambda *_: (modules, function, inputs, seconds))
         return self._race(work, len(modules))
 
     def race_configs(
@@ -141,7 +147,7 @@ class RayExecutor:
         task_reference = self._task_reference(task)
         work = Work(
             "race_configs",
-            lambda node: (task_reference.payload(node, configs), configs, seconds, limits),
+            lambda *where: (task_reference.payload(*where), configs, seconds, limits),
         )
         return self._race(work, len(configs))
 

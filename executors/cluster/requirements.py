@@ -76,3 +76,13 @@ class Capabilities:
     lasting: bool = True
     part: str = ""
     jobs: int = 1
+
+    @property
+    def spare(self) -> int:
+        """How much work waits on a large node, to keep it busy while results travel in batches."""
+        return self.slots // 3
+
+    @property
+    def batch_seconds(self) -> float:
+        """How long it gathers results, since a call costs the driver as much as several trials."""
+        return min(0.01 * self.spare, 0.12)

@@ -1,21 +1,21 @@
 """Hands work to nodes as their slots come free, and hands it out again if a node is lost."""
 
 import contextlib
+import itertools
 import math
 import queue
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from typing import Any
 
-import ray
 from ray.exceptions import RayError, RayTaskError
 
 from executors.cluster.node_pool import LOST, NodePool, RayNode, last_line
 from executors.cluster.requirements import ClusterError
+from executors.cluster.worker_actor import Call
 
 _TICK_SECONDS = 0.05
 _MOST_ATTEMPTS = 8
@@ -26,12 +26,12 @@ class Work:
     """A call of an executor's method on some node. Its future stays pending until it has a value.
 
     Attributes:
-        arguments: Gives them for the chosen node.
+        arguments: Gives them for the chosen node, and is told whether an attempt has failed.
         review: Sees the value before the future does, and may change it.
     """
 
     method: str
-    arguments: Callable[[RayNode], Sequence[Any]]
+    arguments: Callable[[RayNode, bool], Sequence[Any]]
     options: Mapping[str, Any] = field(default_factory=dict)
     review: Callable[[Any], Any] = lambda value: value
     future: Future[Any] = field(default_factory=Future)
@@ -53,12 +53,54 @@ class Work:
         return self.method.startswith("race")
 
 
-@dataclass(frozen=True)
-class _PendingCall:
+@dataclass(eq=False)
+class _Line:
+    """The job's work on one node. One exchange at a time carries all that either side has to say.
+
+    Attributes:
+        work: By number, each with the method that the node is to call.
+        unsent: The numbers that the next exchange starts.
+        has_cancelled: Whether the node has work that is no longer wanted.
+        wake_at: From when a node that has not replied may be told to.
+    """
+
     node: RayNode
-    reference: Any
-    reply: Future[Any]
-    only_builds: bool
+    work: dict[int, tuple[Work, str]] = field(default_factory=dict)
+    unsent: set[int] = field(default_factory=set)
+    has_cancelled: bool = False
+    reply: Future[dict[int, Any]] | None = None
+    wake_at: float = math.inf
+
+    @property
+    def load(self) -> float:
+        return len(self.work) / self.node.capabilities.slots
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.work) < self.node.capabilities.slots + self.node.capabilities.spare
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether what there is to say cannot wait for the node's next results."""
+        is_idle = len(self.work) - len(self.unsent) < self.node.capabilities.slots
+        return self.has_cancelled or any(is_idle or self.work[n][0].is_race for n in self.unsent)
+
+    def calls(self) -> dict[int, Call]:
+        """Packs the work that has not been sent."""
+        calls: dict[int, Call] = {}
+        for number in sorted(self.unsent):
+            work, method = self.work[number]
+            calls[number] = method, work.arguments(self.node, work.attempts > 0), work.options
+            work.attempts += 1
+        self.unsent, self.has_cancelled = set(), False
+        self.wake_at = time.monotonic() + 2 * self.node.capabilities.batch_seconds
+        return calls
+
+    def withdraw(self, cancelled: set[Work]) -> None:
+        for number in [n for n, (work, _) in self.work.items() if work in cancelled]:
+            del self.work[number]
+            self.has_cancelled |= number not in self.unsent
+            self.unsent.discard(number)
 
 
 class Scheduler:
@@ -77,10 +119,14 @@ class Scheduler:
         self.slots = 0
         self._pool, self._wait_seconds = pool, wait_seconds
         self._last_served = time.monotonic()
-        self._work: dict[Work, _PendingCall | None] = {}
+        self._unfinished: dict[Future[Any], Work] = {}
+        self._ahead: dict[Work, None] = {}
+        self._trials: dict[Work, None] = {}
+        self._lines: dict[RayNode, _Line] = {}
+        self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._failure: Exception | None = None
-        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -89,14 +135,16 @@ class Scheduler:
         with self._lock:
             if self._failure:
                 raise self._failure
-            self._work[work] = None
-        work.future.add_done_callback(self._wake)
-        self._wake()
+            self._unfinished[work.future] = work
+        work.future.add_done_callback(self._on_done)
+        self._news.put(work)
         return work.future
 
     def cancel(self) -> None:
-        for work, _ in self._unfinished():
-            work.future.cancel()
+        with self._lock:
+            unfinished = list(self._unfinished)
+        for future in unfinished:
+            future.cancel()
 
     def close(self) -> None:
         """Gives up all work, and ends the thread and the actors."""
@@ -105,12 +153,12 @@ class Scheduler:
         self._thread.join()
         self._pool.close()
 
-    def _wake(self, *_: object) -> None:
-        self._wake_ups.put(None)
-
-    def _unfinished(self) -> list[tuple[Work, _PendingCall | None]]:
+    def _on_done(self, future: Future[Any]) -> None:
         with self._lock:
-            return list(self._work.items())
+            work = self._unfinished.pop(future)
+        if future.cancelled():
+            future.set_running_or_notify_cancel()
+            self._news.put(work)
 
     def _serve(self) -> None:
         try:
@@ -119,9 +167,9 @@ class Scheduler:
                 self._require_nodes()
                 self._collect()
                 self._hand_out()
-                with contextlib.suppress(queue.Empty):
-                    self._wake_ups.get(timeout=_TICK_SECONDS)
-            self._collect()
+                for line in self._lines.values():
+                    self._speak(line)
+                self._take_news()
         except (RayError, OSError) as error:
             self._fail(ClusterError(f"the Ray cluster was lost: {last_line(error)}"))
         except Exception as error:
@@ -138,71 +186,95 @@ class Scheduler:
         ):
             raise ClusterError(self._pool.explain())
 
+    def _take_news(self) -> None:
+        """Waits for a reply, or for work that is new or cancelled."""
+        cancelled = set()
+        with contextlib.suppress(queue.Empty):
+            first = self._news.get(timeout=_TICK_SECONDS)
+            for work in filter(
+                None, [first, *(self._news.get() for _ in range(self._news.qsize()))]
+            ):
+                if work.future.done():
+                    cancelled.add(work)
+                else:
+                    (self._trials if work.is_unbuilt_trial else self._ahead)[work] = None
+        for line in self._lines.values() if cancelled else ():
+            line.withdraw(cancelled)
+
     def _collect(self) -> None:
-        for work, pending in self._unfinished():
-            if pending and pending.reply.done():
-                self._work[work] = None
-                with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
-                    self._complete(work, pending)
-            if work.future.done():
-                self._forget(work)
+        for line in self._lines.values():
+            if (reply := line.reply) and reply.done():
+                line.reply, error = None, reply.exception()
+                if isinstance(error, RayTaskError):
+                    raise ClusterError(f"Ray node {line.node.name} failed: {last_line(error)}")
+                if error:
+                    self._pool.drop(line.node, LOST)
+                for number, value in {}.items() if error else reply.result().items():
+                    if number in line.work:
+                        self._complete(*line.work.pop(number), value)
+        able = self._pool.able(measure=False)
+        for lost in self._lines.keys() - able:
+            for work, method in self._lines[lost].work.values():
+                self._complete(work, method, None)
+        self._lines = {node: self._lines.get(node) or _Line(node) for node in able}
 
-    def _complete(self, work: Work, pending: _PendingCall) -> None:
-        """Settles the work's future, unless the fault was the node's: then it waits for another."""
-        error = pending.reply.exception()
-        if isinstance(error, RayTaskError):
-            raise ClusterError(f"Ray node {pending.node.name} failed: {last_line(error)}")
-        if error:
-            self._pool.drop(pending.node, LOST)
-        elif (value := pending.reply.result()) is not None:
-            if pending.only_builds:
-                work.options, work.attempts = {"built": value}, 0
-            else:
+    def _complete(self, work: Work, method: str, value: Any) -> None:
+        """Settles the work's future, or has it wait for a node again: to be timed, or anew."""
+        if value is not None and method == work.method:
+            with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
                 work.future.set_result(work.review(value))
-        if not work.future.done() and work.attempts >= _MOST_ATTEMPTS:
+            return
+        if value is not None:
+            work.options, work.attempts = {"built": value}, 0
+        elif work.attempts >= _MOST_ATTEMPTS:
             raise ClusterError(f"the same work was lost with {work.attempts} Ray workers in a row")
-
-    def _forget(self, work: Work) -> None:
-        with self._lock:
-            pending = self._work.pop(work)
-        if work.future.cancelled():
-            work.future.set_running_or_notify_cancel()
-        if pending and not self._failure:
-            ray.cancel(pending.reference)
+        self._ahead[work] = None
 
     def _hand_out(self) -> None:
-        unfinished = self._unfinished()
-        load = Counter(pending.node for _, pending in unfinished if pending)
-        timers, builders = self._pool.able(measure=True), self._pool.able(measure=False)
-        is_timer = set(timers).__contains__
-        for work in (work for work, pending in unfinished if not pending):
-            able = timers if work.measures and not work.is_unbuilt_trial else builders
-            free = [node for node in able if load[node] < node.capabilities.slots]
-            has_room = free and load.total() < (self._pool.requirements.cores or math.inf)
-            if work.is_race and able:
-                self._launch(work, min(able, key=load.__getitem__), is_timer=True)
-            elif has_room:  # Nodes that cannot measure go first, as they have nothing else to do.
-                node = min(free, key=lambda n: (is_timer(n), load[n] / n.capabilities.slots))
-                load[node] += 1
-                self._launch(work, node, is_timer(node))
+        """Nodes that cannot measure go first, as they have nothing else to do."""
+        timers = {self._lines[node] for node in self._pool.able(measure=True)}
+        free = [line for line in self._lines.values() if line.has_room]
+        most = self._pool.requirements.cores or math.inf
+        is_limited = most < sum(node.capabilities.slots for node in self._lines)
+        room = most - sum(len(x.work) for x in self._lines.values()) if is_limited else math.inf
+        for waiting in self._ahead, self._trials:
+            for work in list(waiting):
+                able = free if room > 0 else []
+                if not able and waiting is self._trials:
+                    break
+                if work.measures and not work.is_unbuilt_trial:
+                    able = [line for line in (timers if work.is_race else able) if line in timers]
+                if work.future.done():
+                    del waiting[work]
+                elif able:
+                    line = min(able, key=lambda x: (x.load >= 1, x in timers, x.load))
+                    self._assign(work, line, line in timers)
+                    del waiting[work]
+                    room -= 1
+                    if line in free and not line.has_room:
+                        free.remove(line)
 
-    def _launch(self, work: Work, node: RayNode, is_timer: bool) -> None:
-        only_builds = work.is_unbuilt_trial and not is_timer
-        method = "build_config" if only_builds else work.method
+    def _assign(self, work: Work, line: _Line, is_timer: bool) -> None:
         self._pool.has_measured |= work.measures
-        reference = node.actor.perform.remote(
-            self._pool.requirements, method, work.arguments(node), work.options
-        )
-        pending = self._work[work] = _PendingCall(node, reference, reference.future(), only_builds)
-        pending.reply.add_done_callback(self._wake)
-        work.attempts += 1
+        only_builds, number = work.is_unbuilt_trial and not is_timer, next(self._numbers)
+        line.work[number] = work, "build_config" if only_builds else work.method
+        line.unsent.add(number)
+
+    def _speak(self, line: _Line) -> None:
+        actor, requirements = line.node.actor, self._pool.requirements
+        if line.reply and time.monotonic() >= line.wake_at and line.is_urgent:
+            line.wake_at = math.inf
+            actor.wake.remote(requirements.job)
+        elif not line.reply and (line.work or line.has_cancelled):
+            reply = actor.exchange.remote(requirements, line.calls(), list(line.work)).future()
+            reply.add_done_callback(lambda _: self._news.put(None))
+            line.reply = reply
 
     def _fail(self, error: Exception) -> None:
         with self._lock:
-            self._failure = error
+            self._failure, unfinished = error, list(self._unfinished)
         if not self.ready.done():
             self.ready.set_exception(error)
-        for work, _ in self._unfinished():
+        for future in unfinished:
             with contextlib.suppress(InvalidStateError):
-                work.future.set_exception(error)
-            self._forget(work)
+                future.set_exception(error)

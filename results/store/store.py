@@ -6,8 +6,9 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict, replace
+from operator import itemgetter
 from pathlib import Path
 
 from sqlalchemy import Connection, Table, select
@@ -75,16 +76,24 @@ class Store:
         a kill or a timeout, and a wrong result replaces any outcome. A later trial from another
         generator replaces any, and inherits its race only if their code is the same.
         """
-        key = rows.subject_id(subject)
+        return bool(self.add_trials([(subject, trial)]))
+
+    def add_trials(self, trials: Sequence[tuple[Subject, Trial]]) -> int:
+        """Does the same for many in one transaction, and counts those that were news.
+
+        Rows go in the order of their keys, so that jobs at once cannot deadlock.
+        """
+        keyed = sorted(((rows.subject_id(each[0]), *each) for each in trials), key=itemgetter(0))
+        new = {key: subject for key, subject, _ in keyed if key not in self._known_subjects}
+        races = [rows.race_row(k, t.config, t.race, rows.code_of(t)) for k, _, t in keyed if t.race]
+        added = [rows.trial_row(key, trial) for key, _, trial in keyed]
+        order = itemgetter("subject_id", "config_id")
         with self.database.writing() as connection:
-            if key not in self._known_subjects:
-                _put_subjects(connection, [subject])
-            if trial.race:
-                race = rows.race_row(key, trial.config, trial.race, rows.code_of(trial))
-                put(connection, schema.races, [race])
-            is_news = bool(put(connection, schema.trials, [rows.trial_row(key, trial)]))
-        self._known_subjects.add(key)
-        return is_news
+            _put_subjects(connection, list(new.values()))
+            put(connection, schema.races, sorted(races, key=order))
+            count = put(connection, schema.trials, sorted(added, key=order))
+        self._known_subjects.update(new)
+        return count
 
     def add_race(self, subject: Subject, config: Config, race: Race) -> None:
         """Notes how a stored trial fared in a final race. The latest race counts."""
@@ -109,16 +118,24 @@ class Store:
             return connection.scalar(select(schema.trials.c.config_id).limit(1)) is not None
 
     def others_trials(
-        self, subjects: Sequence[Subject], own: Job, since: float
+        self, subjects: Sequence[Subject], own: Job, seen: Sequence[Container[float]]
     ) -> list[tuple[int, Trial]]:
-        """Lists what other jobs have tried since a time, each with the position of its subject."""
+        """Lists what other jobs have tried, each with the position of its subject.
+
+        Args:
+            seen: For each subject, the times of the trials to leave out. They only tell trials
+                apart: the clocks of jobs differ, so a later trial may have any time.
+        """
         places, trial = {rows.subject_id(x): at for at, x in enumerate(subjects)}, schema.trials.c
-        wanted = TRIALS.where(
-            trial.subject_id.in_(places), trial.time > since, trial.job_id != own.id
-        )
+        theirs = trial.subject_id.in_(places) & (trial.job_id != own.id)
         with self.database.reading() as connection:
+            times = connection.execute(select(trial.subject_id, trial.time).where(theirs))
+            if not (new := {(key, at) for key, at in times if at not in seen[places[key]]}):
+                return []
+            wanted = TRIALS.where(theirs, trial.time >= min(at for _, at in new))
             found = connection.execute(wanted.order_by(trial.time)).mappings()
-            return [(places[row["subject_id"]], rows.read_trial(row)) for row in found]
+            unseen = (row for row in found if (row["subject_id"], row["time"]) in new)
+            return [(places[row["subject_id"]], rows.read_trial(row)) for row in unseen]
 
     def subjects(self, job: Job) -> list[Subject]:
         """Lists the subjects of which a job ran a trial."""

@@ -6,6 +6,7 @@ import pytest
 
 from executors.base import Limits
 from executors.outcome import Status
+from executors.processes.machine import physical_cores, usable_cores
 from search_spaces.space import DEFAULT
 from tests.support.children import descendants
 from tests.support.clusters import wait_for_slots
@@ -48,6 +49,18 @@ def test_nodes_on_one_machine_use_different_cores(cluster, executor):
         for actor in actors(cluster)
     )
     assert len(first) == len(second) == 1 and first != second
+
+
+def test_a_core_is_free_again_once_ray_has_forgotten_its_holder(executor, tmp_path, monkeypatch):
+    from ray.experimental import internal_kv
+
+    from executors.cluster import core_claims
+
+    (boot := tmp_path / "boot").write_text("another-machine")
+    monkeypatch.setattr(core_claims, "_BOOT", boot)
+    for core in physical_cores():
+        internal_kv._internal_kv_put(f"lowering-tuner/another-machine/{core}/".encode(), b"f" * 56)
+    assert core_claims.claim_cores(1) == core_claims.claim_cores(1) == usable_cores()[:1]
 
 
 def test_a_whole_program_is_built_run_and_raced(executor):

@@ -225,3 +225,22 @@ def test_a_killed_job_loses_no_finished_trial(tmp_path, pytestconfig, finished):
     finished += len(writer.communicate()[0].split())
     with Store(tmp_path / "tuning.db", create=True) as store:
         assert len(store.trials(matmul(8, 8, 8))) >= finished
+
+
+def test_a_batch_counts_its_news_and_keeps_each_trial_with_its_subject(store):
+    small, large = matmul(8, 8, 8), matmul(64, 64, 64)
+    store.add_trial(small, known := timed(tiled(1), 1.0))
+    raced = timed(tiled(1), 2.0, race=Race(True, 2.0, None))
+    assert store.add_trials([(large, raced), (small, timed(tiled(1), 3.0))]) == 1
+    assert (store.trials(small), store.trials(large)) == ([known], [raced])
+
+
+def test_the_trials_of_other_jobs_are_found_whatever_their_clocks_say(store):
+    own, theirs, subject = store.start_job(WORKLOAD), store.start_job(WORKLOAD), matmul(8, 8, 8)
+    store.add_trial(subject, timed(tiled(0), 1.0, job=own.id))
+    seen = set()
+    for tile, when in enumerate([own.time + 3600, own.time - 3600, own.time], 1):
+        store.add_trial(subject, trial := timed(tiled(tile), 1.0, job=theirs.id, time=when))
+        assert store.others_trials([subject], own, [seen]) == [(0, trial)]
+        seen.add(when)
+    assert store.others_trials([subject], own, [seen]) == []

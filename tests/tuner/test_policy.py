@@ -17,7 +17,7 @@ from tuner.options.budget import Budget, LoadFactor
 from tuner.options.settings import ProgramOptions, SearchOptions
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.params import DEFAULT_PARAMS
-from tuner.search.scheduler import next_trial
+from tuner.search.scheduler import next_trials
 from tuner.search.task_list import TaskList, WeightedTask
 from tuner.search.transfer import transfers_in_job
 from tuner.search.variants import DATA_TILED, PLAIN
@@ -75,7 +75,7 @@ def measured(task_list, cost, compile_seconds=0.5):
 def schedule(task_lists, costs, progress, trials):
     random, chosen = Random(0), []
     for _ in range(trials):
-        search, config = next_trial(task_lists, progress, random, DRAWING)
+        search, config = next(next_trials(task_lists, progress, random, DRAWING))
         owner = next(t for t in task_lists if any(s is search for _, s in t.searches()))
         tell(search, config, costs[task_lists.index(owner)])
         chosen.append((owner, search, config))

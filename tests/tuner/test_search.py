@@ -21,7 +21,7 @@ from tuner.search.dispatch import DispatchSearch
 from tuner.search.history import History, cost_of
 from tuner.search.params import DEFAULT_PARAMS
 from tuner.search.sampler import OptunaSampler, SeededSampler
-from tuner.search.study import SpaceStudy
+from tuner.search.study import SpaceStudy, chosen_sampler
 from tuner.search.variants import ProgramFeatures, variants_for
 
 TIMED_OUT = Outcome(Status.COMPILE_TIMEOUT, compile_seconds=10.0)
@@ -64,6 +64,11 @@ def explore(space, cost, trials, **params):
     return sampler, history
 
 
+def study_of(space, trials, **changes):
+    params = replace(DEFAULT_PARAMS, **changes)
+    return SpaceStudy(space, trials, chosen_sampler(params, 0), params)
+
+
 @pytest.fixture(scope="module")
 def task():
     return tasks_of(KERNELS / "matmul_f32_384x512x384.mlir")[0]
@@ -101,7 +106,7 @@ def test_time_outs_are_constraints_that_the_search_keeps_clear_of():
 
     space, random = Grid({name: [2**n for n in range(9)] for name in "abc"}), Random(0)
     trials = [Trial(each, cost(each.knobs)) for each in (draw(space, random) for _ in range(60))]
-    study, too_large = SpaceStudy(space, trials, 0, DEFAULT_PARAMS), 0
+    study, too_large = study_of(space, trials), 0
     for _ in range(30):
         asked, config = study.ask()
         study.tell(asked, Trial(config, cost(config.knobs)))
@@ -109,9 +114,29 @@ def test_time_outs_are_constraints_that_the_search_keeps_clear_of():
     assert too_large <= 4  # Chance would give 13.
 
 
+def test_nsga2_breeds_from_trials_that_it_did_not_ask_for():
+    space, random = Grid({name: list(range(1, 101)) for name in "abcd"}), Random(0)
+    configs = (space.settle({name: random.randint(1, 5) for name in "abcd"}) for _ in range(12))
+    trials = [Trial(each, Outcome(Status.OK, cost=random.uniform(1, 2))) for each in configs]
+    study = study_of(space, trials, sampler="nsga2")
+    values = [value for _ in range(10) for value in study.ask()[1].knobs.values()]
+    assert sum(value <= 5 for value in values) >= 20  # Chance would give 2.
+
+
+def test_a_step_moves_a_few_knobs_of_a_leader_to_near_values():
+    space = Grid({f"k{n}": list(range(1, 101)) for n in range(30)})
+    _, history = explore(space, lambda knobs: Outcome(Status.OK, cost=1.0), 12, step_chance=1.0)
+    configs = [list(each.config.knobs.values()) for each in history.trials.values()]
+    for at, config in enumerate(configs[1:], 1):
+        moves = (
+            [a - b for a, b in zip(config, old, strict=True) if a != b] for old in configs[:at]
+        )
+        assert any(len(each) <= 3 and max(map(abs, each)) <= 2 for each in moves)
+
+
 def test_optuna_is_asked_only_for_the_knobs_that_a_config_has(task):
     space = spaces_for(task.problem)[0]
-    study = SpaceStudy(space, [], 0, replace(DEFAULT_PARAMS, sampler="random"))
+    study = study_of(space, [], sampler="random")
     for asked, config in (study.ask() for _ in range(20)):
         assert asked.params.keys() == config.knobs.keys() < space.knobs.keys()
 

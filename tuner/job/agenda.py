@@ -1,13 +1,13 @@
 """What a program's job searches: the dispatches of its variants, beside the stock builds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from random import Random
 
 from executors.base import Build
 from search_spaces.space import Config
 from tuner.job.extraction import TaskExtraction
-from tuner.search.scheduler import next_trial
+from tuner.search.scheduler import next_trials
 from tuner.search.subject import Search
 from tuner.search.task_list import ranked
 from tuner.search.variants import PLAIN
@@ -49,10 +49,10 @@ class ProgramAgenda:
         self._extraction.collect(timeout)
         self._baselines.advance(self._extraction.task_lists)
 
-    def next_trial(self, progress: float) -> tuple[Search, Config] | None:
+    def next_trials(self, progress: float) -> Iterator[tuple[Search, Config]]:
         if self._guess:
-            return self._guess()
-        return next_trial(
+            return iter(self._guess, None)
+        return next_trials(
             self._extraction.task_lists,
             progress,
             self._random,

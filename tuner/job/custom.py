@@ -1,6 +1,6 @@
 """The job of a custom kernel: the same search and race as a dispatch's, and then its own export."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -80,7 +80,10 @@ class _KernelAgenda:
     def advance(self, timeout: float = 0.0) -> None:
         """It has no work beside trials."""
 
-    def next_trial(self, progress: float) -> tuple[Search, Config] | None:
+    def next_trials(self, progress: float) -> Iterator[tuple[Search, Config]]:
+        return iter(self._next_trial, None)
+
+    def _next_trial(self) -> tuple[Search, Config] | None:
         search = self.search
         config = None if search.unsupported else search.propose_first() or search.propose_baseline()
         if self.guesses is None:

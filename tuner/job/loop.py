@@ -1,19 +1,26 @@
 """Keeps the executor busy with trials until the time or the trials are used up."""
 
+import contextlib
+import queue
 import time
-from collections.abc import Callable, Collection
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future
+from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
 
 from executors.outcome import Outcome
 from results.records import Job
 from search_spaces.space import Config
+from tuner.search.sampler import ALLOWANCE
 from tuner.search.subject import Search
 from tuner.session import SearchSession
 
 _TICK_SECONDS = 0.2
 _ADOPTION_SECONDS = 1.0
-_CLOCK_SKEW_SECONDS = 2.0
+_SLOTS_FOR_A_SPARE = 2
+"""For every so many slots a trial is queued, so that none waits for the driver."""
+_SLOTS_FOR_A_BATCH = 16
+"""For every so many slots, one more trial is stored in each transaction."""
 
 _Value = TypeVar("_Value")
 _THROTTLED_SHARE = 0.02
@@ -40,8 +47,8 @@ class Agenda(Protocol):
     def advance(self, timeout: float = 0.0) -> None:
         """Goes on with the work beside trials, after waiting so long for more searches."""
 
-    def next_trial(self, progress: float) -> tuple[Search, Config] | None:
-        """Gives a config to try, when ``progress`` is the share of the search that is over."""
+    def next_trials(self, progress: float) -> Iterator[tuple[Search, Config]]:
+        """Yields configs to try, when ``progress`` is the share of the search that is over."""
 
     def standing(self) -> tuple[float | None, float | None]:
         """Gives the best cost so far, and the default's."""
@@ -61,6 +68,7 @@ class SearchLoop:
         self._seconds_needed, self._standing = Throttled(seconds_needed), Throttled(agenda.standing)
         self._adopt = Throttled(self._adopt_trials, _ADOPTION_SECONDS)
         self._running: dict[Future[Outcome], tuple[Search, Config]] = {}
+        self._ended: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
         self._start = session.budget.spent
 
     def run(self) -> bool:
@@ -82,7 +90,7 @@ class SearchLoop:
         finally:
             for future in self._running:
                 future.cancel()
-            self._record()
+            self._record(list(self._running))
 
     def _seconds_left(self) -> float:
         """However short the time is, one config is needed for a finish to be worth anything."""
@@ -92,9 +100,8 @@ class SearchLoop:
     def _adopt_trials(self) -> None:
         """Hands each search what other jobs have found for its subject since the last call."""
         session, searches = self._session, self._agenda.searches()
-        since, session.adopted_at = session.adopted_at - _CLOCK_SKEW_SECONDS, time.time()
-        subjects = [search.subject for search in searches]
-        for position, trial in session.store.others_trials(subjects, self._job, since):
+        subjects, seen = [each.subject for each in searches], [each.seen for each in searches]
+        for position, trial in session.store.others_trials(subjects, self._job, seen):
             search = searches[position]
             if search.adopt(trial) and (digest := trial.outcome.code_digest):
                 session.executor.remember(search.task, {digest: trial.outcome.cost})
@@ -106,37 +113,43 @@ class SearchLoop:
         return max(spent / (spent + seconds_left), by_trials)
 
     def _submit(self, progress: float) -> None:
-        session = self._session
-        for _ in range(self._room()):
-            found = self._agenda.next_trial(progress)
-            if found is None:
-                return
-            search, config = found
-            limits = search.limits(config, session.load.slowdown)
-            future = session.executor.try_config(search.task, config, limits)
+        executor, slowdown = self._session.executor, self._session.load.slowdown
+        for search, config in islice(self._agenda.next_trials(progress), max(0, self._room())):
+            future = executor.try_config(search.task, config, search.limits(config, slowdown))
             self._running[future] = search, config
+            future.add_done_callback(self._ended.put)
 
     def _room(self) -> int:
-        """Counts the trials to start. A spare one is queued, unless it would delay a variant."""
+        """Counts the trials to start. One spare fewer is queued while it would delay a variant."""
         session = self._session
-        spare = 0 if self._agenda.is_growing else 1
+        spare = max(1, session.slots // _SLOTS_FOR_A_SPARE) - self._agenda.is_growing
         room = max(1, session.executor.slots + spare - len(self._agenda.builds))
         if session.scope.trials:
             room = min(room, session.scope.trials - session.counts.total())
         return room - len(self._running)
 
     def _wait(self, timeout: float) -> None:
-        wait([*self._running, *self._agenda.builds], timeout, FIRST_COMPLETED)
-        self._record()
+        batch = min(1 + self._session.slots // _SLOTS_FOR_A_BATCH, len(self._running))
+        start, ended = time.monotonic(), list[Future[Outcome]]()
+        with contextlib.suppress(queue.Empty):
+            while len(ended) < batch or not self._ended.empty():
+                ended.append(self._ended.get(timeout=max(0.0, start + timeout - time.monotonic())))
+        ALLOWANCE.earn(time.monotonic() - start, self._session.params)
+        self._record(ended)
 
-    def _record(self) -> None:
-        session = self._session
-        for future in [each for each in self._running if each.done()]:
-            search, config = self._running.pop(future)
-            if future.cancelled():
-                search.withdraw(config)
-            else:
-                session.record(search, config, future.result(), self._job.id)
+    def _record(self, ended: Iterable[Future[Outcome]]) -> None:
+        """If one has raised, those before it are stored all the same."""
+        results = []
+        try:
+            for future in ended:
+                search, config = self._running.pop(future)
+                if future.cancelled():
+                    search.withdraw(config)
+                else:
+                    results.append((search, config, future.result()))
+        finally:
+            if results:
+                self._session.record_all(results, self._job.id)
 
 
 class Throttled(Generic[_Value]):

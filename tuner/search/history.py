@@ -86,7 +86,7 @@ class History:
             return None
         own = self.trials[DEFAULT.key].outcome
         earlier = self._originals.get(own.code_digest or "", own)
-        return replace(earlier, compile_seconds=own.compile_seconds)
+        return own if earlier is own else replace(earlier, compile_seconds=own.compile_seconds)
 
     @property
     def code_costs(self) -> dict[str, float | None]:

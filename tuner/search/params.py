@@ -72,8 +72,8 @@ class SearchParams:
     study_window: int = 100
     """A study is rebuilt from this many trials when it has twice as many, to keep asking cheap."""
     study_attempts: int = 4
-    study_share: float = 0.2
-    """Of the driver's time, the most that asking studies may take, after a first burst."""
+    study_share: float = 0.25
+    """Of the driver's idle time, the most that asking studies may take, after a first burst."""
     study_burst_seconds: float = 2.0
 
     # The steps from a leading config that stand in for a study.
@@ -83,8 +83,9 @@ class SearchParams:
     """The odds with which a step starts from each of the best few configs."""
     stepped_knobs: tuple[int, ...] = (1, 1, 1, 2, 2, 3)
     """How many of that config's knobs change, by equal odds."""
+    step_attempts: int = 6
     random_attempts: int = 100
-    """If neither the study nor so many steps and draws give a new config, a space is exhausted."""
+    """If neither the study nor so many steps and then draws give news, a space is exhausted."""
 
 
 DEFAULT_PARAMS = SearchParams()

@@ -1,20 +1,20 @@
 """The proposals of one search space for one dispatch."""
 
-import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import chain, islice
 from random import Random
 from typing import TYPE_CHECKING, Protocol
 
 from results.records import Trial
-from search_spaces.space import Config, Knobs, SearchSpace, draw, is_ordered, nearest
+from search_spaces.space import Config, SearchSpace, draw
 from tuner.search.history import History
 from tuner.search.params import SearchParams
 
 if TYPE_CHECKING:
+    from tuner.search.steps import StepSampler
     from tuner.search.study import SpaceStudy
 
 
@@ -85,30 +85,33 @@ class SeededSampler:
 
 
 class _Allowance:
-    """The CPU time that all studies of this process may take."""
+    """The CPU time that the user's sampler may take: a share of what the driver spends waiting."""
 
     def __init__(self) -> None:
-        self._paid_until = -math.inf
+        self._debt = 0.0
+
+    def earn(self, idle_seconds: float, params: SearchParams) -> None:
+        self._debt = max(0.0, self._debt - params.study_share * idle_seconds)
 
     def spend(self, ask: Callable[[], Config | None], params: SearchParams) -> Config | None:
-        """Asks, unless earlier asks have taken more than their share of the recent time."""
-        now, start = time.monotonic(), time.thread_time()
-        if self._paid_until > now + params.study_burst_seconds / params.study_share:
+        """Asks, unless earlier asks have taken more than was earned."""
+        if self._debt > params.study_burst_seconds:
             return None
+        start = time.thread_time()
         config = ask()
-        cost = (time.thread_time() - start) / params.study_share
-        self._paid_until = max(self._paid_until, now) + cost
+        self._debt += time.thread_time() - start
         return config
 
 
-_ALLOWANCE = _Allowance()
+ALLOWANCE = _Allowance()
 
 
 class OptunaSampler:
-    """Asks the space's study. See ``Sampler``.
+    """Asks the space's study under the user's sampler. See ``Sampler``.
 
-    If that keeps giving known configs, or cannot keep up with the cores, it changes a few knobs of
-    a leading config. Random draws are the last resort.
+    If that keeps giving known configs, or cannot keep up with the cores, it asks a study of the
+    leading configs for a step. Random draws are the last resort. Optuna is slow to import, and
+    exports never ask, so both studies are made late.
     """
 
     def __init__(
@@ -122,15 +125,17 @@ class OptunaSampler:
         self._space, self._history, self._is_new = space, history, is_new
         self._random, self._params = random, params
         self._study: SpaceStudy | None = None
+        self._unlearnt: list[Trial] = []
+        self._leaders: SpaceStudy | None = None
+        self._led: set[str] = set()
         self._waiting: dict[str, Callable[[Trial], None]] = {}
 
     def propose(self) -> Config | None:
         params, random = self._params, self._random
-        attempts = range(params.random_attempts)
-        steps = (self._step(leader) for _ in attempts if (leader := self._leader()))
-        own = filter(self._is_new, chain(steps, (draw(self._space, random) for _ in attempts)))
+        draws = (draw(self._space, random) for _ in range(params.random_attempts))
+        own = filter(self._is_new, chain(self._steps(), draws))
         is_asked = not params.step_chance or random.random() >= params.step_chance
-        return (_ALLOWANCE.spend(self._ask, params) if is_asked else None) or next(own, None)
+        return (ALLOWANCE.spend(self._ask, params) if is_asked else None) or next(own, None)
 
     def _ask(self) -> Config | None:
         study = self._current_study()
@@ -145,43 +150,41 @@ class OptunaSampler:
     def tell(self, trial: Trial) -> None:
         if tell_study := self._waiting.pop(trial.config.key, None):
             tell_study(trial)
-        elif self._study and self._study.size <= 2 * self._params.study_window:
-            self._study.learn(trial)
+        elif self._study and len(self._unlearnt) < self._params.study_window:
+            self._unlearnt.append(trial)
         else:
             self._study = None
 
-    def _leader(self) -> Knobs:
-        """Draws one of the best few configs. There are no knobs while none works."""
-        weights = self._params.leader_weights
-        leaders = list(islice(self._history.fastest(self._space.strategy), len(weights)))
-        return (
-            self._random.choices(leaders, weights[: len(leaders)])[0].config.knobs
-            if leaders
-            else {}
-        )
+    def _steps(self) -> Iterator[Config]:
+        """Yields none while no config works."""
+        from tuner.search.study import SpaceStudy
 
-    def _step(self, knobs: Knobs) -> Config:
-        """Moves numbers to near values. Knobs that come into effect keep the space's defaults."""
-        random, wish = self._random, dict(knobs)
-        names = sorted(knobs.keys() & self._space.knobs.keys())
-        for name in random.sample(
-            names, min(random.choice(self._params.stepped_knobs), len(names))
-        ):
-            values = self._space.knobs[name]
-            if is_ordered(values):
-                at = values.index(nearest(knobs[name], values))
-                values = values[max(0, at - 2) : at + 3]
-            wish[name] = random.choice([each for each in values if each != knobs[name]] or values)
-        return self._space.settle(wish)
+        space, params = self._space, self._params
+        if self._leaders is None or self._leaders.size > params.study_window:
+            self._leaders, self._led = SpaceStudy(space, (), self._stepper, params), set()
+        for trial in islice(self._history.fastest(space.strategy), len(params.leader_weights)):
+            if trial.config.key not in self._led:
+                self._led.add(trial.config.key)
+                self._leaders.learn(trial)
+        for _ in range(params.step_attempts if self._led else 0):
+            if self._is_new(wish := Config(space.strategy, self._leaders.ask_relative())):
+                yield space.settle(wish.knobs)
+
+    @cached_property
+    def _stepper(self) -> "StepSampler":
+        from tuner.search.steps import StepSampler
+
+        return StepSampler(self._random, self._params)
 
     def _current_study(self) -> "SpaceStudy":
-        from tuner.search.study import (
-            SpaceStudy,
-        )  # Optuna is slow to import, and exports never ask.
+        from tuner.search.study import SpaceStudy, chosen_sampler
 
         if self._study is None or self._study.size > 2 * self._params.study_window:
-            seed = self._random.getrandbits(31)
-            self._study = SpaceStudy(self._space, self._window(), seed, self._params)
+            sampler = chosen_sampler(self._params, self._random.getrandbits(31))
+            self._study = SpaceStudy(self._space, self._window(), sampler, self._params)
+            self._unlearnt.clear()
+        while self._unlearnt:
+            self._study.learn(self._unlearnt.pop(0))
         return self._study
 
     def _window(self) -> Iterable[Trial]:

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from random import Random
 
 from search_spaces.space import Config
@@ -14,50 +15,55 @@ from tuner.search.transfer import transfers_in_job
 from tuner.search.variants import PLAIN
 
 
-def next_trial(
+def next_trials(
     task_lists: Sequence[TaskList],
     progress: float,
     random: Random,
     params: SearchParams,
     *,
     is_compile_bound: bool = False,
-) -> tuple[DispatchSearch, Config] | None:
-    """Opens each dispatch with its best seed, then draws one by its weight.
+) -> Iterator[tuple[DispatchSearch, Config]]:
+    """Opens each dispatch with its best seed, then draws them by their present weights.
 
     Args:
         progress: The share of the search that is over.
         is_compile_bound: Whether compile time is limited, so that quick configs are worth a trial.
     """
     for task_list in task_lists if progress < params.warm_up_share else task_lists[:1]:
-        if found := _warm_up(task_list, is_compile_bound):
-            return found
+        yield from _warm_up(task_list, is_compile_bound)
     weights = _dispatch_weights(task_lists, progress, params)
-    if is_compile_bound and random.random() < params.quick_chance and (found := _quick(task_lists)):
-        return found
+    searches, sums = list(weights), list(accumulate(weights.values()))
     while weights:
-        (search,) = random.choices(list(weights), list(weights.values()))
+        is_quick = is_compile_bound and random.random() < params.quick_chance
+        if is_quick and (found := _quick(task_lists)):
+            yield found
+            continue
+        (search,) = random.choices(searches, cum_weights=sums)
         others = (other for each in task_lists for _, other in each.searches())
-        transfers = (
-            transfers_in_job(search, others) if random.random() < params.transfer_chance else ()
-        )
+        chance = params.transfer_chance / max(1, search.running - 1)  # News comes no faster.
+        transfers = transfers_in_job(search, others) if random.random() < chance else ()
         if (
             config := search.propose_guess()
             or search.propose_baseline()
             or search.propose_like(transfers)
             or search.propose()
         ):
-            return search, config
-        del weights[search]
-    return _quick(task_lists) if is_compile_bound else None
+            yield search, config
+        else:
+            del weights[search]
+            searches, sums = list(weights), list(accumulate(weights.values()))
+    while is_compile_bound and (found := _quick(task_lists)):
+        yield found
 
 
-def _warm_up(task_list: TaskList, is_compile_bound: bool) -> tuple[DispatchSearch, Config] | None:
+def _warm_up(
+    task_list: TaskList, is_compile_bound: bool
+) -> Iterator[tuple[DispatchSearch, Config]]:
     """In a large program, IREE's choice waits until its dispatch is drawn."""
     needs_defaults = task_list.is_small or (is_compile_bound and task_list.variant is PLAIN)
     for search in task_list.estimated_shares:
-        if config := search.propose_first() or (needs_defaults and search.propose_baseline()):
-            return search, config
-    return None
+        while config := search.propose_first() or (needs_defaults and search.propose_baseline()):
+            yield search, config
 
 
 def _quick(task_lists: Sequence[TaskList]) -> tuple[DispatchSearch, Config] | None:

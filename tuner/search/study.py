@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-from optuna.samplers import BaseSampler, NSGAIISampler, RandomSampler, TPESampler
+from optuna.samplers import BaseGASampler, BaseSampler, NSGAIISampler, RandomSampler, TPESampler
+from optuna.trial import TrialState
 
 from results.records import Trial
 from search_spaces.space import Config, Knob, Knobs, SearchSpace, is_ordered, nearest
-from tuner.options.settings import SamplerChoice
 from tuner.search.params import SearchParams
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -20,8 +20,9 @@ _FAILED = 50.0
 """The objectives of a failure, for samplers that know no constraints."""
 
 
-def _sampler(choice: SamplerChoice, seed: int, params: SearchParams) -> BaseSampler:
-    match choice:
+def chosen_sampler(params: SearchParams, seed: int) -> BaseSampler:
+    """Makes the one that the user has asked for."""
+    match choice := params.sampler:
         case "tpe":
             return TPESampler(n_startup_trials=params.startup_trials, multivariate=False, seed=seed)
         case "nsga2":
@@ -60,7 +61,11 @@ class SpaceStudy:
     """
 
     def __init__(
-        self, space: SearchSpace, trials: Iterable[Trial], seed: int, params: SearchParams
+        self,
+        space: SearchSpace,
+        trials: Iterable[Trial],
+        sampler: BaseSampler,
+        params: SearchParams,
     ) -> None:
         self._space, self._objectives = space, 1 + params.weighs_compile_time
         self._options = {name: values for name, values in space.knobs.items() if values}
@@ -71,8 +76,7 @@ class SpaceStudy:
             for name, values in self._options.items()
         }
         self._study = optuna.create_study(
-            sampler=_sampler(params.sampler, seed, params),
-            directions=["minimize"] * self._objectives,
+            sampler=sampler, directions=["minimize"] * self._objectives
         )
         self.size = 0
         for trial in trials:
@@ -84,10 +88,16 @@ class SpaceStudy:
         self.size += 1
         return asked, self._space.settle(_Suggestions(asked, self._options))
 
+    def ask_relative(self) -> Knobs:
+        """Gives only the knobs that the sampler chooses together. The others are the space's."""
+        self.size += 1
+        chosen = self._study.ask().relative_params
+        return {name: self._options[name][at] for name, at in chosen.items()}
+
     def tell(self, asked: optuna.Trial, trial: Trial | None) -> None:
         """Takes the trial of the config that was asked for, or ``None`` if that is not tried."""
         if trial is None:
-            self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
+            self._study.tell(asked, state=TrialState.FAIL)
         else:
             asked.set_constraint(_CONSTRAINT, trial.outcome.cost is None)
             self._study.tell(asked, self._values(trial))
@@ -95,13 +105,21 @@ class SpaceStudy:
     def learn(self, trial: Trial) -> None:
         """Takes a trial that was not asked for: a guess, a transfer, or a stored one."""
         positions = self._positions(trial.config.knobs)
-        finished = optuna.create_trial(
-            params=positions,
-            distributions={name: self._distributions[name] for name in positions},
-            values=self._values(trial),
-            constraints={_CONSTRAINT: trial.outcome.cost is None},
+        study, values = self._study, self._values(trial)
+        breeder = study.sampler if isinstance(study.sampler, BaseGASampler) else None
+        study.add_trial(
+            optuna.create_trial(
+                state=TrialState.RUNNING if breeder else TrialState.COMPLETE,
+                values=None if breeder else values,
+                params=positions,
+                distributions={name: self._distributions[name] for name in positions},
+                constraints={_CONSTRAINT: trial.outcome.cost is None},
+            )
         )
-        self._study.add_trial(finished)
+        if breeder:  # It breeds only from generations, which a trial joins before it ends.
+            added = study.get_trials(deepcopy=False)[-1]
+            breeder.get_trial_generation(study, added)
+            study.tell(added.number, values)
         self.size += 1
 
     def _positions(self, knobs: Knobs) -> dict[str, int]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import countOf
 from random import Random
 
 from executors.base import AnyTask, Limits
@@ -30,6 +31,7 @@ class Search:
 
     Attributes:
         checked: The keys of the configs whose present code has been built in this run.
+        seen: The times of the trials that it has been shown.
     """
 
     def __init__(
@@ -46,13 +48,14 @@ class Search:
         sampler: SamplerFactory = OptunaSampler,
     ) -> None:
         self.task, self.subject, self.params = task, subject, params
-        self._generator = generator
+        self._generator, stored = generator, list(stored)
+        self.seen = {each.time for each in stored}
         self._stored = History(each for each in stored if _counts(each, compile_timeout))
         self.history = History(filter(self._is_current, self._stored.trials.values()))
         self.checked: set[str] = set()
         self.borrowed: Sequence[Config] = ()
         self._compile_timeout, self._random = compile_timeout, random
-        self._running: dict[str, Config] = {}
+        self._running: dict[str, str] = {}
         self._offered: set[str] = set()
         self._samplers = [
             SeededSampler(
@@ -78,6 +81,10 @@ class Search:
     def configs_tried(self) -> int:
         """Counts those under way too, but not the default."""
         return len(self.history.trials) + len(self._running) - (not self._is_new(DEFAULT))
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
 
     @property
     def is_running(self) -> bool:
@@ -141,9 +148,9 @@ class Search:
 
     def propose_like(self, configs: Iterable[Config]) -> Config | None:
         """Gives the first config of other subjects that is new here, once it is made to fit."""
-        samplers = {sampler.strategy: sampler for sampler in self._samplers if not self.unsupported}
+        samplers = {sampler.strategy: sampler for sampler in self._samplers}
         for each in configs:
-            if each.key not in self._offered and each.strategy in samplers:
+            if each.key not in self._offered and each.strategy in samplers and not self.unsupported:
                 self._offered.add(each.key)  # Settling it for each proposal would slow the driver.
                 if self._is_new(fitted := samplers[each.strategy].settle(each.knobs)):
                     return self._start(fitted)
@@ -193,11 +200,13 @@ class Search:
     def tell(self, trial: Trial) -> None:
         self._running.pop(trial.config.key, None)
         self.checked.add(trial.config.key)
+        self.seen.add(trial.time)
         if self.history.trials.get(trial.config.key) != trial:
             self._learn(trial)
 
     def adopt(self, trial: Trial) -> bool:
         """Takes another job's trial if it is news, so that jobs at once share one search."""
+        self.seen.add(trial.time)
         is_valid = self._is_current(trial) and _counts(trial, self._compile_timeout)
         if is_news := is_valid and self._is_new(trial.config):
             self._stored.add(trial)
@@ -216,7 +225,7 @@ class Search:
         A few trials say little, so the penalty for being behind grows with their number.
         """
         history, params = self.history, self.params
-        running = sum(each.strategy == sampler.strategy for each in self._running.values())
+        running = countOf(self._running.values(), sampler.strategy)
         count = history.counts[sampler.strategy] + running
         behind = history.best_cost_of(sampler.strategy) / cost_of(history.best)
         behind = 1.0 if math.isnan(behind) else min(behind, params.farthest_behind)
@@ -238,7 +247,7 @@ class Search:
 
     def _start(self, config: Config | None) -> Config | None:
         if config:
-            self._running[config.key] = config
+            self._running[config.key] = config.strategy
         return config
 
 
