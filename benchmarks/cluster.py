@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -52,11 +53,15 @@ def _write_inception(path: Path) -> None:
 
 
 def _real_trial_seconds(session: Session, extraction: TaskExtraction, count: int) -> float:
-    """Tries the best seeds of dispatches drawn alike, after a trial that makes their reference."""
-    searches, seconds = [search for _, search in extraction.task_lists[0].searches()], []
-    for search in Random(0).sample(searches, count):
-        for config in spaces_for(search.task.problem)[0].seeds()[1::-1]:
-            outcome = session.executor.try_config(search.task, config, LIMITS).result()
+    """Times steps from a seed, on dispatches drawn by their share, once the reference is made."""
+    shares, random, seconds = extraction.task_lists[0].estimated_shares, Random(0), []
+    for search in random.choices(list(shares), list(shares.values()), k=count):
+        space = spaces_for(search.task.problem)[0]
+        seed = space.seeds()[0]
+        kept = random.sample(sorted(seed.knobs.items()), max(0, len(seed.knobs) - 2))
+        cost = session.executor.try_config(search.task, seed, LIMITS).result().cost
+        step, limits = draw(space, random, dict(kept)), replace(LIMITS, best_cost=cost)
+        outcome = session.executor.try_config(search.task, step, limits).result()
         seconds.append(outcome.wall_seconds or 0.0)
     return statistics.mean(seconds)
 
@@ -162,7 +167,7 @@ def main() -> None:
     driver.add_argument("--nodes", type=int, default=8)
     driver.add_argument("--cores", type=int, default=125, help="of each node")
     driver.add_argument("--trial-seconds", type=float, default=0.7)
-    driver.add_argument("--real-trials", type=int, default=10, help="that are timed, to compare")
+    driver.add_argument("--real-trials", type=int, default=16, help="that are timed, to compare")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if options.part == "workers":

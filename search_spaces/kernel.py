@@ -127,7 +127,7 @@ def measure(problem: Problem, expr: Expr) -> int:
 
 def length(problem: Problem, loop: Loop) -> int:
     """Gives a loop's extent, and 1 for an empty loop."""
-    return max(loop.extent.constant or measure(problem, loop.extent), 1)
+    return loop.extent.constant or max(measure(problem, loop.extent), 1)
 
 
 def stride_of(problem: Problem, access: Memory, var: Var) -> int:

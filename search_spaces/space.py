@@ -24,7 +24,7 @@ class Config:
     @cached_property
     def key(self) -> str:
         """A text that is the same for equal configs."""
-        knobs = " ".join(f"{name}={value}" for name, value in sorted(self.knobs.items()))
+        knobs = " ".join([f"{name}={self.knobs[name]}" for name in sorted(self.knobs)])
         return f"{self.strategy} {knobs}".strip()
 
 
@@ -98,7 +98,9 @@ class Choices:
 
 def nearest(wanted: Knob | None, options: Sequence[K]) -> K:
     """Finds a value among options: numbers by their ratio, anything else by equality."""
-    if type(wanted) is int and wanted not in options and is_ordered(options):
+    if wanted in options:
+        return options[options.index(wanted)]
+    if type(wanted) is int and is_ordered(options):
         goal = math.log1p(max(wanted, 0))
         return min(options, key=lambda option: abs(math.log1p(int(option)) - goal))
-    return next((option for option in options if option == wanted), options[0])
+    return options[0]

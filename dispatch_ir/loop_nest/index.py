@@ -78,7 +78,7 @@ class Index(Expr):
         """The constant term."""
         return self.terms[0][1] if self.terms and not self.terms[0][0] else 0
 
-    @property
+    @cached_property
     def constant(self) -> int | None:
         """The value, if it is known when compiling."""
         return None if self.terms and self.terms[-1][0] else self.offset

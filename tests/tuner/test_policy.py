@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from random import Random
 
 import pytest
@@ -89,6 +90,13 @@ def test_the_hottest_dispatch_goes_first_and_gets_most_trials(extracted):
     assert chosen[0][1] is hot and chosen[0][2] != DEFAULT
     assert {search for _, search, _ in chosen[:6]} == {s for _, s in task_list.searches()}
     assert Counter(search for _, search, _ in chosen[6:])[hot] >= 27
+
+
+def test_guesses_that_have_not_been_timed_are_tried(extracted):
+    task_list = task_list_of(extracted)
+    for _, search in task_list.searches():
+        search.take_guess()
+    assert len(list(islice(next_trials([task_list], 0.9, Random(0), DRAWING), 20))) == 20
 
 
 def test_a_variant_that_is_far_behind_is_pruned(extracted):

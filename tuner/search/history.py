@@ -2,15 +2,17 @@
 
 import bisect
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from operator import attrgetter
 
 from executors.outcome import Outcome, Status
 from results.records import Trial
 from search_spaces.space import DEFAULT, Config
 
 _REAL_GAIN = 0.98
+_COST = attrgetter("outcome.cost")
 
 
 def cost_of(trial: Trial | None) -> float:
@@ -42,9 +44,8 @@ class History:
         self.confirmed: Trial | None = None
         self.counts: Counter[str] = Counter()
         self.compile_seconds: dict[str, float] = {}
-        self._ranked: list[Trial] = []
+        self._ranked: dict[str | None, list[Trial]] = defaultdict(list)
         self._originals: dict[str, Outcome] = {}
-        self._best_of: dict[str, float] = {}
         for trial in trials:
             self.add(trial)
 
@@ -61,17 +62,17 @@ class History:
         self.counts[strategy] += 1
         earlier = self.compile_seconds.get(strategy, 0.0)
         self.compile_seconds[strategy] = earlier + (outcome.compile_seconds or 0.0)
-        self._best_of[strategy] = min(self.best_cost_of(strategy), cost_of(trial))
         if outcome.code_digest and outcome.status is not Status.DUPLICATE:
             self._originals[outcome.code_digest] = outcome
         if outcome.cost is not None:
-            bisect.insort(self._ranked, trial, key=cost_of)
+            for among in None, strategy:
+                bisect.insort(self._ranked[among], trial, key=_COST)
             if _confirmed_at(trial) > _confirmed_at(self.confirmed):
                 self.confirmed = trial
 
     @property
     def best(self) -> Trial | None:
-        return self._ranked[0] if self._ranked else None
+        return next(iter(self._ranked[None]), None)
 
     @property
     def is_settled(self) -> bool:
@@ -94,13 +95,13 @@ class History:
         return {digest: outcome.cost for digest, outcome in self._originals.items()}
 
     def best_cost_of(self, strategy: str) -> float:
-        return self._best_of.get(strategy, math.inf)
+        return cost_of(next(iter(self._ranked[strategy]), None))
 
     def fastest(self, strategy: str | None = None) -> Iterator[Trial]:
         """Yields checked trials from the fastest, one for each distinct binary."""
         seen = set()
-        for trial in self._ranked:
+        for trial in self._ranked[strategy]:
             code = trial.outcome.code_digest or trial.config.key
-            if code not in seen and strategy in (None, trial.config.strategy):
+            if code not in seen:
                 seen.add(code)
                 yield trial

@@ -105,7 +105,7 @@ def _variant_weights(
     first, last = params.strictness
     strictness = first + (last - first) * progress
     weights = {
-        each: math.pow(min(1.0, lead / (each.estimate or lead)), strictness)
+        each: math.pow(min(1.0, lead / (each.estimate or lead) if lead else 1.0), strictness)
         for each in (
             task_lists if progress < params.pruning_share else order[: params.kept_variants]
         )

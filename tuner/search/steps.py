@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from operator import attrgetter
 from random import Random
 from typing import Any
 
@@ -34,9 +35,9 @@ class StepSampler(RandomSampler):
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
         """Draws the trial to start from, and gives its parameters."""
-        done = (each for each in study.get_trials(deepcopy=False) if each.state is _DONE)
+        done = [each for each in study.get_trials(deepcopy=False) if each.state is _DONE]
         weights = self._params.leader_weights
-        leaders = sorted(done, key=lambda each: each.values or [])[: len(weights)]
+        leaders = sorted(done, key=attrgetter("values"))[: len(weights)]
         if not leaders:
             return {}
         (leader,) = self._random.choices(leaders, weights[: len(leaders)])
@@ -60,10 +61,11 @@ class StepSampler(RandomSampler):
         return step
 
     def _near(self, value: Any, distribution: BaseDistribution) -> Any:
-        others: list[Any] = []
-        match distribution:
-            case IntDistribution(low=low, high=high):
-                others += range(max(low, value - _REACH), min(high, value + _REACH) + 1)
-            case CategoricalDistribution(choices=choices):
-                others += choices
-        return self._random.choice([each for each in others if each != value] or [value])
+        others: list[Any] = [value]
+        if isinstance(distribution, IntDistribution):
+            low, high = distribution.low, distribution.high
+            others = list(range(max(low, value - _REACH), min(high, value + _REACH) + 1))
+        elif isinstance(distribution, CategoricalDistribution):
+            others = list(distribution.choices)
+        others.remove(value)
+        return self._random.choice(others or [value])

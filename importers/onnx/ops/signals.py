@@ -146,9 +146,7 @@ def stft(
 
     frames = generate((batch, (samples - length) // step + 1, length, parts), sample)
     bins = _transformed(frames, -1, length // 2 + 1 if onesided else length)
-    return generate(
-        bins.shape, lambda at: bins[at] + scalar(at[-1]).to(x.dtype) * _JUST_ABOVE_ZERO
-    )
+    return generate(bins.shape, lambda at: bins[at] + scalar(at[-1]).to(x.dtype) * _JUST_ABOVE_ZERO)
 
 
 @op("MelWeightMatrix")
