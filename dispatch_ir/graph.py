@@ -43,6 +43,10 @@ class Window:
     dropped: tuple[int, ...] = ()
 
 
+def whole(shape: Shape) -> Window:
+    return Window((0,) * len(shape), shape, (1,) * len(shape))
+
+
 @dataclass(frozen=True)
 class Subscript:
     """One result of an indexing map: ``offset + sum(weight * loop index)``, a weight per loop."""
@@ -154,6 +158,13 @@ class Pad(Tensor):
     source: Tensor
     low: Shape
     value: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(Tensor):
+    """Tensors, each in a window of it. A kernel keeps it in scratch memory, a band at a time."""
+
+    parts: tuple[tuple[Tensor, Window], ...]
 
 
 @dataclass(frozen=True)
@@ -326,6 +337,9 @@ class Dispatch:
             visit(store.tensor)
         return [node for node in seen if isinstance(node, Tensor)]
 
+    def stages(self) -> list[Stage]:
+        return [each for each in self.tensors() if isinstance(each, Stage)]
+
     def linalg_ext(self) -> list[LinalgExt]:
         """Lists its ops of that kind."""
         ops = dict.fromkeys(each.op for each in self.tensors() if isinstance(each, Result))
@@ -348,6 +362,8 @@ def operands_of(node: Tensor | Scalar) -> Iterator[Tensor | Scalar]:
             yield node.value
         case Pad():
             yield from (node.source, node.value)
+        case Stage():
+            yield from (part for part, _ in node.parts)
         case Slice() | Reshape() | Pack() | Unpack():
             yield node.source
         case Result(op=Structured() as op):

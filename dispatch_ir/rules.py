@@ -35,12 +35,12 @@ class Rule(Generic[Match]):
 
     Attributes:
         pattern: Yields the parts that it is about, each with a match: what it found there.
-        replacement: Gives a part that means the same. By default, the match is that part.
+        replacement: Gives a part that means the same, or ``Alternatives``. By default, the match
+            is that part.
         rounds: Whether floats may round differently after it, which ``--strict-fp`` forbids.
         repeats: Whether it runs again, until it changes nothing.
         pays: Whether it is worth telling a user about who has not asked for rewrites.
-        can_lose: If the search is also to try without it, the name of that variant.
-        second_choice: The rule that takes its place in that variant.
+        can_lose: Whether leaving a part as it is is an alternative.
     """
 
     name: str
@@ -50,8 +50,40 @@ class Rule(Generic[Match]):
     rounds: bool = False
     repeats: bool = False
     pays: bool = False
-    can_lose: str = ""
-    second_choice: Rule[Any] | None = None
+    can_lose: bool = False
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """Replacements among which the search chooses, by name, the guess first.
+
+    Attributes:
+        options: Each makes its replacement. ``None`` leaves the part as it is.
+        site: What parts have in common that get the same option. By default, their sizes.
+    """
+
+    options: Mapping[str, Callable[[], Any] | None]
+    site: str = ""
+
+
+@dataclass(frozen=True)
+class LayerChoice:
+    """Which of a rule's alternatives the layers of one site have.
+
+    Attributes:
+        is_measured: Whether it has been compared with the others, inside its model.
+    """
+
+    rule: str
+    site: str
+    option: str
+    options: tuple[str, ...]
+    layers: tuple[str, ...] = ()
+    is_measured: bool = False
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.rule, self.site
 
 
 def each(match: Callable[[Any], Match | None]) -> Pattern[Match]:
@@ -81,11 +113,21 @@ class Report:
     Attributes:
         applied: How many parts each rule replaced.
         failures: For each rule of which a replacement was taken back, the reason.
+        choices: By rule and site.
     """
 
     applied: Counter[str] = field(default_factory=Counter)
     declined: list[Decline] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
+    choices: dict[tuple[str, str], LayerChoice] = field(default_factory=dict)
+
+
+def _or_not(new: object) -> Alternatives:
+    return Alternatives({"on": lambda: new, "off": None})
+
+
+def _guess(rule: str, offer: Alternatives, old: object, whole: object) -> str:
+    return next(iter(offer.options))
 
 
 def rewrite(
@@ -94,6 +136,7 @@ def rewrite(
     job: Any,
     report: Report | None = None,
     check: Callable[[Any, Any, Whole], str | None] = lambda old, new, whole: None,
+    choose: Callable[[str, Alternatives, Any, Whole], str] = _guess,
 ) -> Whole:
     """Runs rules in order. A replacement in which ``check`` finds a fault is left out."""
     report = report or Report()
@@ -105,6 +148,13 @@ def rewrite(
                     require(not (rule.rounds and job.strict_fp), "--strict-fp forbids it")
                     rule.condition(found, job)
                     new = rule.replacement(found, job)
+                    if rule.can_lose and new is not old:
+                        new = _or_not(new)
+                    if isinstance(new, Alternatives):
+                        option = choose(rule.name, new, old, whole)
+                        if (make := new.options[option]) is None:
+                            raise RefusedError(f"of its alternatives, '{option}' is chosen")
+                        new = make()
                 except RefusedError as reason:
                     report.declined.append(Decline(rule.name, whole.label(old), str(reason)))
                     continue

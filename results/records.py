@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from dispatch_ir.families.classify import summarize
 from dispatch_ir.families.summary import Summary
 from dispatch_ir.problem import Problem
+from dispatch_ir.rules import LayerChoice
 from dispatch_ir.target import Target
 from executors.outcome import Outcome
 from search_spaces.space import DEFAULT, Config
@@ -224,6 +225,7 @@ class Verdict:
         peer: The name of the model's own runtime, if that was raced.
         peer_costs: Its cost in each call.
         run_inputs: The ``--input`` values with which IREE's tools make the first call.
+        layer_choices: Those that the rules made among their alternatives.
     """
 
     flags: tuple[str, ...]
@@ -244,6 +246,12 @@ class Verdict:
     peer: str = ""
     peer_costs: tuple[float, ...] = ()
     run_inputs: tuple[str, ...] = ()
+    layer_choices: tuple[LayerChoice, ...] = ()
+
+    @property
+    def picks(self) -> dict[tuple[str, str], str]:
+        """The option of each rule and site."""
+        return {each.key: each.option for each in self.layer_choices}
 
 
 @dataclass(frozen=True)

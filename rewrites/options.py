@@ -1,17 +1,27 @@
 """What rules know of the job that they rewrite for."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from dispatch_ir.isa import Instruction, integer_dot
 from dispatch_ir.target import Target
 
+Picks = Mapping[tuple[str, str], str]
+
 
 @dataclass(frozen=True)
 class Options:
-    """A target, and whether float sums must keep their order."""
+    """A target, and whether float sums must keep their order.
+
+    Attributes:
+        picks: An option for some rules and sites. It also serves similar sites.
+        is_branch: Whether no call may reach the graph, which then keeps IREE's lowering.
+    """
 
     target: Target
     strict_fp: bool = False
+    picks: Picks = field(default_factory=dict)
+    is_branch: bool = False
 
     @property
     def dot(self) -> Instruction | None:

@@ -1,7 +1,7 @@
 """Which rules make a version of a program, and the flag that selects that version."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from dispatch_ir.rules import Rule
@@ -19,19 +19,7 @@ _FLAG = (
 
 
 def rules_of(recipe: Recipe) -> list[Rule[Any]]:
-    known = (each for rule in RULES for each in (rule, rule.second_choice) if each)
-    return [rule for rule in known if rule.name in recipe]
-
-
-def alternatives(applied: Sequence[str]) -> dict[str, Recipe]:
-    """Gives, by name, the recipes that differ in one of the rules that were applied."""
-
-    def without(rule: Rule[Any]) -> Recipe:
-        chosen = (each.second_choice if each is rule else each for each in RULES)
-        return tuple(each.name for each in chosen if each)
-
-    losing = (rule for rule in reversed(RULES) if rule.can_lose and rule.name in applied)
-    return {rule.can_lose: without(rule) for rule in losing}
+    return [rule for rule in RULES if rule.name in recipe]
 
 
 def version_flag(version: str) -> str:

@@ -6,7 +6,10 @@ IREE drops unused symbols before that script can run, so a global that lives a l
 to them.
 """
 
+import itertools
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, transform, util
@@ -15,6 +18,7 @@ from iree.compiler.passmanager import PassManager
 
 from dispatch_ir.mlir.use_def import nested_ops
 from dispatch_ir.rules import Report, rewrite
+from rewrites.choosing import choose_option
 from rewrites.ir.checking import difference
 from rewrites.ir.graph import Graph
 from rewrites.mlir.globals import Constants
@@ -61,18 +65,21 @@ def add_version(
         show: Gets each graph before and after.
     """
     report, old, copied = Report(), {op.operation for op in module.body}, {}
+    serials, choose = itertools.count(), partial(choose_option, options.picks, report)
     with module.context, ir.Location.unknown():
         writer = FunctionWriter(module, version, constants)
 
-        def rewrite_block(block: ir.Block, sizes: FunctionSizes) -> bool:
+        def rewrite_block(block: ir.Block, sizes: FunctionSizes, is_branch: bool = False) -> bool:
             """Bodies go first, so that what they then use from outside is known."""
-            bodies = [body for op in block for body in nested_blocks(op.operation)]
-            changes = [rewrite_block(body, sizes) for body in bodies]
+            bodies = [(x, op.operation.name) for op in block for x in nested_blocks(op.operation)]
+            changes = [rewrite_block(x, sizes, is_branch or op == "scf.if") for x, op in bodies]
             before, uses = read_block(block, sizes, constants.read)
             if uses:
-                after = rewrite(before, rules_of(recipe), options, report, difference)
+                before = before.with_origins(serials)
+                own = replace(options, is_branch=is_branch)
+                after = rewrite(before, rules_of(recipe), own, report, difference, choose)
                 show(before, after)
-                writer.write(after, uses, sizes)
+                writer.write(after, uses, sizes, is_branch)
                 _erase_unused(block)
             return bool(uses) or any(changes)
 

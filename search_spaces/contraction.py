@@ -154,8 +154,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
 
     strategy = "contraction"
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
+    def __init__(self, problem: Problem, stage: Nest | None = None) -> None:
+        super().__init__(problem, stage)
         reductions = self.nest.reductions
         pair = factors(reductions[0]) if len(reductions) == 1 else None
         if pair is None or self.nest.attentions or is_fallback(self.nest):

@@ -192,12 +192,13 @@ class PlannedSpace(ABC, Generic[P]):
     strategy: str
     knobs: Mapping[str, Sequence[Knob]]
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, stage: Nest | None = None) -> None:
+        """With ``stage``, it is for that part of the dispatch."""
+        self.problem, self._stage = problem, stage
 
     @cached_property
     def nest(self) -> Nest:
-        return nest_of(self.problem)
+        return self._stage or nest_of(self.problem)
 
     @abstractmethod
     def choose(self, choices: Choices) -> P:

@@ -59,8 +59,8 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
 
     strategy = "loops"
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
+    def __init__(self, problem: Problem, stage: Nest | None = None) -> None:
+        super().__init__(problem, stage)
         nest = self.nest
         if nest.attentions:
             raise RefusedError("attention has a schedule of its own")

@@ -12,6 +12,7 @@ from search_spaces.pipeline import PipelineSpace
 from search_spaces.pipeline.plan import format_levels, plan_of
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config
+from search_spaces.stages import StagesPlan
 
 
 def format_schedule(problem: Problem, config: Config) -> str:
@@ -27,8 +28,16 @@ def format_schedule(problem: Problem, config: Config) -> str:
     return config.key
 
 
-def _steps(plan: ContractionPlan | AttentionPlan | RowPlan | LoopsPlan) -> Iterator[str]:
-    if isinstance(plan, ContractionPlan):
+def _steps(
+    plan: StagesPlan | ContractionPlan | AttentionPlan | RowPlan | LoopsPlan,
+) -> Iterator[str]:
+    if isinstance(plan, StagesPlan):
+        yield from _distribute([plan.bands])
+        yield f"loop over {plan.bands.loop.extent.constant} bands"
+        for number, stage in enumerate(plan.stages):
+            yield f"stage {number}:"
+            yield from (f"  {step}" for step in _steps(stage))
+    elif isinstance(plan, ContractionPlan):
         yield from _contraction(plan)
     elif isinstance(plan, AttentionPlan):
         yield from _distribute([*plan.batch, plan.queries])

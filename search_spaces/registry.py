@@ -11,6 +11,7 @@ from search_spaces.linalg_ext import SPACES
 from search_spaces.loops import LoopsSpace
 from search_spaces.pipeline import pipeline_space
 from search_spaces.space import SearchSpace
+from search_spaces.stages import StagesSpace
 from search_spaces.vmvx import distribution_space
 
 SpaceFactory = Callable[[Problem], SearchSpace | None]
@@ -19,6 +20,7 @@ SpaceFactory = Callable[[Problem], SearchSpace | None]
 # The most promising comes first.
 _FACTORIES: list[SpaceFactory] = [
     *map(if_it_fits, SPACES),
+    if_it_fits(StagesSpace),
     if_it_fits(AttentionSpace),
     if_it_fits(ContractionSpace),
     if_it_fits(HalfContractionSpace),

@@ -1,7 +1,8 @@
 """Configs, the spaces that they come from, and how knob values are chosen."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from random import Random
 from typing import Protocol, TypeVar
@@ -94,6 +95,14 @@ class Choices:
                 return choice
             left.remove(choice)
         return None
+
+    @contextmanager
+    def within(self, prefix: str, defaults: Knobs) -> Iterator["Choices"]:
+        """Gives the choices of a part, whose knobs have a prefix here."""
+        own = {n.removeprefix(prefix): x for n, x in self._wish.items() if n.startswith(prefix)}
+        part = Choices({**defaults, **own})
+        yield part
+        self.made |= {prefix + name: value for name, value in part.made.items()}
 
 
 def nearest(wanted: Knob | None, options: Sequence[K]) -> K:

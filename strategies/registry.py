@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
 import dispatch_ir
 import search_spaces
 import strategies
+from dispatch_ir.loop_nest.lowering import margins_of
 from dispatch_ir.problem import Problem, RefusedError
 from search_spaces.attention import AttentionSpace
 from search_spaces.contraction import ContractionSpace
@@ -17,14 +18,16 @@ from search_spaces.kernel import PlannedSpace
 from search_spaces.linalg_ext import ScanSpace, ScatterSpace, SortSpace, TopkSpace
 from search_spaces.loops import LoopsSpace
 from search_spaces.space import Knobs
+from search_spaces.stages import StagesSpace
 from strategies.emit.emitter import Emitter
 from strategies.pipeline import distribute, lower_with_pipeline
 from strategies.schedules.attention import schedule_attention
 from strategies.schedules.contraction import schedule_contraction
-from strategies.schedules.loops import schedule_loops
+from strategies.schedules.loops import fill, schedule_loops
 from strategies.schedules.scan import schedule_scan
 from strategies.schedules.scatter import schedule_scatter
 from strategies.schedules.sort import schedule_sort
+from strategies.schedules.stages import schedule_stages
 from strategies.schedules.topk import schedule_topk
 from strategies.script.script import Script
 
@@ -43,6 +46,7 @@ def injected(
         plan = space(problem).plan(knobs)
         with script.kernel() as kernel:
             emitter = Emitter(problem, kernel.buffers, kernel.scalars)
+            emitter.chores += [partial(fill, emitter, x) for x in margins_of(problem.dispatch)]
             schedule(emitter, plan)
             pool = emitter.buffers.scratch.place()
         if pool:
@@ -61,6 +65,7 @@ _STRATEGIES: dict[str, Strategy] = {
     "scan": injected(ScanSpace, schedule_scan),
     "scatter": injected(ScatterSpace, schedule_scatter),
     "sort": injected(SortSpace, schedule_sort),
+    "stages": injected(StagesSpace, schedule_stages),
     "topk": injected(TopkSpace, schedule_topk),
 }
 

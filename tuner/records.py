@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from dispatch_ir.rules import Decline
+from dispatch_ir.rules import Decline, LayerChoice
 from dispatch_ir.target import NATIVE
 from search_spaces.space import Config
 
@@ -95,6 +95,7 @@ class TargetResult:
         timed: If false, the target's CPU or threads were not at hand, and it was only checked.
         peer: The model's own runtime, if it ran in the final race.
         calls: Each call on its own. The other times are their weighted sums.
+        layer_choices: What the rules chose among their alternatives, for which layers.
     """
 
     speedup: float | None
@@ -130,6 +131,7 @@ class TargetResult:
     peer_seconds: float | None = None
     speedup_over_peer: float | None = None
     calls: tuple[CallResult, ...] = ()
+    layer_choices: tuple[LayerChoice, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,7 @@ class Session(SearchSession):
         stand_in: The target with this machine's CPU, if its own code cannot run here.
         arguments: Of each call that is tuned for, and then of those at other sizes. They may
             wait for the first variant that is traced, since a rewritten one is traced quicker.
+        measured_sites: The rules and sites whose alternatives have all been compared.
     """
 
     source: ProgramOptions
@@ -149,6 +150,7 @@ class Session(SearchSession):
     arguments: Sequence[Arguments] = ()
     is_timed: bool = True
     stand_in: Target | None = None
+    measured_sites: set[tuple[str, str]] = field(default_factory=set)
 
     @cached_property
     def plain(self) -> Listing:

@@ -1,7 +1,7 @@
 """Summarizes a dispatch: its main op, what is fused with that, and the work that it does."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dispatch_ir.elements import bits, ceil_div
@@ -9,6 +9,7 @@ from dispatch_ir.families.roles import Roles, body_of, largest, layout_of, roles
 from dispatch_ir.families.summary import LINALG_EXT, SIZE_NAMES, Family, Summary, fold
 from dispatch_ir.graph import (
     Apply,
+    Argument,
     Attention,
     Binding,
     Dispatch,
@@ -53,6 +54,8 @@ _CASTS = ("arith.ext", "arith.trunc", "arith.index_cast", "arith.bitcast")
 def summarize(problem: Problem) -> Summary:
     """Describes a dispatch at the sizes that it is tuned for."""
     ops = _ops(problem.dispatch.tensors())
+    rare = {each for op in ops if isinstance(op, Structured) for each in _fallbacks(op)}
+    ops = [op for op in ops if op not in rare]
     parts = {op: _describe(op, problem) for op in ops}
     main = min(
         reversed(ops),
@@ -80,6 +83,17 @@ def summarize(problem: Problem) -> Summary:
 def _ops(tensors: Sequence[Tensor]) -> list[Root]:
     found = (each.op if isinstance(each, Result) else each for each in tensors)
     return list(dict.fromkeys(each for each in found if isinstance(each, Root)))
+
+
+def _fallbacks(op: Structured) -> Iterator[object]:
+    """Yields the sums that count only where a test holds that floats are unusual."""
+    for node in body_of(op.yields):
+        match node:
+            case Apply(
+                operands=(Apply(name="arith.cmpf", predicate="ugt"), Argument() as taken, _)
+            ):
+                tensor = (*op.inputs, *op.outputs)[taken.position].tensor
+                yield from [tensor.op] if isinstance(tensor, Result) and _is_reduced(tensor) else ()
 
 
 def _word(op: Root, part: Summary) -> str:

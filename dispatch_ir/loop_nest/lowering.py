@@ -12,6 +12,7 @@ from functools import lru_cache
 from dispatch_ir import graph
 from dispatch_ir.loop_nest.expression import Expr
 from dispatch_ir.loop_nest.index import index
+from dispatch_ir.loop_nest.margins import margins, without_margins
 from dispatch_ir.loop_nest.memory import Buffer, Mask, Memory, Read, Write, mask_of
 from dispatch_ir.loop_nest.nest import Loop, Nest
 from dispatch_ir.loop_nest.pulling import (
@@ -37,6 +38,14 @@ def lower(dispatch: graph.Dispatch) -> Nest:
     return with_splits(lambda splits: Lowering(dispatch, splits).nest())
 
 
+def margins_of(dispatch: graph.Dispatch) -> list[Nest]:
+    """Gives the writes around the pads that it stores, which its own nest leaves out."""
+    buffer, nests = Lowering(dispatch, {}).buffer, list[Nest]()
+    for store in dispatch.stores:
+        nests += margins(dispatch, store, buffer(store.binding), store.tensor.shape)
+    return nests
+
+
 class Lowering(Puller):
     """Pulls down to the buffers of a dispatch."""
 
@@ -49,12 +58,13 @@ class Lowering(Puller):
 
     def nest(self) -> Nest:
         """Runs over the stored tensor of highest rank, and writes the others along with it."""
-        shape = max((store.tensor.shape for store in self._dispatch.stores), key=len)
+        stores = [without_margins(self._dispatch, each) for each in self._dispatch.stores]
+        shape = max((store.tensor.shape for store in stores), key=len)
         loops: list[Loop] = []
         point = tuple(self._iterate(f"d{axis}", size, loops) for axis, size in enumerate(shape))
         ragged = [each for each in inside_of(point, shape) if len(each.position.terms) > 1]
         writes = []
-        for store in self._dispatch.stores:
+        for store in stores:
             axes = iter(zip(shape, point, strict=True))
             found = [next((at for s, at in axes if s == size), None) for size in store.tensor.shape]
             own = tuple(at for at in found if at is not None)
@@ -65,11 +75,11 @@ class Lowering(Puller):
         return _checked(Nest(tuple(loops), tuple(writes)))
 
     def _write(self, store: graph.TensorStore, point: Point, mask: Mask, value: Expr) -> Write:
-        buffer, whole = self._buffer(store.binding), self._dispatch.bindings[store.binding].shape
+        buffer, whole = self.buffer(store.binding), self._dispatch.bindings[store.binding].shape
         address = flatten(through(store.window, point), whole)
         return Write(buffer.element, buffer, address, mask, value)
 
-    def _buffer(self, number: int) -> Buffer:
+    def buffer(self, number: int) -> Buffer:
         binding = self._dispatch.bindings[number]
         size = math.prod(map(size_of, binding.shape), start=index(1)).constant
         return Buffer(f"b{number}", binding.element, size, binding.access != "readonly", number)
@@ -82,15 +92,15 @@ class Lowering(Puller):
             case graph.Constant():
                 name, values = f"c{self._numbers[tensor]}", tensor.values
                 table = Buffer(name, tensor.element, len(values), False, table=values)
-                return _read(table, point, tensor.shape, risk)
+                return read_at(table, point, tensor.shape, risk)
             case graph.Load():
                 whole = self._dispatch.bindings[tensor.binding].shape
                 at = through(tensor.window, point)
-                return _read(self._buffer(tensor.binding), at, whole, risk)
+                return read_at(self.buffer(tensor.binding), at, whole, risk)
         raise RefusedError(f"no kernel can compute a {type(tensor).__name__}")
 
 
-def _read(buffer: Buffer, point: Point, shape: graph.Shape, risk: Mask) -> Read:
+def read_at(buffer: Buffer, point: Point, shape: graph.Shape, risk: Mask) -> Read:
     risky = frozenset().union(*(each.position.free for each in risk))
     mask = mask_of(each for each in inside_of(point, shape) if each.position.free & risky)
     return Read(buffer.element, buffer, flatten(point, shape), mask)

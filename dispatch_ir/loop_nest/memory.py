@@ -54,7 +54,8 @@ def where(mask: Mask, inside: Expr, outside: Expr) -> Expr:
 class Buffer:
     """Flat memory: a binding of the dispatch, a table of constants, or else scratch space.
 
-    Scratch space is laid out in whole tiles, so the tail of a loop needs no mask there.
+    Attributes:
+        is_stage: Whether it is the scratch space of a stage, which lies as densely as a binding.
     """
 
     name: str
@@ -63,14 +64,15 @@ class Buffer:
     mutable: bool = True
     binding: int | None = None
     table: tuple[int | float, ...] | None = None
+    is_stage: bool = False
 
     def __hash__(self) -> int:
         return hash(self.name)
 
     @property
-    def scratch(self) -> bool:
-        """Whether it is scratch space, which only one workgroup sees."""
-        return self.binding is None and self.table is None
+    def is_tiled(self) -> bool:
+        """Whether it is scratch space in whole tiles, where the tail of a loop needs no mask."""
+        return self.binding is None and self.table is None and not self.is_stage
 
 
 @dataclass(frozen=True, eq=False)

@@ -176,7 +176,7 @@ class Substitution:
             bound = expr.map(self)
             if self._tail and isinstance(expr, Memory) and isinstance(bound, Memory):
                 var, condition = self._tail
-                if var in expr.address.free and not expr.buffer.scratch:
+                if var in expr.address.free and not expr.buffer.is_tiled:
                     bound = bound.masked(condition)
             self._done[expr] = bound
         return self._done[expr]

@@ -30,6 +30,10 @@ from dispatch_ir.rules import Rule, each, rewrite
 def nest_of(problem: Problem, *, widens: bool = True) -> Nest:
     """Lowers a dispatch and runs the passes, or raises ``RefusedError`` if it has no nest."""
     nest = (lower_linalg_ext if problem.dispatch.linalg_ext() else lower)(problem.dispatch)
+    return after_passes(nest, problem, widens=widens)
+
+
+def after_passes(nest: Nest, problem: Problem, *, widens: bool = True) -> Nest:
     return rewrite(nest, (rule for rule in PASSES if widens or rule is not WIDEN_SUMS), problem)
 
 

@@ -1,8 +1,19 @@
 """The names of a model's layers, which travel in the locations of its ops."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from iree.compiler import ir
+
+ORIGIN = "tuner#"
+"""With a number, stands among the names for one sum of the model. All versions agree on it."""
+
+
+def origins(layers: Iterable[str]) -> frozenset[str]:
+    return frozenset(name for name in layers if name.startswith(ORIGIN))
+
+
+def shown(layers: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for name in layers if not name.startswith(ORIGIN)))
 
 
 def layers_at(location: ir.Location) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ from dispatch_ir.graph import (
     Size,
     Slice,
     Splat,
+    Stage,
     Structured,
     Symbol,
     Tensor,
@@ -28,6 +29,7 @@ from dispatch_ir.graph import (
     Tiling,
     Unpack,
     Window,
+    whole,
 )
 from dispatch_ir.mlir.bindings import read_view
 from dispatch_ir.mlir.scalars import ScalarReader, read_number
@@ -153,6 +155,13 @@ class GraphReader:
                 return Reshape(self._reshaped(op, source.shape), source.element, source)
             case "tensor.pad":
                 return self._pad(op)
+            case "tensor.insert_slice" if _is_pad(op):
+                source, filled = map(self.tensor, list(op.operands)[:2])
+                assert isinstance(filled, Splat)
+                low = read_window(op, self).offsets
+                return Pad(filled.shape, source.element, source, low, filled.value)
+            case "iree_codegen.fusion_barrier":
+                return self._stage(op.operands[0])
             case "linalg.pack":
                 source, target = map(self.tensor, list(op.operands)[:2])
                 tiling = _tiling(op, len(source.shape))
@@ -162,6 +171,15 @@ class GraphReader:
                 source, target = map(self.tensor, list(op.operands)[:2])
                 return Unpack(target.shape, source.element, source, _tiling(op, len(target.shape)))
         raise UnreadableError(f"{op.name} is not supported")
+
+    def _stage(self, value: ir.Value) -> Stage:
+        shape, parts = tuple(value.type.shape), list[tuple[Tensor, Window]]()
+        while (op := producer(value)).name == "tensor.insert_slice" and not _is_pad(op):
+            parts.insert(0, (self.tensor(op.operands[0]), read_window(op, self)))
+            value = op.operands[1]
+        if not isinstance(first := self.tensor(value), Empty):
+            parts.insert(0, (first, whole(shape)))
+        return Stage(shape, first.element, tuple(parts))
 
     def _reshaped(self, op: ir.Operation, source: Shape) -> Shape:
         if op.name == "tensor.expand_shape":
@@ -197,6 +215,12 @@ class GraphReader:
                 size = window_shape(read_window(stores[0], self))[axis]
             shape.append(size)
         return tuple(shape)
+
+
+def _is_pad(insertion: ir.Operation) -> bool:
+    source, goal, *dynamic = insertion.operands
+    is_dense = set(insertion.attributes["static_strides"]) == {1} and not dynamic
+    return is_dense and source.type.rank == goal.type.rank and producer(goal).name == "linalg.fill"
 
 
 def _is_plain(kind: ir.Type) -> bool:

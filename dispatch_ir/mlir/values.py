@@ -83,7 +83,7 @@ def is_dynamic(size: int) -> bool:
 
 
 def _dropped_axes(sizes: list[int], op: ir.Operation) -> tuple[int, ...]:
-    box = op.results[0] if len(op.results) else op.operands[0]
+    box = op.results[0] if len(op.results) and "insert" not in op.name else op.operands[0]
     kept = list(box.type.shape)
     dropped = []
     for axis, size in enumerate(sizes):

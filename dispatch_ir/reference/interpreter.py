@@ -103,15 +103,15 @@ class _Call:
         shape = self.sizes(self.dispatch.bindings[position].shape)
         stores = [store for store in self.dispatch.stores if store.binding == position]
         windows = [self.sizes(store.window.sizes) for store in stores]
-        pieces = [
-            (self._view(store.window), reshaped(self._stored(store.tensor), sizes))
-            for store, sizes in zip(stores, windows, strict=True)
-        ]
+        pieces = [self._placed(store.tensor, store.window) for store in stores]
         if windows == [shape]:
             return pieces[0][1].map(pieces[0][0])
         if shape not in windows:
             pieces.insert(0, (np.asarray, self._before(position)))
         return paste(shape, pieces)
+
+    def _placed(self, node: graph.Tensor, window: graph.Window) -> tuple[View, Interval]:
+        return self._view(window), reshaped(self._stored(node), self.sizes(window.sizes))
 
     def _stored(self, node: graph.Tensor) -> Interval:
         """Rounds a tensor to its type box by box, so that a large one is never held widened."""
@@ -158,6 +158,8 @@ class _Call:
             case graph.Pad():
                 fill = self._scalar(node.value)
                 return padded(self.tensor(node.source), self.sizes(node.low), shape, fill)
+            case graph.Stage():
+                return paste(shape, [self._placed(*part) for part in node.parts])
             case graph.Pack():
                 fill = self._scalar(node.padding) if node.padding else unknown((), node.element)
                 return packed(self.tensor(node.source), node.tiling, shape, fill)

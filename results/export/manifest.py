@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from dispatch_ir.families.summary import SIZE_NAMES, Summary
+from dispatch_ir.rules import LayerChoice
 from dispatch_ir.target import Target
 from results.errors import ResultsError
 from results.records import Choice, Subject, Verdict, Workload
@@ -73,6 +74,7 @@ class _Manifest(_Costs):
     peer: str = ""
     peer_costs: tuple[float, ...] = ()
     run_inputs: tuple[str, ...] = ()
+    layer_choices: tuple[LayerChoice, ...] = ()
     dispatches: tuple[_Dispatch, ...]
 
 
@@ -87,7 +89,7 @@ def dump(workload: Workload, verdict: Verdict) -> str:
         **_take(verdict, _Manifest),
         "dispatches": [_entry(choice) for choice in verdict.choices],
     }
-    return json.dumps(document, indent=2) + "\n"
+    return json.dumps(document, indent=2, default=asdict) + "\n"
 
 
 def load(text: str, path: Path) -> tuple[Workload, Verdict]:

@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import Any
 
 from dispatch_ir.families.summary import Family, Summary
+from dispatch_ir.rules import LayerChoice
 from dispatch_ir.target import Target
 from executors.outcome import Outcome, Status
 from results.records import BuildRecord, Choice, Job, Race, Subject, Trial, Verdict, Workload
@@ -96,7 +97,7 @@ def job_row(job: Job) -> Row:
         "time": job.time,
         "workload_id": workload_id(job.workload),
         "target_id": target_id(job.workload.target),
-        "verdict": _values(job.verdict, "choices") if job.verdict else None,
+        "verdict": _verdict_values(job.verdict) if job.verdict else None,
         **_values(job.workload, "target"),
     }
 
@@ -135,9 +136,17 @@ def read_trial(row: Row) -> Trial:
 
 
 def read_job(row: Row, target: Target, choices: tuple[Choice, ...]) -> Job:
-    figures = row["verdict"]
-    verdict = Verdict(choices=choices, **_fields(Verdict, figures)) if figures else None
+    verdict = read_verdict(row["verdict"], choices) if row["verdict"] else None
     return Job(Workload(target=target, **_fields(Workload, row)), verdict, row["id"], row["time"])
+
+
+def read_verdict(figures: Row, choices: tuple[Choice, ...] = ()) -> Verdict:
+    layers = (LayerChoice(**_fields(LayerChoice, x)) for x in figures.get("layer_choices", ()))
+    return Verdict(**{**_fields(Verdict, figures), "choices": choices, "layer_choices": (*layers,)})
+
+
+def _verdict_values(verdict: Verdict) -> Row:
+    return _values(verdict, "choices") | {"layer_choices": list(map(asdict, verdict.layer_choices))}
 
 
 def read_build(row: Row) -> BuildRecord:

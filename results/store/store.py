@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Table, select
 
+from dispatch_ir.rules import LayerChoice
 from dispatch_ir.target import Target
 from results.records import (
     Attempt,
@@ -33,6 +34,7 @@ from results.store.writing import put
 from search_spaces.space import Config
 
 _MERGE_BATCH = 2000
+_LENDING_JOBS = 300
 
 
 class Store:
@@ -183,6 +185,17 @@ class Store:
     def verdict(self, workload: Workload) -> Verdict | None:
         """Gives the verdict of the latest job on a workload that reached one."""
         return next((job.verdict for job in reversed(self.jobs(workload)) if job.verdict), None)
+
+    def layer_choices(self, target: Target) -> list[LayerChoice]:
+        """Lists those that the latest jobs on a target have measured, the oldest first."""
+        job = schema.jobs.c
+        wanted = select(job.verdict).where(
+            job.target_id == rows.target_id(target), job.verdict.is_not(None)
+        )
+        with self.database.reading() as connection:
+            latest = connection.scalars(wanted.order_by(job.time.desc()).limit(_LENDING_JOBS))
+            verdicts = list(map(rows.read_verdict, latest))[::-1]
+        return [each for verdict in verdicts for each in verdict.layer_choices if each.is_measured]
 
     def add_build(self, workload: Workload, build: BuildRecord) -> None:
         """Stores a whole-program build, in place of an earlier one of the same flags and spec."""

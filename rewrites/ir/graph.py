@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from propcache.api import cached_property
 
+from dispatch_ir.mlir.locations import ORIGIN, origins, shown
 from rewrites.ir.nodes import Compute, Node, Weights
 
 
@@ -58,7 +59,19 @@ class Graph:
         return users
 
     def label(self, part: Node) -> str:
-        return ", ".join(self.layers.get(part, ())) or part.type
+        return ", ".join(shown(self.layers.get(part, ()))) or part.type
+
+    def with_origins(self, serials: Iterator[int]) -> Graph:
+        """Numbers its sums, so that the dispatches of two versions can be compared."""
+        sums = (node for node in self.parts if node.is_sum)
+        tagged = {node: (*self.layers.get(node, ()), f"{ORIGIN}{next(serials)}") for node in sums}
+        return Graph(self.results, {**self.layers, **tagged})
+
+    def layers_of(self, nodes: Sequence[Node]) -> tuple[str, ...]:
+        """Names nodes that become one. What only prepares another sum does not give its origin."""
+        owners = [node for node in nodes if node.is_sum] or nodes
+        own = origins(name for node in owners for name in self.layers.get(node, ()))
+        return (*shown(name for node in nodes for name in self.layers.get(node, ())), *sorted(own))
 
     def substituted(self, changes: Mapping[Node, Node]) -> Graph:
         """Puts nodes in the place of others."""
@@ -94,7 +107,7 @@ class Graph:
                 sources = [*filter(is_taken_in, inside), old]
                 added = upstream([changes[old]], lambda node: node not in self.users)
                 heirs = [old, *(node for node in added if node not in self.users)]
-            names = dict.fromkeys(name for node in sources for name in self.layers.get(node, ()))
+            names = dict.fromkeys(self.layers_of(sources))
             for heir in heirs:
                 if final[heir] in kept and not isinstance(final[heir], Weights):
                     layers[final[heir]] |= names

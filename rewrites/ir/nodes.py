@@ -58,6 +58,11 @@ class Node:
         return all(isinstance(size, int) for size in self.shape)
 
     @property
+    def is_sum(self) -> bool:
+        """Whether an element takes a whole loop over others, as that of a product or a sort."""
+        return False
+
+    @property
     def type(self) -> str:
         texts = (ExpressionPrinter([]).text(index(size)) for size in self.shape)
         return "x".join(
@@ -168,6 +173,10 @@ class Compute(Node):
         return [expr for expr in walk([self.body]) if isinstance(expr, Reduction | Attend)]
 
     @property
+    def is_sum(self) -> bool:
+        return bool(self.reductions)
+
+    @property
     def is_view(self) -> bool:
         body = self.body
         return isinstance(body, Literal) or (isinstance(body, Element) and body.is_affine)
@@ -218,6 +227,16 @@ class Placed(Node):
         first, *others = self.parts
         return first if not others and set(first.strides) <= {1} else None
 
+    @property
+    def has_margins(self) -> bool:
+        """Whether it is a pad whose margins the dispatch of its part can write."""
+        part = self.padded
+        if not part or not isinstance(self.background, Literal) or self.element == "i1":
+            return False
+        is_static = all(isinstance(n, int) for n in (*self.shape, *part.offsets, *part.node.shape))
+        sizes = zip(self.typical_shape, part.node.shape, strict=True)
+        return is_static and all(own != 0 and (own != 1 or whole == 1) for whole, own in sizes)
+
     def rebuilt(self, new: Callable[[Node], Node]) -> Node:
         parts = tuple(replace(part, node=new(part.node)) for part in self.parts)
         background = self.background and redirected(self.background, new)
@@ -249,6 +268,14 @@ class Reshaped(Node):
 
     def rebuilt(self, new: Callable[[Node], Node]) -> Node:
         return reshaped(new(self.source), self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(Reshaped):
+    """Is computed by the one dispatch that reads it, and never stored whole."""
+
+    def rebuilt(self, new: Callable[[Node], Node]) -> Node:
+        return replace(self, source=new(self.source))
 
 
 @lru_cache(maxsize=1024)

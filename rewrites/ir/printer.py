@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from dispatch_ir.loop_nest.expression import Expr
 from dispatch_ir.loop_nest.index import index
+from dispatch_ir.mlir.locations import shown
 from dispatch_ir.printer import ExpressionPrinter
 from rewrites.ir.graph import Graph
 from rewrites.ir.nodes import Compute, Element, Node, Packed, Placed, axes
@@ -15,7 +16,7 @@ def format_graph(graph: Graph) -> str:
     names = {node: f"%{number}" for number, node in enumerate(graph.parts)}
     lines = []
     for node, name in names.items():
-        layers = f"  # {graph.label(node)}" if node in graph.layers else ""
+        layers = f"  # {graph.label(node)}" if shown(graph.layers.get(node, ())) else ""
         operands = ", ".join(map(names.__getitem__, node.operands))
         lines.append(f"{name}: {node.type} = {type(node).__name__.lower()}({operands}){layers}")
         lines += (f"  {line}" for line in _NodePrinter(node, names).details())

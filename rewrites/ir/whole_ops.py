@@ -26,6 +26,10 @@ class WholeOp(Node):
     inputs: tuple[Node, ...]
     kept: object = field(repr=False)
 
+    @property
+    def is_sum(self) -> bool:
+        return True
+
     @cached_property
     def operands(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(self.inputs))

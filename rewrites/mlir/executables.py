@@ -1,18 +1,50 @@
 """Writes one dispatch: an executable of one function, and its call."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import flow, func, iree_tensor_ext
+from iree.compiler.dialects import flow, func, iree_tensor_ext, linalg, tensor
 
+from dispatch_ir.loop_nest.expression import Expr, Literal
 from dispatch_ir.loop_nest.index import Index
 from dispatch_ir.mlir.locations import location_of
-from rewrites.ir.nodes import Compute, Node, Part, elements_in, variables
-from rewrites.ir.sizes import extent_of
+from rewrites.ir.nodes import Compute, Node, Part, Placed, Stage, axes, elements_in, variables
+from rewrites.ir.sizes import Size, extent_of
 from rewrites.mlir.extents import Extents
 from rewrites.mlir.kernels import KernelWriter, stored_shape
+from rewrites.mlir.scalars import number
+
+_Window = tuple[list[Size], list[Size], list[int]]
+"""Offsets, sizes and strides."""
+
+
+def part_groups(node: Node, inside: Container[Node] | None = None) -> list[list[Part]]:
+    """Gives what each loop nest stores of a node. Parts of one shape that need no sum share one.
+
+    Args:
+        inside: The parts that are computed in place, if not all are. The others are copied.
+    """
+    if not isinstance(node, Placed):
+        return [[Part(node, (0,) * len(node.shape), (1,) * len(node.shape))]]
+    groups: dict[object, list[Part]] = defaultdict(list)
+    repeats = Counter[Expr]()
+    for part in node.parts:
+        inner = part.node
+        if not isinstance(inner, Compute) or (inside is not None and inner not in inside):
+            inner = Compute(inner.shape, inner.element, Node.at(inner, axes(inner.shape)))
+        repeats[inner.body] += 1
+        key = part if inner.reductions else (inner.shape, part.strides, repeats[inner.body])
+        groups[key].append(Part(inner, part.offsets, part.strides))
+    return list(groups.values())
+
+
+def writes_margins(node: Placed, part: Part) -> bool:
+    """IREE turns the pad of a plain copy into ops that no spec can replace."""
+    return node.has_margins and isinstance(part.node, Compute) and not part.node.is_view
 
 
 def write_dispatch(
@@ -53,10 +85,10 @@ class _Executable:
     """An executable whose function takes ``operands``, ``sizes`` and the buffer that it writes."""
 
     def __init__(self, name: str, node: Node, parts: Sequence[Part], is_tied: bool) -> None:
-        bodies = [part.node.body for part in parts if isinstance(part.node, Compute)]
-        self.operands = list(dict.fromkeys(element.node for element in elements_in(bodies)))
+        self.operands = list(dict.fromkeys(_bound_operands(parts)))
         self.sizes: list[Index] = []
         self._extents = Extents(cache(self._new_size))
+        self._kernel = KernelWriter(self._load, self._extents)
         executable = flow.ExecutableOp(name, sym_visibility="private")
         with ir.InsertionPoint(executable.regions[0].blocks.append()):
             export = flow.ExecutableExportOp(name, name)
@@ -66,9 +98,11 @@ class _Executable:
             function = func.FuncOp(name, ([self._bound(e, "readonly") for e in self.operands], []))
         self._block = function.add_entry_block()
         with ir.InsertionPoint(self._block):
-            loops = [var for var in variables(parts[0].node.shape) if extent_of(var) != 1]
-            tensors = KernelWriter(self._load, self._extents).tensors(bodies, loops)
-            self._store(node, parts, tensors, "readwrite" if is_tied else "writeonly")
+            self._store(
+                node,
+                self._tensors(node, parts, not is_tied),
+                "readwrite" if is_tied else "writeonly",
+            )
             func.ReturnOp([])
         kind = ir.FunctionType.get([each.type for each in self._block.arguments], [])
         function.attributes["function_type"] = ir.TypeAttr.get(kind)
@@ -89,7 +123,40 @@ class _Executable:
         kind = self._extents.type(stored_shape(node), node.element)
         return ir.Type.parse(f"!iree_tensor_ext.dispatch.tensor<{access}:{kind}>")
 
+    def _tensors(
+        self, node: Node, parts: Sequence[Part], is_new: bool = True
+    ) -> list[tuple[ir.Value, _Window]]:
+        """Computes parts of one shape, and gives each with its window in the node."""
+        loops = [var for var in variables(parts[0].node.shape) if extent_of(var) != 1]
+        values = self._kernel.tensors(_bodies(parts), loops)
+        if isinstance(node, Placed) and is_new and writes_margins(node, parts[0]):
+            assert isinstance(node.background, Literal)
+            shape, window = list(stored_shape(node)), _window(node, parts[0])
+            empty = tensor.empty(shape, ir.Type.parse(node.element))
+            filled = linalg.fill(number(node.background), outs=[empty])
+            padded = tensor.insert_slice(values[0], filled, [], [], [], *window)
+            return [(padded, ([0] * len(shape), shape, window[2]))]
+        return [(value, _window(node, part)) for value, part in zip(values, parts, strict=True)]
+
+    def _stage(self, stage: Stage) -> ir.Value:
+        """The barrier marks it as a stage."""
+        node = stage.source
+        shape = list(stored_shape(node))
+        value = tensor.empty(shape, ir.Type.parse(node.element))
+        for part, window in (x for parts in part_groups(node) for x in self._tensors(node, parts)):
+            is_whole = window[1] == shape
+            value = part if is_whole else tensor.insert_slice(part, value, [], [], [], *window)
+        value = ir.Operation.create("iree_codegen.fusion_barrier", [value.type], [value]).result
+        if (wanted := list(stored_shape(stage))) == shape:
+            return value
+        flat = self._extents.type([node.size], node.element)
+        value = tensor.CollapseShapeOp(flat, value, [list(range(len(shape)))]).result
+        kind = self._extents.type(wanted, node.element)
+        return tensor.ExpandShapeOp(kind, value, [list(range(len(wanted)))], [], wanted).result
+
     def _load(self, node: Node) -> ir.Value:
+        if isinstance(node, Stage):
+            return self._stage(node)
         extents, shape = self._extents, stored_shape(node)
         sizes = extents.dynamic(shape)
         binding = _shaped(self._block.arguments[self.operands.index(node)], sizes)
@@ -97,22 +164,37 @@ class _Executable:
         kind = extents.type(shape, node.element)
         return iree_tensor_ext.dispatch_tensor_load(kind, binding, sizes, *window)
 
-    def _store(
-        self, node: Node, parts: Sequence[Part], tensors: Sequence[ir.Value], access: str
-    ) -> None:
+    def _store(self, node: Node, pieces: Sequence[tuple[ir.Value, _Window]], access: str) -> None:
         extents, windows = self._extents, []
-        for part in parts:
-            offsets, sizes, strides = (
-                [n for n, size in zip(side, node.shape, strict=True) if size != 1]
-                for side in (part.offsets, part.node.shape, part.strides)
-            )
+        for _, (offsets, sizes, strides) in pieces:
             dynamic: Any = extents.dynamic(offsets), extents.dynamic(sizes), []
             windows.append((*dynamic, extents.static(offsets), extents.static(sizes), strides))
         whole = extents.dynamic(stored_shape(node))
         argument = self._block.add_argument(self._bound(node, access), ir.Location.unknown())
         binding = _shaped(argument, whole)
-        for value, window in zip(tensors, windows, strict=True):
+        for (value, _), window in zip(pieces, windows, strict=True):
             iree_tensor_ext.dispatch_tensor_store(value, binding, whole, *window)
+
+
+def _bodies(parts: Iterable[Part]) -> list[Expr]:
+    return [part.node.body for part in parts if isinstance(part.node, Compute)]
+
+
+def _bound_operands(parts: Iterable[Part]) -> Iterator[Node]:
+    for read in elements_in(_bodies(parts)):
+        if isinstance(read.node, Stage):
+            yield from _bound_operands(itertools.chain(*part_groups(read.node.source)))
+        else:
+            yield read.node
+
+
+def _window(node: Node, part: Part) -> _Window:
+    proper = [axis for axis, size in enumerate(node.shape) if size != 1]
+    return (
+        [part.offsets[axis] for axis in proper],
+        [part.node.shape[axis] for axis in proper],
+        [part.strides[axis] for axis in proper],
+    )
 
 
 def _shaped(binding: ir.Value, sizes: Sequence[ir.Value]) -> ir.Value:

@@ -1,7 +1,7 @@
 """Writes a graph back into its function, as calls of dispatches that IREE forms no further."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,11 +17,11 @@ from dispatch_ir.mlir.use_def import Use
 from dispatch_ir.mlir.values import is_complex, is_dynamic
 from dispatch_ir.sample import Array
 from rewrites.ir.graph import Graph, upstream
-from rewrites.ir.nodes import Compute, Node, Packed, Part, Placed, Reshaped, Source, Weights, axes
+from rewrites.ir.nodes import Compute, Node, Packed, Part, Placed, Reshaped, Source, Stage, Weights
 from rewrites.ir.products import product_of
 from rewrites.ir.sizes import Shape, sized
 from rewrites.ir.whole_ops import Scattered, Sorted, WholeOp
-from rewrites.mlir.executables import write_dispatch
+from rewrites.mlir.executables import part_groups, write_dispatch, writes_margins
 from rewrites.mlir.extents import Extents
 from rewrites.mlir.globals import Constants
 from rewrites.mlir.kernels import stored_shape
@@ -37,11 +37,18 @@ class FunctionWriter:
         self._module, self._stem, self._serials = module, stem, itertools.count()
         self._constants = constants
 
-    def write(self, graph: Graph, uses: Sequence[Use], sizes: FunctionSizes) -> None:
-        """Computes each result in front of the op that uses it."""
+    def write(
+        self, graph: Graph, uses: Sequence[Use], sizes: FunctionSizes, is_branch: bool
+    ) -> None:
+        """Computes each result in front of the op that uses it.
+
+        Args:
+            is_branch: Whether its dispatches may be left to IREE, which cannot write margins.
+        """
+        self._is_branch = is_branch
         self._values: dict[Node, ir.Value] = {}
         self._top_ks: dict[object, Sequence[ir.Value]] = {}
-        self._inside, self._layers = _stored_in_place(graph), graph.layers
+        self._inside, self._graph = _stored_in_place(graph), graph
         self._extents = Extents(sizes.dimensions.writer())
         for result, use in zip(graph.results, uses, strict=True):
             with ir.InsertionPoint(use.owner):
@@ -93,7 +100,7 @@ class FunctionWriter:
             return op.result
         assert isinstance(node, Sorted)
         if (key := (node.inputs, node.shape, node.axis, node.descends)) not in self._top_ks:
-            with location_of(self._layers.get(node, ())):
+            with location_of(self._graph.layers_of([node])):
                 keys = self._unsqueezed(node.inputs[0])
                 self._top_ks[key] = write_top_k(node, keys, self._extents)
         return self._top_ks[key][node.is_place]
@@ -122,18 +129,11 @@ class FunctionWriter:
         return self._dispatch(node, [whole], None)
 
     def _placed(self, node: Placed, kind: ir.Type) -> ir.Value:
-        """Different parts of one shape that need no sum are stored by one dispatch."""
-        groups: dict[object, list[Part]] = defaultdict(list)
-        repeats = Counter[Expr]()
-        for part in node.parts:
-            inner = part.node
-            if not isinstance(inner, Compute) or inner not in self._inside:
-                inner = Compute(inner.shape, inner.element, Node.at(inner, axes(inner.shape)))
-            repeats[inner.body] += 1
-            key = part if inner.reductions else (inner.shape, part.strides, repeats[inner.body])
-            groups[key].append(Part(inner, part.offsets, part.strides))
-        value = self._background(node, node.background, kind) if node.background else None
-        for parts in groups.values():
+        groups = part_groups(node, self._inside)
+        value = None
+        if node.background and (self._is_branch or not writes_margins(node, groups[0][0])):
+            value = self._background(node, node.background, kind)
+        for parts in groups:
             if value is None and len(groups) > 1:
                 value = flow.tensor_empty(kind, self._extents.dynamic(stored_shape(node)))
             value = self._dispatch(node, parts, value)
@@ -162,8 +162,7 @@ class FunctionWriter:
 
     def _dispatch(self, node: Node, parts: Sequence[Part], tied: ir.Value | None) -> ir.Value:
         name = f"{self._stem}_{next(self._serials)}_{_kind(parts[0].node)}"
-        sources = (*(part.node for part in parts), node)
-        layers = list(dict.fromkeys(x for each in sources for x in self._layers.get(each, ())))
+        layers = self._graph.layers_of([*(part.node for part in parts), node])
         return write_dispatch(
             self._module, name, node, parts, tied, self._values, self._extents, layers
         )
@@ -174,17 +173,20 @@ def _is_kept(node: Node) -> bool:
 
 
 def _stored_in_place(graph: Graph) -> set[Node]:
-    """Finds the parts that are computed straight into their place, since nothing else uses them."""
+    """Finds the stages, and the parts that are computed straight into their only place."""
     counts = Counter(
         part.node for node in graph.parts if isinstance(node, Placed) for part in node.parts
     )
     once = (node for node, count in counts.items() if count == len(graph.users[node]) == 1)
-    return {node for node in once if isinstance(node, Compute)}
+    staged = (x for node in graph.parts if isinstance(node, Stage) for x in (node, node.source))
+    return {*staged, *(node for node in once if isinstance(node, Compute))}
 
 
 def _kind(node: Node) -> str:
     """Gives a word for a dispatch's name."""
     assert isinstance(node, Compute)
+    if any(isinstance(operand, Stage) for operand in node.operands):
+        return "stages"
     if guards_of(node.reductions, [node.body]):
         return "fallback"
     if product := product_of(node):

@@ -27,5 +27,7 @@ _ORDER = (
     "views:RULE",
     "sharing:RULE",
     "fft:RULE",
+    "stages:BY_CHANNELS",
+    "stages:BY_ROWS",
 )
 RULES: tuple[Rule[Any], ...] = tuple(resolve_name(f"{__name__}.{name}") for name in _ORDER)

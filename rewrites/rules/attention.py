@@ -164,5 +164,5 @@ RULE = Rule(
     _attended,
     rounds=True,
     pays=True,
-    can_lose="attention in pieces",
+    can_lose=True,
 )

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from dispatch_ir.loop_nest.expression import Var, walk
 from dispatch_ir.loop_nest.nest import Attend, Reduction
-from dispatch_ir.rules import Rule
+from dispatch_ir.rules import Alternatives, Rule
 from rewrites.ir.graph import Graph
 from rewrites.ir.nodes import (
     Compute,
@@ -26,6 +26,7 @@ from rewrites.ir.nodes import (
     variables,
 )
 from rewrites.ir.products import product_of
+from rewrites.options import Options
 
 _Order = list[int]
 _Item = TypeVar("_Item")
@@ -117,4 +118,9 @@ def _permuted(node: Node, order: _Order, *, is_part: bool = False) -> Node:
     return replace(node, shape=shape, parts=tuple(parts))
 
 
-RULE = Rule("layouts", _reordered, can_lose="the model's layouts")
+def _all_or_none(new: Node, _: Options) -> Alternatives:
+    """Each node's order follows from that of its operands, so there is one choice for all."""
+    return Alternatives({"channels last": lambda: new, "the model's": None}, "all layers")
+
+
+RULE = Rule("layouts", _reordered, _all_or_none)

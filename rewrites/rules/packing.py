@@ -11,7 +11,7 @@ from dispatch_ir.loop_nest.algebra import guards_of
 from dispatch_ir.loop_nest.expression import Expr, Op, Var
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.problem import RefusedError
-from dispatch_ir.rules import Rule, each, require
+from dispatch_ir.rules import Alternatives, Rule, each, require
 from rewrites.ir.evaluation import tabulated
 from rewrites.ir.nodes import (
     Element,
@@ -42,13 +42,23 @@ def _tables(product: Product) -> list[Element]:
     return narrow or [x for x in reads if x is factor and x.is_affine and is_constant(x)]
 
 
-def _in_panels(product: Product, options: Options, *, is_narrow: bool = False) -> Node:
-    """``is_narrow`` takes the second choice of a panel's width, where there is one."""
+def _panel_widths(product: Product, options: Options) -> Alternatives:
     require(not guards_of([product.reduction], [product.node.body]), "its sum is rarely taken")
     column = innermost(product.node)
     if not column or column not in product.own_loops(product.right):
         raise RefusedError("the columns of its weights are not the last axis of its result")
-    width, group = _panel(product, column, options, is_narrow), _group(product, options)
+    group = _group(product, options)
+    return Alternatives(
+        {
+            f"panels of {width}" if width else "one panel": partial(
+                _in_panels, product, column, width, group
+            )
+            for width in _widths(product, column, options)
+        }
+    )
+
+
+def _in_panels(product: Product, column: Var, width: int, group: int) -> Node:
     changes: dict[Expr, Expr] = {
         read: packed
         for read in _tables(product)
@@ -71,8 +81,8 @@ def _packed(read: Element, product: Product, column: Var, width: int, group: int
     return Packed(array.shape, read.element, array, tuple(tiles)).at(list(map(index, loops)))
 
 
-def _panel(product: Product, column: Var, options: Options, is_narrow: bool) -> int:
-    """Gives the columns of a panel, or 0 if there are too few for two."""
+def _widths(product: Product, column: Var, options: Options) -> list[int]:
+    """Lists the columns that a panel may have, the likeliest first. 0 is all of them."""
     target, columns, lanes = options.target, typical(extent_of(column)), options.lanes
     vectors: tuple[int, ...]
     if not product.own_loops(product.left):  # One row: a kernel streams several narrow panels.
@@ -82,10 +92,10 @@ def _panel(product: Product, column: Var, options: Options, is_narrow: bool) -> 
     else:  # An integer product needs a register of its own.
         vectors = (3, 2, 1) if is_float(product.reduction.element) else (2, 3, 1)
     even = [count * lanes for count in vectors if columns % (count * lanes) == 0]
-    if columns <= max(vectors[:2]) * lanes and not (is_narrow and even[1:]):
-        return 0
-    wide = [width for width in even if width > lanes]
-    return (wide[is_narrow:] or even or [2 * lanes])[0]
+    wide = [width for width in even if lanes < width < columns]
+    if columns <= max(vectors[:2]) * lanes:
+        return [0, *wide]
+    return wide or list(dict.fromkeys([*even, 2 * lanes, vectors[0] * lanes]))
 
 
 def _group(product: Product, options: Options) -> int:
@@ -94,14 +104,4 @@ def _group(product: Product, options: Options) -> int:
     return dot.group if dot and has_dot and steps % dot.group == 0 else 0
 
 
-_NARROW = Rule(
-    "pack_weights_narrow", each(_product_with_weights), partial(_in_panels, is_narrow=True)
-)
-RULE = Rule(
-    "pack_weights",
-    _NARROW.pattern,
-    _in_panels,
-    pays=True,
-    can_lose="narrow panels",
-    second_choice=_NARROW,
-)
+RULE = Rule("pack_weights", each(_product_with_weights), _panel_widths, pays=True)

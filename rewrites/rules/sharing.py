@@ -85,4 +85,4 @@ def _from_tables(body: Expr, slots: Sequence[_Slot]) -> Expr:
     return visit(body)
 
 
-RULE = Rule("share_kernels", _alike, can_lose="a kernel for each layer")
+RULE = Rule("share_kernels", _alike, can_lose=True)

@@ -38,5 +38,5 @@ RULE = Rule(
     _keeps_few,
     repeats=True,
     pays=True,
-    can_lose="whole sorts",
+    can_lose=True,
 )

@@ -117,6 +117,4 @@ def _phase(
     return Part(compute(tuple(shape), body), tuple(offsets), tuple(strides))
 
 
-RULE = Rule(
-    "transposed_conv", each(_over_dilated), _by_phase, pays=True, can_lose="dilated convolutions"
-)
+RULE = Rule("transposed_conv", each(_over_dilated), _by_phase, pays=True, can_lose=True)

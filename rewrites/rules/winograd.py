@@ -8,6 +8,7 @@ Each output of a tile rounds as its largest input does, so an uneven tile takes 
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from dispatch_ir.elements import ceil_div
 from dispatch_ir.loop_nest.expression import Expr, Literal, arith, zero
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Substitution, substitute
-from dispatch_ir.rules import Rule, each, require
+from dispatch_ir.rules import Alternatives, Rule, each, require
 from rewrites.ir.evaluation import tabulated
 from rewrites.ir.nodes import (
     Element,
@@ -37,13 +38,14 @@ from rewrites.options import Options
 from rewrites.rules.uneven_tiles import uneven_tiles
 
 _Matrix = Sequence[Sequence[float]]
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+_POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 2), 4: (0, 1, -1, 2, -2)}
 """By the side of a tile: where its polynomials are evaluated, beside infinity."""
 _TRANSFORM_COST = 36
 """Of one element of a transformed tile, in and out of memory. The unit is one multiply-add."""
 _WEIGHT_COST = 12
 """Of bringing one weight from memory."""
 _WORTH_IT = 0.9
+_NEAR = 1.6
 
 
 _Match = tuple[Product, Element, list[SlidingWindow]]
@@ -73,9 +75,20 @@ def _is_plain(found: _Match, _: Options) -> None:
     )
 
 
-def _in_tiles(found: _Match, _: Options) -> Node:
+def _tiles_or_none(found: _Match, _: Options) -> Alternatives:
+    """Offers what its estimate puts near the best, the likeliest first."""
+    costs = _costs(found[0], found[2])
+    sides = [
+        n for n in sorted(costs, key=costs.__getitem__) if costs[n] < _NEAR * min(costs.values())
+    ]
+    require(any(sides), "its transforms would cost more than they save")
+    return Alternatives(
+        {f"{n}x{n}" if n else "direct": partial(_in_tiles, found, n) if n else None for n in sides}
+    )
+
+
+def _in_tiles(found: _Match, side: int) -> Node:
     product, image, windows = found
-    side = _best_side(product, windows)
     sizes = [side * covering(extent_of(window.output), side) + 2 for window in windows]
     source = _extended(image, windows, sizes)
     quick = total((), _convolved(product, source, windows, side), product.reduction.inits[0])
@@ -84,7 +97,8 @@ def _in_tiles(found: _Match, _: Options) -> Node:
     return product.node.changed({product.reduction: arith("select", is_uneven, direct, quick)})
 
 
-def _best_side(product: Product, windows: Sequence[SlidingWindow]) -> int:
+def _costs(product: Product, windows: Sequence[SlidingWindow]) -> dict[int, float]:
+    """Estimates the work by the side of a tile, where 0 is the direct sum."""
     filters = typical(volume(product.own_loops(product.right)))
     channels = typical(volume(product.reduced)) // 9
     sizes = static(extent_of(window.output) for window in windows)
@@ -95,12 +109,8 @@ def _best_side(product: Product, windows: Sequence[SlidingWindow]) -> int:
         products = channels * filters * (tiles + _WEIGHT_COST)
         return (side + 2) ** 2 * (products + _TRANSFORM_COST * tiles * (channels + filters))
 
-    direct, side = (
-        9 * channels * (product.node.size + _WEIGHT_COST * filters),
-        min(_POINTS, key=cost),
-    )
-    require(cost(side) < _WORTH_IT * direct, "its transforms would cost more than they save")
-    return side
+    direct = 9 * channels * (product.node.size + _WEIGHT_COST * filters)
+    return {0: _WORTH_IT * direct, **{side: cost(side) for side in _POINTS}}
 
 
 def _matrices(side: int) -> tuple[_Matrix, _Matrix, _Matrix]:
@@ -204,12 +214,4 @@ def _extended(image: Element, windows: Sequence[SlidingWindow], sizes: Sequence[
     return padded(node, tuple(shape), (0,) * len(shape), zero("f32")).at(image.point)
 
 
-RULE = Rule(
-    "winograd",
-    each(_three_by_three),
-    _in_tiles,
-    _is_plain,
-    rounds=True,
-    pays=True,
-    can_lose="no Winograd",
-)
+RULE = Rule("winograd", each(_three_by_three), _tiles_or_none, _is_plain, rounds=True, pays=True)

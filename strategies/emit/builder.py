@@ -143,7 +143,15 @@ class Builder:
 
     @contextmanager
     def workgroups(self, count: SsaValue | int) -> Iterator[SsaValue]:
-        """Opens the loop that the runtime shares among threads, and gives its index."""
+        """Opens the loop that the runtime shares among threads, and gives its index.
+
+        Inside a workgroup, that is a plain loop.
+        """
+        if self._scopes[1:]:
+            stop = count if isinstance(count, SsaValue) else self.constant("index", count)
+            with self.loop(self.constant("index", 0), stop, self.constant("index", 1), []) as at:
+                yield at
+            return
         mapping = ir.ArrayAttr.get([ir.Attribute.parse("#iree_codegen.workgroup_mapping<x>")])
         limit = count.value if isinstance(count, SsaValue) else count
         made = scf.ForallOp([0], [limit], [1], mapping=mapping, ip=self._scopes[-1].point)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -50,6 +50,7 @@ class Emitter:
 
     Attributes:
         lookahead: How many bytes ahead vector loads from large buffers prefetch, or 0.
+        chores: What the first workgroup is still to do beside its own work.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Emitter:
     ) -> None:
         self.problem = problem
         self.lookahead = 0
+        self.chores: list[Callable[[], None]] = []
         self.builder = Builder()
         self.buffers = Buffers(self.builder, bindings, problem.target)
         self._serials = itertools.count()
@@ -84,6 +86,9 @@ class Emitter:
         value = Value(code.element, f"v{next(self._serials):06}", span, tuple(axes))
         self._known[value, value.lanes] = replace(code, epoch=None)
         return value
+
+    def define(self, value: Value, expr: Expr) -> None:
+        self._known[value, ()] = self.code(expr)
 
     def write(self, writes: Sequence[Write], *, at_once: bool) -> None:
         """Performs writes. ``at_once`` has all values computed before the first is stored."""

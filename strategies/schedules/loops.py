@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dispatch_ir.loop_nest.memory import Write
 from dispatch_ir.loop_nest.nest import E, Nest
-from search_spaces.kernel import LoopTiling, ReductionTiling
+from search_spaces.kernel import LoopTiling, ReductionTiling, native_lanes
 from search_spaces.loops import LoopsPlan
 from strategies.emit.emitter import Emitter
 from strategies.schedules.reductions import reduce
@@ -54,6 +54,14 @@ class LoopContext:
             at_once = Nest((), tuple(writes)).in_place
             writes = transpose_writes(self.e, transpose_reads(self.e, writes))
             self.e.write(interleave_writes(self.e, writes), at_once=at_once)
+
+
+def fill(e: Emitter, nest: Nest) -> None:
+    """Writes a constant, in whole vectors where the last loop is long enough."""
+    *outer, run = nest.loops
+    most = min(native_lanes(e.problem.target, nest.writes[0].element), run.extent.offset)
+    levels = [*map(LoopTiling, outer), LoopTiling(run, 1 << most.bit_length() - 1, tail="pad")]
+    LoopContext(e, {}).vectorize(nest.writes, levels)
 
 
 def schedule_loops(e: Emitter, plan: LoopsPlan) -> None:

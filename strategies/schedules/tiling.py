@@ -33,6 +33,9 @@ def distribute(e: Emitter, levels: Sequence[LoopTiling]) -> Iterator[Ranges]:
     total = math.prod((count for _, count in blocks), start=index(1))
     with e.builder.workgroups(e.code(total) if total.constant is None else total.constant) as code:
         rest, ranges = index(e.name(code, span=NATURAL)), {}
+        while e.chores:
+            with e.builder.when(e.code(compare("eq", rest, index(0)))):
+                e.chores.pop()()
         for level, count in reversed(blocks):
             if level.block and count.constant != 1:
                 span = (0, (count.constant or math.inf) - 1)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from dispatch_ir.families.classify import describe_unsized, summarize
 from dispatch_ir.families.summary import Summary
-from dispatch_ir.loop_nest.passes import nest_of
 from dispatch_ir.printer import format_graph, format_nest
 from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.target import NATIVE, Target
@@ -16,10 +15,11 @@ from results.query import Answer, best
 from results.records import Choice, Subject
 from results.store import Store
 from rewrites.options import Options
-from rewrites.recipes import USUAL, alternatives, version_in
+from rewrites.recipes import USUAL, version_in
 from search_spaces.printer import format_schedule
 from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT
+from search_spaces.stages import nests_of
 from tuner.errors import translating_errors, translating_resource_errors
 from tuner.frontend.listing import list_dispatches
 from tuner.frontend.phases import TIMEOUT
@@ -90,11 +90,8 @@ def explain(
             is_rewritten = bool(loaded.model) if rewrite is None else rewrite
             variant, choices = (flag_for(USUAL, machine),) * is_rewritten, {}
         if version_in(flags := (*flags, *variant)):
-            recipes = {
-                flag_for(each, machine): each for each in (USUAL, *alternatives(USUAL).values())
-            }
-            recipe = recipes.get(variant[0]) or (verdict.rewrites if verdict else USUAL)
-            options = Options(machine, strict_fp)
+            recipe = verdict.rewrites if verdict and choices else USUAL
+            options = Options(machine, strict_fp, verdict.picks if verdict else {})
             loaded, found.rewriting = explained(loaded, flags, recipe, options, executor, TIMEOUT)
         listing = list_dispatches(loaded, flags, executor)
         scope.require_matches([name for entry in listing.entries for name in entry.names])
@@ -171,7 +168,7 @@ def _explain(
 
 def _nest(problem: Problem) -> str:
     try:
-        return format_nest(nest_of(problem))
+        return "\n".join(map(format_nest, nests_of(problem)))
     except RefusedError as error:
         return f"none: {error}"
 

@@ -87,7 +87,7 @@ def _list(source: ProgramOptions, export: Export, flags: list[str], executor: Ex
     except InputError:  # The function may have been renamed, or a model's inputs changed.
         program = load_program(source, flags, executor, calls=[CallOptions(source.function, None)])
     if version_in(flags):
-        options = Options(workload.target, workload.strict_fp)
+        options = Options(workload.target, workload.strict_fp, export.verdict.picks)
         program = rewritten(program, flags, export.verdict.rewrites, options, executor, TIMEOUT)
     return list_dispatches(program, flags, executor)
 

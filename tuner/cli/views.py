@@ -6,6 +6,7 @@ Rich is imported on first use, so that a query does not wait for it.
 from __future__ import annotations
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -61,6 +62,9 @@ def show_result(result: TuneResult, lists_all: bool = False) -> None:
             _say(f"slowest to compile: {', '.join(shares)}")
         if target.rewrites:
             _say(f"rewrites: {', '.join(target.rewrites)}")
+            if found := [x for x in target.layer_choices if x.option != x.options[0]]:
+                counts = [f"{n} {rule}" for rule, n in Counter(x.rule for x in found).items()]
+                _say(f"choices for layers that differ from the guess: {', '.join(counts)}")
         elif target.flags:
             _say(f"flags: {' '.join(target.flags)}")
         if target.command:

@@ -9,7 +9,7 @@ from iree.compiler import ir
 
 from dispatch_ir.graph import Dispatch
 from dispatch_ir.mlir.function import Reading, read_function, site_of
-from dispatch_ir.mlir.locations import layers_at
+from dispatch_ir.mlir.locations import layers_at, origins, shown
 from dispatch_ir.mlir.view import dispatch_functions, spec_view
 from dispatch_ir.problem import Site
 from dispatch_ir.sample import Array
@@ -45,6 +45,7 @@ class Entry:
         name: The first dispatch function with this signature that the program calls.
         names: Every dispatch function in the module with this signature.
         layers: The names of those of the model whose work its calls do.
+        origins: For each place that calls it, the sums of the model whose work it does there.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Entry:
     site: Site = field(repr=False)
     dispatch: Dispatch = field(repr=False)
     layers: tuple[str, ...] = ()
+    origins: tuple[frozenset[str], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,9 +171,10 @@ def _distinct(
     entries = []
     for signature, ops in calls.items():
         function, reading = functions[name := callee_of(ops[0])]
-        layers = tuple(dict.fromkeys(layer for op in ops for layer in layers_at(op.location)))
+        places = [layers_at(op.location) for op in ops]
+        layers = shown(layer for each in places for layer in each), tuple(map(origins, places))
         names = tuple(by_signature[signature])
-        entries.append(Entry(name, names, site_of(function), reading.dispatch, layers))
+        entries.append(Entry(name, names, site_of(function), reading.dispatch, *layers))
     return tuple(entries)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from iree.compiler import ir
 
 from dispatch_ir.reference import NoReferenceError
+from dispatch_ir.rules import LayerChoice
 from dispatch_ir.storage import dtype_of
 from executors.base import Build, Executor
 from executors.bundle import Archive, Bundle
@@ -44,12 +45,14 @@ class Version:
         applied: The rules that changed something.
         failures: For each rule of which a replacement was taken back, the reason.
         original: A digest of the program that it was made from.
+        choices: Those among the rules' alternatives.
     """
 
     name: str
     applied: tuple[str, ...]
     failures: Mapping[str, str]
     original: str
+    choices: tuple[LayerChoice, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

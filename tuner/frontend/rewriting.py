@@ -75,7 +75,9 @@ def explained(
     module, report, texts, archives = offloaded(
         _with_version, wrapped, *arguments, timeout=timeout, least_bytes=0
     )
-    version = Version(name, tuple(report.applied), report.failures, original)
+    version = Version(
+        name, tuple(report.applied), report.failures, original, tuple(report.choices.values())
+    )
     changed = replace(
         program,
         module=module,

@@ -1,6 +1,7 @@
 """Extracts the tasks of each variant, in the background while trials run."""
 
 import contextlib
+import itertools
 import queue
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -12,12 +13,14 @@ from dispatch_ir.problem import Problem
 from executors.outcome import Outcome, Status
 from results.records import BuildRecord, speedup
 from results.units import format_seconds
-from rewrites.recipes import BIG_GAINS, USUAL, Recipe, alternatives
+from rewrites.options import Picks
+from rewrites.recipes import BIG_GAINS, USUAL
 from tuner.errors import InputError, TunerError
 from tuner.frontend.listing import Listing, list_dispatches
 from tuner.frontend.program import Program
 from tuner.frontend.rewriting import flag_for
 from tuner.job.remembered import rewritten_program
+from tuner.job.roofline import set_rooflines
 from tuner.job.searches import Searches
 from tuner.job.variant_budget import VariantBudget
 from tuner.records import VariantResult
@@ -68,17 +71,14 @@ class TaskExtraction:
         self.skipped: list[VariantResult] = []
         self.equals: dict[Variant, Variant] = {}
         self.has_rivals = False
-        start = session.budget.spent
+        self._drafts = itertools.count(1)
         lead = (self._rewritten() if _wants_rewrites(session) else None) or self._plain()
         self.task_lists = [lead]
-        self._variant_budget = VariantBudget(session, lead.listing, session.budget.spent - start)
+        self._variant_budget = VariantBudget(session, lead.listing)
         self._advises = session.scope.rewrite is None and not session.program.model
-        version = lead.listing.program.version
-        recipes = alternatives(version.applied).items() if version and session.is_timed else ()
-        others = [self._variant(f"rewritten, {name}", recipe) for name, recipe in recipes]
-        self._waiting = self._variant_budget.in_order(others)
+        self._waiting: list[Variant] = []
         is_alone = session.program.model and self._is_outlined(lead.listing)
-        if not is_alone or self._variant_budget.has_winner_beside([lead.variant, *others]):
+        if not is_alone or self._variant_budget.has_winner_beside(lead.variant):
             self.add_rivals()
 
     def add_rivals(self) -> None:
@@ -102,6 +102,19 @@ class TaskExtraction:
                 plain, flags=(*plain.flags, *DATA_TILED.flags), module=b"", sources=b""
             )
             self.task_lists.append(TaskList(DATA_TILED, unlisted, ()))
+
+    def draft(self, picks: Picks) -> TaskList | None:
+        """Gives the outline of the program under other choices for its layers."""
+        variant = self._variant(f"rewritten, draft {next(self._drafts)}")
+        try:
+            flags = (*self._session.flags, *variant.flags)
+            program = rewritten_program(self._session, flags, USUAL, picks)
+            listing = list_dispatches(
+                program, flags, self._session.executor, self._session.patience
+            )
+            return self._searches.outline(variant, listing)
+        except TunerError:
+            return None
 
     def isolate(self, searches: Collection[DispatchSearch]) -> None:
         """Makes trials possible for some of the lead's dispatches."""
@@ -128,11 +141,10 @@ class TaskExtraction:
         winner, stock = result.winner.task_list, result.best_stock
         gain = speedup(stock.cost if stock else None, result.timing.cost) or 0.0
         is_clear = gain > _CLEAR_LEAD if stock else result.keeps_up_with_peer
-        if winner.variant.recipe and not winner.is_small and is_clear:
-            for variant in [each for each in self._waiting if not each.recipe]:
-                self._waiting.remove(variant)
-                if variant not in STOCK:
-                    self._skip(variant, "the rewritten program leads clearly")
+        if winner.variant.is_rewritten and not winner.is_small and is_clear:
+            for variant in (each for each in self._waiting if each not in STOCK):
+                self._skip(variant, "the rewritten program leads clearly")
+            self._waiting.clear()
 
     def _is_outlined(self, listing: Listing) -> bool:
         """A few dispatches are worth their trials, and a compile budget needs them."""
@@ -153,12 +165,12 @@ class TaskExtraction:
     def _plain(self) -> TaskList:
         return self._lead(PLAIN, self._session.plain)
 
-    def _variant(self, name: str, recipe: Recipe) -> Variant:
-        return Variant(name, (flag_for(recipe, self._session.target),), recipe=recipe)
+    def _variant(self, name: str) -> Variant:
+        return Variant(name, (flag_for(USUAL, self._session.target),), is_rewritten=True)
 
     def _rewritten(self) -> TaskList | None:
         self._session.announce("rewriting the graph")
-        variant = self._variant("rewritten", USUAL)
+        variant = self._variant("rewritten")
         listing = self._list(variant)
         if not listing or not listing.program.version or not listing.program.version.applied:
             return None
@@ -173,12 +185,14 @@ class TaskExtraction:
         return task_list if any(task_list.searches()) else None
 
     def _program_of(self, variant: Variant, flags: Sequence[str]) -> Program:
-        session, recipe = self._session, variant.recipe
-        return rewritten_program(session, flags, recipe) if recipe else session.program
+        session = self._session
+        if not variant.is_rewritten:
+            return session.program
+        return rewritten_program(session, flags, USUAL, _stored_picks(session))
 
     def _advise(self) -> None:
         """Tells a user who has not chosen if rewrites would be likely to pay."""
-        session, variant = self._session, self._variant("", USUAL)
+        session, variant = self._session, self._variant("")
         plain, self._advises = session.plain, False
         if _may_rewrite(session) and (plain.constants or len(plain.entries) > 1):
             with contextlib.suppress(TunerError):
@@ -203,6 +217,7 @@ class TaskExtraction:
 
     def for_search(self) -> contextlib.AbstractContextManager[None]:
         """Isolates the dispatches that matter, and prepares the variants that are left."""
+        set_rooflines(self._session, self.task_lists[0])
         self.isolate(self.task_lists[0].worth_trials())
         return self._preparing(list(self._waiting))
 
@@ -273,7 +288,7 @@ class TaskExtraction:
                 )
             return list_dispatches(program, flags, session.executor, session.patience)
         except TunerError as error:
-            if variant.recipe and session.budget.left > 0:
+            if variant.is_rewritten and session.budget.left > 0:
                 session.warn(f"the program stays as it is, since its rewrite failed: {error}")
             if variant is PLAIN:
                 session.warn(f"IREE's default build is no baseline: {error}")
@@ -307,6 +322,15 @@ class TaskExtraction:
             self._session.source.strict_fp,
             self._session.target.is_vmvx,
         )
+
+
+def _stored_picks(session: Session) -> Picks:
+    """A program that was surveyed gets all its choices again. Any other borrows."""
+    verdict = session.store.verdict(session.workload)
+    if verdict and any(each.is_measured for each in verdict.layer_choices):
+        session.measured_sites |= {x.key for x in verdict.layer_choices if x.is_measured}
+        return verdict.picks
+    return {each.key: each.option for each in session.store.layer_choices(session.target)}
 
 
 def _require_time_to_compile(listing: Listing, session: Session) -> None:

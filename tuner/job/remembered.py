@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from dispatch_ir.storage import from_bytes, to_bytes
 from executors.bundle import Archive
 from executors.spill import Spilled
-from rewrites.options import Options
+from rewrites.options import Options, Picks
 from rewrites.recipes import Recipe
 from tuner.cache import CacheEntry
 from tuner.frontend.inputs import Call, Distribution, Input
@@ -37,14 +37,18 @@ class _Choice:
 _VERSION, _CHOICES = TypeAdapter(Version), TypeAdapter(list[_Choice])
 
 
-def rewritten_program(session: Session, flags: Sequence[str], recipe: Recipe) -> Program:
+def rewritten_program(
+    session: Session, flags: Sequence[str], recipe: Recipe, picks: Picks
+) -> Program:
     """Gives what ``rewritten`` does. Rules compute on the weights, so those are part of the key."""
-    program, options = session.program, Options(session.target, session.source.strict_fp)
+    program, options = session.program, Options(session.target, session.source.strict_fp, picks)
     archives = program.archives or ()
     calls = [(call.function, call.spellings) for call in program.calls]
     weights = [(each.scope, each.data.digest) for each in archives]
     key = program.source.digest, weights, program.archives is None, calls, tuple(flags), recipe
-    entry = CacheEntry("rewritten", *key, asdict(session.target), session.source.strict_fp)
+    entry = CacheEntry(
+        "rewritten", *key, asdict(options.target), options.strict_fp, sorted(picks.items())
+    )
     if kept := entry.read():
         (version, seconds, scopes), (module, *own) = kept.facts, kept.files
         archives = (*(each for each in archives if each.path), *map(Archive, scopes, own))

@@ -13,7 +13,7 @@ from dispatch_ir.elements import bits, is_float
 from dispatch_ir.families.summary import Family, Summary
 from dispatch_ir.isa import Instruction, integer_dot
 from dispatch_ir.sample import Array
-from dispatch_ir.target import Target
+from dispatch_ir.target import NATIVE, Target
 from executors.base import Executor
 from executors.processes.machine import cpu_part, usable_cores
 from strategies.emit.builder import Builder, SsaValue
@@ -23,6 +23,8 @@ from tuner.cache import CacheEntry
 from tuner.errors import TunerError
 from tuner.frontend.modules import new_module
 from tuner.frontend.phases import TIMEOUT, output_of
+from tuner.search.task_list import TaskList
+from tuner.session import Session
 from tuner.targets import target_flags
 
 _PRODUCTS = (Family.MATMUL, Family.BATCH_MATMUL, Family.CONV, Family.DEPTHWISE)
@@ -97,6 +99,20 @@ def peaks_of(target: Target, executor: Executor, summaries: Iterable[Summary]) -
         return None
     entry.write(astuple(peaks))
     return peaks
+
+
+def set_rooflines(session: Session, task_list: TaskList) -> None:
+    """Tells each search the least time of its dispatch, if this machine's peak rates apply."""
+    target, searches = session.target, [search for _, search in task_list.searches()]
+    is_here = target.measure == NATIVE and session.is_timed and not session.scope.ray
+    due = [each for each in searches if each.least_cost is None]
+    if due and is_here and target.vector_bytes and not session.interrupted:
+        peaks = peaks_of(target, session.executor, (each.subject.summary for each in searches))
+        for search in due if peaks else ():
+            assert peaks
+            summary = search.subject.summary
+            roof = roof_of([(1, summary)], summary.bytes_moved, peaks, target.threads)
+            search.least_cost = roof.seconds
 
 
 def roof_of(

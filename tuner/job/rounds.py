@@ -20,6 +20,7 @@ from tuner.job.loop import SearchLoop
 from tuner.job.run_line import run_inputs
 from tuner.job.start import within
 from tuner.job.summary import summarize_job, this_runs, verdict_of
+from tuner.job.survey import survey
 from tuner.records import TargetResult
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.first_guesses import FirstGuesses
@@ -37,6 +38,7 @@ _CLOSING_SHARE = 0.04
 """Of the budget. Less than this is not worth starting trials for."""
 _RESERVED_SHARE = 0.25
 """The most that is kept for the selection while a dispatch has no guess: it would gain nothing."""
+_NO_ROOM = "the search ended early: no dispatch that matters has room left under the roofline"
 
 
 def run_rounds(session: Session, out: Path, *, searches: bool) -> TargetResult:
@@ -86,13 +88,19 @@ class _Rounds:
             session.store.verdict(session.workload) and (self._out / session.target.name).is_dir()
         )
         is_soon_over = session.scope.trials and lead.is_small
-        if has_export or is_soon_over or session.scope.compile_budget:
+        is_rewritten = lead.variant.is_rewritten
+        if (
+            (has_export and lead.is_small and not is_rewritten)
+            or is_soon_over
+            or session.scope.compile_budget
+        ):
             self._job = session.store.start_job(session.workload)
             self._guess()
             self._search(self._selection.planner.seconds_needed)
             self._export()
         else:
             self._export_guesses()
+            self._choose_for_layers()
             self._search_and_export()
         while self._ran_short and self._has_time(self._selection.planner.seconds_needed()):
             self._search_and_export()
@@ -107,11 +115,34 @@ class _Rounds:
                 raise
             self._session.warnings.clear()
 
+    def _choose_for_layers(self) -> None:
+        """The program with the best alternatives becomes the lead, if it wins a race."""
+        session, task_lists, base = (
+            self._session,
+            self._extraction.task_lists,
+            self._selection.incumbent,
+        )
+        lead, known = task_lists[0], len(session.measured_sites)
+        if not (base and self._final and base.candidate.task_list is lead and session.can_watch):
+            return
+        picks = survey(session, self._extraction, base, self._final.timing.cost or 0.0)
+        self._selection.planner.is_brief, final = False, self._final
+        if picks and (chosen := self._extraction.draft(picks)):
+            task_lists[0] = chosen
+            final = self._selection.run(self._open_job()) or final
+            task_lists[0] = chosen if final.winner.task_list is chosen else lead
+        if len(session.measured_sites) > known or final is not self._final:
+            self._write(self._open_job(), final)
+
     def _search_and_export(self) -> None:
-        before = self._session.counts.total()
+        session, before = self._session, self._session.counts.total()
         self._search(self._selection.planner.seconds_needed)
-        if not self._result or self._session.counts.total() > before:
+        if not self._result or session.counts.total() > before:
             self._export()
+        searches = [search for _, search in self._extraction.task_lists[0].searches()]
+        is_over = not self._ran_short and not any(search.is_open for search in searches)
+        if self._result and is_over and any(search.is_at_roofline for search in searches):
+            self._result = replace(self._result, warnings=(*self._result.warnings, _NO_ROOM))
 
     def _has_time(self, seconds_needed: float) -> bool:
         budget = self._session.budget
@@ -201,12 +232,16 @@ class _Rounds:
         return final
 
     def _export(self) -> None:
-        session, job = self._session, self._open_job()
+        job = self._open_job()
         try:
-            final = self._final = self._select(job)
+            final = self._select(job)
         except TunerError:
             self._job = None
             raise
+        self._write(job, final)
+
+    def _write(self, job: Job, final: RaceResult) -> None:
+        session, self._final = self._session, final
         self._extraction.learn_from(final)
         session.announce("writing the export")
         inputs, module = self._run_inputs, spilled(final.build.data)

@@ -119,5 +119,5 @@ class Searches:
         search = self._searches[key] = DispatchSearch(
             task, subject, stored, borrowed, timeout, random, in_stock, session.params
         )
-        search.is_rewritten = bool(variant.recipe)
+        search.is_rewritten = variant.is_rewritten
         return search

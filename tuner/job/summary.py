@@ -6,7 +6,7 @@ from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from dispatch_ir.families.classify import describe_unsized
-from dispatch_ir.target import NATIVE
+from dispatch_ir.mlir.locations import shown
 from executors.base import Timing
 from executors.outcome import Status
 from executors.toolchain import ONE_THREAD
@@ -17,7 +17,7 @@ from results.records import Choice, Verdict, speedup
 from search_spaces.space import DEFAULT
 from strategies.spec.writer import needs_one_thread
 from tuner.job.extraction import TaskExtraction
-from tuner.job.roofline import peaks_of, roof_of
+from tuner.job.roofline import set_rooflines
 from tuner.options.calls import parse_call
 from tuner.options.settings import ProgramOptions
 from tuner.records import CallResult, DispatchResult, TargetResult, VariantResult
@@ -65,6 +65,10 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
         call_costs=tuple(each.cost for each in final.calls if each.cost),
         peer=kind.runtime if final.peer and (kind := format_of(session.source.path)) else "",
         peer_costs=tuple(each.cost for each in final.peer if each.cost),
+        layer_choices=tuple(
+            replace(x, layers=shown(x.layers), is_measured=x.key in session.measured_sites)
+            for x in (listing.program.version.choices if listing.program.version else ())
+        ),
     )
 
 
@@ -75,34 +79,23 @@ def seconds_of(timing: Timing | None) -> float | None:
 def _choices(session: Session, final: RaceResult) -> tuple[Choice, ...]:
     """A dispatch that no trial has timed has the cost that it showed inside the program."""
     shares, choices = _shares(final), []
-    summaries = [search.subject.summary for _, search in final.winner.task_list.searches()]
-    has_roofline = summaries and _has_roofline(session)
-    peaks = peaks_of(session.target, session.executor, summaries) if has_roofline else None
+    set_rooflines(session, final.winner.task_list)
     for member in final.winner.task_list.members:
         if search := member.search:
             choice = choice_of(
                 member.entry.name, search, final.winner.pick(search), member.calls or 1
             )
-            cost, summary = _cost_inside(member, final) or choice.cost, search.subject.summary
-            roof = peaks and roof_of(
-                [(1, summary)], summary.bytes_moved, peaks, session.target.threads
-            )
+            cost, least = _cost_inside(member, final) or choice.cost, search.least_cost
             choices.append(
                 replace(
                     choice,
                     cost=cost if search.guess else choice.cost or cost,
                     layers=member.entry.layers,
                     share=shares.get(member),
-                    roofline_share=min(1.0, roof.seconds / cost) if roof and cost else None,
+                    roofline_share=min(1.0, least / cost) if least and cost else None,
                 )
             )
     return tuple(choices)
-
-
-def _has_roofline(session: Session) -> bool:
-    """Peak rates are those of this machine."""
-    is_here = session.target.measure == NATIVE and session.is_timed and not session.scope.ray
-    return is_here and session.target.vector_bytes > 0 and not session.interrupted
 
 
 def _cost_inside(member: WeightedTask, final: RaceResult) -> float | None:
@@ -200,6 +193,7 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
         peer_seconds=peer_cost,
         speedup_over_peer=speedup(peer_cost, verdict.cost),
         calls=calls,
+        layer_choices=verdict.layer_choices,
     )
 
 

@@ -19,14 +19,10 @@ _LISTING_FACTOR = 1.5
 
 
 class VariantBudget:
-    """The core seconds that are left for looking at further variants.
+    """The core seconds that are left for looking at further variants."""
 
-    Args:
-        lead_seconds: What it took to extract the lead.
-    """
-
-    def __init__(self, session: Session, lead: Listing, lead_seconds: float) -> None:
-        self._session, self._lead, self._lead_seconds = session, lead, lead_seconds
+    def __init__(self, session: Session, lead: Listing) -> None:
+        self._session, self._lead = session, lead
         self._left = _VARIANTS_SHARE * session.budget.seconds * session.executor.slots
         self._signatures = {entry.dispatch.signature for entry in lead.entries}
         verdict = session.store.verdict(session.workload)
@@ -41,7 +37,6 @@ class VariantBudget:
         budget = self._session.budget
         in_time = budget.spent <= _LATEST_START * budget.seconds
         price = _LISTING_FACTOR * self._lead.front_end_seconds
-        price = self._lead_seconds if variant.recipe else price
         is_small = len(self._lead.entries) <= FEW_DISPATCHES
         return self.won_before(variant) or (in_time and (is_small or self._pay(price)))
 
@@ -57,11 +52,9 @@ class VariantBudget:
         self._signatures |= fresh
         return True
 
-    def has_winner_beside(self, variants: Sequence[Variant]) -> bool:
-        """Tells whether the latest export of this program used none of some variants."""
-        return self._last_winner is not None and not any(
-            self.won_before(each) or self._last_winner == each.flags for each in variants
-        )
+    def has_winner_beside(self, lead: Variant) -> bool:
+        """Tells whether the latest export of this program used another variant."""
+        return self._last_winner not in (None, lead.flags) and not self.won_before(lead)
 
     def won_before(self, variant: Variant) -> bool:
         """Tells whether the latest export of this program used a variant."""

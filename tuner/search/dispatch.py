@@ -29,6 +29,7 @@ class DispatchSearch(Search):
         is_rewritten: Whether only rewrites form it. IREE's choice is then the last resort.
         guess: The config that a build takes with no trial. A trial that works replaces it.
         guess_cost: Of one call under that config, inside the program.
+        least_cost: What the roofline allows.
     """
 
     task: Task
@@ -61,7 +62,20 @@ class DispatchSearch(Search):
         self.is_rewritten, self._in_stock = False, in_stock
         self.guess: Config | None = None
         self.guess_cost: float | None = None
+        self.least_cost: float | None = None
         self._heed_default()
+
+    @property
+    def room(self) -> float:
+        """The share of its cost that the roofline leaves to be gained."""
+        cost = self.cost
+        return 1 - min(self.least_cost / cost, 1) if self.least_cost and cost else 1.0
+
+    @property
+    def is_at_roofline(self) -> bool:
+        """A dispatch of a small program gets its best seeds in any case."""
+        is_known = self.guess or self.configs_tried >= self.params.most_guesses
+        return bool(is_known) and self.room < self.params.least_room
 
     @property
     def can_try(self) -> bool:
@@ -70,7 +84,7 @@ class DispatchSearch(Search):
 
     @property
     def is_open(self) -> bool:
-        return self.can_try and super().is_open
+        return self.can_try and super().is_open and not self.is_at_roofline
 
     @property
     def has_working_config(self) -> bool:

@@ -21,6 +21,8 @@ class SearchParams:
     """A variant that weighs less gets no trial."""
     stale_trials: int = 20
     """A dispatch's weight halves after this many trials without a gain."""
+    least_room: float = 0.05
+    """A dispatch that is within this share of the roofline gets no more trials."""
     quick_chance: float = 0.4
     """Under a compile budget, of trying a config for its compile time."""
 

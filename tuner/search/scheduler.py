@@ -90,6 +90,7 @@ def _dispatch_weights(
         for calls, search in task_list.searches():
             if search.is_open:
                 share = calls * search.cost / estimate if search.cost and estimate else 1.0
+                share *= max(search.room, params.least_room)
                 weights[search] += weight * share / (1 + search.history.stale / params.stale_trials)
     return weights
 

@@ -59,13 +59,13 @@ class TaskList:
         return {search: work[search] / total for search in sorted(work, key=lambda s: -work[s])}
 
     def worth_trials(self) -> list[DispatchSearch]:
-        """Leaves out the guesses that together take next to none of the program's time."""
+        """Leaves out the guesses that together take next to no time, or have no room to gain."""
         costs = {search: calls * (search.cost or 0.0) for calls, search in self.searches()}
         left, cold = _NEGLIGIBLE_SHARE * sum(costs.values()), set()
         for search in sorted(costs, key=costs.__getitem__):
             if search.guess and costs[search] and (left := left - costs[search]) > 0:
                 cold.add(search)
-        return [search for search in costs if search not in cold]
+        return [search for search in costs if not (search in cold or search.is_at_roofline)]
 
     @property
     def estimate(self) -> float | None:

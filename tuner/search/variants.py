@@ -49,13 +49,13 @@ class Variant:
     """Flags that change which dispatches a program has, or how all of them compile.
 
     Attributes:
-        recipe: The rules that make the version of the program that the flags select, if any.
+        is_rewritten: Whether the flags select a version of the program that rules have made.
     """
 
     name: str
     flags: tuple[str, ...]
     is_applicable: Callable[[ProgramFeatures], bool] = lambda _: True
-    recipe: tuple[str, ...] = ()
+    is_rewritten: bool = False
 
 
 def _may_tile_data(features: ProgramFeatures) -> bool:

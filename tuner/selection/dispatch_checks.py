@@ -1,8 +1,9 @@
 """Checks and measures a build's dispatches where they run: inside that build."""
 
 import contextlib
+import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dispatch_ir.reference import OutOfRangeError
@@ -18,6 +19,7 @@ from tuner.tracing.arguments import Arguments
 from tuner.tracing.host import UntraceableError
 from tuner.tracing.trace import launch_of
 
+_FEWEST_TURNS, _MOST_TURNS, _PROFILE_SECONDS = 2, 5, 0.8
 _RUN_SECONDS = 60.0
 _REFERENCE_SECONDS = 10.0
 """For each dispatch that is checked."""
@@ -72,6 +74,21 @@ def inspect(
         signature: cost for signature, cost in costs.items() if cost and session.is_timed
     }
     return found
+
+
+def costs_in_turns(
+    session: Session, builds: Sequence[tuple[TaskList, Bundle]]
+) -> list[dict[str, float]]:
+    """Gives the least that each dispatch costs inside each of some builds, in a few runs."""
+    least: list[dict[str, float]] = [{} for _ in builds]
+    end = time.monotonic() + _PROFILE_SECONDS * len(builds)
+    for turn in range(1 if session.target.is_counted else _MOST_TURNS):
+        if turn >= _FEWEST_TURNS and time.monotonic() > end:
+            break
+        for own, build in zip(least, builds, strict=True):
+            for signature, cost in inspect(session, *build, ()).costs.items():
+                own[signature] = min(cost, own.get(signature, cost))
+    return least
 
 
 def _check(

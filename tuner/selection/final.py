@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from executors.base import Build, Timing
 from executors.outcome import Status
-from results.records import Job
+from results.records import Job, Race
 from search_spaces.space import DEFAULT
 from strategies.spec.writer import build_spec
 from tuner.errors import TunerError
@@ -17,7 +17,7 @@ from tuner.search.variants import PLAIN, STOCK, Variant, llvm_flags
 from tuner.selection.baselines import Baselines
 from tuner.selection.candidate import Candidate, InvalidBuildError
 from tuner.selection.compile_budget import CompileBudget
-from tuner.selection.dispatch_checks import inspect
+from tuner.selection.dispatch_checks import costs_in_turns, inspect
 from tuner.selection.planner import TimePlanner
 from tuner.selection.race import Builds, RaceResult, race_builds
 from tuner.selection.validation import CandidateBuild, Trier, Validation
@@ -33,6 +33,8 @@ _LEAST_RUN_SECONDS = 5.0
 
 _IREE_PIPELINES = (DEFAULT.strategy, "pipeline")
 _WORTH_A_FLAG = 0.1
+_WORTH_A_BUILD = 0.005
+"""Shares of the program's time."""
 
 
 class Selection:
@@ -47,7 +49,7 @@ class Selection:
     ) -> None:
         self._session, self._task_lists, self._baselines = session, task_lists, baselines
         self._validation = Validation(session, task_lists[0].listing, try_alone)
-        self._incumbent: CandidateBuild | None = None
+        self.incumbent: CandidateBuild | None = None
         self.planner = TimePlanner(session, task_lists, baselines.missing)
 
     @property
@@ -75,18 +77,18 @@ class Selection:
         right = _right_stock(session, validation, stock, self._task_lists)
         capped = CompileBudget(session, limit, self._task_lists, tuned, stock) if limit else None
         builds = capped.builds(validation) if capped else map(validation.validate, tuned)
-        right = [*right, *filter(None, builds)]
-        if self._incumbent and all(
-            self._incumbent.candidate.identity != each.candidate.identity for each in right
-        ):
-            right.append(self._incumbent)
-        right = [each for each in right if self._stands(each)]
+        new, old = list(filter(None, builds)), self.incumbent
+        if new and old and not limit:
+            new[0] = self._confirmed(new[0], old)
+        if old and all(old.candidate.identity != each.candidate.identity for each in new):
+            new.insert(0, old)  # It stays unless another wins by more than the noise.
+        right = [each for each in (*right, *new) if self._stands(each)]
         if not right:
             return None
         if not session.is_timed:
             return RaceResult(right[0].candidate, right[0].spec, right[0].build, Timing(None))
         is_new = tuned and not (
-            self._incumbent and self._incumbent.candidate.identity == tuned[0].identity
+            self.incumbent and self.incumbent.candidate.identity == tuned[0].identity
         )
         if is_new and not limit:
             planner.observe_build(tuned[0].task_list, time.monotonic() - start)
@@ -98,7 +100,8 @@ class Selection:
         final = race_builds(session, starters, planner.final_race())
         if capped:
             capped.report(final.winner)
-        self._incumbent = None if _is_stock(final.winner) else checked[final.winner]
+        self.incumbent = None if _is_stock(final.winner) else checked[final.winner]
+        _store_winners(session, final.winner, tuned)
         if final.timing.cost and session.program.model:
             self._baselines.has_export = True
             hopeless = _HOPELESS_FACTOR * session.target.seconds_to_measure(final.timing.cost)
@@ -116,6 +119,27 @@ class Selection:
         return TunerError(
             f"no build of {session.source.path} works, so nothing was exported ({reasons}): "
             "a longer --budget or --compile-timeout may find one"
+        )
+
+    def _confirmed(self, new: CandidateBuild, old: CandidateBuild) -> CandidateBuild:
+        """Takes back the configs that won alone, but lose in the caches of the program."""
+        session, candidate = self._session, new.candidate
+        task_list = candidate.task_list
+        changed = [
+            s for s in candidate.picks if candidate.pick(s).config != old.candidate.pick(s).config
+        ]
+        has_time = session.budget.slack > 2 * self.planner.build_seconds(task_list)
+        is_possible = session.can_watch and has_time and not session.interrupted
+        if task_list is not old.candidate.task_list or not changed[1:] or not is_possible:
+            return new
+        now, before = costs_in_turns(session, [(task_list, each.bundle) for each in (new, old)])
+        losses = {s: now.get(key := s.subject.signature, 0) - before.get(key, 0) for s in changed}
+        kept = {search: old.candidate.pick(search) for search, loss in losses.items() if loss > 0}
+        if sum(map(losses.__getitem__, kept)) <= _WORTH_A_BUILD * sum(now.values()):
+            return new
+        session.announce("building the program again")
+        return (
+            self._validation.validate(replace(candidate, picks={**candidate.picks, **kept})) or new
         )
 
     def _costs_of(self, built: CandidateBuild) -> Mapping[str, float]:
@@ -147,6 +171,15 @@ class Selection:
             whose = f"IREE's {name}" if _is_stock(built.candidate) else f"a tuned ({name})"
             self._session.warn(f"{whose} build computes a WRONG RESULT ({difference})")
         return not difference
+
+
+def _store_winners(session: Session, winner: Candidate, tuned: Sequence[Candidate]) -> None:
+    """Where the program's race overrules that of a dispatch, later exports follow it."""
+    for loser in (each for each in tuned[:1] if each.task_list is winner.task_list):
+        for search, pick in winner.picks.items():
+            if pick.config != loser.pick(search).config and pick.config in search.history:
+                race = Race(True, pick.cost, pick.default_cost)
+                session.store.add_race(search.subject, pick.config, race)
 
 
 def _is_stock(candidate: Candidate) -> bool:

@@ -103,7 +103,7 @@ class Validation:
             self._session.warn(
                 f"the tuned build ({candidate.task_list.variant.name}) failed: {failure}"
             )
-            if candidate.task_list.variant.recipe and not failure.at_fault:
+            if candidate.task_list.variant.is_rewritten and not failure.at_fault:
                 self.wrong_rewrites.add(candidate.task_list)  # Each config was checked alone.
                 return None
             unproven = candidate.optional

@@ -11,7 +11,6 @@ import numpy as np
 from dispatch_ir.loop_nest.algebra import guards_of
 from dispatch_ir.loop_nest.expression import walk
 from dispatch_ir.loop_nest.memory import Read
-from dispatch_ir.loop_nest.passes import nest_of
 from dispatch_ir.mlir.function import read_function, site_of
 from dispatch_ir.mlir.view import spec_view
 from dispatch_ir.problem import Problem, RefusedError
@@ -21,6 +20,7 @@ from executors.base import Build, Executor, Task
 from executors.outcome import Status
 from executors.spill import LARGE_BYTES
 from search_spaces.kernel import is_fallback
+from search_spaces.stages import nests_of
 from tuner.errors import TunerError
 from tuner.frontend.isolation import isolate
 from tuner.frontend.listing import Entry, Listing
@@ -184,7 +184,7 @@ def _task(
 def _with_fallbacks(problem: Problem, sample: Sample) -> Iterator[Sample]:
     """Gives a sample on which sums are checked that ordinary data never takes, if there are any."""
     try:
-        nest = nest_of(problem)
+        nest = nests_of(problem)[-1]
     except RefusedError:
         return
     if is_fallback(nest):

@@ -27,7 +27,7 @@ from importers.tensors.values import Point, Tensor, constant
 
 _LONGEST_DIRECT = 512
 _JUST_ABOVE_ZERO = 2.0**-100
-"""The imaginary part of a real bin of an STFT. PyTorch exports a phase that takes 0 for negative."""
+"""The imaginary part of an STFT's real bins. PyTorch exports a phase that takes 0 for negative."""
 
 
 def _turned(turns: Size, length: Size, part: Size, goal: Size, dtype: DType) -> Scalar:
