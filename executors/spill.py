@@ -1,6 +1,8 @@
 """Keeps what is as large as a model's weights on disk, and out of the driver's memory."""
 
+import contextlib
 import hashlib
+import io
 import mmap
 import os
 import tempfile
@@ -60,8 +62,12 @@ def bytes_of(data: Data) -> bytes:
     return data.read() if isinstance(data, Spilled) else data
 
 
-def mapped(data: Data) -> mmap.mmap:
-    """Gives a copy that may be changed, and takes memory only where it is."""
-    kept = spilled(data)
-    with kept.path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+def in_huge_pages(data: Data) -> mmap.mmap:
+    """Gives a copy as the loader makes it, from which weights stream faster than from a file."""
+    size = len(data) if isinstance(data, bytes) else data.path.stat().st_size
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # The kernel may have none.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    with io.BytesIO(data) if isinstance(data, bytes) else data.path.open("rb") as file:
+        file.readinto(memory)
+    return memory

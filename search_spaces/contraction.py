@@ -112,6 +112,13 @@ class ContractionPlan:
         """The side whose block is visited again for each tile of the other."""
         return self.vectors if self.rows_outer else self.rows
 
+    @property
+    def panel_level(self) -> LoopTiling | None:
+        """The loop whose next tile has the next panel of the right factor, if there is one."""
+        batch = (each for each in self.batch if each.loop.var in self.product.right.free)
+        levels = reversed((*batch, *self.vectors.levels))
+        return next((each for each in levels if each.loop.extent.span[1] > each.tile), None)
+
     def is_inner(self, operand: Operand) -> bool:
         """Tells whether a side is packed by the block rather than by the tile."""
         return operand is self.inner
@@ -269,12 +276,12 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
 
     def _pick_fetched(self, choices: Choices, plan: ContractionPlan) -> Read | None:
         """Chooses whether the next panel of a large right factor is prefetched."""
-        target, levels = self.problem.target, plan.vectors.levels
+        target, moving = self.problem.target, plan.panel_level
         reads = (each for each in walk([plan.product.right]) if isinstance(each, Read))
-        large = next((each for each in reads if is_stream(target, each.buffer)), None)
-        if large is None or plan.rows_outer or self._elements(plan.vectors) <= plan.vectors.tile:
+        large = next((x for x in reads if is_stream(target, x.buffer, target.l1_bytes)), None)
+        if large is None or plan.rows_outer or moving is None:
             return None
-        if any(large.address.stride(level.loop.var) is None for level in levels):
+        if any(large.address.stride(x.loop.var) is None for x in (moving, *plan.vectors.levels)):
             return None
         return large if choices.pick("next_panel", (False, True)) else None
 

@@ -11,16 +11,19 @@ from dispatch_ir.loop_nest.nest import Loop, Nest
 from dispatch_ir.problem import Problem
 from dispatch_ir.target import Target
 from search_spaces.kernel import (
+    FAR,
     NEAR,
     even_block,
     length,
     native_lanes,
+    stride_in,
     stride_of,
 )
 from search_spaces.space import Knobs
 
 _LONG_EPILOGUE = 20
 
+_WAY_BYTES = 32 << 10
 _WHOLE = 1 << 20
 _FEW_PLAIN: Knobs = {"few_rows": 1, "few_panels": 4, "few_unroll": 2, "few_prefetch": 0}
 _FEW_WIDENED: Knobs = {"few_rows": 3, "few_panels": 2, "few_unroll": 1, "few_prefetch": 1024}
@@ -107,6 +110,8 @@ class Guesses:
             else "cast",
             "next_panel": True,
         }
+        if not is_cached and self._own[right][1:] and self._rows_collide(right, rows):
+            panels = {**panels, "pack_rows": "cast"}
         if any(loop.extent.constant is None for loop in rows):
             few = _FEW_WIDENED if is_widened else _FEW_PLAIN
             shares_words = is_widened and bits(reads[0].element) == 32
@@ -118,19 +123,25 @@ class Guesses:
             }
         if is_widened and len(self._reduction.loops) > 1:
             panels = {**panels, "unroll": 8}
-        elif most < height <= 3 * most and self._rereads_cheaply(reads[0], right, width):
+        elif most < height <= (vectors - 1) * most and self._rereads_cheaply(reads[0], right):
             yield {**panels, "inner_block": _WHOLE, "outer": "rows"}
         yield panels
         yield {**panels, "next_panel": False, "unroll": 4, "outer": "vectors"}
         yield {**panels, "inner_block": _WHOLE, "outer": "vectors" if is_cached else "rows"}
         yield {**panels, "prefetch": 1024, "next_panel": False, "inner_block": _WHOLE}
 
-    def _rereads_cheaply(self, read: Read, right: Expr, width: int) -> bool:
-        """Whether a panel would not stay in L1 anyway, while its whole matrix stays near."""
-        problem, loops = self.problem, self._reduction.loops
-        column = byte_size(read.element) * math.prod(length(problem, loop) for loop in loops)
-        matrix = column * math.prod(length(problem, loop) for loop in self._own[right])
-        return column * width >= problem.target.l1_bytes and matrix <= 2 * problem.target.l2_bytes
+    def _rows_collide(self, right: Expr, rows: Sequence[Loop]) -> bool:
+        """Whether the rows of a tile lie so far apart that they share a set of both caches."""
+        left = next(factor for factor in self._own if factor is not right)
+        is_read = isinstance(left, Read) and rows[-1].extent.constant
+        step = stride_in(self.problem, left, rows[-1].var) * byte_size(left.element)
+        return bool(is_read) and step < FAR and step % _WAY_BYTES == 0
+
+    def _rereads_cheaply(self, read: Read, right: Expr) -> bool:
+        """Whether its matrix stays near. So few rows have no time to prefetch a panel."""
+        loops = (*self._reduction.loops, *self._own[right])
+        matrix = byte_size(read.element) * math.prod(length(self.problem, x) for x in loops)
+        return matrix <= 2 * self.problem.target.l2_bytes
 
     @property
     def _epilogue_ops(self) -> int:

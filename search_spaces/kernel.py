@@ -147,14 +147,14 @@ def native_lanes(target: Target, element: str) -> int:
     return max(target.vector_bytes // byte_size(element), 1)
 
 
-def is_stream(target: Target, buffer: Buffer) -> bool:
+def is_stream(target: Target, buffer: Buffer, kept_bytes: int = 0) -> bool:
     """Tells whether a buffer may be too large to stay in the L2 cache between calls.
 
     A count of instructions sees no cache.
     """
     size = math.inf if buffer.size is None else buffer.size * byte_size(buffer.element)
     cached = buffer.binding is not None and bits(buffer.element) >= 8 and not target.is_counted
-    return cached and size > target.l2_bytes // 4
+    return cached and size > (kept_bytes or target.l2_bytes // 4)
 
 
 def is_fallback(nest: Nest) -> bool:

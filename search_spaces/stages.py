@@ -1,6 +1,7 @@
 """The knobs of a dispatch of several stages: its bands, and each stage's own."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,7 +16,7 @@ from dispatch_ir.loop_nest.stages import Stages, lower_stages
 from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.rules import require
 from search_spaces.contraction import ContractionPlan, ContractionSpace
-from search_spaces.kernel import LoopTiling, PlannedSpace, scratch_limit
+from search_spaces.kernel import LoopTiling, PlannedSpace, native_lanes, scratch_limit
 from search_spaces.loops import LoopsPlan, LoopsSpace
 from search_spaces.space import Choices, Knob, Knobs
 
@@ -43,7 +44,9 @@ class StagesSpace(PlannedSpace[StagesPlan]):
         super().__init__(problem)
         require(problem.dispatch.stages(), "the dispatch has one stage")
         shape = without_margins(problem.dispatch, problem.dispatch.stores[0]).tensor.shape
-        cuts = (self._cuts(axis, problem.size(size)) for axis, size in enumerate(shape))
+        sizes, lanes = list(map(problem.size, shape)), native_lanes(problem.target, "f32")
+        sizes[-1] //= math.gcd(sizes[-1], lanes)
+        cuts = (self._cuts(axis, size) for axis, size in enumerate(sizes))
         self._cuts_by_count = next(filter(None, cuts), {})
         require(self._cuts_by_count, "no band of its stages fits into scratch memory")
         self._spaces = cache(self._spaces_of)

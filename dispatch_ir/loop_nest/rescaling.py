@@ -55,6 +55,11 @@ class Rescale:
         return cast("trunci", arith("shrui", self.rounded, HALF_WORD), "i32")
 
 
+def sign_bit(value: Expr) -> Expr:
+    """Gives 2**31 for a negative ``i32``, and otherwise 0, in 64 bits."""
+    return cast("extui", arith("andi", value, Literal("i32", -(1 << 31))), "i64")
+
+
 def rescale_in(expr: Expr) -> Rescale | None:
     match expr:
         case Op("i32", "arith.trunci", (Op("i64", "arith.shrsi", (rounded, shift)),)):

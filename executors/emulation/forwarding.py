@@ -25,7 +25,7 @@ from executors.emulation.library import (
     read_image,
 )
 from executors.emulation.tools import PLACEHOLDER, EmulatorError, tools_for
-from executors.spill import Data, Spilled, mapped
+from executors.spill import Data, Spilled, in_huge_pages
 from executors.toolchain import CPU_QUERY
 
 _FORMATS = {
@@ -59,7 +59,7 @@ class Forwarding:
     def __init__(self, module: Data, target: Target, watch: Watch | None = None) -> None:
         self.cost = 0.0
         self.failure: str | None = None
-        self.module = mapped(module)
+        self.module = in_huge_pages(module)
         self._target, self._watch = target, watch
         self._kept: list[object] = []
         libraries = _libraries(module)

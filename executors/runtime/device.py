@@ -21,7 +21,7 @@ from dispatch_ir.target import Target
 from executors.base import Timing
 from executors.bundle import Module, bundled
 from executors.emulation.forwarding import Forwarding, Watch
-from executors.spill import Spilled, mapped
+from executors.spill import in_huge_pages
 
 _MOST_WEIGHT_BYTES = 64 << 20
 _MOST_COPIES = 128
@@ -99,17 +99,14 @@ class Device:
         data, archives, target = bundled(module).module, bundled(module).archives, self._target
         is_forwarded = target and (watch or target.is_counted)
         forwarding = Forwarding(data, target, watch) if target and is_forwarded else None
-        code = (
-            forwarding.module if forwarding else mapped(data) if isinstance(data, Spilled) else data
-        )
+        code = forwarding.module if forwarding else in_huge_pages(data)
         with _plain_errors(f"the module does not load on {self.name}", forwarding):
             imports = [rt.create_hal_module(self.instance, self.hal)]
             if providers := [
                 open_archive(a.data.path, a.kind).create_provider(a.scope) for a in archives
             ]:
                 imports.append(rt.create_io_parameters_module(self.instance, *providers))
-            take = rt.VmModule.copy_buffer if isinstance(code, bytes) else rt.VmModule.wrap_buffer
-            program = take(self.instance, code)
+            program = rt.VmModule.wrap_buffer(self.instance, code)
             context = rt.VmContext(self.instance, [*imports, program])
         function = program.lookup_function(name)
         if function is None:

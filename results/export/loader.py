@@ -8,8 +8,10 @@ This file needs only NumPy and ``iree-base-runtime``, and each export has a copy
     (logits,) = session.run(None, {"input_ids": ids, "attention_mask": mask})
 """
 
+import contextlib
 import functools
 import json
+import mmap
 import os
 import re
 import threading
@@ -154,7 +156,7 @@ class Session:
         self._instance, self._device = _device(self.threads, target.get("worker_memory_bytes"))
         self._allocator = self._device.allocator
         try:
-            self._module = rt.VmModule.mmap(self._instance, str(folder / "module.vmfb"))
+            self._module = rt.VmModule.wrap_buffer(self._instance, _read(folder / "module.vmfb"))
             self._idle = [self._context()]
         except (OSError, RuntimeError, ValueError) as error:
             raise LoadError(_cause(error)) from None
@@ -410,6 +412,16 @@ def _array(results: Any, position: int) -> Any:
 @functools.cache
 def _dtype_of(element: Any) -> Any:
     return _dtype(_DTYPES[int(element)])
+
+
+def _read(path: Path) -> mmap.mmap:
+    """Weights stream faster from huge pages, which a mapped file does not get."""
+    memory = mmap.mmap(-1, path.stat().st_size, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    with path.open("rb") as file:
+        file.readinto(memory)
+    return memory
 
 
 def _cause(error: Exception) -> str:

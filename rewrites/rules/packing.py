@@ -23,8 +23,11 @@ from rewrites.ir.nodes import (
     variables,
 )
 from rewrites.ir.products import Product, innermost, product_of
-from rewrites.ir.sizes import extent_of, typical
+from rewrites.ir.sizes import extent_of, typical, volume
 from rewrites.options import Options
+
+_FEW_ROWS = range(7, 19)
+"""So few have time to prefetch only a narrow panel while they work on the one before."""
 
 
 def _product_with_weights(node: Node) -> Product | None:
@@ -88,7 +91,9 @@ def _widths(product: Product, column: Var, options: Options) -> list[int]:
     if not product.own_loops(product.left):  # One row: a kernel streams several narrow panels.
         vectors = (3, 2, 4, 1)
     elif target.registers >= 32:
-        vectors = (4, 3, 2, 1)
+        rows = volume(product.own_loops(product.left))
+        is_few = isinstance(rows, int) and rows in _FEW_ROWS and columns > 4 * lanes
+        vectors = (2, 4, 3, 1) if is_few else (4, 3, 2, 1)
     else:  # An integer product needs a register of its own.
         vectors = (3, 2, 1) if is_float(product.reduction.element) else (2, 3, 1)
     even = [count * lanes for count in vectors if columns % (count * lanes) == 0]

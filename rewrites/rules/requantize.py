@@ -5,11 +5,10 @@ sign of ``x``. With constants for the other three, most of that is known at comp
 """
 
 from collections import Counter
-from dataclasses import replace
 
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, arith, cast, walk
 from dispatch_ir.loop_nest.nest import substitute
-from dispatch_ir.loop_nest.rescaling import HALF_WORD, Rescale, rescale_in
+from dispatch_ir.loop_nest.rescaling import HALF_WORD, Rescale, rescale_in, sign_bit
 from dispatch_ir.rules import Rule, each, require
 from dispatch_ir.sample import Array
 from rewrites.ir.arithmetic import simplified
@@ -28,7 +27,14 @@ def _requantized(node: Compute, _: Options) -> Node:
     chains = filter(None, map(_clipped, exprs))
     clipped = {chain[-1] for chain in chains if all(uses[link] == 1 for link in chain)}
     found = {expr: rescale for expr in exprs if (rescale := rescale_in(expr))}
-    changes = {e: new for e, rescale in found.items() if (new := _cheaper(rescale, e in clipped))}
+    changes: dict[Expr, Expr] = {}
+    for expr, rescale in found.items():
+        sums = (x for x in exprs if x.parts[:1] == (expr,) and _zero_point(x))
+        moved = next(sums, None) if uses[expr] == 1 else None
+        if moved and (new := _cheaper(rescale, expr in clipped, _zero_point(moved))):
+            changes[moved] = new
+        elif new := _cheaper(rescale, expr in clipped, 0):
+            changes[expr] = new
     require(changes, "its multiplier and its shift are no constants in range")
     return node.with_body(simplified(substitute([node.body], changes)[0]))
 
@@ -47,8 +53,19 @@ def _clipped(expr: Expr) -> list[Expr]:
     return []
 
 
-def _cheaper(rescale: Rescale, is_clipped: bool) -> Expr | None:
-    """``is_clipped`` says that all results up to zero come to the same, as after a ReLU."""
+def _zero_point(expr: Expr) -> int:
+    match expr:
+        case Op(name="arith.addi", operands=(_, Literal(value=int(point)))) if abs(point) < 256:
+            return point
+    return 0
+
+
+def _cheaper(rescale: Rescale, is_clipped: bool, zero_point: int) -> Expr | None:
+    """Gives the rescaled value plus a zero point.
+
+    Args:
+        is_clipped: Whether all rescaled values up to zero come to the same, as after a ReLU.
+    """
     value, multiplier, shift = rescale.value, rescale.multiplier, rescale.shift
     up, down = simplified(rescale.up), simplified(rescale.down)
     is_word = rescale.product.operands[0].parts[0] is value
@@ -60,17 +77,20 @@ def _cheaper(rescale: Rescale, is_clipped: bool) -> Expr | None:
             cast("trunci", arith("shrsi", each, shift), "i32") for each in (multiplier, up)
         )
         if shifts.max() < 31:
+            addend = arith("addi", addend, Literal("i32", zero_point))
             return arith("addi", arith("muli", value, factor), addend)
-    if shifts.min() < 32 or shifts.max() > 62:
+    if shifts.min() < 32 or shifts.max() > (52 if zero_point else 62):
         return None
     is_small = all((_values(arith("subi", limit, each)) > 0).all() for each in (up, down))
     is_one_sided = is_clipped and is_small and _values(multiplier).min() >= 0
-    # Without half of the divisor, which is added in 32 bits, all channels round alike.
-    half = arith("shrui", limit, Literal("i64", 1))
-    carry = arith("shrsi", half, HALF_WORD)
-    up, down = (arith("subi", each, arith("shli", carry, HALF_WORD)) for each in (up, down))
-    high = replace(rescale, up=up, down=up if is_one_sided else down).high_word
-    high = arith("addi", high, cast("trunci", carry, "i32"))
+    is_one_sided |= up is down
+    gaps = _values(arith("subi", up, down))
+    if not is_one_sided and (gaps != 1 << 31).any():
+        return None
+    moved = arith("addi", up, arith("shli", Literal("i64", zero_point), shift))
+    total = arith("addi", rescale.product, moved)
+    total = total if is_one_sided else arith("subi", total, sign_bit(value))
+    high = cast("trunci", arith("shrui", total, HALF_WORD), "i32")
     return arith("shrsi", high, cast("trunci", arith("subi", shift, HALF_WORD), "i32"))
 
 

@@ -17,6 +17,7 @@ from dispatch_ir.rules import Alternatives, Rule, require
 from rewrites.choosing import site_of
 from rewrites.ir.graph import Graph
 from rewrites.ir.nodes import Compute, Node, Packed, Placed, Reshaped, Stage, Weights, variables
+from rewrites.ir.products import innermost, product_of
 from rewrites.ir.sizes import static
 from rewrites.options import Options
 
@@ -38,12 +39,16 @@ class _Group:
     axes: dict[Compute, int]
     stages: list[Node] = field(default_factory=list)
 
-    @property
-    def most_bands(self) -> int:
-        """A band has whole panels of the weights."""
+    def most_bands(self, lanes: int = 1) -> int:
+        """A band has whole panels of the weights, and whole vectors."""
         counts = []
         for node, axis in self.axes.items():
             var, panel = variables(node.shape)[axis], 1
+            if var is innermost(node):
+                product = product_of(node)
+                is_reused = product and product.is_contraction and lanes > 1
+                is_packed = any(isinstance(each, Packed) for each in node.operands)
+                panel = node.typical_shape[axis] if is_reused and not is_packed else lanes
             for read in node.elements:
                 tiles = read.node.tiles if isinstance(read.node, Packed) else ()
                 panel = math.lcm(panel, *(n for at, n in tiles if var in read.point[at].free))
@@ -142,7 +147,7 @@ def _grown(group: _Group, graph: Graph) -> _Group | None:
             axis = _cut_axis(node, group)
             if axis is not None and (nests := _nests(node, axis, graph)):
                 grown = _Group(group.root, group.axes | nests, [*group.stages, node])
-                if grown.most_bands > 1:
+                if grown.most_bands() > 1:
                     return grown
     return None
 
@@ -169,8 +174,12 @@ def _joined_or_apart(group: _Group, options: Options) -> Alternatives:
     require(target.can_pool and not target.worker_memory_bytes, "it has too little scratch memory")
     require(not options.is_branch, "IREE cannot lower stages, and a branch may be left to it")
     require(not target.is_counted, "a count of instructions sees no cache")
-    require(size / group.most_bands <= _SCRATCH_SHARE * target.l2_bytes, "no band fits the cache")
-    pays = size > target.l2_bytes // 2 and group.shared_bytes <= target.l2_bytes // 2
+    require((bands := group.most_bands(options.lanes)) > 1, "it has only one band of whole panels")
+    require(size / bands <= _SCRATCH_SHARE * target.l2_bytes, "no band fits the cache")
+    is_fine = size / bands <= target.l2_bytes // 4
+    is_cheap = group.shared_bytes <= min(size // 4, target.l2_bytes // 4)
+    has_pad = any(isinstance(node, Placed) and node.background for node in group.stages)
+    pays = is_fine and is_cheap and (has_pad or size > target.l2_bytes // 2)
     both = {"joined": partial(_joined, group), "apart": None}
     site = " after ".join(site_of(_stored(node)) for node in (group.root, *group.stages))
     return Alternatives(both if pays else dict(reversed(both.items())), site)

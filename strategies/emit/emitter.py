@@ -37,7 +37,8 @@ from search_spaces.kernel import CACHE_LINE, NEAR, is_stream
 from strategies.emit import shuffles
 from strategies.emit.buffers import Buffers
 from strategies.emit.builder import Builder, SsaValue
-from strategies.emit.intrinsics import multiply_add, multiply_high, nibbles_as_words
+from strategies.emit.high_words import high_product, multiply_high
+from strategies.emit.intrinsics import multiply_add, nibbles_as_words
 
 _DIVISIONS = frozenset(
     f"arith.{name}"
@@ -144,8 +145,8 @@ class Emitter:
                 return multiply_add(
                     self.builder, dot.instruction, self.problem.target, total, *factors
                 )
-            case Op(name="arith.trunci") if found := self._high_product(expr):
-                return found
+            case Op(name="arith.trunci") if found := high_product(expr, self.problem.target):
+                return multiply_high(self.builder, found, lambda x: self.code(x, expr.lanes))
             case Dot():
                 return self.code(plus(zero(expr.element), expr))
             case Op(operands=(Read(element="i4") as read,)) if _fills_words(expr, read):
@@ -169,34 +170,6 @@ class Emitter:
         factors = shuffles.concatenate(b, rows), shuffles.shuffle(b, right, right, picks)
         total = self.code(so_far, [lane(4)])
         return multiply_add(b, tile.instruction, self.problem.target, total, *factors)
-
-    def _high_product(self, op: Op) -> SsaValue | None:
-        """Recognizes the high word of a rounded product of two ``i32`` vectors on x86."""
-        match op.operands[0]:
-            case Op(
-                name="arith.shrui",
-                operands=(
-                    Op(
-                        name="arith.addi",
-                        operands=(
-                            Op(
-                                name="arith.muli",
-                                operands=(
-                                    Op(name="arith.extsi") as left,
-                                    Op(name="arith.extsi") as right,
-                                ),
-                            ),
-                            Literal(value=addend),
-                        ),
-                    ),
-                    Literal(element="i64", value=32),
-                ),
-            ) if self.problem.target.has("avx2") and shuffles.width_of(op.lanes) >= 4:
-                factors = left.operands[0], right.operands[0]
-                if {op.element, *(factor.element for factor in factors)} == {"i32"}:
-                    first, second = (self.code(factor, op.lanes) for factor in factors)
-                    return multiply_high(self.builder, first, second, int(addend))
-        return None
 
     def _apply(self, op: Op) -> SsaValue:
         operands = list(op.operands)

@@ -35,26 +35,6 @@ def multiply_add(
     return b.op("arith.addi", [so_far, products], "i32", width)
 
 
-def multiply_high(b: Builder, left: SsaValue, right: SsaValue, addend: int) -> SsaValue:
-    """Gives the high word of ``left * right + addend``, for vectors of ``i32``.
-
-    The even and the odd lanes are multiplied where they lie, since x86 widens across lanes slowly.
-    """
-    half = left.width // 2
-    words, rounding = b.constant("i64", [32] * half), b.constant("i64", [addend] * half)
-
-    def wide(name: str, *operands: SsaValue) -> SsaValue:
-        return b.op(f"arith.{name}", operands, "i64", half)
-
-    odd = [bitcast(b, factor, "i64") for factor in (left, right)]
-    even = [wide("shli", factor, words) for factor in odd]
-    products = (
-        wide("muli", *(wide("shrsi", factor, words) for factor in pair)) for pair in (even, odd)
-    )
-    first, second = (bitcast(b, wide("addi", product, rounding), "i32") for product in products)
-    return shuffle(b, first, second, [(at | 1) + at % 2 * left.width for at in range(left.width)])
-
-
 def nibbles_as_words(b: Builder, nibbles: SsaValue, *, is_signed: bool) -> SsaValue:
     """Widens ``i4`` to ``i32``: each lane takes its whole word, and shifts the rest away."""
     width, words = nibbles.width, bitcast(b, nibbles, "i32")

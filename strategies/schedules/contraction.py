@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from dispatch_ir.elements import ceil_div
 from dispatch_ir.loop_nest.algebra import combiner
 from dispatch_ir.loop_nest.dots import compensation, dot_sum, group_lane
-from dispatch_ir.loop_nest.expression import NATURAL, Expr, Var, arith, compare
+from dispatch_ir.loop_nest.expression import NATURAL, Expr, arith, compare
 from dispatch_ir.loop_nest.index import Index, index, quotient
 from dispatch_ir.loop_nest.memory import Prefetch, Prefetched, Read, Write
 from dispatch_ir.loop_nest.nest import Substitution, fold, substitute
 from search_spaces.contraction import ContractionPlan, Operand
-from search_spaces.kernel import LoopTiling
+from search_spaces.kernel import FAR, LoopTiling
 from strategies.emit.emitter import Emitter
 from strategies.schedules.loops import LoopContext
 from strategies.schedules.packing import Copy, pack_panels, pack_rows, per_element
@@ -117,25 +118,32 @@ def _step(place: LoopContext, plan: ContractionPlan, start: Index, init: Expr) -
 def fetching_next_panel(plan: ContractionPlan, factor: Expr, source: Read) -> Expr:
     """Adds one prefetch to each step of the reduction.
 
-    Each tile of rows takes another vector of the panel, so that the requests are spread out.
+    Each tile of rows takes another part of the panel, so that the requests are spread out.
     """
-    levels = plan.vectors.levels
-    moving = next((each for each in levels if each.unroll > 1), None) or next(
-        each for each in reversed(levels) if each.loop.extent.span[1] > each.tile
-    )
-    turn = sum((quotient(index(each.slot), each.tile) for each in plan.rows.levels), index(0))
-    ahead = _remainder(turn, moving.unroll) * moving.lanes + moving.tile
-    step = source.address.stride(moving.loop.var)
-    if step is not index(1):  # Each lane has its own cache lines.
-        ahead += _remainder(index(plan.product.loops[-1].var), moving.lanes)
-    places: dict[Var, Expr] = {
-        each.loop.var: index(each.loop.var) - each.offset + (ahead if each is moving else 0)
-        for each in levels
-    }
+    levels, moving = plan.vectors.levels, plan.panel_level
+    assert moving
+    turn, turns = index(0), 1
+    for each in plan.rows.levels:
+        count = ceil_div(min(each.whole_block or FAR, each.loop.extent.constant or FAR), each.tile)
+        turn, turns = turn * count + quotient(index(each.slot), each.tile), turns * count
+    places = {each.loop.var: index(each.loop.var) - each.offset for each in levels}
+    places[moving.loop.var] = places.get(moving.loop.var, index(moving.loop.var)) + moving.tile
     if plan.instruction:
         places[group_lane(plan.instruction)] = index(0)
-    hint = Prefetch(source.element, source.buffer, index(Substitution(places)(source.address)))
-    return Prefetched(factor.element, factor, hint)
+    ahead = index(Substitution(places)(source.address))
+    step, steps = index(0), 1
+    for loop in plan.product.loops:
+        step, steps = step * loop.extent + loop.var, steps * (loop.extent.constant or FAR)
+    width = plan.vectors.tile * plan.group
+    if not (start := ahead - step * width).free & step.free and turns < FAR:  # It is one run.
+        ahead = start + (turn * steps + step) * ceil_div(width, turns)
+    else:
+        wide = next((each for each in levels if each.unroll > 1), levels[-1])
+        part, stride = _remainder(turn, wide.unroll) * wide.lanes, ahead.stride(wide.loop.var)
+        if stride is not index(plan.group):  # Each lane has its own cache lines.
+            part += _remainder(index(plan.product.loops[-1].var), wide.lanes)
+        ahead += part * (stride or 0)
+    return Prefetched(factor.element, factor, Prefetch(source.element, source.buffer, ahead))
 
 
 def _remainder(total: Index, part: int) -> Index:
