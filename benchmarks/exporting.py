@@ -30,6 +30,13 @@ def quantized_resnet18(path: Path) -> None:
         quantize_static(source, path, reader, QuantFormat.QDQ, per_channel=True)
 
 
+def resnet50(path: Path) -> None:
+    """Writes Microsoft's, with its trained weights."""
+    from transformers import AutoModelForImageClassification
+
+    _export(AutoModelForImageClassification.from_pretrained("microsoft/resnet-50"), _IMAGE, path)
+
+
 def whisper_encoder(path: Path) -> None:
     from transformers import WhisperModel
 

@@ -39,11 +39,15 @@ class MakersModel:
 
     def paths(self, folder: Path) -> tuple[Path, Path]:
         """Gives its file and the peer's, and makes those that are missing."""
-        own, peer = (folder.resolve() / name for name in (self.file, self.twin or self.file))
-        for path in own, peer:
-            if not path.exists():
-                self.make(path)
-        return own, peer
+        return self._made(folder / self.file), self.peer_path(folder)
+
+    def peer_path(self, folder: Path) -> Path:
+        return self._made(folder / (self.twin or self.file))
+
+    def _made(self, path: Path) -> Path:
+        if not path.exists():
+            self.make(path.resolve())
+        return path.resolve()
 
 
 def _normal(**shapes: tuple[int, ...]) -> _Inputs:

@@ -104,6 +104,10 @@ INSTRUCTIONS = (
 
 def integer_dot(target: Target) -> Instruction | None:
     """Gives the instruction that adds most products of integers, with signed weights, per lane."""
-    usable = (i for i in INSTRUCTIONS if i.result == "i32" and i.intrinsics_on(target))
-    plain = (i for i in usable if i.group > 1 and not i.is_matrix and not i.unsigned[1])
-    return max(plain, key=lambda instruction: instruction.group, default=None)
+    return dot_of("i8", target) or dot_of("i16", target)
+
+
+def dot_of(element: str, target: Target) -> Instruction | None:
+    """Gives the first that adds several products of a type in each lane, with signed weights."""
+    usable = (i for i in INSTRUCTIONS if i.element == element and i.intrinsics_on(target))
+    return next((i for i in usable if i.group > 1 and not i.is_matrix and not i.unsigned[1]), None)

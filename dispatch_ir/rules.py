@@ -41,6 +41,7 @@ class Rule(Generic[Match]):
         repeats: Whether it runs again, until it changes nothing.
         pays: Whether it is worth telling a user about who has not asked for rewrites.
         can_lose: Whether leaving a part as it is is an alternative.
+        approximates: Whether it changes what a part means, so that only samples can check it.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Rule(Generic[Match]):
     repeats: bool = False
     pays: bool = False
     can_lose: bool = False
+    approximates: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,12 @@ class Alternatives:
     Attributes:
         options: Each makes its replacement. ``None`` leaves the part as it is.
         site: What parts have in common that get the same option. By default, their sizes.
+        facts: What else the search needs to know.
     """
 
     options: Mapping[str, Callable[[], Any] | None]
     site: str = ""
+    facts: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class LayerChoice:
     options: tuple[str, ...]
     layers: tuple[str, ...] = ()
     is_measured: bool = False
+    facts: Mapping[str, Sequence[float]] = field(default_factory=dict, compare=False)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -160,7 +165,7 @@ def rewrite(
                     continue
                 if new is old or old in changes:
                     continue
-                if fault := check(old, new, whole):
+                if fault := None if rule.approximates else check(old, new, whole):
                     report.failures.setdefault(rule.name, fault)
                 else:
                     changes[old] = new

@@ -63,5 +63,27 @@ class Launch:
     places: tuple[tuple[int, int], ...]
 
 
+@dataclass(frozen=True, eq=False)
+class ChannelRanges:
+    """What each channel of a layer's input held, on some samples.
+
+    Attributes:
+        inner_low: The least, if the sample that has ``low`` is left out. So for ``inner_high``.
+        rows: How many values each channel had.
+    """
+
+    low: Array
+    high: Array
+    inner_low: Array
+    inner_high: Array
+    mean: Array
+    variance: Array
+    rows: int
+
+    @property
+    def typical_deviation(self) -> float:
+        return float((self.variance**0.5).mean())
+
+
 def timed(samples: Sequence[Sample]) -> list[Sample]:
     return [sample for sample in samples if sample.share]

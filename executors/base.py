@@ -7,7 +7,7 @@ from typing import Protocol, Self
 
 from dispatch_ir.graph import Dispatch
 from dispatch_ir.problem import Problem, Site
-from dispatch_ir.sample import Launch, Sample, Value
+from dispatch_ir.sample import ChannelRanges, Launch, Sample, Value
 from dispatch_ir.target import Target
 from executors.bundle import Entrant, Module
 from executors.outcome import Failure, Outcome, Status
@@ -105,6 +105,49 @@ class Build:
 
 
 @dataclass(frozen=True)
+class Tap:
+    """The ``f32`` input of a layer, in one call of a dispatch.
+
+    Attributes:
+        repeat: How many calls with the same push constants come before it.
+        axes: Those of its channels.
+    """
+
+    site: str
+    launch: Launch
+    repeat: int
+    binding: int
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Many calls of one function.
+
+    Attributes:
+        taps: For each call, the inputs of layers whose ranges are wanted.
+        disturbed: So many calls are made again for each site, with noise on its input.
+    """
+
+    inputs: Sequence[Sequence[Value]]
+    taps: Sequence[Sequence[Tap]] = ()
+    disturbed: int = 0
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What came of a series.
+
+    Attributes:
+        sensitivities: The squared error of the outputs, over the share of noise in a site's power.
+    """
+
+    outputs: Sequence[Sequence[Value]] = ()
+    ranges: Mapping[str, ChannelRanges] = field(default_factory=dict)
+    sensitivities: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Run:
     """The result of one call of a program's function.
 
@@ -121,6 +164,7 @@ class Run:
     checks: Mapping[Launch, Outcome] = field(default_factory=dict)
     costs: Mapping[str, float] = field(default_factory=dict)
     constants: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    observed: Observed = Observed()
 
 
 Watched = Mapping[Launch, Dispatch]
@@ -195,12 +239,12 @@ class Executor(Protocol):
         function: str,
         inputs: Sequence[Value],
         timeout: float,
-        watched: Watched | None = None,
+        watched: Watched | Series | None = None,
     ) -> Future[Run]:
         """Calls a function of a ``.vmfb``.
 
-        With ``watched``, it also checks those launches and measures every dispatch. That cannot
-        be done on a board, nor for VMVX.
+        With ``watched``, it also checks those launches and measures every dispatch, or makes the
+        calls of a series instead. Neither can be done on a board, nor for VMVX.
         """
 
     def race(

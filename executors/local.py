@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from dispatch_ir.sample import Value, timed
 from dispatch_ir.target import Target
-from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Timing, Watched
+from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Series, Timing, Watched
 from executors.builder import build_candidate, build_program
 from executors.bundle import Entrant, Module
 from executors.outcome import Outcome, Status
@@ -109,7 +109,7 @@ class LocalExecutor:
         function: str,
         inputs: Sequence[Value],
         timeout: float,
-        watched: Watched | None = None,
+        watched: Watched | Series | None = None,
     ) -> Future[Run]:
         def work(slot: Slot) -> Run:
             try:

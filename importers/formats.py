@@ -78,6 +78,10 @@ class SingleOp:
     rounds: bool = False
 
 
+Calls = Sequence[tuple[Sequence["Array"], int]]
+"""Inputs, each with a seed. Any but 0 disturbs the last digits of all data, and comes after 0."""
+
+
 @dataclass(frozen=True)
 class Runs:
     """What a model's own runtime computes.
@@ -96,8 +100,7 @@ class Format:
     """A kind of model file. Its module has four functions, which take a ``Model`` first.
 
     - ``convert`` gives MLIR bytecode.
-    - ``outputs`` takes inputs and seeds, and gives the ``Runs`` of the format's own runtime: as it
-      is for the seed 0, and with the last digits of its data disturbed for any other.
+    - ``outputs`` takes ``Calls``, and gives the ``Runs`` of the format's own runtime.
     - ``single_ops`` takes inputs and a folder, and lists the model's distinct ops.
     - ``peer`` takes inputs and a number of threads, and gives a call of the runtime at its best.
 

@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from dispatch_ir.sample import Array
 from importers.disturbance import disturbed
 from importers.errors import ModelError
-from importers.formats import Model, Port, Runs, SingleOp, not_run
+from importers.formats import Calls, Model, Port, Runs, SingleOp, not_run
 from importers.onnx.conversion import to_bytecode
 from importers.onnx.files import tidied
 
@@ -62,13 +62,14 @@ def convert(model: Model) -> bytes:
     return to_bytecode(source, replace(model, shapes=shapes), state)
 
 
-def outputs(model: Model, values: Sequence[Array], seeds: Sequence[int]) -> Runs:
+def outputs(model: Model, calls: Calls) -> Runs:
     """See ``Format``."""
     saved, runs = _load(model.path), []
     module, written = saved.module(), _written_inputs(saved)
-    weights = {each: _array(each).copy() for each in module.parameters() if any(seeds)}
+    is_disturbed = any(seed for _, seed in calls)
+    weights = {each: _array(each).copy() for each in module.parameters() if is_disturbed}
     buffers = {each: each.clone() for each in module.buffers()}
-    for seed in seeds:
+    for values, seed in calls:
         random = np.random.default_rng(seed)
         for parameter, array in weights.items():
             parameter.data = _tensor(disturbed(array, random) if seed else array)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
@@ -209,6 +209,41 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Tradeoff:
+    """A whole program with some layers in less precision, as it was built and measured.
+
+    Attributes:
+        error: On the samples that steer the search, with a margin for their spread.
+        options: The precision of each site that is not exact.
+    """
+
+    cost: float
+    error: float
+    options: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What a job with ``--max-error`` has traded for speed.
+
+    Attributes:
+        error: That of the export, on all samples.
+        judging_samples: Those of them that neither calibrated nor steered the search.
+        digest: Of the samples and the metric.
+        layers: The precision of each layer that has a choice. It is empty for the exact export.
+        tradeoffs: All programs that were measured, of which the best make the front.
+    """
+
+    max_error: float
+    error: float
+    samples: int
+    judging_samples: int
+    digest: str
+    layers: tuple[LayerChoice, ...] = ()
+    tradeoffs: tuple[Tradeoff, ...] = ()
+
+
+@dataclass(frozen=True)
 class Verdict:
     """How a job ended: what it exports, and the figures of the whole program's final race.
 
@@ -247,6 +282,7 @@ class Verdict:
     peer_costs: tuple[float, ...] = ()
     run_inputs: tuple[str, ...] = ()
     layer_choices: tuple[LayerChoice, ...] = ()
+    precision: Precision | None = None
 
     @property
     def picks(self) -> dict[tuple[str, str], str]:

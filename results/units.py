@@ -1,8 +1,10 @@
 """Writes costs, times and names for people."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from dispatch_ir.target import COUNTS
+from results.records import Precision
 
 _LEVEL = 1.03
 """Times within this factor are not told apart."""
@@ -46,3 +48,18 @@ def format_layers(layers: Sequence[str]) -> str:
     )
     more = len(layers) - _NAMED_LAYERS
     return ", ".join(named) + f" and {more} more" * (more > 0)
+
+
+def format_counts(names: Iterable[str]) -> str:
+    """Gives a text such as ``30 int8, 6 bf16``."""
+    return ", ".join(f"{count} {name}" for name, count in Counter(names).most_common())
+
+
+def format_precision(precision: Precision) -> str:
+    """Says what was traded for speed, and how that was measured."""
+    layers = format_counts(each.option for each in precision.layers)
+    return (
+        f"{f'NOT EXACT (layers: {layers})' if layers else 'exact'}: error {precision.error:.2g} of "
+        f"at most {precision.max_error:g}, on {precision.samples} samples, "
+        f"of which {precision.judging_samples} only judged it"
+    )

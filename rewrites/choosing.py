@@ -27,7 +27,7 @@ def choose_option(
     if options[1:]:
         known = report.choices.get((rule, site), LayerChoice(rule, site, option, options))
         layers = dict.fromkeys((*known.layers, *graph.layers.get(old, ())))
-        report.choices[rule, site] = replace(known, layers=tuple(layers))
+        report.choices[rule, site] = replace(known, layers=tuple(layers), facts=offer.facts)
     return option
 
 

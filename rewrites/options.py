@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dispatch_ir.isa import Instruction, integer_dot
+from dispatch_ir.sample import ChannelRanges
 from dispatch_ir.target import Target
 
 Picks = Mapping[tuple[str, str], str]
+Ranges = Mapping[str, ChannelRanges]
 
 
 @dataclass(frozen=True)
@@ -16,12 +18,14 @@ class Options:
     Attributes:
         picks: An option for some rules and sites. It also serves similar sites.
         is_branch: Whether no call may reach the graph, which then keeps IREE's lowering.
+        ranges: Of the input of each site that may lose precision.
     """
 
     target: Target
     strict_fp: bool = False
     picks: Picks = field(default_factory=dict)
     is_branch: bool = False
+    ranges: Ranges = field(default_factory=dict)
 
     @property
     def dot(self) -> Instruction | None:

@@ -10,7 +10,14 @@ from rewrites.rules import RULES
 Recipe = tuple[str, ...]
 """The names of some rules."""
 
-USUAL: Recipe = tuple(rule.name for rule in RULES)
+APPROXIMATING: Recipe = tuple(rule.name for rule in RULES)
+USUAL: Recipe = tuple(name for name in APPROXIMATING if name not in ("precision", "fuse_rounding"))
+CALIBRATING: Recipe = (
+    *APPROXIMATING[: APPROXIMATING.index("precision") + 1],
+    "fold_operands",
+    "pack_weights",
+)
+"""Leaves the input of each product in memory as the rule ``precision`` sees it."""
 BIG_GAINS = tuple(rule.name for rule in RULES if rule.pays)
 _FLAG = (
     "--iree-preprocessing-pass-pipeline="

@@ -77,7 +77,9 @@ class Guesses:
         problem, vector = self.problem, self._candidates[0]
         right = next(factor for factor, own in self._own.items() if vector in own)
         reads = [expr for expr in walk([right]) if isinstance(expr, Read)]
-        is_widened = is_float(right.element) and right not in reads
+        left = next(factor for factor in self._own if factor is not right)
+        has_dot = bool(instructions_for(self._reduction, left, problem))
+        is_widened = is_float(right.element) and right not in reads and not has_dot
         reads = sorted(reads, key=lambda read: -(read.buffer.size or 0))[
             : 1 if is_widened else None
         ]
@@ -110,7 +112,7 @@ class Guesses:
             else "cast",
             "next_panel": True,
         }
-        if not is_cached and self._own[right][1:] and self._rows_collide(right, rows):
+        if not is_cached and self._own[right][1:] and self._rows_collide(left, rows):
             panels = {**panels, "pack_rows": "cast"}
         if any(loop.extent.constant is None for loop in rows):
             few = _FEW_WIDENED if is_widened else _FEW_PLAIN
@@ -130,9 +132,8 @@ class Guesses:
         yield {**panels, "inner_block": _WHOLE, "outer": "vectors" if is_cached else "rows"}
         yield {**panels, "prefetch": 1024, "next_panel": False, "inner_block": _WHOLE}
 
-    def _rows_collide(self, right: Expr, rows: Sequence[Loop]) -> bool:
+    def _rows_collide(self, left: Expr, rows: Sequence[Loop]) -> bool:
         """Whether the rows of a tile lie so far apart that they share a set of both caches."""
-        left = next(factor for factor in self._own if factor is not right)
         is_read = isinstance(left, Read) and rows[-1].extent.constant
         step = stride_in(self.problem, left, rows[-1].var) * byte_size(left.element)
         return bool(is_read) and step < FAR and step % _WAY_BYTES == 0

@@ -99,10 +99,29 @@ class Choices:
     @contextmanager
     def within(self, prefix: str, defaults: Knobs) -> Iterator["Choices"]:
         """Gives the choices of a part, whose knobs have a prefix here."""
-        own = {n.removeprefix(prefix): x for n, x in self._wish.items() if n.startswith(prefix)}
-        part = Choices({**defaults, **own})
+        part = Choices(_Part(self._wish, prefix, defaults))
         yield part
         self.made |= {prefix + name: value for name, value in part.made.items()}
+
+
+@dataclass(frozen=True)
+class _Part(Mapping[str, Knob]):
+    """Reads a wish only where it is asked, since Optuna suggests a knob when it is read."""
+
+    whole: Knobs
+    prefix: str
+    defaults: Knobs
+
+    def __getitem__(self, name: str) -> Knob:
+        wanted = self.whole.get(self.prefix + name)
+        return self.defaults[name] if wanted is None else wanted
+
+    def __iter__(self) -> Iterator[str]:
+        own = (x.removeprefix(self.prefix) for x in self.whole if x.startswith(self.prefix))
+        return iter({*self.defaults, *own})
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def nearest(wanted: Knob | None, options: Sequence[K]) -> K:

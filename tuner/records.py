@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from dispatch_ir.rules import Decline, LayerChoice
 from dispatch_ir.target import NATIVE
+from results.records import Precision
 from search_spaces.space import Config
 
 
@@ -96,6 +97,7 @@ class TargetResult:
         peer: The model's own runtime, if it ran in the final race.
         calls: Each call on its own. The other times are their weighted sums.
         layer_choices: What the rules chose among their alternatives, for which layers.
+        precision: What ``--max-error`` has traded for speed, if it was given.
     """
 
     speedup: float | None
@@ -132,6 +134,7 @@ class TargetResult:
     speedup_over_peer: float | None = None
     calls: tuple[CallResult, ...] = ()
     layer_choices: tuple[LayerChoice, ...] = ()
+    precision: Precision | None = None
 
 
 @dataclass(frozen=True)

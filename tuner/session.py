@@ -15,10 +15,11 @@ from executors.bundle import Peer
 from executors.outcome import Outcome, Status
 from executors.toolchain import WITH_CPU_CHECK
 from importers.running import peer
-from results.records import Workload
+from results.records import Tradeoff, Workload
 from results.store import Store
 from search_spaces.space import Config
 from tuner.errors import translating_errors
+from tuner.frontend.accuracy import Accuracy
 from tuner.frontend.inputs import Call
 from tuner.frontend.listing import Listing, list_dispatches
 from tuner.frontend.program import Program
@@ -142,6 +143,8 @@ class Session(SearchSession):
         arguments: Of each call that is tuned for, and then of those at other sizes. They may
             wait for the first variant that is traced, since a rewritten one is traced quicker.
         measured_sites: The rules and sites whose alternatives have all been compared.
+        accuracy: The samples and the bound, if precision may be traded for speed.
+        tradeoffs: The programs of less precision that have been measured, once that is done.
     """
 
     source: ProgramOptions
@@ -151,6 +154,8 @@ class Session(SearchSession):
     is_timed: bool = True
     stand_in: Target | None = None
     measured_sites: set[tuple[str, str]] = field(default_factory=set)
+    accuracy: Accuracy | None = None
+    tradeoffs: Sequence[Tradeoff] = ()
 
     @cached_property
     def plain(self) -> Listing:

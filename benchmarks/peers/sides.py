@@ -92,11 +92,15 @@ def litert_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
     return Side(interpreter.invoke, result, f"LiteRT {version}")
 
 
-def openvino_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
-    """Runs an ONNX or TFLite model for the least latency, with floats as wide as it has them."""
+def openvino_side(
+    model: Path, inputs: Sequence[Array], threads: int = 1, is_exact: bool = True
+) -> Side:
+    """Runs an ONNX or TFLite model. Unless it is to be exact, it takes ``bf16`` where it can."""
     import openvino
 
-    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"INFERENCE_NUM_THREADS": threads} | (
+        {"INFERENCE_PRECISION_HINT": "f32"} if is_exact else {}
+    )
     request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
     call = partial(request.infer, list(inputs), share_inputs=True, share_outputs=True)
     version = importlib.metadata.version("openvino")

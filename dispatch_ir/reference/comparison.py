@@ -61,6 +61,20 @@ def _wrong_elements(expected: Expected, actual: Array) -> str | None:
     return f"{start}, expected {low!s} to {high!s}"
 
 
+def relative_error(actual: Sequence[Value], wanted: Sequence[Value]) -> float:
+    """Gives the norm of the difference over the norm of the output, for the worst output."""
+    worst = 0.0
+    for pair in zip(actual, wanted, strict=True):
+        got, right = (np.asarray(each).astype(np.float64) for each in pair)
+        is_finite = np.isfinite(right)
+        if got.shape != right.shape or not np.array_equal(got[~is_finite], right[~is_finite], True):
+            return math.inf
+        if distance := float(np.linalg.norm(got[is_finite] - right[is_finite])):
+            norm = float(np.linalg.norm(right[is_finite]))
+            worst = max(worst, distance / norm if norm and distance > 0 else math.inf)
+    return worst
+
+
 def tolerance_for(float_bits: int | None) -> float:
     """Gives the share of an output's size that rounding accounts for, by the narrowest float."""
     return _TOLERANCES.get(float_bits, _NARROWEST_TOLERANCE) if float_bits else 0.0

@@ -13,7 +13,7 @@ import cloudpickle
 import ray
 
 from dispatch_ir.sample import Value
-from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Task, Timing, Watched
+from executors.base import CANCELLED, AnyTask, Build, Limits, Run, Series, Task, Timing, Watched
 from executors.bundle import Entrant, Module
 from executors.cluster.node_pool import NodePool, RayNode
 from executors.cluster.requirements import Requirements
@@ -129,7 +129,7 @@ class RayExecutor:
         function: str,
         inputs: Sequence[Value],
         timeout: float,
-        watched: Watched | None = None,
+        watched: Watched | Series | None = None,
     ) -> Future[Run]:
         return self._scheduler.submit(
             Work("run", lambda *_: (module, function, inputs, timeout, watched))

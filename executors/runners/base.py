@@ -13,7 +13,7 @@ from typing import Protocol
 
 from dispatch_ir.sample import NO_WEIGHTS, Value, WeightOperands
 from dispatch_ir.target import NATIVE, Target
-from executors.base import AnyTask, Run, Timing, Watched
+from executors.base import AnyTask, Run, Series, Timing, Watched
 from executors.bundle import Entrant, Module
 from executors.outcome import Outcome
 from executors.processes.host import Host, Worker
@@ -54,7 +54,7 @@ class CallRequest:
     function: str
     inputs: Sequence[Value]
     weights: WeightOperands = NO_WEIGHTS
-    watched: Watched | None = None
+    watched: Watched | Series | None = None
 
 
 class Runner(Protocol):

@@ -9,7 +9,7 @@ import numpy as np
 
 from dispatch_ir.sample import Sample
 from dispatch_ir.target import Target
-from executors.base import AnyTask, CustomTask, Run, Timing
+from executors.base import AnyTask, CustomTask, Run, Series, Timing
 from executors.bundle import Entrant, Module
 from executors.outcome import Outcome, Status
 from executors.processes.host import Remote
@@ -24,6 +24,7 @@ from executors.runtime.harness import (
     is_clear_loser,
     run_program,
 )
+from executors.runtime.series import run_series
 from executors.runtime.watching import watch_program
 
 _HOPELESS_FACTOR = 10
@@ -83,10 +84,13 @@ class NativeRunner:
     def run(self, slot: Slot, module: Module, call: CallRequest, timeout: float) -> Run:
         arguments, target = (module, call.function, call.inputs, slot.threads), self.target
         with slot.timer() as worker:
-            if call.watched is None or target is None or target.is_vmvx:
+            if isinstance(watched := call.watched, Series):
+                request = module, call.function, watched, slot.threads, target
+                return Run(Status.OK, observed=worker.call(run_series, *request, timeout=timeout))
+            if watched is None or target is None or target.is_vmvx:
                 outputs = worker.call(run_program, *arguments, target, timeout=timeout)
                 return Run(Status.OK, outputs=outputs)
-            return worker.call(watch_program, *arguments, target, call.watched, timeout=timeout)
+            return worker.call(watch_program, *arguments, target, watched, timeout=timeout)
 
     def race(
         self, slot: Slot, modules: Sequence[Entrant], call: CallRequest, seconds: float

@@ -16,7 +16,7 @@ from onnx.reference import ReferenceEvaluator
 from dispatch_ir.sample import Array
 from importers.disturbance import disturbed
 from importers.errors import ModelError
-from importers.formats import Model, Runs, SingleOp, not_run
+from importers.formats import Calls, Model, Runs, SingleOp, not_run
 from importers.onnx.caches import caches_in
 from importers.onnx.conversion import to_bytecode
 from importers.onnx.files import array_of, load, port_of
@@ -33,24 +33,24 @@ _APPROXIMATED = ("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Mish", "Elu", "S
 _ROUNDING = ("Quantize", "QLinear", "QGemm")
 
 
-def outputs(model: Model, values: Sequence[Array], seeds: Sequence[int]) -> Runs:
+def outputs(model: Model, calls: Calls) -> Runs:
     """See ``Format``."""
-    source, feed = _as_defined(model, values)
+    source, seeds = _as_defined(model), [seed for _, seed in calls]
     weights = {
         each: each.const_value.numpy()
         for each in _weights(source)
         if any(seeds) and each.const_value
     }
     runs = []
-    for seed in sorted(seeds):
-        random = np.random.default_rng(seed)
+    for values, seed in calls:
+        random, feed = np.random.default_rng(seed), _feed(source, model, values)
         for value, array in weights.items() if seed else ():
             if (changed := disturbed(array, random)) is not array:
                 value.const_value = onnx_ir.tensor(changed)
         noisy = {name: disturbed(value, random) if seed else value for name, value in feed.items()}
         runs.append(_run(source, noisy, model.path))
     for cache in caches_in(source.graph, model.path) if model.fixed_cache else ():
-        for run in runs:
+        for run, (values, _) in zip(runs, calls, strict=True):
             run[cache.output] = cache.refilled(values[cache.input], run[cache.output])
     return Runs(runs)
 
@@ -69,8 +69,8 @@ def peer(model: Model, values: Sequence[Array], threads: int) -> Callable[[], ob
 
 def single_ops(model: Model, values: Sequence[Array], folder: Path) -> list[SingleOp]:
     """See ``Format``. What follows from weights and sizes alone is left out."""
-    source, feed = _as_defined(model, values)
-    graph = source.graph
+    source = _as_defined(model)
+    graph, feed = source.graph, _feed(source, model, values)
     graph.outputs[:] = [value for node in graph for value in node.outputs if value.name]
     known = dict(zip(graph.outputs, _run(source, feed, model.path), strict=True))
     known |= {value: feed[value.name or ""] for value in graph.inputs}
@@ -111,7 +111,7 @@ def _loaded(path: Path) -> onnx_ir.Model:
     return source
 
 
-def _as_defined(model: Model, values: Sequence[Array]) -> tuple[onnx_ir.Model, _Feed]:
+def _as_defined(model: Model) -> onnx_ir.Model:
     """Takes from a model the freedoms that the import does not use."""
     source = _loaded(model.path)
     for node in source.graph.all_nodes():
@@ -120,7 +120,7 @@ def _as_defined(model: Model, values: Sequence[Array]) -> tuple[onnx_ir.Model, _
         ):  # It allows rounding the activations, and does not ask for it.
             node.attributes.pop("accuracy_level", None)
     replay_draws(source)
-    return source, _feed(source, model, values)
+    return source
 
 
 def _weights(source: onnx_ir.Model) -> Iterator[onnx_ir.Value]:

@@ -14,19 +14,19 @@ from ai_edge_litert.interpreter import Interpreter
 from dispatch_ir.sample import Array
 from importers.disturbance import disturbed
 from importers.errors import ModelError
-from importers.formats import Model, Runs, SingleOp, not_run
+from importers.formats import Calls, Model, Runs, SingleOp, not_run
 from importers.tflite.reading import dtype_of, interpret, op_name, pack, read, to_bytecode
 
 _NUDGED_SHARE = 0.02
 _PRODUCTS = ("FULLY_CONNECTED", "CONV", "MATMUL", "LSTM", "RNN", "SVDF")
 
 
-def outputs(model: Model, values: Sequence[Array], seeds: Sequence[int]) -> Runs:
+def outputs(model: Model, calls: Calls) -> Runs:
     """See ``Format``."""
-    flat, runs = _in_floats(_sized(model, values)), []
-    graph = flat.subgraphs[0]
-    for seed in seeds:
-        random = np.random.default_rng(seed)
+    runs = []
+    for values, seed in calls:
+        flat, random = _in_floats(_sized(model, values)), np.random.default_rng(seed)
+        graph = flat.subgraphs[0]
         steps = (_level(flat, index, "QUANTIZE") for index in graph.inputs)
         noisy = [
             _nudged(x, step, random) if seed else x for x, step in zip(values, steps, strict=True)

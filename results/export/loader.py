@@ -156,7 +156,9 @@ class Session:
         self._instance, self._device = _device(self.threads, target.get("worker_memory_bytes"))
         self._allocator = self._device.allocator
         try:
-            self._module = rt.VmModule.wrap_buffer(self._instance, _read(folder / "module.vmfb"))
+            self._module = rt.VmModule.wrap_buffer(
+                self._instance, _in_huge_pages(folder / "module.vmfb")
+            )
             self._idle = [self._context()]
         except (OSError, RuntimeError, ValueError) as error:
             raise LoadError(_cause(error)) from None
@@ -414,7 +416,7 @@ def _dtype_of(element: Any) -> Any:
     return _dtype(_DTYPES[int(element)])
 
 
-def _read(path: Path) -> mmap.mmap:
+def _in_huge_pages(path: Path) -> mmap.mmap:
     """Weights stream faster from huge pages, which a mapped file does not get."""
     memory = mmap.mmap(-1, path.stat().st_size, access=mmap.ACCESS_COPY)
     with contextlib.suppress(AttributeError, OSError):

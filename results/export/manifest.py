@@ -11,7 +11,7 @@ from dispatch_ir.families.summary import SIZE_NAMES, Summary
 from dispatch_ir.rules import LayerChoice
 from dispatch_ir.target import Target
 from results.errors import ResultsError
-from results.records import Choice, Subject, Verdict, Workload
+from results.records import Choice, Precision, Subject, Verdict, Workload
 from search_spaces.space import Config, Knob
 
 FORMAT_VERSION = 1
@@ -75,6 +75,7 @@ class _Manifest(_Costs):
     peer_costs: tuple[float, ...] = ()
     run_inputs: tuple[str, ...] = ()
     layer_choices: tuple[LayerChoice, ...] = ()
+    precision: Precision | None = None
     dispatches: tuple[_Dispatch, ...]
 
 

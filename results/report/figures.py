@@ -1,9 +1,10 @@
 """The report's charts. Plotly reads tags in its labels, so every name is escaped."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from html import escape
-from itertools import cycle
+from itertools import accumulate, cycle
 from textwrap import wrap
 from typing import Any
 
@@ -14,8 +15,8 @@ from dispatch_ir.target import Target
 from executors.outcome import Status
 from results.query import pareto_front
 from results.query.answer import is_candidate
-from results.records import Choice, Trial
-from results.units import format_layers
+from results.records import Choice, Precision, Trial
+from results.units import format_counts, format_layers
 from search_spaces.space import DEFAULT
 
 Figure = dict[str, Any]
@@ -99,6 +100,30 @@ def trade_off(trials: Sequence[Trial], target: Target) -> Figure:
     traces = [*_points(trials, lambda each: each.outcome.compile_seconds), _steps("front", front)]
     axes = {"title": "seconds to compile"}, _log_axis(trials, target)
     return _figure("Run time against compile time", traces, *axes)
+
+
+def precision_front(precision: Precision, target: Target) -> Figure:
+    """Draws the time of whole programs against their error, the front, and the bound."""
+    points = sorted(precision.tradeoffs, key=lambda each: each.error)
+    points = [each for each in points if math.isfinite(each.error)]
+    front = zip((x.error for x in points), accumulate((x.cost for x in points), min), strict=True)
+    built = go.Scatter(
+        name="built",
+        x=[each.error for each in points],
+        y=[each.cost for each in points],
+        hovertext=[format_counts(each.options.values()) or "exact" for each in points],
+        mode="markers",
+        marker={"color": _AFTER, "size": 9},
+    )
+    bound = go.Scatter(
+        name="--max-error",
+        x=[precision.max_error] * 2,
+        y=[0, max((each.cost for each in points), default=0)],
+        mode="lines",
+        line={"color": _FAILED, "dash": "dash"},
+    )
+    traces = [built, _steps("front", list(front)), bound]
+    return _figure("Time against error", traces, {"title": "error"}, _cost_axis(target))
 
 
 def _points(trials: Sequence[Trial], position: Callable[[Trial], float | None]) -> list[Any]:

@@ -26,7 +26,13 @@ from results.records import (
 )
 from results.report import figures
 from results.store import Store, rows
-from results.units import format_cost, format_layers, format_rivalry, format_seconds
+from results.units import (
+    format_cost,
+    format_layers,
+    format_precision,
+    format_rivalry,
+    format_seconds,
+)
 
 _NUMBER = re.compile(r"\b\d[\d.]*(e[-+]?\d+)?")
 
@@ -48,6 +54,7 @@ def write_report(
     )
     environment.filters |= {"seconds": format_seconds, "cost": _cost, "over": _ratio}
     environment.filters |= {"rivalry": format_rivalry, "layers": format_layers, "percent": _percent}
+    environment.filters |= {"precision": format_precision}
     page = environment.get_template("page.html").render(
         store=str(store),
         sections=gather(store),

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -12,7 +12,18 @@ from dispatch_ir.families.summary import Family, Summary
 from dispatch_ir.rules import LayerChoice
 from dispatch_ir.target import Target
 from executors.outcome import Outcome, Status
-from results.records import BuildRecord, Choice, Job, Race, Subject, Trial, Verdict, Workload
+from results.records import (
+    BuildRecord,
+    Choice,
+    Job,
+    Precision,
+    Race,
+    Subject,
+    Tradeoff,
+    Trial,
+    Verdict,
+    Workload,
+)
 from results.store.schema import SCALES
 from search_spaces.space import Config
 
@@ -141,12 +152,25 @@ def read_job(row: Row, target: Target, choices: tuple[Choice, ...]) -> Job:
 
 
 def read_verdict(figures: Row, choices: tuple[Choice, ...] = ()) -> Verdict:
-    layers = (LayerChoice(**_fields(LayerChoice, x)) for x in figures.get("layer_choices", ()))
-    return Verdict(**{**_fields(Verdict, figures), "choices": choices, "layer_choices": (*layers,)})
+    known = {**_fields(Verdict, figures), "choices": choices}
+    known["layer_choices"] = _each(LayerChoice, figures.get("layer_choices", ()))
+    if traded := figures.get("precision"):
+        layers, tradeoffs = (
+            _each(LayerChoice, traded["layers"]),
+            _each(Tradeoff, traded["tradeoffs"]),
+        )
+        known["precision"] = Precision(**{**traded, "layers": layers, "tradeoffs": tradeoffs})
+    return Verdict(**known)
+
+
+def _each(kind: type, rows: Iterable[Row]) -> tuple[Any, ...]:
+    return tuple(kind(**_fields(kind, row)) for row in rows)
 
 
 def _verdict_values(verdict: Verdict) -> Row:
-    return _values(verdict, "choices") | {"layer_choices": list(map(asdict, verdict.layer_choices))}
+    return {
+        name: x for name, x in asdict(replace(verdict, choices=())).items() if name != "choices"
+    }
 
 
 def read_build(row: Row) -> BuildRecord:

@@ -182,9 +182,10 @@ class Store:
                 jobs.append(rows.read_job(row, target, _choices(connection, row["id"], target)))
             return jobs
 
-    def verdict(self, workload: Workload) -> Verdict | None:
-        """Gives the verdict of the latest job on a workload that reached one."""
-        return next((job.verdict for job in reversed(self.jobs(workload)) if job.verdict), None)
+    def verdict(self, workload: Workload, samples: str | None = None) -> Verdict | None:
+        """Gives the latest on a workload: an exact one, or one for the digest of some samples."""
+        verdicts = (job.verdict for job in reversed(self.jobs(workload)) if job.verdict)
+        return next((x for x in verdicts if (x.precision and x.precision.digest) == samples), None)
 
     def layer_choices(self, target: Target) -> list[LayerChoice]:
         """Lists those that the latest jobs on a target have measured, the oldest first."""

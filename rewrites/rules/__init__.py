@@ -21,6 +21,8 @@ _ORDER = (
     "order_sums:RULE",
     "requantize:RULE",
     "transposed_conv:RULE",
+    "precision:RULE",
+    "fusion:AFTER_PRECISION",
     "winograd:RULE",
     "constants:FOLD_OPERANDS",
     "packing:RULE",

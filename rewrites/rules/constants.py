@@ -131,11 +131,11 @@ def _addends_gathered(expr: Expr) -> Expr:
 
 
 def _largest_constants(body: Expr) -> list[Expr]:
-    """An integer factor stays narrow, so that a widening multiplication can take it."""
-    products = (e for e in walk([body]) if isinstance(e, Op) and e.name == "arith.muli")
-    narrow = {
-        x for op in products for x in op.operands if isinstance(x, Op) and x.name == "arith.extsi"
-    }
+    """A factor of integers or of two ``bf16`` stays narrow, for a widening multiplication."""
+    ops = [expr for expr in walk([body]) if isinstance(expr, Op)]
+    products = (op for op in ops if op.name == "arith.muli" or _is_of_bf16(op))
+    widened = {op for op in ops if op.name in ("arith.extsi", "arith.extf")}
+    narrow = {x for op in products for x in op.operands if x in widened}
 
     def is_taken(expr: Expr) -> bool:
         return expr not in narrow and is_foldable(expr)
@@ -143,6 +143,11 @@ def _largest_constants(body: Expr) -> list[Expr]:
     return list(
         filter(is_taken, walk([body], lambda e: not (isinstance(e, Attend) or is_taken(e))))
     )
+
+
+def _is_of_bf16(op: Op) -> bool:
+    sources = (x.parts[0].element if isinstance(x, Op) else "" for x in op.operands)
+    return op.name == "arith.mulf" and set(sources) == {"bf16"}
 
 
 def _is_laid_out(expr: Expr, order: list[Var]) -> bool:

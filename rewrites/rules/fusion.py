@@ -141,3 +141,4 @@ def _is_epilogue(node: Compute, reads: list[Element], user: Compute) -> bool:
 
 
 RULE = Rule("fuse", _groups)
+AFTER_PRECISION = Rule("fuse_rounding", _groups)

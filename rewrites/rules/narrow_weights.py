@@ -54,12 +54,17 @@ def _widened_weights(node: Node) -> Product | None:
     return None
 
 
-def _has_few_rows(product: Product, _: Options) -> None:
+def has_few_rows(product: Product) -> bool:
+    """Tells whether a product may be bound by reading its weights."""
     rows = volume(var for var in variables(product.node.shape) if var not in product.right.free)
-    require(not isinstance(rows, int) or rows <= _FEW_ROWS, "it has too many rows to gain")
+    return not isinstance(rows, int) or rows <= _FEW_ROWS
 
 
-def _kept_narrow(product: Product, _: Options) -> Node:
+def _has_few_rows(product: Product, _: Options) -> None:
+    require(has_few_rows(product), "it has too many rows to gain")
+
+
+def kept_narrow(product: Product, _: Options) -> Node:
     product = replace(product, right=_opened(product.right))
     summed = is_constant(product.right) and _narrow_sum(product, product.own_loops(product.right))
     if not summed:
@@ -183,4 +188,4 @@ def _quantized_sum(
     return total((*outer, *loops), term, product.reduction.inits[0])
 
 
-RULE = Rule("narrow_weights", each(_widened_weights), _kept_narrow, _has_few_rows, rounds=True)
+RULE = Rule("narrow_weights", each(_widened_weights), kept_narrow, _has_few_rows, rounds=True)

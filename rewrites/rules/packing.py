@@ -7,6 +7,7 @@ steps of one group lie side by side.
 from functools import partial
 
 from dispatch_ir.elements import is_float
+from dispatch_ir.isa import dot_of
 from dispatch_ir.loop_nest.algebra import guards_of
 from dispatch_ir.loop_nest.expression import Expr, Op, Var
 from dispatch_ir.loop_nest.index import index
@@ -104,9 +105,13 @@ def _widths(product: Product, column: Var, options: Options) -> list[int]:
 
 
 def _group(product: Product, options: Options) -> int:
-    dot, steps = options.dot, typical(extent_of(product.reduced[-1]))
-    has_dot = dot and product.reduction.element == "i32" and product.own_loops(product.left)
-    return dot.group if dot and has_dot and steps % dot.group == 0 else 0
+    left, right = (x.parts[0] if isinstance(x, Op) else x for x in (product.left, product.right))
+    dot = options.dot if product.reduction.element == "i32" else None
+    if left.element == "i16" or (left.element == right.element == "bf16" and not options.strict_fp):
+        dot = dot_of(left.element, options.target)
+    is_used = dot and dot.result == product.reduction.element and product.own_loops(product.left)
+    steps = typical(extent_of(product.reduced[-1]))
+    return dot.group if dot and is_used and steps % dot.group == 0 else 0
 
 
 RULE = Rule("pack_weights", each(_product_with_weights), _panel_widths, pays=True)

@@ -146,7 +146,7 @@ def test_random_ops_draw_anew_in_each_call_and_from_their_distributions(build_mo
     )
     np.testing.assert_allclose(np.bincount(d[0]) / 20000, np.array([1, 2, 5]) / 8, atol=0.015)
     assert np.abs(np.corrcoef([a, b, second[0], np.roll(a, 1)]) - np.eye(4)).max() < 0.03
-    [replayed] = pickle.loads(perform("outputs", Model(path), inputs, [0])).outputs
+    [replayed] = pickle.loads(perform("outputs", Model(path), [(inputs, 0)])).outputs
     np.testing.assert_allclose(first[:3], replayed[:3], atol=1e-4)
 
 

@@ -23,6 +23,7 @@ from tuner.api.verifying import verify
 from tuner.errors import TunerError, translating_errors
 from tuner.job.start import on_cluster
 from tuner.job.summary import as_counts, summarize_export
+from tuner.options.accuracy import sample_files
 from tuner.options.calls import parse_call
 from tuner.options.job_file import JobFile, JobTable, read_job_file
 from tuner.options.settings import PathLike, ProgramOptions, as_tuple
@@ -290,12 +291,13 @@ class _Work:
 
     def _request(self) -> str:
         """Digests all that the export depends on, so that any change makes it another job."""
-        settings = self.settings
+        settings = {k: x for k, x in self.settings.items() if x or k not in ("data", "max_error")}
         target = self.resolved_target()
         called = (text for call in settings["calls"] for text in parse_call(call).inputs or ())
         data = [text.rpartition("@")[2] for text in (*settings["inputs"], *called) if "@" in text]
         archives = [text.rpartition("=")[2] for text in settings["parameters"]]
-        paths = map(Path, (self.job.program, *data, *archives))
+        samples = sample_files(Path(settings["data"])) if "data" in settings else ()
+        paths = (*map(Path, (self.job.program, *data, *archives)), *samples)
         digests = [file_digest(path) if path.is_file() else "" for path in paths]
         parts = (target.identity, installed_iree(), digests, sorted(settings.items()), self.out)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()

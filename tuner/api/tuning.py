@@ -12,11 +12,19 @@ from results.export import check_writable
 from results.store import Store
 from results.store.location import Location
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
+from tuner.frontend.accuracy import Accuracy, calls_for
 from tuner.generators import is_generator, read_generator
 from tuner.job.custom import run_custom
 from tuner.job.rounds import run_rounds
 from tuner.job.start import open_means, open_session
 from tuner.kernel import CustomKernel
+from tuner.options.accuracy import (
+    AccuracyOptions,
+    Metric,
+    Samples,
+    accuracy_options,
+    refuse_beside_max_error,
+)
 from tuner.options.budget import Budget
 from tuner.options.settings import (
     DEFAULT_BUDGET,
@@ -58,6 +66,9 @@ class ExportRequest:
     compile_budget: Duration | None = None
     compile_flags: Iterable[str] = ()
     strict_fp: bool = False
+    data: Samples | None = None
+    max_error: float | str | None = None
+    metric: Metric | None = None
     rewrite: bool | None = None
     db: PathLike | None = None
     out: PathLike = DEFAULT_OUT
@@ -76,16 +87,23 @@ class TuneRequest(ExportRequest):
     seed: int = 0
 
     @cached_property
+    def accuracy(self) -> AccuracyOptions | None:
+        return accuracy_options(self.data, self.max_error, self.metric)
+
+    @cached_property
     def source(self) -> ProgramOptions:
+        inputs, calls = as_tuple(self.inputs), as_tuple(self.calls)
+        if self.accuracy and not (inputs or calls):
+            calls = calls_for(self.accuracy.files)
         return ProgramOptions(
             Path() if isinstance(self.program, CustomKernel) else Path(self.program),
             self.function,
-            as_tuple(self.inputs),
+            inputs,
             as_tuple(self.compile_flags),
             self.strict_fp,
             self.seed,
             parameters=as_tuple(self.parameters),
-            calls=as_tuple(self.calls),
+            calls=calls,
             external_weights=self.external_weights,
             fixed_cache=self.fixed_cache,
         )
@@ -115,6 +133,8 @@ def tune(request: TuneRequest) -> TuneResult:
 
     The arguments are the flags of ``tuner tune``. ``progress`` is called several times a second.
     ``program`` may also be a ``CustomKernel``.
+    ``data`` may also be an iterable of dictionaries of arrays. ``metric`` takes the outputs of
+    some samples and those of the model's own runtime, and gives what ``max_error`` bounds.
     ``sampler`` may also be any Optuna sampler, of which each study gets a copy.
 
     Raises:
@@ -195,12 +215,16 @@ def _job(
         with open_means(*means, packages=kernel.packages) as opened:
             return run_custom(kernel, source, opened, out, searches=searches)
     with open_session(source, *means) as session:
+        if request.accuracy:
+            session.accuracy = Accuracy(request.accuracy, session.program, session.executor)
         return run_rounds(session, out, searches=searches), session.interrupted
 
 
 def _require_possible(request: TuneRequest, targets: Sequence[Target]) -> None:
     """Refuses what would fail only later, or for a later target."""
     source, scope, out = request.source, request.scope, Path(request.out)
+    if request.accuracy:
+        refuse_beside_max_error(source, scope, targets)
     if request.is_custom:
         source.refuse_those_of_iree(
             scope, takes_inputs=not isinstance(request.program, CustomKernel)

@@ -67,6 +67,8 @@ class _JobFlags:
     compile_budget: flags.CompileBudget = None
     compile_flags: flags.CompileFlags = None
     strict_fp: flags.StrictFp = False
+    data: flags.Data = None
+    max_error: flags.MaxError = None
     rewrite: flags.Rewrite = None
     db: flags.Db = None
     out: flags.Out = Path(DEFAULT_OUT)

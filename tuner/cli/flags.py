@@ -149,6 +149,14 @@ Only = Annotated[
     Option("--only", metavar="PATTERN", help="Only dispatches with this in their name."),
 ]
 StrictFp = Annotated[bool, Option("--strict-fp", help="Keep the order of float sums.")]
+Data = Annotated[
+    Path | None,
+    Option("--data", metavar="DIR", help="Real inputs for --max-error: one .npz file for each."),
+]
+MaxError = Annotated[
+    str | None,
+    Option("--max-error", metavar="SHARE", help="Trade precision for speed, up to this: 0.02, 2%."),
+]
 Rewrite = Annotated[
     bool | None,
     Option(

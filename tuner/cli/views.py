@@ -6,13 +6,19 @@ Rich is imported on first use, so that a query does not wait for it.
 from __future__ import annotations
 
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from dispatch_ir.target import INSTRUCTIONS, NATIVE, PACKETS, Target
-from results.units import format_cost, format_layers, format_rivalry, format_seconds
+from results.units import (
+    format_cost,
+    format_counts,
+    format_layers,
+    format_precision,
+    format_rivalry,
+    format_seconds,
+)
 from search_spaces.space import DEFAULT
 from tuner.records import (
     DispatchInfo,
@@ -53,6 +59,8 @@ def show_result(result: TuneResult, lists_all: bool = False) -> None:
             cost = format_cost(call.tuned_instructions or call.tuned_seconds, target.measure)
             peer = _beside_peer(target, call.tuned_seconds, call.peer_seconds)
             _say(f"  {call.call}: {cost}{peer}")
+        if target.precision:
+            _say(format_precision(target.precision))
         _say(_beside_stock(target))
         _show_hottest(target, len(target.dispatches) if lists_all else _HOTTEST)
         if counts := [f"{count} {status}" for status, count in target.trials.items() if count]:
@@ -62,9 +70,8 @@ def show_result(result: TuneResult, lists_all: bool = False) -> None:
             _say(f"slowest to compile: {', '.join(shares)}")
         if target.rewrites:
             _say(f"rewrites: {', '.join(target.rewrites)}")
-            if found := [x for x in target.layer_choices if x.option != x.options[0]]:
-                counts = [f"{n} {rule}" for rule, n in Counter(x.rule for x in found).items()]
-                _say(f"choices for layers that differ from the guess: {', '.join(counts)}")
+            if rules := [x.rule for x in target.layer_choices if x.option != x.options[0]]:
+                _say(f"choices for layers that differ from the guess: {format_counts(rules)}")
         elif target.flags:
             _say(f"flags: {' '.join(target.flags)}")
         if target.command:
@@ -118,6 +125,8 @@ def _show_step(step: Step) -> None:
             "skipped, as it is done" if step.skipped else f"{sum(target.trials.values())} trials"
         )
         _say(f"{title}: {trials}, {_verdict(target)}")
+        if target.precision:
+            _say(f"  {format_precision(target.precision)}")
         _say(f"  {_beside_stock(target)}\n  {_exported(target)}")
         for warning in target.warnings:
             _warn(title, warning)

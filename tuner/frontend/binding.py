@@ -99,7 +99,7 @@ def _named(
     names = {each.name: position for position, each in enumerate(parameters) if each.name}
     values: dict[str, str | Array] = {}
     if names and re.fullmatch(r"@.*\.npz", spelling, re.I | re.S):
-        values |= _archive(spelling)
+        values |= read_npz(spelling[1:])
     elif names and "=" in spelling and not spelling.startswith("@"):
         known = [name for name in names if re.match(rf"{re.escape(name)}\s*=", spelling)]
         name = max(known, key=len, default=spelling.partition("=")[0].strip())
@@ -111,17 +111,17 @@ def _named(
         yield names[name], value
 
 
-def _archive(spelling: str) -> dict[str, Array]:
+def read_npz(path: str) -> dict[str, Array]:
     try:
-        with np.load(spelling[1:]) as archive:
+        with np.load(path) as archive:
             arrays = dict(archive)
     except OSError as error:
-        raise InputError(f"cannot read {spelling[1:]}: {error.strerror}") from None
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (zipfile.BadZipFile, ValueError, EOFError, TypeError):
         arrays = {}
     if not arrays or not all(isinstance(each, np.ndarray) for each in arrays.values()):
         raise InputError(
-            f"{spelling[1:]} is empty, damaged or not of numbers: write it again with numpy.savez"
+            f"{path} is empty, damaged or not of numbers: write it again with numpy.savez"
         )
     return arrays
 

@@ -10,6 +10,7 @@ from dispatch_ir.mlir.locations import origins
 from dispatch_ir.rules import LayerChoice
 from executors.outcome import Status
 from rewrites.options import Picks
+from rewrites.recipes import Recipe
 from tuner.job.extraction import TaskExtraction
 from tuner.selection.candidate import Candidate, InvalidBuildError
 from tuner.selection.dispatch_checks import costs_in_turns
@@ -38,6 +39,10 @@ class Profile:
     def cost_of(self, region: Origins) -> float:
         return sum(cost for own, cost in self.calls if own & region)
 
+    def share_of(self, origin: Origins) -> float:
+        """Divides the cost of a dispatch evenly among its origins."""
+        return sum(cost * len(own & origin) / len(own) for own, cost in self.calls)
+
     def patched(self, region: Origins, other: "Profile") -> "Profile":
         """Takes a region from another profile."""
         calls = [x for x in self.calls if not x[0] & region]
@@ -61,10 +66,10 @@ def regions(groups: Iterable[Origins]) -> list[Origins]:
 
 
 def build_draft(
-    session: Session, extraction: TaskExtraction, picks: Picks
+    session: Session, extraction: TaskExtraction, picks: Picks, recipe: Recipe | None = None
 ) -> CandidateBuild | None:
     """Gives each dispatch its stored winner or its guess. Gives ``None`` if anything fails."""
-    if not (task_list := extraction.draft(picks)):
+    if not (task_list := extraction.draft(picks, recipe)):
         return None
     configs = {search: pick_for(session, search) for _, search in task_list.searches()}
     try:

@@ -13,8 +13,8 @@ from dispatch_ir.problem import Problem
 from executors.outcome import Outcome, Status
 from results.records import BuildRecord, speedup
 from results.units import format_seconds
-from rewrites.options import Picks
-from rewrites.recipes import BIG_GAINS, USUAL
+from rewrites.options import Picks, Ranges
+from rewrites.recipes import APPROXIMATING, BIG_GAINS, USUAL, Recipe
 from tuner.errors import InputError, TunerError
 from tuner.frontend.listing import Listing, list_dispatches
 from tuner.frontend.program import Program
@@ -60,6 +60,7 @@ class TaskExtraction:
         skipped: The variants that will have no task list, and why.
         equals: For each variant that gives the dispatches of an earlier one, that one.
         has_rivals: Whether stock IREE and its flags take part. A model may do without them.
+        ranges: The calibration of drafts, if they may lose precision.
     """
 
     def __init__(self, session: Session) -> None:
@@ -71,6 +72,7 @@ class TaskExtraction:
         self.skipped: list[VariantResult] = []
         self.equals: dict[Variant, Variant] = {}
         self.has_rivals = False
+        self.ranges: Ranges = {}
         self._drafts = itertools.count(1)
         lead = (self._rewritten() if _wants_rewrites(session) else None) or self._plain()
         self.task_lists = [lead]
@@ -103,12 +105,14 @@ class TaskExtraction:
             )
             self.task_lists.append(TaskList(DATA_TILED, unlisted, ()))
 
-    def draft(self, picks: Picks) -> TaskList | None:
+    def draft(self, picks: Picks, recipe: Recipe | None = None) -> TaskList | None:
         """Gives the outline of the program under other choices for its layers."""
         variant = self._variant(f"rewritten, draft {next(self._drafts)}")
+        variant = replace(variant, is_approximate=bool(self.ranges))
+        recipe = recipe or (APPROXIMATING if self.ranges else USUAL)
         try:
             flags = (*self._session.flags, *variant.flags)
-            program = rewritten_program(self._session, flags, USUAL, picks)
+            program = rewritten_program(self._session, flags, recipe, picks, self.ranges)
             listing = list_dispatches(
                 program, flags, self._session.executor, self._session.patience
             )
@@ -188,7 +192,7 @@ class TaskExtraction:
         session = self._session
         if not variant.is_rewritten:
             return session.program
-        return rewritten_program(session, flags, USUAL, _stored_picks(session))
+        return rewritten_program(session, flags, USUAL, _stored_picks(session), {})
 
     def _advise(self) -> None:
         """Tells a user who has not chosen if rewrites would be likely to pay."""

@@ -1,5 +1,7 @@
 """The slow steps of reading a program, each done once for all runs that have its inputs."""
 
+import hashlib
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -9,7 +11,7 @@ from pydantic import TypeAdapter
 from dispatch_ir.storage import from_bytes, to_bytes
 from executors.bundle import Archive
 from executors.spill import Spilled
-from rewrites.options import Options, Picks
+from rewrites.options import Options, Picks, Ranges
 from rewrites.recipes import Recipe
 from tuner.cache import CacheEntry
 from tuner.frontend.inputs import Call, Distribution, Input
@@ -38,16 +40,24 @@ _VERSION, _CHOICES = TypeAdapter(Version), TypeAdapter(list[_Choice])
 
 
 def rewritten_program(
-    session: Session, flags: Sequence[str], recipe: Recipe, picks: Picks
+    session: Session, flags: Sequence[str], recipe: Recipe, picks: Picks, ranges: Ranges
 ) -> Program:
     """Gives what ``rewritten`` does. Rules compute on the weights, so those are part of the key."""
-    program, options = session.program, Options(session.target, session.source.strict_fp, picks)
+    program, options = (
+        session.program,
+        Options(session.target, session.source.strict_fp, picks, ranges=ranges),
+    )
     archives = program.archives or ()
     calls = [(call.function, call.spellings) for call in program.calls]
     weights = [(each.scope, each.data.digest) for each in archives]
     key = program.source.digest, weights, program.archives is None, calls, tuple(flags), recipe
     entry = CacheEntry(
-        "rewritten", *key, asdict(options.target), options.strict_fp, sorted(picks.items())
+        "rewritten",
+        *key,
+        asdict(options.target),
+        options.strict_fp,
+        sorted(picks.items()),
+        hashlib.sha256(pickle.dumps(ranges)).digest(),
     )
     if kept := entry.read():
         (version, seconds, scopes), (module, *own) = kept.facts, kept.files

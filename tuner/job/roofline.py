@@ -11,7 +11,7 @@ from iree.compiler.dialects import func, linalg, tensor
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.families.summary import Family, Summary
-from dispatch_ir.isa import Instruction, integer_dot
+from dispatch_ir.isa import Instruction, dot_of, integer_dot
 from dispatch_ir.sample import Array
 from dispatch_ir.target import NATIVE, Target
 from executors.base import Executor
@@ -43,19 +43,29 @@ _Step = Callable[[Builder, SsaValue, SsaValue], SsaValue]
 
 @dataclass(frozen=True)
 class Peaks:
-    """One core's operations in a second. A multiply-add counts as two."""
+    """One core's operations in a second. A multiply-add counts as two.
+
+    Attributes:
+        pairs: Whether it has an instruction for pairs of ``bf16``.
+    """
 
     f32: float
     int8: float
+    pairs: bool = False
 
     def rate_for(self, summary: Summary) -> float:
-        """Gives the dot rate for products of narrow integers, and the f32 rate for all else."""
-        return self.int8 if _is_dot(summary) else self.f32
+        """Gives the dot rate for products of bytes. Those of 16 bits may take two at a time."""
+        inputs = set(summary.elements[:-1]) if summary.family in _PRODUCTS else set()
+        is_paired = inputs == {"i16"} or (inputs == {"bf16"} and self.pairs)
+        return self.int8 if _is_dot(summary) else self.f32 * (2 if is_paired else 1)
 
 
 def _is_dot(summary: Summary) -> bool:
+    """One of its stages may be such a product."""
     is_product = summary.family in _PRODUCTS and not is_float(summary.elements[-1])
-    return is_product and bits(summary.element) <= 8
+    has_bytes = any(shape.endswith("xi8") for shape in summary.shapes)
+    is_staged = has_bytes and summary.family in _PRODUCTS and Family.MATMUL in summary.fused
+    return is_staged or (is_product and bits(summary.element) <= 8)
 
 
 @dataclass(frozen=True)
@@ -80,11 +90,11 @@ def measure_peaks(target: Target, executor: Executor, *, with_dot: bool = True) 
     """Times loops that touch no memory. Without a dot instruction, the f32 rate stands in."""
     lanes = target.vector_bytes // 4
     f32 = 2 * lanes * _instruction_rate(_fma_probe(lanes), np.ones(1, np.float32), target, executor)
-    dot = integer_dot(target)
+    dot, pairs = integer_dot(target), bool(dot_of("bf16", target))
     if dot is None or not with_dot:
-        return Peaks(f32, f32)
+        return Peaks(f32, f32, pairs)
     rate = _instruction_rate(_dot_probe(lanes, dot, target), np.ones(1, np.int32), target, executor)
-    return Peaks(f32, 2 * lanes * dot.group * rate)
+    return Peaks(f32, 2 * lanes * dot.group * rate, pairs)
 
 
 def peaks_of(target: Target, executor: Executor, summaries: Iterable[Summary]) -> Peaks | None:

@@ -17,6 +17,7 @@ from tuner.frontend.rewriting import beside
 from tuner.job.agenda import ProgramAgenda
 from tuner.job.extraction import TaskExtraction
 from tuner.job.loop import SearchLoop
+from tuner.job.precision import search_precision
 from tuner.job.run_line import run_inputs
 from tuner.job.start import within
 from tuner.job.summary import summarize_job, this_runs, verdict_of
@@ -24,6 +25,7 @@ from tuner.job.survey import survey
 from tuner.records import TargetResult
 from tuner.search.dispatch import DispatchSearch
 from tuner.search.first_guesses import FirstGuesses
+from tuner.search.task_list import TaskList
 from tuner.selection.baselines import Baselines
 from tuner.selection.final import HURRIED_BUILD_SECONDS, Selection
 from tuner.selection.race import RaceResult, keeps_up
@@ -70,6 +72,8 @@ class _Rounds:
         """After Ctrl-C it finishes in a hurry, or keeps the last export. A second one gives up."""
         with self._session.until_interrupted():
             (self.tune if searches else self.export)()
+            if not searches:
+                self._lower_precision(searches=False)
         if self._session.interrupted and (
             not self._result or self._selection.expected_build_seconds <= HURRIED_BUILD_SECONDS
         ):
@@ -89,7 +93,7 @@ class _Rounds:
         )
         is_soon_over = session.scope.trials and lead.is_small
         is_rewritten = lead.variant.is_rewritten
-        if (
+        if not session.accuracy and (
             (has_export and lead.is_small and not is_rewritten)
             or is_soon_over
             or session.scope.compile_budget
@@ -100,6 +104,7 @@ class _Rounds:
             self._export()
         else:
             self._export_guesses()
+            self._lower_precision(searches=True)
             self._choose_for_layers()
             self._search_and_export()
         while self._ran_short and self._has_time(self._selection.planner.seconds_needed()):
@@ -115,24 +120,39 @@ class _Rounds:
                 raise
             self._session.warnings.clear()
 
-    def _choose_for_layers(self) -> None:
-        """The program with the best alternatives becomes the lead, if it wins a race."""
-        session, task_lists, base = (
-            self._session,
-            self._extraction.task_lists,
-            self._selection.incumbent,
-        )
-        lead, known = task_lists[0], len(session.measured_sites)
-        if not (base and self._final and base.candidate.task_list is lead and session.can_watch):
+    def _lower_precision(self, *, searches: bool) -> None:
+        session, extraction, base = self._session, self._extraction, self._selection.incumbent
+        if not (session.accuracy and self._final):
             return
-        picks = survey(session, self._extraction, base, self._final.timing.cost or 0.0)
-        self._selection.planner.is_brief, final = False, self._final
-        if picks and (chosen := self._extraction.draft(picks)):
-            task_lists[0] = chosen
-            final = self._selection.run(self._open_job()) or final
-            task_lists[0] = chosen if final.winner.task_list is chosen else lead
-        if len(session.measured_sites) > known or final is not self._final:
-            self._write(self._open_job(), final)
+        chosen = search_precision(session, extraction, base, self._final, searches=searches)
+        final = self._challenge(chosen) or self._final
+        if not final.winner.task_list.variant.is_approximate:
+            extraction.ranges = {}
+            session.warn(
+                "no layer gains from less precision within --max-error: the export is exact"
+            )
+        self._write(self._open_job(), final)
+
+    def _choose_for_layers(self) -> None:
+        session, extraction, base = self._session, self._extraction, self._selection.incumbent
+        is_lead = base and base.candidate.task_list is extraction.task_lists[0]
+        if not (base and is_lead and self._final and session.can_watch):
+            return
+        known = len(session.measured_sites)
+        picks = survey(session, extraction, base, self._final.timing.cost or 0.0)
+        final = self._challenge(extraction.draft(picks) if picks else None)
+        if final or len(session.measured_sites) > known:
+            self._write(self._open_job(), final or self._final)
+
+    def _challenge(self, chosen: TaskList | None) -> RaceResult | None:
+        """Other choices for the layers make the lead, if they win a race."""
+        if chosen is None:
+            return None
+        task_lists, self._selection.planner.is_brief = self._extraction.task_lists, False
+        lead, task_lists[0] = task_lists[0], chosen
+        final = self._selection.run(self._open_job())
+        task_lists[0] = chosen if final and final.winner.task_list is chosen else lead
+        return final
 
     def _search_and_export(self) -> None:
         session, before = self._session, self._session.counts.total()

@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 
 from dispatch_ir.families.classify import describe_unsized
 from dispatch_ir.mlir.locations import shown
+from dispatch_ir.rules import LayerChoice
 from executors.base import Timing
 from executors.outcome import Status
 from executors.toolchain import ONE_THREAD
 from importers.formats import format_of
 from results.export import PROGRAM, Export
 from results.export.folder import zeros
-from results.records import Choice, Verdict, speedup
+from results.records import Choice, Precision, Verdict, speedup
+from rewrites.rules.precision import PRECISION
 from search_spaces.space import DEFAULT
 from strategies.spec.writer import needs_one_thread
 from tuner.job.extraction import TaskExtraction
@@ -43,6 +45,10 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
     default = baselines.builds.get(PLAIN)
     listing = final.winner.task_list.listing
     for_the_spec = [ONE_THREAD] if needs_one_thread(final.spec) else []
+    chosen = [
+        replace(x, layers=shown(x.layers), is_measured=x.key in session.measured_sites, facts={})
+        for x in (listing.program.version.choices if listing.program.version else ())
+    ]
     return Verdict(
         flags=(*listing.flags, *final.winner.extra_flags, *for_the_spec),
         variant=final.winner.flags,
@@ -65,10 +71,20 @@ def verdict_of(session: Session, final: RaceResult, baselines: Baselines) -> Ver
         call_costs=tuple(each.cost for each in final.calls if each.cost),
         peer=kind.runtime if final.peer and (kind := format_of(session.source.path)) else "",
         peer_costs=tuple(each.cost for each in final.peer if each.cost),
-        layer_choices=tuple(
-            replace(x, layers=shown(x.layers), is_measured=x.key in session.measured_sites)
-            for x in (listing.program.version.choices if listing.program.version else ())
-        ),
+        layer_choices=tuple(each for each in chosen if each.rule != PRECISION),
+        precision=_precision(session, final, [each for each in chosen if each.rule == PRECISION]),
+    )
+
+
+def _precision(
+    session: Session, final: RaceResult, layers: Sequence[LayerChoice]
+) -> Precision | None:
+    if not (accuracy := session.accuracy) or not session.tradeoffs:
+        return None
+    error = accuracy.errors(final.winner.task_list.listing.program.bundle(final.build.data)).overall
+    counts = len(accuracy.samples), len(accuracy.samples) - accuracy.steering
+    return Precision(
+        accuracy.bound, error, *counts, accuracy.digest, (*layers,), (*session.tradeoffs,)
     )
 
 
@@ -194,6 +210,7 @@ def summarize_export(export: Export, source: ProgramOptions, is_converted: bool)
         speedup_over_peer=speedup(peer_cost, verdict.cost),
         calls=calls,
         layer_choices=verdict.layer_choices,
+        precision=verdict.precision,
     )
 
 

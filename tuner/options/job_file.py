@@ -98,6 +98,8 @@ class Settings(_Table):
     compile_flags: list[str] = []
     only: list[str] = []
     strict_fp: bool = False
+    data: _Path | None = None
+    max_error: float | str | None = None
     rewrite: bool | None = None
     cores: _Count | None = None
     sampler: SamplerName = DEFAULT_SAMPLER

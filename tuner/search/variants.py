@@ -50,12 +50,14 @@ class Variant:
 
     Attributes:
         is_rewritten: Whether the flags select a version of the program that rules have made.
+        is_approximate: Whether some of its layers may have less precision.
     """
 
     name: str
     flags: tuple[str, ...]
     is_applicable: Callable[[ProgramFeatures], bool] = lambda _: True
     is_rewritten: bool = False
+    is_approximate: bool = False
 
 
 def _may_tile_data(features: ProgramFeatures) -> bool:

@@ -43,12 +43,12 @@ class Conformance:
 
     @cached_property
     def _plain(self) -> Runs:
-        return self._ask("outputs", (0,))  # type: ignore[return-value]
+        return self._ask("outputs", [(self._values, 0)])  # type: ignore[return-value]
 
     @cached_property
     def _runs(self) -> list[Sequence[Array]]:
         """These also show how far the model itself magnifies rounding, as quantization does."""
-        disturbed = self._ask("outputs", _DISTURBED_RUNS)
+        disturbed = self._ask("outputs", [(self._values, seed) for seed in _DISTURBED_RUNS])
         assert isinstance(disturbed, Runs)
         return [*self._plain.outputs, *disturbed.outputs]
 
@@ -93,8 +93,8 @@ class Conformance:
         is_near = runs and all(self._is_within_spread(*column) for column in columns)
         return None if is_near else f"{difference}, by {self._kind.runtime}"
 
-    def _ask(self, function: str, argument: object) -> object:
-        return from_importer(ask, self._model, function, self._values, argument, timeout=TIMEOUT)
+    def _ask(self, function: str, *arguments: object) -> object:
+        return from_importer(ask, self._model, function, *arguments, timeout=TIMEOUT)
 
     def _outside(self, runs: Sequence[Sequence[Array]], actual: Sequence[Array]) -> str | None:
         """An output that is a dequantized integer is compared as that."""
@@ -129,7 +129,7 @@ class Conformance:
         if self._first._are_ops_right:
             return
         with tempfile.TemporaryDirectory() as folder:
-            ops = self._ask("single_ops", Path(folder))
+            ops = self._ask("single_ops", self._values, Path(folder))
             assert isinstance(ops, list)
             builds = {
                 op: executor.compile(op.program.read_bytes(), flags, None, TIMEOUT)

@@ -164,6 +164,12 @@ class Validation:
         """Raises ``InvalidBuildError`` unless a build runs and all its outputs are right."""
         if built.build.status is not Status.OK:
             raise InvalidBuildError(built.build.reason)
+        if (
+            accuracy := self._session.accuracy
+        ) and built.candidate.task_list.variant.is_approximate:
+            if not (error := accuracy.errors(built.bundle).overall) <= accuracy.bound:
+                raise InvalidBuildError(f"its error is {error:.3g}, which is above --max-error")
+            return built
         executor, outputs = self._session.executor, []
         timeout = self.run_timeout if is_stock else _RUN_TIMEOUT
         runs = [executor.run(built.bundle, e.call.function, e.values, timeout) for e in self._calls]

@@ -59,6 +59,7 @@ class Trace:
         weights: Which of those operands are constants of the program, by signature.
         weight_bytes: The constants that all calls together read.
         flagged: For how many outputs the observer said yes.
+        all_launches: Each call in its order, with the op that makes it.
     """
 
     calls: Counter[str] = field(default_factory=Counter)
@@ -68,6 +69,7 @@ class Trace:
     weight_bytes: int = 0
     flagged: int = 0
     fault: Fault | None = None
+    all_launches: list[tuple[ir.OpView, Launch]] = field(default_factory=list)
 
 
 def trace(
@@ -236,6 +238,7 @@ class _LazyQueue:
         is_first = self.recording and signature not in self.trace.calls
         if self.recording:
             self.trace.calls[signature] += 1
+            self.trace.all_launches.append((op, call.launch(constants)))
             self._note_weights(call)
         pairs = list(zip(call.dispatch.bindings, call.windows, strict=False))
         operands = [
