@@ -1,21 +1,27 @@
 """Tunes Halide generators, and compares each winner with Halide's autoschedulers.
 
+With --halide, the generators are Halide's own applications, and their authors' schedules race too.
 With --hvx, it compares the depthwise convolution's winner with two plain schedules on Hexagon.
 """
 
+import argparse
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import tuner
 from benchmarks.figures import Columns, overview, ratio, shown, table
-from benchmarks.halide_rivals import AUTOSCHEDULERS, DEPTHWISE_FOR_HVX, autoscheduled, with_rivals
+from benchmarks.halide_rivals import DEPTHWISE_FOR_HVX
 from benchmarks.journal import Journal
 from benchmarks.suite import Suite, launch, parser_for, require
 from executors.base import Limits
 from executors.local import LocalExecutor
+from halide_kernels.autoschedulers import AUTOSCHEDULERS
+from halide_kernels.hooks import Scripts, build
+from halide_kernels.space import ScheduleSpace
 from results.units import format_cost, format_seconds
+from search_spaces.space import DEFAULT, Config
 from tuner.generators import read_generator
 from tuner.options.settings import ProgramOptions
 from tuner.search.custom import task_of
@@ -44,7 +50,10 @@ _CASES = EXAMPLES | {
 }
 _RIVAL_LIMITS = Limits(compile_timeout=300)
 _RACE_SECONDS = 6.0
-_TUNED = "tuned"
+_TUNED, _AUTHORS = "tuned", "authors"
+_APPS = ("blur", "bilateral_grid", "unsharp", "max_filter", "depthwise_separable_conv")
+_APP_INPUTS = {"blur": ("2560x1536xu16",)}
+"""The others have estimates."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +77,26 @@ class Comparison:
 
     @property
     def speedup(self) -> float | None:
-        rivals = (each.cost for name, each in self.entries.items() if name != _TUNED and each.cost)
-        return ratio(min(rivals, default=None), self.entries[_TUNED].cost)
+        others = (e.cost for name, e in self.entries.items() if name not in (_TUNED, _AUTHORS))
+        return ratio(min(filter(None, others), default=None), self.entries[_TUNED].cost)
+
+    @property
+    def over_authors(self) -> float | None:
+        return ratio(self.entries[_AUTHORS].cost, self.entries[_TUNED].cost)
 
 
-def _measure(suite: Suite, is_hvx: bool, name: str, folder: Path) -> Comparison:
-    source, db = _CASES[name], folder / "tuning.db"
-    target = resolve_target("hexagon-hvx128") if is_hvx else suite.target
+def _source(halide: Path | None, name: str, folder: Path) -> ProgramOptions:
+    if not halide:
+        return _CASES[name]
+    from benchmarks.halide_apps import generator_file
+
+    return ProgramOptions(generator_file(name, halide, folder), None, _APP_INPUTS.get(name, ()))
+
+
+def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> Comparison:
+    """The rivals are built again, with all the time that they need, and race in one run."""
+    source, db = _source(options.halide, name, folder), folder / "tuning.db"
+    target = resolve_target("hexagon-hvx128") if options.hvx else suite.target
     result = tuner.tune(
         source.path,
         function=source.function,
@@ -82,20 +104,25 @@ def _measure(suite: Suite, is_hvx: bool, name: str, folder: Path) -> Comparison:
         targets=[target.name],
         threads=target.threads,
         budget=suite.budget,
+        compile_timeout=options.compile_timeout,
         db=db,
         out=folder,
     )
     tuned, kernel = result.targets[target.name], read_generator(source, target)
-    scripts = DEPTHWISE_FOR_HVX if is_hvx else autoscheduled(kernel, target.threads)
-    kernel, rivals = with_rivals(kernel, source.path, scripts)
-    task, configs = task_of(kernel, target), [tuned.dispatches[0].config, *rivals]
+    if options.hvx:
+        assert isinstance(kernel.build, partial) and isinstance(kernel.space, ScheduleSpace)
+        plain = partial(build, kernel.build.args[0], Scripts(kernel.space, DEPTHWISE_FOR_HVX))
+        kernel = replace(kernel, build=plain, rivals=tuple(DEPTHWISE_FOR_HVX))
+    sides = {_TUNED: tuned.dispatches[0].config} | {n: Config(n, {}) for n in kernel.rivals}
+    sides |= {_AUTHORS: DEFAULT} if options.halide else {}
+    task, configs = task_of(kernel, target), list(sides.values())
     with LocalExecutor(target.threads, target=target) as executor:
         outcomes = [executor.try_config(task, each, _RIVAL_LIMITS).result() for each in configs]
         right = [each for each, outcome in zip(configs, outcomes, strict=True) if outcome.cost]
         timings = iter(executor.race_configs(task, right, _RACE_SECONDS, _RIVAL_LIMITS))
     entries = {
         name: Entry(next(timings).cost if each.cost else None, each.compile_seconds, each.reason)
-        for name, each in zip([_TUNED, *scripts], outcomes, strict=True)
+        for name, each in zip(sides, outcomes, strict=True)
     }
     longest = float(tuner.trials(db=db)["compile_seconds"].max())
     return Comparison(entries, target.measure, dict(tuned.trials), result.elapsed_seconds, longest)
@@ -106,19 +133,23 @@ def _cost(name: str, row: Comparison) -> str:
 
 
 def _host_report(rows: Mapping[str, Comparison]) -> str:
+    authors = [_AUTHORS] * any(_AUTHORS in row.entries for row in rows.values())
     columns: Columns[Comparison] = {
-        **{name: partial(_cost, name) for name in (_TUNED, *AUTOSCHEDULERS)},
+        **{name: partial(_cost, name) for name in (_TUNED, *AUTOSCHEDULERS, *authors)},
         "Speedup": lambda row: shown(row.speedup),
+        **{f"Over {each}": lambda row: shown(row.over_authors) for each in authors},
         "Trials": lambda row: str(sum(row.trials.values())),
     }
-    speedups = {name: row.speedup for name, row in rows.items()}
+    means = [overview("the best autoscheduler", {name: row.speedup for name, row in rows.items()})]
+    if authors:
+        means.append(overview("the authors", {n: row.over_authors for n, row in rows.items()}))
     failures = (
         f"{name} on {case}: {entry.reason}"
         for case, row in rows.items()
         for name, entry in row.entries.items()
         if not entry.cost
     )
-    return "\n\n".join([table(columns, rows), overview("the best of them", speedups), *failures])
+    return "\n\n".join([table(columns, rows), *means, *failures])
 
 
 def _hvx_report(rows: Mapping[str, Comparison]) -> str:
@@ -139,15 +170,16 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(_CASES))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--hvx", action="store_true")
+    parser.add_argument("--halide", type=Path, metavar="DIR", help="a clone of Halide's repository")
+    parser.add_argument("--compile-timeout", default="10s")
     options = parser.parse_args()
     require("halide")
-    if unknown := set(options.cases) - set(_CASES):
+    if not options.halide and (unknown := set(options.cases) - set(_CASES)):
         parser.error(f"no case is named {unknown.pop()}")
-    suite, names = Suite.of(options), ["depthwise"] if options.hvx else options.cases or EXAMPLES
-    report = _hvx_report if options.hvx else _host_report
-    return suite.run(
-        Journal[Comparison], list(names), partial(_measure, suite, options.hvx), report
-    )
+    usual = _APPS if options.halide else ["depthwise"] if options.hvx else EXAMPLES
+    suite, report = Suite.of(options), _hvx_report if options.hvx else _host_report
+    names = list(options.cases or usual)
+    return suite.run(Journal[Comparison], names, partial(_measure, suite, options), report)
 
 
 if __name__ == "__main__":

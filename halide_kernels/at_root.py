@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from halide_kernels.knobs import BLOCKS, LANES, SWITCH, UNROLLS, WHOLE
+from halide_kernels.knobs import BLOCKS, FEW, LANES, SWITCH, UNROLLS, WHOLE
 from halide_kernels.needs import Need
 from halide_kernels.tiling import GUARDS, LAST_SPLITS, MOST_UNROLLED, WIDEST, FuncTiling
 from halide_kernels.uses import BLOCK_OF_REDUCTION, StageLoop, StageNest
@@ -24,12 +24,14 @@ class RootTiling(FuncTiling):
             blocks: The reduction variable that counts blocks, which goes around the tiles.
         """
         function, main = self.function, self.function.main
-        nest = self._tile()
+        nest, scatters = self._tile(), function.stages[main].scatters
         middle, outer, counts = self._order(nest)
         self._arrange(nest, middle, outer, counts, blocks)
         for at in range(len(function.stages)):
             if at != main:
-                self._plainly(at, min(nest.lanes, self.natural_lanes))
+                self._plainly(
+                    at, self.natural_lanes if scatters else min(nest.lanes, self.natural_lanes)
+                )
         return nest
 
     def _tile(self) -> StageNest:
@@ -41,16 +43,19 @@ class RootTiling(FuncTiling):
             return StageNest(function, None, 1, {})
         options = [each for each in LANES if each <= min(WIDEST * natural, extents[vector])]
         scatters = function.stages[function.main].scatters
-        is_dense = vector == 0 or not function.is_output or function.extents[0] <= 4
+        is_dense = vector == 0 or not function.is_output or function.extents[0] <= FEW
         default = max(1, int(natural * min(1, style.vectors))) if is_dense and not scatters else 1
         lanes = self.pick("lanes", options, extents[vector] if self._partial_dim() else default)
         self._lay_out(vector, lanes, is_constant=False)
         others = [dim for dim in dims if dim != vector and extents[dim] > 1]
+        few = [dim for dim in others if style.channels and extents[dim] <= FEW]
+        rows = [dim for dim in others if dim not in few][:1]
         tile, copies = {}, 1
-        for dim in (vector, *others):
+        for dim in dict.fromkeys((vector, *few, *others)):
             step = lanes if dim == vector else 1
             fits = [n for n in UNROLLS if n * step <= extents[dim] and n * copies <= MOST_UNROLLED]
-            wanted = int(style.vectors) if dim == vector else style.rows if dim == others[0] else 1
+            wanted = int(style.vectors) if dim == vector else style.rows if dim in rows else 1
+            wanted = extents[dim] if dim in few else wanted
             count = self.pick(f"unroll.{function.variables[dim]}", fits, max(1, wanted))
             tile[dim], copies = count * step, copies * count
         return StageNest(function, vector, lanes, tile)
@@ -95,7 +100,7 @@ class RootTiling(FuncTiling):
         steps = [each for each in stage.reductions if each.name != blocks]
         inside = 0
         if steps:
-            inside = self.pick("reduce_at", range(len(middle) + 1), int(not stage.is_associative))
+            inside = self.pick("reduce_at", range(len(middle) + 1), int(stage.is_scan))
         if blocks:
             nest.loops.append(StageLoop(blocks, frozenset([BLOCK_OF_REDUCTION])))
         first_free = len(nest.loops) if blocks and outer else inside
@@ -131,7 +136,7 @@ class RootTiling(FuncTiling):
             self._unroll_steps(main, steps, math.prod(nest.tile.values()) // nest.lanes)
         self._fuse(nest, fused)
         nest.loops += [
-            StageLoop(name, frozenset([names.index(name)]), is_block=True) for name in once
+            StageLoop(name, frozenset([names.index(name)]), True, runs_once=True) for name in once
         ]
         if inner and not self.pick("partition", SWITCH, True):
             script.call(function, "never_partition_all", stage=main)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import platform
 import subprocess
 import tempfile
@@ -33,11 +34,14 @@ class Port:
 
     Attributes:
         mins: Where a buffer starts in each of Halide's dimensions. ``None`` for a scalar.
+        innermost: The dimension that is contiguous in memory. If it is not the first, as in an
+            interleaved image, the array's shape does not describe the order of its elements.
     """
 
     name: str
     dtype: str
     mins: tuple[int, ...] | None
+    innermost: int = 0
 
     def type_word(self) -> int:
         """Gives the four bytes of a ``halide_type_t``."""
@@ -48,9 +52,15 @@ class Port:
     def dimensions(self, shape: Sequence[int]) -> Array:
         """Gives the ``halide_dimension_t`` of a dense array. Its last axis is Halide's first."""
         extents = list(reversed(shape))
-        strides = np.cumprod([1, *extents])[:-1]
+        order = sorted(range(len(extents)), key=lambda dim: dim != self.innermost)
+        strides = [math.prod(extents[d] for d in order[: order.index(at)]) for at in sorted(order)]
         rows = zip(self.mins or (), extents, strides, [0] * len(extents), strict=True)
         return np.array(list(rows), np.int32)
+
+    def laid_out(self, array: Array) -> Array:
+        """Puts an array's elements in the order in which the pipeline reads them."""
+        moved = np.moveaxis(array, -1 - self.innermost, -1) if self.innermost else array
+        return np.asarray(moved, order="C").reshape(array.shape).view(self.dtype)
 
 
 class _Buffer(ctypes.Structure):

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -15,21 +15,33 @@ from typing import Any
 import halide as hl
 
 from halide_kernels.messages import GeneratorFile
+from halide_kernels.own_schedule import without_directives
 from tuner.errors import InputError
 
 ENTRY = "pipeline"
 STRICT = "-strict_float"
 
 _MODULE = "tuned_generator"
+_ALIASED = "_halide_alias_generator_params"
+_READERS: dict[type, Callable[[str], object]] = {
+    bool: lambda text: {"true": True, "false": False}[text.lower()],
+    int: int,
+    float: float,
+}
 
 
 @dataclass(frozen=True)
 class Instance:
-    """A generator after ``generate``, with its pipeline."""
+    """A generator after ``generate``, with its pipeline.
+
+    Attributes:
+        roots: The Funcs that it would put at the root even for an autoscheduler.
+    """
 
     name: str
     generator: Any
     pipeline: Any
+    roots: list[Any]
 
     @property
     def inputs(self) -> list[Any]:
@@ -43,11 +55,7 @@ class Instance:
 
     def functions(self) -> list[Any]:
         """Lists the Funcs, each after those that it calls."""
-        found: list[Any] = []
-        with contextlib.suppress(hl.HalideError):  # Nothing else tells how many there are.
-            while True:
-                found.append(self.pipeline.get_func(len(found)))
-        return found
+        return _functions(self.pipeline)
 
     def compile(self, target: str, *kinds: str) -> list[bytes]:
         """Gives some of Halide's outputs, such as ``object``, without its runtime."""
@@ -71,21 +79,56 @@ def instantiate(file: GeneratorFile, target: str, script: str | None) -> Instanc
     """Generates the pipeline.
 
     Args:
-        script: Defines ``schedule``, which takes the place of the generator's own. That is left out
-            as for an autoscheduler. With ``None``, the generator is run as it is.
+        script: Defines ``schedule``, which takes the place of the generator's own. With ``None``,
+            the generator is run as it is.
     """
     name, kind = _chosen(file)
     scope: dict[str, Any] = {}
+    roots: list[Any] = []
     exec(script or "", scope)
 
     def generate(generator: Any) -> None:
-        kind.generate(generator)
+        if script is None:
+            kind.generate(generator)
+            return
+        with without_directives() as placed:
+            kind.generate(generator)
+        roots.extend(placed)
+        outputs = [getattr(generator, name) for name in generator._outputs_dict]
+        if placed and any(each.is_extern() for each in _functions(hl.Pipeline(outputs))):
+            for func in placed:  # Nothing tells which Funcs an extern one reads.
+                func.compute_root()
         scope.get("schedule", lambda _: None)(generator)
 
+    members = {"generate": generate, _ALIASED: _parameters(file, kind)}
     autoscheduler = hl.AutoschedulerParams("" if script is None else "LoweringTuner")
     with _blaming(file), hl.GeneratorContext(hl.Target(target), autoscheduler):
-        generator = type(kind)(kind.__name__, (kind,), {"generate": generate})()
-        return Instance(name, generator, generator._build_pipeline())
+        generator = type(kind)(kind.__name__, (kind,), members)()
+        return Instance(name, generator, generator._build_pipeline(), roots)
+
+
+def _parameters(file: GeneratorFile, kind: Any) -> dict[str, object]:
+    """Adds the user's values to an alias's, less those for an autoscheduler."""
+    values = {n: v for n, v in getattr(kind, _ALIASED, {}).items() if "autoscheduler" not in n}
+    own = {n: v._value for n in dir(kind) if isinstance(v := getattr(kind, n), hl.GeneratorParam)}
+    for text in file.parameters:
+        name, _, value = text.partition("=")
+        if not value or not (name in own or name.endswith((".type", ".dim"))):
+            known = f"write NAME=VALUE, for {', '.join(own)}" if own else "it has none"
+            raise InputError(f"--compile-flag {text} sets no parameter of {file.path}: {known}")
+        try:  # Halide would take any text for true.
+            values[name] = _READERS.get(type(own.get(name)), str)(value)
+        except (KeyError, ValueError):
+            raise InputError(f"--compile-flag {text}: give a value like {own[name]}") from None
+    return values
+
+
+def _functions(pipeline: Any) -> list[Any]:
+    found: list[Any] = []
+    with contextlib.suppress(hl.HalideError):  # Nothing else tells how many there are.
+        while True:
+            found.append(pipeline.get_func(len(found)))
+    return found
 
 
 @functools.cache
@@ -105,9 +148,7 @@ def _chosen(file: GeneratorFile) -> tuple[str, Any]:
     }
     if not kinds:
         raise InputError(f"{file.path} defines no generator: mark a class with @hl.generator")
-    own = (
-        name for name, kind in kinds.items() if not hasattr(kind, "_halide_alias_generator_params")
-    )
+    own = (name for name, kind in kinds.items() if not hasattr(kind, _ALIASED))
     name = file.name or " or ".join(own)
     if name not in kinds:
         raise InputError(f"{file.path} defines {', '.join(kinds)}: name one with --function")

@@ -18,17 +18,16 @@ class InsideTiling(FuncTiling):
         extents = [size or extent for size, extent in zip(sizes, function.extents, strict=True)]
         following = [d for d, reach in enumerate(use.reaches) if host.vector in reach.dims]
         usual = self._partial_dim() or (following if host.lanes > 1 else []) or [0]
+        if usual[0] in function.scanned and function.stages[function.main].is_scan:
+            usual = [*function.stages[function.main].dims, 0]
         vector = self._vector(range(len(extents)), extents, usual[0])
         lanes = 1
         if vector is not None:
-            scatters = any(stage.scatters for stage in function.stages)
             follows = vector in following and host.lanes > 1
             widest = max(WIDEST * self.natural_lanes, host.lanes)
             options = [each for each in LANES if each <= min(widest, extents[vector])]
             default = extents[vector] if self._partial_dim() else self.natural_lanes
-            lanes = self.pick(
-                "lanes", options, 1 if scatters else host.lanes if follows else default
-            )
+            lanes = self.pick("lanes", options, host.lanes if follows else default)
             self._lay_out(vector, lanes, is_constant=bool(sizes[vector]))
         sliding = {dim for loop in host.loops[level:stored] for dim in loop.dims}
         copies = {
@@ -42,15 +41,26 @@ class InsideTiling(FuncTiling):
             unrolled = []
         tail = ""
         if vector is not None and lanes > 1:
-            least = use.least(vector)
-            if use.reaches[vector].dims & sliding:  # Halide can slide wrongly over wider tails.
-                tail = self._tail("tail", GUARDS)
+            least, reach = use.least(vector), use.reaches[vector]
+            if reach.dims & sliding or (sliding and not reach.window):
+                tail = self._tail("tail", self._sliding_tails(vector, bool(reach.window)))
             elif sizes[vector] == least and least % lanes == 0:
                 tail = "RoundUp"
             else:
                 tail = self._tail("tail", self._tails(vector, lanes, function.has_updates, least))
-        for at in range(len(function.stages)):
-            self._stage_inside(at, vector, lanes, tail, unrolled, math.prod(copies.values()))
+        for at, stage in enumerate(function.stages):
+            own = [dim for dim in unrolled if dim != vector or not stage.scatters]
+            self._stage_inside(
+                at, vector, 1 if stage.scatters else lanes, tail, own, math.prod(copies.values())
+            )
+
+    def _sliding_tails(self, dim: int, moves_up: bool) -> list[str]:
+        """Halide gives a Func the inputs of its new elements only, and keeps the old ones.
+
+        A tail that goes over old ones overwrites them with garbage. ``ShiftInwards`` does so if
+        the window moves up, and ``RoundUp`` if it moves down.
+        """
+        return [*["RoundUp"] * (moves_up and dim in self.unbounded), *GUARDS]
 
     def _stage_inside(
         self, at: int, vector: int | None, lanes: int, tail: str, unrolled: list[int], copies: int
@@ -74,8 +84,9 @@ class InsideTiling(FuncTiling):
             script.call(function, "vectorize", *inner, stage=at)
         order = [names[dim] for dim in dims]
         inside = constant = sum(dim in unrolled for dim in dims)
-        if stage.reductions and at == function.main:
-            inside += self.pick("reduce_at", range(len(dims) - constant + 1), 0)
+        if stage.reductions and (at == function.main or stage.is_scan):
+            usual = int(stage.is_scan and vector not in unrolled)
+            inside += self.pick("reduce_at", range(len(dims) - constant + 1), usual)
         order[inside:inside] = [each.name for each in stage.reductions]
         is_as_it_was = not stage.reductions and dims == sorted(dims) and not (inner and vector)
         if len(inner) + len(order) > 1 and not is_as_it_was:

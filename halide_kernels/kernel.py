@@ -10,8 +10,9 @@ from dispatch_ir.target import HEXAGON, NATIVE, Target
 from executors.processes.host import Host
 from executors.processes.supervisor import ChildError, ChildTimeoutError, ResourceLimits
 from halide_kernels import hexagon, needs
+from halide_kernels.autoschedulers import scripts_for
 from halide_kernels.calling import HostFunction
-from halide_kernels.hooks import Reference, build
+from halide_kernels.hooks import Reference, Scripts, build
 from halide_kernels.messages import GeneratorFacts, GeneratorFile
 from halide_kernels.space import ScheduleSpace
 from search_spaces.space import DEFAULT
@@ -31,7 +32,7 @@ def kernel_of(source: ProgramOptions, target: Target, timeout: float) -> CustomK
     """See ``tuner.generators.read_generator``."""
     if len(text := first_bytes(source.path, MOST_BYTES + 1)) > MOST_BYTES:
         raise InputError(f"{source.path} is larger than the limit of {MOST_BYTES >> 20} MiB")
-    file = GeneratorFile(source.path, Path.cwd(), source.function, text)
+    file = GeneratorFile(source.path, Path.cwd(), source.function, text, source.flags)
     is_hexagon, host = target.architecture == HEXAGON, resolve_target("host")
     if is_hexagon and (unsupported := unsupported_here(target)):
         raise InputError(f"this machine cannot run target {target.name}: {unsupported}")
@@ -41,21 +42,23 @@ def kernel_of(source: ProgramOptions, target: Target, timeout: float) -> CustomK
         file, hexagon.TARGET if is_hexagon else None, source, max(timeout, _LEAST_SECONDS)
     )
     pipeline, arguments = reading.pipeline, reading.samples.arguments
-    space, outputs = ScheduleSpace(pipeline, target, source.strict_fp), len(pipeline.outputs)
+    space, outputs = ScheduleSpace(pipeline, target, source.strict_fp), reading.samples.outputs
     loader: Callable[[bytes], Callable[..., object]] = (
         partial(hexagon.HexagonFunction, arguments, outputs)
         if is_hexagon
         else partial(HostFunction, arguments, target.threads)
     )
+    scripts = Scripts(space, scripts_for(pipeline, reading.samples, target.threads))
     return CustomKernel(
         name=pipeline.name,
         space=space,
-        build=partial(build, file, space),
+        build=partial(build, file, scripts),
+        rivals=tuple(scripts.rivals),
         load=partial(needs.load, loader),
         reference=Reference(file, pipeline.target, reading.reference, arguments),
         samples=reading.samples.arrays,
         outputs=outputs,
-        export=lambda config: {} if config == DEFAULT else {SCHEDULE: space.script(config).text()},
+        export=lambda config: {} if config == DEFAULT else {SCHEDULE: scripts.of(config)[0]},
         signature=reading.algorithm,
         version=f"{_own_digest()} {reading.own_schedule}",
         packages=("halide",),

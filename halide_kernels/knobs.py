@@ -7,6 +7,8 @@ from search_spaces.space import Knob
 
 LANES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 UNROLLS = (1, 2, 3, 4, 5, 6, 8)
+FEW = 4
+"""A dimension of no more, such as that of colours, may be fixed by the algorithm."""
 WHOLE = 1024
 """As a block, it leaves the dimension unsplit."""
 BLOCKS = (1, 2, 4, 8, 16, 32, 64, 128, 256, WHOLE)

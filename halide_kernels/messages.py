@@ -17,19 +17,26 @@ class GeneratorFile:
         path: As the user gave it.
         folder: The user's current one.
         name: Of the generator, if the user has chosen one.
+        parameters: Values for its ``GeneratorParam``s, as ``NAME=VALUE``.
     """
 
     path: Path
     folder: Path
     name: str | None
     text: bytes = field(repr=False)
+    parameters: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Each has an array for each argument. The first is the one that the user has asked for."""
+    """Each has an array for each argument. The first is the one that the user has asked for.
+
+    Attributes:
+        outputs: How many of the arguments are. A Tuple has one for each of its values.
+    """
 
     arguments: tuple[Port, ...]
+    outputs: int
     arrays: tuple[tuple[Array, ...], ...]
     rounding: Rounding
 

@@ -59,6 +59,11 @@ class Stage:
     scatters: bool = False
 
     @property
+    def is_scan(self) -> bool:
+        """Whether each step of its reduction waits for the one before."""
+        return bool(self.reductions) and not (self.is_associative or self.scatters)
+
+    @property
     def depth(self) -> int:
         """How many steps its reduction takes."""
         return math.prod(each.extent for each in self.reductions)
@@ -73,8 +78,8 @@ class HalideFunc:
         stem: Halide's own name, without the digits that make it unique.
         extents: Of the region that is needed at the tuned sizes. Only a buffer's are exact.
         stages: None for an extern Func.
-        output: If it is one, its negative index among the arguments.
-        is_placed: Whether it is computed apart from its callers unless it is told otherwise.
+        output: If it is one, the negative index of its first buffer among the arguments.
+        is_placed: Whether the generator puts it at the root, even for an autoscheduler.
         holds_partials: Whether ``rfactor`` made it, with a last dimension for a vector's lanes.
     """
 
@@ -100,6 +105,15 @@ class HalideFunc:
         return len(self.stages) > 1
 
     @property
+    def scanned(self) -> set[int]:
+        """The dimensions that an update goes through whole, however little of them is needed."""
+        return {d for d in range(len(self.variables)) for s in self.stages if d not in s.dims}
+
+    def work(self, at: int) -> int:
+        """Counts the times that a stage is evaluated."""
+        return self.stages[at].depth * math.prod(self.extents[d] for d in self.stages[at].dims)
+
+    @property
     def is_cheap(self) -> bool:
         """Whether computing an element costs about as much as loading it."""
         return not self.has_updates and self.stages[0].operations <= 1
@@ -107,12 +121,8 @@ class HalideFunc:
     @property
     def main(self) -> int:
         """The position of the stage that does most of the work."""
-
-        def work(at: int) -> tuple[int, int]:
-            stage = self.stages[at]
-            return stage.depth * math.prod(self.extents[dim] for dim in stage.dims), at
-
-        return max(range(len(self.stages)), key=work)
+        stages = range(bool(self.scanned), len(self.stages))
+        return max(stages, key=lambda at: (self.work(at), at))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import halide as hl
 from dispatch_ir.sample import Array
 from halide_kernels.expressions import Expression
 from halide_kernels.generator import STRICT, Instance, host_like, instantiate
-from halide_kernels.messages import GeneratorFacts, GeneratorFile
+from halide_kernels.messages import GeneratorFacts, GeneratorFile, Samples
 from halide_kernels.pipeline import FuncGraph, HalideFunc, ReductionVar, Stage
 from halide_kernels.samples import choose_samples
 from halide_kernels.script import RESERVED, Schedule, unique
@@ -39,8 +39,7 @@ def read(
     functions = tuple(_function(at, func, names, instance) for at, func in enumerate(funcs))
     pipeline = FuncGraph(instance.name, functions, tuple(instance.outputs), target)
     script = Schedule(pipeline)
-    stored = _too_deep_to_inline(functions)
-    for function in stored:
+    for function in _too_deep_to_inline(functions):
         script.call(function, "compute_root")
         funcs[function.position].compute_root()
     host = host_like(target)
@@ -48,12 +47,7 @@ def read(
     is_rounded = any(each.is_float for each in functions)
     strict = instance.compile(host + STRICT, "object")[0] if is_rounded and not is_strict else code
     samples = choose_samples(instance, code, strict if is_rounded else None, spellings, seed)
-    buffers = zip((each.name for each in samples.arguments), samples.arrays[0], strict=True)
-    functions = _sized(functions, funcs, names, statement.decode(), dict(buffers))
-    reference_only = {each.position for each in stored}
-    functions = tuple(
-        replace(f, is_placed=f.is_placed and f.position not in reference_only) for f in functions
-    )
+    functions = _sized(functions, funcs, names, statement.decode(), samples)
     own = _digest(instantiate(file, target, None))
     return GeneratorFacts(
         replace(pipeline, functions=functions), samples, script.text(), algorithm, own
@@ -90,7 +84,7 @@ class _Names:
 
 def _function(position: int, func: Any, names: _Names, instance: Instance) -> HalideFunc:
     name, variables = func.name(), [each.name() for each in func.args()]
-    outputs = [each.name() for each in instance.outputs.values()]
+    outputs = [each.name() for each in instance.outputs.values() for _ in range(each.outputs())]
     stages = () if func.is_extern() else range(1 + func.num_update_definitions())
     return HalideFunc(
         position,
@@ -102,6 +96,7 @@ def _function(position: int, func: Any, names: _Names, instance: Instance) -> Ha
         tuple(_stage(func, at, names) for at in stages),
         is_input=name.partition("$")[0] in [f"{each.name()}_im" for each in instance.inputs],
         output=outputs.index(name) - len(outputs) if name in outputs else 0,
+        is_placed=name in [each.name() for each in instance.roots],
     )
 
 
@@ -111,12 +106,6 @@ def _stage(func: Any, at: int, names: _Names) -> Stage:
     values = func.update_values(at - 1) if at else func.values()
     reductions = [each.name() for each in func.rvars(at - 1)] if at else []
     dims = tuple(dim for dim, name in enumerate(variables) if left[dim] == name)
-    loops = (func.update(at - 1) if at else hl.Stage(func)).dump_argument_list().split()[1:-1]
-    if not set(loops) <= {*variables, *reductions}:
-        raise InputError(
-            f"{func.name()} is scheduled already: move the generator's own schedule "
-            "under `if not self.using_autoscheduler():`"
-        )
     right = Expression(", ".join(map(_text, values)), names.positions, names.variables)
     places = Expression(", ".join(left), names.positions, names.variables)
     # A Func may share its name with an intrinsic, so each call must also fit its callee.
@@ -142,7 +131,8 @@ def _too_deep_to_inline(functions: Sequence[HalideFunc]) -> list[HalideFunc]:
         count = max(1, calls[function.position])
         is_leaf = not any(stage.accesses for stage in function.stages)
         limit = 1 if function.has_updates else _MOST_INLINED_CALLS
-        if count > limit and not is_leaf and function.position not in looked_up:
+        is_dear = count > limit and not is_leaf and function.position not in looked_up
+        if is_dear or function.scanned:
             found.append(function)
             count = 1
         for stage in function.stages:
@@ -156,20 +146,21 @@ def _sized(
     funcs: Sequence[Any],
     names: _Names,
     statement: str,
-    buffers: Mapping[str, Array],
+    samples: Samples,
 ) -> tuple[HalideFunc, ...]:
     """Adds the extents, which go from the outputs to what they call."""
     loops = re.findall(r"for \(\S+?\.s\d+\.([^.,]+)[^,]*, .*, (\S+)\) {", statement)
     written = {names.variables.get(name): extent for name, extent in loops}
-    produced = set(re.findall(r"produce (\S+) {", statement))
+    arrays = samples.arrays[0]
+    buffers = {port.name: array for port, array in zip(samples.arguments, arrays, strict=True)}
     extents = [[0] * len(each.variables) for each in functions]
     sized = []
     for function in reversed(functions):
         own, name = extents[function.position], funcs[function.position].name()
-        if function.is_input or function.is_output:
-            own = list(
-                buffers[name.partition("$")[0].removesuffix("_im" * function.is_input)].shape[::-1]
-            )
+        if function.is_output:
+            own = list(arrays[function.output].shape[::-1])
+        elif function.is_input:
+            own = list(buffers[name.partition("$")[0].removesuffix("_im")].shape[::-1])
         own = [each or _UNKNOWN_EXTENT for each in own]
         stages = tuple(
             replace(
@@ -189,8 +180,7 @@ def _sized(
                         else reach + max(0, index.offset or 0)
                     )
                     extents[access.callee][dim] = max(extents[access.callee][dim], int(reach), 1)
-        is_placed = name in produced
-        sized.append(replace(function, extents=tuple(own), stages=stages, is_placed=is_placed))
+        sized.append(replace(function, extents=tuple(own), stages=stages))
     return tuple(reversed(sized))
 
 

@@ -5,6 +5,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ import numpy as np
 from dispatch_ir.elements import bits
 from dispatch_ir.sample import Array
 from dispatch_ir.storage import element_of
-from halide_kernels.calling import HostFunction, PipelineError, Port
+from halide_kernels.calling import HostFunction, PipelineError, Port, Region
 from halide_kernels.generator import Instance
+from halide_kernels.knobs import FEW
 from halide_kernels.messages import Samples
 from halide_kernels.rounding import Rounding, rounding_between
 from tuner.errors import InputError
@@ -24,8 +26,6 @@ from tuner.frontend.limits import tensor_excess
 Shape = tuple[int, ...]
 
 _UNBOUNDED = 1 << 24
-_FEW = 4
-"""A dimension of no more, such as that of colours, may be fixed by the algorithm."""
 
 
 def choose_samples(
@@ -37,11 +37,11 @@ def choose_samples(
         code: The unscheduled pipeline, which knows what it needs of each input.
         strict: The same under ``strict_float``, if it has floats.
     """
-    outputs = [_buffer_of(name, func) for name, func in instance.outputs.items()]
-    parameters, count = [*instance.inputs, *outputs], len(instance.inputs)
+    outputs = [[b.parameter() for b in func.output_buffers()] for func in instance.outputs.values()]
+    parameters, count = [*instance.inputs, *chain(*outputs)], len(instance.inputs)
     arguments = list(map(_argument, parameters))
     is_estimated = not spellings
-    given = _bind(instance.name, parameters, count, spellings or _estimated(parameters))
+    given = _bind(instance.name, parameters, count, spellings or _estimated(parameters, count))
     shapes = [each.shape for each in given]
     arrays = _filled(given[:count], arguments, seed, is_positive=False)
     try:
@@ -65,7 +65,7 @@ def choose_samples(
     except PipelineError as error:
         raise InputError(f"{instance.name} does not run on these inputs: {error}") from None
     others = _other_sizes(reference, arguments, sample, count)
-    return Samples(tuple(arguments), (sample, *others), rounding)
+    return Samples(tuple(arguments), len(arguments) - count, (sample, *others), rounding)
 
 
 def _rounding(
@@ -75,19 +75,15 @@ def _rounding(
     return rounding_between(sample[inputs:], again[inputs:])
 
 
-def _buffer_of(name: str, output: Any) -> Any:
-    if output.outputs() > 1:
-        raise InputError(f"the output {name} is a Tuple: give each of its values an output")
-    return output.output_buffer().parameter()
-
-
 def _argument(parameter: Any) -> Port:
     kind, name = parameter.type(), parameter.name().partition("$")[0]
     if kind.is_handle() or kind.code().name == "BFloat":
         raise InputError(f"{name} is a handle or a bfloat16: only NumPy's types can be passed")
     word = "float" if kind.is_float() else "uint" if kind.is_uint() else "int"
     mins = (0,) * parameter.dimensions() if parameter.is_buffer() else None
-    return Port(name, "bool" if kind.is_bool() else f"{word}{kind.bits()}", mins)
+    strides = [_number(parameter.stride_constraint(dim)) for dim in range(len(mins or ()))]
+    innermost = strides.index("1") if "1" in strides else len(strides) - 1 if any(strides) else 0
+    return Port(name, "bool" if kind.is_bool() else f"{word}{kind.bits()}", mins, innermost)
 
 
 def _number(expression: Any) -> str | None:
@@ -101,13 +97,13 @@ def _estimate(parameter: Any) -> Shape | None:
     return None if None in extents else tuple(int(each or 0) for each in extents)
 
 
-def _estimated(parameters: Sequence[Any]) -> list[str]:
-    """Spells the generator's estimates as ``--input`` values, up to the first that it lacks."""
-    spellings = []
+def _estimated(parameters: Sequence[Any], inputs: int) -> list[str]:
+    """Spells the generator's estimates as ``--input`` values: the outputs' too, if it has all."""
+    spellings: list[str] = []
     for each in parameters:
         element, shape = element_of(np.dtype(_argument(each).dtype)), _estimate(each)
         if shape is None or (not each.is_buffer() and not _number(each.estimate())):
-            break
+            return spellings[:inputs]
         buffer = format_type(shape, element)
         spellings.append(buffer if each.is_buffer() else _number(each.estimate()) or "")
     return spellings
@@ -145,40 +141,53 @@ def _filled(
             tameness = -1 if is_positive and element[0] == "f" else int(bits(element) > 16)
             choices = distributions_for(element, each.parameter.is_tensor)
             data = choices[tameness].sample(each.shape, element, (seed, at))
-        arrays.append(np.asarray(data, order="C").view(argument.dtype))
+        arrays.append(argument.laid_out(np.asarray(data)))
     return arrays
 
 
 def _output_shapes(
-    query: HostFunction, inputs: Sequence[Array], outputs: Sequence[Any], is_estimated: bool
+    query: HostFunction,
+    inputs: Sequence[Array],
+    outputs: Sequence[Sequence[Any]],
+    is_estimated: bool,
 ) -> list[Shape]:
-    """Makes each dimension as large as the inputs allow. If they allow any, it follows an input."""
-    given = [each.shape for each in inputs]
-    least = [(1,) * each.dimensions() for each in outputs]
+    """Makes each dimension as large as the inputs allow. If they allow any, it follows an input.
 
-    def overruns(output: int, axis: int, extent: int) -> bool:
+    Args:
+        outputs: The buffers of each, which have one shape.
+    """
+    given = [each.shape for each in inputs]
+    owners = [at for at, buffers in enumerate(outputs) for _ in buffers]
+    least = [(1,) * buffers[0].dimensions() for buffers in outputs]
+
+    def regions(output: int, axis: int, extent: int) -> list[Region]:
         shapes = [list(each) for each in least]
         shapes[output][axis] = extent
-        regions = query.regions(inputs, [*given, *shapes])
+        return query.regions(inputs, [*given, *(shapes[at] for at in owners)])
+
+    def overruns(needs: Sequence[Region]) -> bool:
         return any(
             max(0, start) + needed > size
-            for region, shape in zip(regions, given, strict=False)
+            for region, shape in zip(needs, given, strict=False)
             for (start, needed), size in zip(region, reversed(shape), strict=True)
         )
 
     def extent_of(output: int, axis: int) -> int:
-        sizes = range(2, _UNBOUNDED)
-        largest = 1 + bisect.bisect(sizes, False, key=lambda size: overruns(output, axis, size))
+        own, sizes = len(given) + owners.index(output), range(2, _UNBOUNDED)
+        _, fixed = regions(output, axis, 1)[own][-1 - axis]
+        if fixed == regions(output, axis, fixed + 1)[own][-1 - axis][1]:
+            return fixed
+        largest = 1 + bisect.bisect(sizes, False, key=lambda n: overruns(regions(output, axis, n)))
         if largest < sizes[-1]:
             return largest
         alike = [shape for shape in given if len(shape) == len(least[output])]
-        estimate = [shape] if (shape := _estimate(outputs[output])) else []
+        estimate = [shape] if (shape := _estimate(outputs[output][0])) else []
         for fallback in estimate + alike if is_estimated else alike + estimate:
             return fallback[axis]
-        name = _argument(outputs[output]).name
+        name = _argument(outputs[output][0]).name
         raise InputError(f"the inputs do not decide the size of {name}: give it an --input too")
 
-    return [tuple(extent_of(at, axis) for axis in range(len(s))) for at, s in enumerate(least)]
+    return [tuple(extent_of(at, axis) for axis in range(len(least[at]))) for at in owners]
 
 
 def _run(
@@ -219,7 +228,7 @@ def _other_sizes(
     tuned = [each.shape for each in sample]
     needed, seen = reference.regions(sample, tuned), [tuned[inputs:]]
     for first, others in _RESIZINGS:
-        for few in (0, _FEW):
+        for few in (0, FEW):
             outputs = [
                 tuple(
                     size if size <= few else (first if axis == len(shape) else others)(size)

@@ -73,7 +73,7 @@ class Schedule:
         pipeline = self._pipeline
         body = [*self._declarations(), *self._lines, ""]
         for need in self.needs:
-            extent = f"{need.name}.output_buffer().dim({need.dim}).extent()"
+            extent = f"{need.name}.output_buffers()[0].dim({need.dim}).extent()"
             body += ["generator.add_requirement(", f'    {extent} {need.condition}, "{need}"', ")"]
         sizes = "It asserts what it needs of the sizes." if self.needs else "It takes any sizes."
         return (
@@ -99,7 +99,7 @@ class Schedule:
             self._bound.update(names)
 
     def _declarations(self) -> list[str]:
-        outputs = ", ".join(_output(name) for name in self._pipeline.outputs)
+        outputs = ", ".join(member(name) for name in self._pipeline.outputs)
         used = [self._used[position] for position in sorted(self._used)]
         stems = json.dumps([each.stem for each in used])
         lines = [
@@ -122,6 +122,7 @@ def _targets(names: Sequence[str]) -> str:
     return ", ".join(names) if len(names) > 1 else f"({names[0]},)" if names else "()"
 
 
-def _output(name: str) -> str:
+def member(name: str) -> str:
+    """Spells an input or an output of the generator."""
     is_plain = name.isidentifier() and not keyword.iskeyword(name)
     return f"generator.{name}" if is_plain else f"getattr(generator, {name!r})"

@@ -71,7 +71,7 @@ class _Plan:
         use = None if function.is_output else joined(self._uses[function.position])
         place, level, stored = self._place(tiling, use) if use else ("root", 0, 0)
         if use and place == "inline":
-            if function.is_placed and not function.has_updates:
+            if function.is_placed:
                 script.call(function, "compute_inline")
             self._add_calls(function, use)
             return
@@ -105,7 +105,7 @@ class _Plan:
         function, nest = tiling.function, use.nest
         levels = range(use.level, len(nest.loops)) if nest else range(0)
         may_inline = function.is_cheap or use.repeats <= _MOST_INLINED_REPEATS * (1 + use.is_lookup)
-        may_inline &= all(len(each.dims) == len(function.variables) for each in function.stages)
+        may_inline &= not function.scanned
         may_inline &= function.position < len(self._space.pipeline.functions)
         usual, level, further = usual_place(function, use, self._style)
         if usual == "inline" and not may_inline:

@@ -10,7 +10,12 @@ from halide_kernels.uses import Need
 
 _DEEP = 32
 """A reduction of so many steps is worth a register tile and packed operands."""
+_DEEP_SHARE = 2
+_FEW_OPERATIONS = 24
+"""To do so many again costs less than to pass an element through memory."""
 _MANY_STAGES = 30
+_MANY_READS = 9
+"""With fewer of each element, padding a whole input costs more than it saves."""
 _WIDEST_HALO = 12
 """A producer that is needed further around a block would be computed too often."""
 
@@ -28,6 +33,7 @@ class Style:
         stages_borders: Whether a padded input is stored before it is read.
         packs: Whether tiles go down the rows first, and operands that they share are copied.
         factors: Whether reductions get partial results where that suits them.
+        channels: Whether a tile spans the short dimensions, such as that of colours.
         depth: The steps in a block of a reduction, or 0 for all.
     """
 
@@ -39,6 +45,7 @@ class Style:
     stages_borders: bool = True
     packs: bool = False
     factors: bool = True
+    channels: bool = True
     depth: int = 0
     tail: str = "ShiftInwards"
 
@@ -61,7 +68,8 @@ def styles_for(pipeline: FuncGraph, target: Target) -> list[Style]:
     ]
     stencils = [
         Style(1),
-        Style(2),
+        Style(2, channels=False),
+        Style(1, stencils="root", stages_borders=False),
         Style(1, 2),
         Style(2, stencils="block"),
         Style(1, 4, packs=True, stencils="block", block_rows=8),
@@ -79,7 +87,15 @@ def styles_for(pipeline: FuncGraph, target: Target) -> list[Style]:
     ]
     if len(stages) > _MANY_STAGES:  # This one is the likeliest to compile in time.
         stencils.insert(0, Style(1, stencils="root", stages_borders=False))
-    is_deep = any(stage.depth >= _DEEP and stage.is_associative for stage in stages)
+    work = {(f, s): f.work(at) for f in pipeline.functions for at, s in enumerate(f.stages)}
+    deep = sum(n for (_, each), n in work.items() if each.depth >= _DEEP and each.is_associative)
+    if any(function.scanned for function in pipeline.functions):  # Strips along either scan.
+        stencils[1:1] = [
+            Style(4, block_rows=0, block_columns=128, channels=False),
+            Style(1, 8, block_rows=64, channels=False),
+            Style(2, block_rows=0, channels=False),
+        ]
+    is_deep = deep * _DEEP_SHARE >= max(work.values(), default=1)
     return products + stencils if is_deep else stencils
 
 
@@ -97,15 +113,20 @@ def usual_place(function: HalideFunc, use: Need, style: Style) -> tuple[str, int
             function.has_updates or is_table or (is_shared and not is_cheap and not is_border)
         )
         return "root" if is_stored else "inline", 0, 0
-    if is_border and not style.stages_borders:
+    if is_border and not (style.stages_borders and (nest or use.repeats >= _MANY_READS)):
         return "inline", 0, 0
-    if nest and nest.loops and any(not loop.dims & use.dims for loop in nest.loops):
+    if function.scanned:
+        return _around_scans(function, use, style)
+    if nest and any(not (loop.dims & use.dims or loop.runs_once) for loop in nest.loops):
         shared = next((at for at, loop in enumerate(nest.loops) if loop.dims & use.dims), None)
         is_packed = style.packs and use.in_reduction and nest.vector in use.dims
         if use.repeats == 1 or not any(reach.halo for reach in use.reaches if reach.dims):
             if shared and (is_packed or not is_cheap):
                 return "inside", shared, 0
             return "inline" if is_cheap else "root", 0, 0
+    is_light = not function.has_updates and use.repeats * stage.operations <= _FEW_OPERATIONS
+    if not nest and is_light and use.repeats <= 4 and style.stencils != "root":
+        return "inline", 0, 0
     if use.repeats == 1 or is_cheap:
         return ("inside", 0, 0) if function.has_updates else ("inline", 0, 0)
     if style.stencils == "inline" and not function.has_updates:
@@ -116,9 +137,21 @@ def usual_place(function: HalideFunc, use: Need, style: Style) -> tuple[str, int
     )
     if style.stencils == "root" or not nest or not nest.loops or is_far:
         return "root", 0, 0
-    if any(each.scatters for each in function.stages):  # Each part of it would take a whole pass.
-        style = replace(style, stencils="block")
     return "inside", *_stencil_level(use, style)
+
+
+def _around_scans(function: HalideFunc, use: Need, style: Style) -> tuple[str, int, int]:
+    """Finds the first loop outside all those for whose steps a scan or a scatter would repeat."""
+    loops = use.nest.loops if use.nest and style.stencils != "root" else []
+    own = [use.reaches[dim].dims for dim in function.scanned]
+    repeating = [
+        at
+        for at, loop in enumerate(loops)
+        if not loop.runs_once and (not loop.dims & use.dims or any(loop.dims & d for d in own))
+    ]
+    blocks = [at for at, loop in enumerate(loops) if loop.is_block]
+    level = max(1 + max(repeating, default=0), *blocks[:1], use.level)
+    return ("inside", level, 0) if level < len(loops) else ("root", 0, 0)
 
 
 def _stencil_level(use: Need, style: Style) -> tuple[int, int]:
@@ -130,6 +163,6 @@ def _stencil_level(use: Need, style: Style) -> tuple[int, int]:
     sliding = [at for at, loop in enumerate(loops) if loop.dims & haloed and not loop.is_block]
     if style.stencils == "tile":
         return 0, 0
-    if style.stencils == "block" or not sliding:
+    if style.stencils == "block" or not sliding or use.level > max(sliding[-1], 1):
         return block, 0
     return (sliding[-1], 1) if sliding[-1] else (1, 0)

@@ -17,6 +17,7 @@ class StageLoop:
     name: str
     dims: frozenset[int]
     is_block: bool = False
+    runs_once: bool = False
 
 
 @dataclass(eq=False)
@@ -119,7 +120,9 @@ class Need:
 
 
 def joined(uses: Sequence[Need]) -> Need:
-    """Gives the one use that covers several."""
+    """Gives the one use that covers several. Equal calls in one expression are made once."""
+    points = [x for x in uses if x.is_direct and all(r.window and not r.halo for r in x.reaches)]
+    uses = [*dict.fromkeys(points), *(use for use in uses if use not in points)]
     reaches = uses[0].reaches
     for use in uses[1:]:
         reaches = tuple(map(Reach.joined, reaches, use.reaches))

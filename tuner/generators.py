@@ -4,18 +4,12 @@ Such a package builds on the tuner, so it is known here by its name alone.
 """
 
 import importlib
-from pathlib import Path
 
 from dispatch_ir.target import Target
 from executors.toolchain import install_command
 from tuner.errors import InputError
 from tuner.kernel import CustomKernel
 from tuner.options.settings import ProgramOptions
-
-
-def is_generator(path: Path) -> bool:
-    """Tells a Halide generator by its suffix."""
-    return path.suffix.lower() == ".py"
 
 
 def read_generator(source: ProgramOptions, target: Target, timeout: float = 120.0) -> CustomKernel:

@@ -28,6 +28,8 @@ class CustomKernel:
         samples: Each has the inputs and then the outputs, of which only shape and type matter.
             All are checked, and the first is timed.
         outputs: How many of a sample's arrays are outputs.
+        rivals: Further baselines, such as the compiler's other heuristics. ``build`` and ``export``
+            get each as a strategy with no knobs. One that is fastest is the winner.
         export: Gives the winner's files, as their texts by name.
         signature: Tells apart kernels of one name that compute different things.
         version: Of whatever else decides the code. The best trials of another are tried again.
@@ -51,6 +53,7 @@ class CustomKernel:
     reference: Callable[..., object]
     samples: Sequence[Sequence[ArrayLike]] = field(repr=False)
     outputs: int = 1
+    rivals: Sequence[str] = ()
     export: Callable[[Config], Mapping[str, str]] = lambda _: {}
     signature: str = ""
     version: str = ""

@@ -119,3 +119,23 @@ class Grid:
         smooth[x, y, c] = sum(cells[x + at, y, c] for at in (-1, 0, 1))
         level = hl.clamp(hl.i32(image[x, y] * 32), 0, 3)
         self.out[x, y] = smooth[x // 4, y // 4, level] / (image[x, y] + image[x + 1, y])
+
+
+@hl.generator(name="interleaved")
+class Interleaved:
+    """It has interleaved colours, a Tuple, a parameter, and a schedule that it always applies."""
+
+    radius = hl.GeneratorParam(1)
+    image = hl.InputBuffer(hl.UInt(8), 3)
+    out = hl.OutputBuffer([hl.UInt(8), hl.UInt(16)], 3)
+
+    def generate(self):
+        self.image.dim(0).set_stride(3).dim(2).set_stride(1).set_bounds(0, 3)
+        rows, taps = hl.Func("rows"), range(2 * self.radius + 1)
+        rows[x, y, c] = sum(hl.u16(self.image[x + at, y, c]) for at in taps)
+        total = sum(rows[x, y + at, c] for at in taps)
+        self.out[x, y, c] = (hl.u8(total // len(taps) ** 2), total)
+        for buffer in self.out.output_buffers():
+            buffer.dim(0).set_stride(3).dim(2).set_stride(1).set_bounds(0, 3)
+        self.out.reorder(c, x, y).bound(c, 0, 3).unroll(c)
+        rows.compute_at(self.out, y).vectorize(x, 4, hl.TailStrategy.GuardWithIf)

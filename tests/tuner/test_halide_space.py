@@ -17,7 +17,8 @@ from halide_kernels.knobs import TAILS
 from halide_kernels.pipeline import Coordinate, FuncCall
 from halide_kernels.rounding import Rounding, rounding_between
 from halide_kernels.space import ScheduleSpace
-from search_spaces.space import draw
+from search_spaces.space import DEFAULT, Config, draw
+from tests.support.emulated import needs_emulator
 from tuner.generators import read_generator
 from tuner.options.settings import ProgramOptions
 from tuner.search.custom import task_of
@@ -31,6 +32,7 @@ INPUTS = {
     "conv": ("5x9x8xf32", "3x3x8x16xf32"),
     "equalize": ("20x40xu8", "20x40xu8", "256xi32"),
     "sharpen": (),
+    "interleaved": ("3x20x70xu8",),
     "grid": ("20x40xf32",),
     "depthwise": ("6x9x32xu8", "3x3x32xu8", "32xi32", "120", "131", "1518500250", "8", "128"),
 }
@@ -73,6 +75,27 @@ def test_each_tail_strategy_is_offered_and_right():
     check("corners", [config for tail, config in pure.items() if tail not in updates])
 
 
+def test_a_sliding_window_gets_no_tail_that_goes_over_what_it_has_kept():
+    space = kernel_of("corners").space
+    sliding = {"gray.compute": "inside", "gray.level": 0, "gray.store": 1, "gray.lanes": 8}
+    configs = {x.key: x for x in (space.settle({**sliding, "gray.tail": each}) for each in TAILS)}
+    tails = {each.knobs["gray.tail"] for each in configs.values()}
+    assert "GuardWithIf" in tails and "ShiftInwards" not in tails
+    check("corners", list(configs.values()))
+
+
+@pytest.mark.slow
+@needs_emulator
+def test_a_masked_store_of_part_of_an_hvx_vector_is_refused():
+    source = ProgramOptions(ROOT / "examples/halide/blur.py", None, ("8x100xu16",))
+    kernel = read_generator(source, target := resolve_target("hexagon-hvx128"))
+    wish = {"blurred.lanes": 32, "blurred.unroll.x": 1, "blurred.unroll.y": 1}
+    config = kernel.space.settle({**wish, "blurred.tail.x": "GuardWithIf", "rows.compute": "root"})
+    with LocalExecutor(target=target) as executor:
+        outcome = executor.try_config(task_of(kernel, target), config, Limits(60)).result()
+    assert outcome.status is Status.COMPILE_ERROR and "masked stores of 32 lanes" in outcome.reason
+
+
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.sampled_from(list(INPUTS)), st.integers(), st.booleans())
 def test_any_wish_settles_to_a_config_that_stays_and_has_a_script(name, seed, is_strict):
@@ -89,6 +112,24 @@ def test_sizes_come_from_the_inputs_or_the_estimates():
     assert [each.shape for each in sample] == [(3, 42, 132), (), (3, 40, 130)]
     assert {(3, 37, 131), (3, 1, 1)} <= {each[-1].shape for each in others}
     assert kernel_of("conv").samples[0][-1].shape == (3, 7, 16)
+
+
+def test_a_parameter_changes_the_pipeline_and_a_tuple_has_a_buffer_for_each_value():
+    path, usual = ROOT / "tests/support/generators.py", kernel_of("interleaved")
+    source = ProgramOptions(path, "interleaved", INPUTS["interleaved"], flags=("radius=2",))
+    wider = read_generator(source, TARGET)
+    assert wider.signature != usual.signature and wider.outputs == 2
+    assert [each.shape for each in wider.samples[0]] == [(3, 20, 70), (3, 16, 66), (3, 16, 66)]
+
+
+def test_the_generators_own_schedule_and_the_autoschedulers_are_rivals():
+    kernel = kernel_of("interleaved")
+    assert kernel.rivals == ("Adams2019", "Mullapudi2016", "Li2018")
+    with LocalExecutor(TARGET.threads) as executor:
+        for config in DEFAULT, Config("Mullapudi2016", {}):
+            outcome = executor.try_config(task_of(kernel, TARGET), config, Limits(60)).result()
+            assert outcome.status is Status.OK, outcome.reason
+    assert "apply_autoscheduler" in kernel.export(config)["schedule.py"]
 
 
 def test_the_tolerance_follows_the_references_own_rounding():

@@ -23,7 +23,7 @@ from tuner.api.querying import nothing_found, query
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
 from tuner.frontend.listing import list_source
 from tuner.frontend.plain_ops import plain_program
-from tuner.generators import is_generator, read_generator
+from tuner.generators import read_generator
 from tuner.options.settings import (
     DEFAULT_TARGET,
     Duration,
@@ -31,6 +31,7 @@ from tuner.options.settings import (
     ProgramOptions,
     as_tuple,
     compile_limit,
+    is_generator,
 )
 from tuner.search.custom import neighbours_of, subject_of
 from tuner.search.variants import codegen_flags

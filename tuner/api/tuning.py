@@ -13,7 +13,7 @@ from results.store import Store
 from results.store.location import Location
 from tuner.errors import InputError, TunerError, translating_errors, translating_resource_errors
 from tuner.frontend.accuracy import Accuracy, calls_for
-from tuner.generators import is_generator, read_generator
+from tuner.generators import read_generator
 from tuner.job.custom import run_custom
 from tuner.job.rounds import run_rounds
 from tuner.job.start import open_means, open_session
@@ -39,6 +39,7 @@ from tuner.options.settings import (
     SearchOptions,
     as_tuple,
     compile_limit,
+    is_generator,
     parse_duration,
 )
 from tuner.options.signatures import takes

@@ -18,9 +18,9 @@ from tuner.frontend.listing import Listing, applied_signatures, list_dispatches
 from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import load_program
 from tuner.frontend.rewriting import rewritten
-from tuner.generators import is_generator, read_generator
+from tuner.generators import read_generator
 from tuner.options.calls import CallOptions, parse_call
-from tuner.options.settings import PathLike, ProgramOptions, as_tuple
+from tuner.options.settings import PathLike, ProgramOptions, as_tuple, is_generator
 from tuner.records import DispatchCheck, TargetCheck, Verification
 from tuner.search.custom import subject_of
 from tuner.selection.coverage import spec_coverage
@@ -97,6 +97,7 @@ def _check_generator(source: ProgramOptions, export: Export) -> TargetCheck:
     source.refuse_those_of_iree()
     workload, choice = export.workload, export.verdict.choices[0]
     source = replace(source, function=source.function or workload.function, inputs=workload.inputs)
+    source = replace(source, flags=source.flags or workload.flags)
     kernel = read_generator(source, workload.target)
     is_same = subject_of(kernel, workload.target, False).signature == choice.subject.signature
     kept = DispatchCheck(choice.name, "default" if choice.config == DEFAULT else "applies")

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from dispatch_ir.target import Target
 from executors.outcome import Status
 from results.export import Export, write_files
 from results.query import pareto_front, within_budget
 from results.records import NOT_IREE, Job, Trial, Verdict, Workload
+from results.units import format_cost
 from search_spaces.space import DEFAULT, Config
 from tuner.errors import TunerError
 from tuner.job.loop import SearchLoop
@@ -46,6 +48,7 @@ def run_custom(
         target,
         kernel.name,
         tuple(_spelled_with_value(each) for each in map(np.asarray, kernel.samples[0])),
+        flags=source.flags,
         strict_fp=source.strict_fp,
         iree_version=NOT_IREE,
     )
@@ -65,11 +68,13 @@ def _spelled_with_value(array: Any) -> str:
 
 @dataclass
 class _KernelAgenda:
-    """One search: the best guess, the default, and then all else. See ``Agenda``."""
+    """One search: the best guess, the default, its rivals, and then all else. See ``Agenda``."""
 
     search: Search
     guesses: int | None
     """The most configs to have tried, if it is not to search."""
+    counts_trials: bool
+    """If so, the rivals wait until the search is over, so as to take none of its trials."""
     stage: str = "searching"
     is_growing: bool = False
     builds: tuple[Future[Any], ...] = ()
@@ -86,6 +91,8 @@ class _KernelAgenda:
     def _next_trial(self) -> tuple[Search, Config] | None:
         search = self.search
         config = None if search.unsupported else search.propose_first() or search.propose_baseline()
+        if not (self.counts_trials or search.unsupported):
+            config = config or search.propose_rival()
         if self.guesses is None:
             config = config or search.propose()
         elif search.configs_tried < self.guesses:
@@ -104,14 +111,25 @@ class _Round:
     ) -> None:
         self._session, self._kernel, self._search = session, kernel, search
         self._job: Job = session.store.start_job(session.workload, searches=searches)
-        self._agenda = _KernelAgenda(search, None if searches else search.params.most_guesses)
+        guesses = None if searches else search.params.most_guesses
+        self._agenda = _KernelAgenda(search, guesses, bool(session.scope.trials))
 
     def run(self, out: Path) -> Export:
         """After Ctrl-C it exports the best so far. A second one gives up."""
         with self._session.until_interrupted():
             SearchLoop(self._session, self._job, self._agenda, self._seconds_needed).run()
+            self._try_late_rivals()
             return self._export(out)
         return self._export(out)
+
+    def _try_late_rivals(self) -> None:
+        session, search = self._session, self._search
+        timeout = session.scope.compile_timeout
+        while search.history.best and session.budget.left > timeout:
+            if not (rival := search.propose_rival()):
+                return
+            future = session.executor.try_config(search.task, rival, search.limits(rival, 1.0))
+            session.record(search, rival, future.result(), self._job.id)
 
     def _export(self, out: Path) -> Export:
         session = self._session
@@ -202,7 +220,20 @@ def _summarize(
     if dispatch.config == DEFAULT:
         warnings.append("no config beat the default: keep that")
     note = f"the default: {default.status}" if default and search.needs_config else ""
+    rivals = {each.strategy: search.history.trials.get(each.key) for each in search.rivals}
+    for name, trial in rivals.items():
+        if not trial or trial.outcome.status is Status.COMPILE_TIMEOUT:
+            limit = "--compile-timeout" if trial else "--budget"
+            warnings.append(f"{name} was not raced, for lack of time: raise {limit}")
+    standings = (_standing(each, session.target) for each in rivals.values() if each)
+    note = "\n".join(filter(None, [note, *standings]))
     dispatch = replace(
         dispatch, default_status=default.status.value if default else None, note=note
     )
     return replace(result, dispatches=(dispatch,), default_wrong=is_wrong, warnings=tuple(warnings))
+
+
+def _standing(rival: Trial, target: Target) -> str:
+    outcome = rival.outcome
+    figure = format_cost(outcome.cost, target.measure) if outcome.cost else outcome.status
+    return f"{rival.config.strategy}: {figure}"

@@ -53,12 +53,17 @@ _DEMOTION = "iree-input-demote-f64-to-f32"
 """IREE does that unless told otherwise, and a model's types are to stay as it declares them."""
 
 
+def is_generator(path: Path) -> bool:
+    """Tells a Halide generator by its suffix."""
+    return path.suffix.lower() == ".py"
+
+
 @dataclass(frozen=True)
 class ProgramOptions:
     """A program, and how the user calls and compiles it.
 
     Attributes:
-        flags: The user's own ``iree-compile`` flags.
+        flags: The user's own ``iree-compile`` flags, or a generator's parameters.
         parameters: The archives that hold its weights, as ``FILE`` or ``SCOPE=FILE``.
         calls: The ``--call`` values, which take the place of ``inputs``.
         fixed_cache: Whether a decoder gets a cache of one size, which it updates in place.
@@ -84,7 +89,7 @@ class ProgramOptions:
     def __post_init__(self) -> None:
         if self.all_calls and self.calls and self.inputs:
             raise InputError("--call has its own inputs: leave --input out, or make it a --call")
-        for flag in self.flags:
+        for flag in () if is_generator(self.path) else self.flags:
             if not flag.startswith("-") or not flag.isprintable():
                 raise InputError(
                     f"--compile-flag {flag!r} is not a flag: write --compile-flag=--name=value"
@@ -103,7 +108,7 @@ class ProgramOptions:
             "--parameters": self.parameters,
             "--external-weights": self.external_weights,
             "--fixed-cache": self.fixed_cache,
-            "--compile-flag": self.flags,
+            "--compile-flag": not takes_inputs and self.flags,
             "--only": scope and scope.only,
             "--rewrite": scope and scope.rewrite,
             "--input": not takes_inputs and self.inputs,

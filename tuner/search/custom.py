@@ -18,7 +18,7 @@ from results.query import Answer
 from results.query.custom import namesakes
 from results.records import NOT_IREE, Subject
 from results.store import Store
-from search_spaces.space import DEFAULT
+from search_spaces.space import Config
 from tuner.frontend.inputs import format_type
 from tuner.kernel import CustomKernel
 from tuner.search.params import SearchParams
@@ -88,7 +88,7 @@ def resume_search(
     """Goes on from the stored trials, and borrows the winners of the kernel's other shapes."""
     stored = store.trials(subject)
     near = neighbours_of(kernel, store, subject.target)
-    borrowed = [each.config for each in near if each.subject != subject and each.config != DEFAULT]
+    borrowed = [each.config for each in near if each.subject != subject and each.config.knobs]
     versions = installed_versions(kernel.packages)
     search = Search(
         task_of(kernel, subject.target),
@@ -102,6 +102,7 @@ def resume_search(
         replace(params, step_chance=_STEP_CHANCE),
     )
     search.borrowed = [kernel.space.settle(each.knobs) for each in borrowed]
+    search.rivals = [Config(name, {}) for name in kernel.rivals]
     return search
 
 

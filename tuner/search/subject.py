@@ -31,6 +31,7 @@ class Search:
 
     Attributes:
         checked: The keys of the configs whose present code has been built in this run.
+        rivals: Configs of no space, which a user might pick in place of the default.
         seen: The times of the trials that it has been shown.
     """
 
@@ -54,6 +55,7 @@ class Search:
         self.history = History(filter(self._is_current, self._stored.trials.values()))
         self.checked: set[str] = set()
         self.borrowed: Sequence[Config] = ()
+        self.rivals: Sequence[Config] = ()
         self._compile_timeout, self._random = compile_timeout, random
         self._running: dict[str, str] = {}
         self._offered: set[str] = set()
@@ -79,8 +81,9 @@ class Search:
 
     @property
     def configs_tried(self) -> int:
-        """Counts those under way too, but not the default."""
-        return len(self.history.trials) + len(self._running) - (not self._is_new(DEFAULT))
+        """Counts those under way too, but not the default or its rivals."""
+        baselines = sum(not self._is_new(each) for each in (DEFAULT, *self.rivals))
+        return len(self.history.trials) + len(self._running) - baselines
 
     @property
     def running(self) -> int:
@@ -129,6 +132,10 @@ class Search:
         """Gives the default, once."""
         return self._start(DEFAULT) if self._is_new(DEFAULT) else None
 
+    def propose_rival(self) -> Config | None:
+        """Gives each rival once."""
+        return self._start(next(filter(self._is_new, self.rivals), None))
+
     def propose_first(self) -> Config | None:
         """Gives the most promising seed, if no config but the default has been tried yet."""
         return None if self.configs_tried else self.propose_outdated() or self.propose_seed()
@@ -174,6 +181,8 @@ class Search:
         best, timeout = self.history.best, self._compile_timeout
         if best is None or config == DEFAULT:
             return Limits(timeout)
+        if config in self.rivals:
+            return Limits(timeout, best.outcome.cost)
         usual = self.params.compile_factor * slowdown * (best.outcome.compile_seconds or timeout)
         least = self.params.least_timeout_share * timeout
         return Limits(min(timeout, max(least, usual)), best.outcome.cost)

@@ -61,6 +61,8 @@ def top_k(search: Search) -> list[Trial]:
     near = [each for each in islice(others, count) if cost_of(each) <= _WITHIN_REACH * best]
     if not near:
         return []
+    rivals = (history.trials[each.key] for each in search.rivals if each in history)
+    near += [each for each in rivals if cost_of(each) < _BEYOND_LUCK * best]
     if history.confirmed:
         near.append(history.confirmed)
     if default and default.cost and default.cost < _BEYOND_LUCK * best:
