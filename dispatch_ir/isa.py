@@ -101,6 +101,20 @@ INSTRUCTIONS = (
     Instruction("bfmmla", "bf16", 4, _neon("bfmmla", "bf16"), result="f32", is_matrix=True),
 )
 
+SMALL_BYTES = Instruction(
+    "pmaddubsw",
+    "i8",
+    4,
+    (
+        Intrinsic(4, "llvm.x86.ssse3.pmadd.ub.sw.128", ("ssse3",)),
+        Intrinsic(8, "llvm.x86.avx2.pmadd.ub.sw", ("avx2",)),
+        Intrinsic(16, "llvm.x86.avx512.pmaddubs.w.512", ("avx512bw",)),
+    ),
+    _FIRST,
+    accumulates=False,
+)
+"""It adds pairs in 16 bits, so it is exact only if the first factor is below 128."""
+
 
 def integer_dot(target: Target) -> Instruction | None:
     """Gives the instruction that adds most products of integers, with signed weights, per lane."""

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from dispatch_ir.elements import ceil_div, round_up
+from dispatch_ir.isa import Instruction, dot_of
+from dispatch_ir.loop_nest.expression import walk
 from dispatch_ir.loop_nest.memory import Read
 from dispatch_ir.loop_nest.nest import Attend, Loop, Nest
 from dispatch_ir.problem import Problem, RefusedError
@@ -35,6 +37,7 @@ class AttentionPlan:
         head: The loop that queries and keys are summed over; ``values`` is the output's last.
         rows: How many keys, or output columns, share a register tile.
         pack: Whether each block of keys and values is copied, as ``f32``.
+        dot: The instruction for pairs of ``bf16`` that both products take, if they do.
         few: Up to so many queries take a branch that has the keys in its lanes.
     """
 
@@ -49,6 +52,7 @@ class AttentionPlan:
     key_block: int
     pack: bool
     reducing: ReductionTiling
+    dot: Instruction | None = None
     few: int = 0
 
     def pitch(self, across: Loop) -> int:
@@ -59,10 +63,10 @@ class AttentionPlan:
     def scratch_bytes(self) -> int:
         """The scratch space that the kernel needs."""
         widths = self.pitch(self.head) + self.pitch(self.values)
-        per_query = widths + self.key_block + 3
+        per_query = widths + self.key_block * (2 if self.dot else 1) + 3
         return 4 * (
             (self.queries.tile + 2 * bool(self.few)) * per_query
-            + self.pack * self.key_block * widths
+            + bool(self.pack or self.dot) * self.key_block * widths
         )
 
 
@@ -88,11 +92,16 @@ class AttentionSpace(PlannedSpace[AttentionPlan]):
         self._queries = max(reversed(queries), key=lambda loop: length(problem, loop))
         if not (self._head.extent.constant and self._values.extent.constant):
             raise RefusedError("the head size is dynamic")
+        reads = [x for x in walk([attend.query, attend.key, attend.value]) if isinstance(x, Read)]
+        is_half = all(each.element == "bf16" for each in reads) and not problem.strict_fp
+        is_half &= all(x.parts and isinstance(x.parts[0], Read) for x in (attend.key, attend.value))
+        self._dot = dot_of("bf16", problem.target) if is_half else None
         self.knobs = {
             "vectors": _VECTORS,
             "rows": _ROWS,
             "key_block": _KEY_BLOCKS,
             "pack": (False, True),
+            "dot": (False, True),
             "query_tail": TAILS,
             "unroll": _UNROLLS,
             "few_queries": FEW,
@@ -117,6 +126,7 @@ class AttentionSpace(PlannedSpace[AttentionPlan]):
         tail = self.pick_tail(choices, "query_tail", queries, lanes, lanes * vectors, revisit=True)
         shared = int(target.threads > 1)
         others = [loop for loop in self.nest.loops if loop not in (queries, self._values)]
+        dot = self._dot if self._dot and choices.pick("dot", (True, False)) else None
         plan = AttentionPlan(
             self.nest,
             self._attend,
@@ -127,13 +137,14 @@ class AttentionSpace(PlannedSpace[AttentionPlan]):
             self._values,
             rows,
             key_block=1,
-            pack=choices.pick("pack", (False, True), not isinstance(self._attend.key, Read)),
+            pack=not dot
+            and choices.pick("pack", (False, True), not isinstance(self._attend.key, Read)),
+            dot=dot,
             reducing=ReductionTiling(unroll=choices.pick("unroll", _UNROLLS, 2)),
             few=0 if queries.extent.constant else choices.pick("few_queries", FEW, FEW[-1]),
         )
         keys = length(self.problem, self._keys)
         fitting = [b for b in _KEY_BLOCKS if replace(plan, key_block=b).scratch_bytes <= limit]
         block = choices.pick("key_block", up_to(fitting or _KEY_BLOCKS[:1], 2 * keys - 1), 128)
-        return replace(
-            plan, key_block=even_block(keys, block) if self._keys.extent.constant else block
-        )
+        block = even_block(keys, block) if self._keys.extent.constant else block
+        return replace(plan, key_block=round_up(block, 2) if dot else block)

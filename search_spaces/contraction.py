@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
-from dispatch_ir.elements import bits, byte_size, ceil_div, round_up
+from dispatch_ir.elements import bits, byte_size, ceil_div
 from dispatch_ir.isa import INSTRUCTIONS, Instruction
 from dispatch_ir.loop_nest.algebra import factors
 from dispatch_ir.loop_nest.dots import Factors, grouped, instructions_for
 from dispatch_ir.loop_nest.expression import Expr, Op, walk
 from dispatch_ir.loop_nest.memory import Read
-from dispatch_ir.loop_nest.nest import Loop, Nest, Reduction
+from dispatch_ir.loop_nest.nest import Loop, Nest
+from dispatch_ir.loop_nest.nibbles import dotted_words
 from dispatch_ir.loop_nest.passes import FACTOR_SCALES
 from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.rules import rewrite
 from search_spaces.contraction_guesses import Guesses
+from search_spaces.contraction_plan import ContractionPlan, FewRows, Operand
 from search_spaces.kernel import (
-    CACHE_LINE,
     FEW,
     PREFETCHES,
     TAILS,
@@ -45,117 +46,6 @@ _PANELS = (1, 2, 3, 4)
 _PACKINGS = ("cast", "no", "raw")
 
 
-@dataclass(frozen=True, eq=False)
-class Operand:
-    """The loops that only one factor depends on, and the part of that factor to pack, if any."""
-
-    levels: tuple[LoopTiling, ...]
-    packed: Expr | None
-
-    @property
-    def tile(self) -> int:
-        """How many elements a register tile has on this side."""
-        return math.prod(level.tile for level in self.levels)
-
-    @property
-    def block(self) -> int:
-        """How many elements a workgroup has on this side, if that is bounded."""
-        return math.prod(level.whole_block for level in self.levels)
-
-
-@dataclass(frozen=True)
-class FewRows:
-    """The branch for up to ``most`` rows. It packs nothing, since nothing would be reused."""
-
-    most: int
-    nest: Nest
-    columns: tuple[LoopTiling, ...]
-    reducing: ReductionTiling
-    prefetch: int
-
-
-@dataclass(frozen=True)
-class ContractionPlan:
-    """A sum of products, with its left factor broadcast and its right one in vectors.
-
-    Attributes:
-        product: The reduction's loops and factors, in groups if there is an ``instruction``.
-        depth: The steps of each reduced loop that are packed at a time.
-        blocks_depth: Whether the first reduced loop is cut into blocks of ``depth[0]``.
-        sums_in_output: Whether partial sums rest in the output between those blocks.
-        fetched: The read of the right factor whose next panel is prefetched, if any is.
-    """
-
-    nest: Nest
-    reduction: Reduction
-    product: Factors
-    instruction: Instruction | None
-    batch: tuple[LoopTiling, ...]
-    rows: Operand
-    vectors: Operand
-    rows_outer: bool
-    depth: tuple[int, ...]
-    blocks_depth: bool
-    sums_in_output: bool
-    reducing: ReductionTiling
-    prefetch: int = 0
-    fetched: Read | None = None
-    few: FewRows | None = None
-
-    @property
-    def outer(self) -> Operand:
-        """The side that is visited once, a tile at a time."""
-        return self.rows if self.rows_outer else self.vectors
-
-    @property
-    def inner(self) -> Operand:
-        """The side whose block is visited again for each tile of the other."""
-        return self.vectors if self.rows_outer else self.rows
-
-    @property
-    def panel_level(self) -> LoopTiling | None:
-        """The loop whose next tile has the next panel of the right factor, if there is one."""
-        batch = (each for each in self.batch if each.loop.var in self.product.right.free)
-        levels = reversed((*batch, *self.vectors.levels))
-        return next((each for each in levels if each.loop.extent.span[1] > each.tile), None)
-
-    def is_inner(self, operand: Operand) -> bool:
-        """Tells whether a side is packed by the block rather than by the tile."""
-        return operand is self.inner
-
-    @property
-    def group(self) -> int:
-        """How many products one step of the reduction adds."""
-        return self.instruction.group if self.instruction else 1
-
-    @property
-    def row_lanes(self) -> int:
-        """How many steps of the reduction are copied at once when rows are packed."""
-        return min(self.vectors.levels[-1].lanes, 1 << (self.depth[-1].bit_length() - 1))
-
-    def row_pitch(self, element_bytes: int) -> int:
-        """Gives the elements from one packed row to the next: an odd number of cache lines."""
-        steps = math.prod(self.depth[:-1]) * round_up(self.depth[-1], self.row_lanes)
-        line = CACHE_LINE // element_bytes
-        size = steps * self.group
-        return size if size < 4 * line else (round_up(size, line) // line | 1) * line
-
-    @property
-    def scratch_bytes(self) -> int:
-        """The scratch space that the kernel needs."""
-        rows, vectors = (s.block if self.is_inner(s) else s.tile for s in (self.rows, self.vectors))
-        total = 4 * vectors if self.product.shift else 0
-        if self.rows.packed is not None:
-            size = byte_size(self.rows.packed.element)
-            total += rows * self.row_pitch(size) * size
-        if self.vectors.packed is not None:
-            size = byte_size(self.vectors.packed.element)
-            total += vectors * math.prod(self.depth) * self.group * size
-        if self.blocks_depth and not self.sums_in_output:
-            total += self.rows.block * self.vectors.block * byte_size(self.reduction.element)
-        return total
-
-
 class ContractionSpace(PlannedSpace[ContractionPlan]):
     """Register tiles, packing, cache blocks, loop order and tails."""
 
@@ -174,6 +64,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         }
         if not all(self._own.values()):
             raise RefusedError("one factor is not reused")
+        if dotted_words(self.nest, problem):
+            raise RefusedError("each group of its weights has a sum of its own, in integers")
         self._dots = cache(lambda left: instructions_for(self._reduction, left, problem))
         self._lanes = native_lanes(problem.target, self._reduction.element)
         groups = (2, 4) if problem.target.groups_registers else ()

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from dispatch_ir.elements import bits, ceil_div
 from dispatch_ir.loop_nest.algebra import combiner
 from dispatch_ir.loop_nest.dots import with_dots
-from dispatch_ir.loop_nest.expression import Op, walk
+from dispatch_ir.loop_nest.expression import Expr, Op, walk
 from dispatch_ir.loop_nest.functions import DECAY
 from dispatch_ir.loop_nest.memory import Memory
 from dispatch_ir.loop_nest.nest import Loop, Nest
+from dispatch_ir.loop_nest.nibbles import NIBBLE_DOTS, dotted_words
 from dispatch_ir.loop_nest.passes import FACTOR_SCALES, INTEGER_EXTREMA, reuse_row_results
 from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.rules import rewrite
@@ -107,6 +108,8 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         """Starts from the direction in which memory is contiguous."""
         if is_fallback(self.nest) and self.nest.loops:
             return self._guesses_for_fallbacks()
+        if self.nest.loops and (words := dotted_words(self.nest, self.problem)):
+            return self._guesses_for_nibbles(words)
         if self._regroups and self._locality.reduces_along_memory:
             return self._guesses_along()
         return self._guesses_across()
@@ -116,6 +119,17 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         plain: Knobs = {"vector_loop": self.nest.loops[-1].name, "unroll": 1, "window": 1}
         for vectors, rows in (4, 2), (8, 1), (2, 4):
             yield {**plain, "vectors": vectors, "rows": rows}
+
+    def _guesses_for_nibbles(self, words: Expr) -> Iterator[Knobs]:
+        """Unpacks a panel's words once for a few rows, each with an integer and a float sum."""
+        columns, size = self.nest.loops[-1], partial(length, self.problem)
+        vectors = min(ceil_div(size(columns), self._lanes), 4)
+        tile: Knobs = {"vector_loop": columns.name, "vectors": vectors, "unroll": 1, "rows": 1}
+        if rows := [loop for loop in self.nest.loops if loop.var not in words.free]:
+            count = min(self.problem.target.registers // vectors - 2, 4)
+            tile = {**tile, "row_loop": max(rows, key=size).name, "rows": count}
+        for prefetch in PREFETCHES[2], PREFETCHES[-1], 0:
+            yield {**tile, "prefetch": prefetch}
 
     def _guesses_along(self) -> Iterator[Knobs]:
         last = self.nest.loops[-1].name if self.nest.loops else "none"
@@ -192,7 +206,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             changed = self._rewrite(nest, rule)
             if changed is not nest and choices.pick(rule.name, (True, False)):
                 nest = changed
-        dotted = self._with_dots(nest) if along else nest
+        dotted = self._with_dots(nest) if along else self._rewrite(nest, NIBBLE_DOTS)
         return dotted if dotted is not nest and choices.pick("dot", (True, False)) else nest
 
     def _pick_levels(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from dispatch_ir.problem import Problem
 from search_spaces.attention import AttentionPlan
-from search_spaces.contraction import ContractionPlan
+from search_spaces.contraction_plan import ContractionPlan
 from search_spaces.kernel import LoopTiling, PlannedSpace, ReductionTiling
 from search_spaces.linalg_ext import RowPlan
 from search_spaces.loops import LoopsPlan

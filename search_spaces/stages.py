@@ -15,7 +15,8 @@ from dispatch_ir.loop_nest.passes import after_passes, nest_of
 from dispatch_ir.loop_nest.stages import Stages, lower_stages
 from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.rules import require
-from search_spaces.contraction import ContractionPlan, ContractionSpace
+from search_spaces.contraction import ContractionSpace
+from search_spaces.contraction_plan import ContractionPlan
 from search_spaces.kernel import LoopTiling, PlannedSpace, native_lanes, scratch_limit
 from search_spaces.loops import LoopsPlan, LoopsSpace
 from search_spaces.space import Choices, Knob, Knobs

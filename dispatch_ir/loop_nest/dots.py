@@ -52,6 +52,20 @@ class Dot(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Fields(Expr):
+    """A factor of a ``Dot`` whose group lies in one word, the lowest bits first."""
+
+    word: Expr
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return (self.word,)
+
+    def map(self, change: Change) -> Expr:
+        return Fields(self.element, change(self.word))
+
+
+@dataclass(frozen=True, eq=False)
 class MatrixDot(Expr):
     """Four lanes of a ``Dot``: for two left factors, two neighbouring lanes of the right one."""
 
@@ -162,6 +176,22 @@ def grouped(product: Factors, instruction: Instruction) -> Factors:
     spread = Substitution({last.var: position}, (last.var, inside))
     left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))
     return Factors((*loops[:-1], groups), left, where((inside,), right, zero(right.element)), shift)
+
+
+def in_pairs(loop: Loop, value: Expr) -> tuple[Loop, Expr, Expr]:
+    """Gives a loop of half the steps, and an ``f32`` at both of each. Past the end it is zero."""
+    pairs = Loop.over(f"{loop.name}g", quotient(loop.extent + 1, 2))
+    first = index(pairs.var) * 2
+    inside = InBounds("i1", first + 1, loop.extent)
+    second = Substitution({loop.var: first + 1}, (loop.var, inside))(value)
+    return pairs, Substitution({loop.var: first})(value), where((inside,), second, zero("f32"))
+
+
+def bf16_pair(first: Expr, second: Expr) -> Expr:
+    """Rounds two ``f32`` into the halves of a word, which has that type too."""
+    low, high = (plus(cast("bitcast", x, "i32"), Literal("i32", 1 << 15)) for x in (first, second))
+    halves = arith("shrui", low, Literal("i32", 16)), arith("andi", high, Literal("i32", -1 << 16))
+    return cast("bitcast", arith("ori", *halves), "f32")
 
 
 def with_dots(nest: Nest, problem: Problem) -> Nest:

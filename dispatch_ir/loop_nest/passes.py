@@ -82,7 +82,7 @@ def _wide(expr: Expr) -> Expr:
 
 
 def _scaled_by_group(reduction: Expr) -> Expr | None:
-    """Takes the scale of a group of weights out of the sum over that group."""
+    """Takes the scales of a group of weights, and of their inputs, out of the sum over it."""
     if not isinstance(reduction, Reduction):
         return None
     match factors(reduction):
@@ -90,6 +90,9 @@ def _scaled_by_group(reduction: Expr) -> Expr | None:
             inner = tuple(takewhile(lambda x: x.var not in scale.free, reduction.loops[::-1]))
             if 0 < len(inner) < len(reduction.loops):
                 (so_far,), outer = reduction.carried, reduction.loops[: -len(inner)]
+                is_scaled = isinstance(left, Op) and left.name == "arith.mulf"
+                if is_scaled and left.parts[1].free.isdisjoint(loop.var for loop in inner):
+                    left, scale = left.parts[0], arith("mulf", left.parts[1], scale)
                 part = accumulator(so_far.element, f"{so_far.name}.group")
                 step = arith("addf", part, arith("mulf", left, weight))
                 group = fold(inner[::-1], part, zero(part.element), step)

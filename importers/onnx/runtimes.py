@@ -112,13 +112,8 @@ def _loaded(path: Path) -> onnx_ir.Model:
 
 
 def _as_defined(model: Model) -> onnx_ir.Model:
-    """Takes from a model the freedoms that the import does not use."""
+    """Gives a model the random numbers that its module draws."""
     source = _loaded(model.path)
-    for node in source.graph.all_nodes():
-        if (
-            node.op_type == "MatMulNBits"
-        ):  # It allows rounding the activations, and does not ask for it.
-            node.attributes.pop("accuracy_level", None)
     replay_draws(source)
     return source
 

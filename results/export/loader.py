@@ -159,6 +159,7 @@ class Session:
             self._module = rt.VmModule.wrap_buffer(
                 self._instance, _in_huge_pages(folder / "module.vmfb")
             )
+            self._archives = dict(map(self._archive, configs.get("archives", ())))
             self._idle = [self._context()]
         except (OSError, RuntimeError, ValueError) as error:
             raise LoadError(_cause(error)) from None
@@ -168,14 +169,18 @@ class Session:
             raise LoadError(f"it has no function '{name}'")
         self._read_signature(self._function.reflection)
 
+    def _archive(self, named: str) -> tuple[str, Any]:
+        scope, _, file = named.partition("=")
+        entries, beside = rt.ParameterIndex(), self.folder / Path(file or "weights.irpa").name
+        if file:
+            entries.load(str(beside) if beside.is_file() else file)
+        else:
+            entries.load_from_file_handle(rt.FileHandle.wrap_memory(_in_huge_pages(beside)), "irpa")
+        return scope, entries
+
     def _context(self) -> Any:
-        imports, providers = [rt.create_hal_module(self._instance, self._device)], []
-        for archive in self._configs.get("archives", ()):
-            scope, _, file = archive.partition("=")
-            entries = rt.ParameterIndex()
-            beside = self.folder / Path(file or "weights.irpa").name
-            entries.load(file if file and not beside.is_file() else str(beside))
-            providers.append(entries.create_provider(scope))
+        imports = [rt.create_hal_module(self._instance, self._device)]
+        providers = [entries.create_provider(scope) for scope, entries in self._archives.items()]
         if providers:
             imports.append(rt.create_io_parameters_module(self._instance, *providers))
         return rt.VmContext(self._instance, [*imports, self._module])

@@ -153,8 +153,8 @@ def read_job(row: Row, target: Target, choices: tuple[Choice, ...]) -> Job:
 
 def read_verdict(figures: Row, choices: tuple[Choice, ...] = ()) -> Verdict:
     known = {**_fields(Verdict, figures), "choices": choices}
-    known["layer_choices"] = _each(LayerChoice, figures.get("layer_choices", ()))
-    if traded := figures.get("precision"):
+    known["layer_choices"] = _each(LayerChoice, known.get("layer_choices", ()))
+    if "precision" in figures and (traded := figures["precision"]):
         layers, tradeoffs = (
             _each(LayerChoice, traded["layers"]),
             _each(Tradeoff, traded["tradeoffs"]),

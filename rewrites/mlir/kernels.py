@@ -163,7 +163,7 @@ class KernelWriter:
         loops = [*parallel, *(loop.var for loop in attend.loops)]
         query, scale = (
             attend.query.parts
-            if isinstance(attend.query, Op)
+            if attend.query.parts[1:] and isinstance(attend.query, Op)
             else (attend.query, Literal("f32", 1.0))
         )
         assert isinstance(scale, Literal)
@@ -190,6 +190,7 @@ class KernelWriter:
 
     def _by_loop(self, element: Expr) -> _Access:
         """Reshapes an operand so that each of its axes is one loop."""
+        element = element.operands[0] if isinstance(element, Op) else element  # It is widened.
         assert isinstance(element, Element)
         point = _proper(element)
         groups = [sorted(at.free, key=element.stride, reverse=True) for at in point]
@@ -200,7 +201,7 @@ class KernelWriter:
             shape = list(map(extent_of, loops))
             parts = [[next(numbers) for _ in group] for group in groups if group]
             extents = self._extents.dynamic(shape), self._extents.static(shape)
-            kind = self._extents.type(shape, "f32")
+            kind = self._extents.type(shape, element.element)
             value = tensor.ExpandShapeOp(kind, value, parts, *extents).result
         return value, list(map(index, loops))
 

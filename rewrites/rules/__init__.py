@@ -22,6 +22,7 @@ _ORDER = (
     "requantize:RULE",
     "transposed_conv:RULE",
     "precision:RULE",
+    "half_attention:RULE",
     "fusion:AFTER_PRECISION",
     "winograd:RULE",
     "constants:FOLD_OPERANDS",

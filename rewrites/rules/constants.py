@@ -137,12 +137,16 @@ def _largest_constants(body: Expr) -> list[Expr]:
     widened = {op for op in ops if op.name in ("arith.extsi", "arith.extf")}
     narrow = {x for op in products for x in op.operands if x in widened}
 
-    def is_taken(expr: Expr) -> bool:
-        return expr not in narrow and is_foldable(expr)
+    shifts = {op.operands[1] for op in ops if op.name == "arith.shli"}
+    immediate = {each for each in shifts if not list(elements_in([each]))}  # Once it is unrolled.
 
-    return list(
-        filter(is_taken, walk([body], lambda e: not (isinstance(e, Attend) or is_taken(e))))
-    )
+    def is_taken(expr: Expr) -> bool:
+        return expr not in narrow and expr not in immediate and is_foldable(expr)
+
+    def is_entered(expr: Expr) -> bool:
+        return not (isinstance(expr, Attend) or expr in immediate or is_taken(expr))
+
+    return list(filter(is_taken, walk([body], is_entered)))
 
 
 def _is_of_bf16(op: Op) -> bool:

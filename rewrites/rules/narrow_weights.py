@@ -13,6 +13,7 @@ from dispatch_ir.elements import bits
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, cast, transformed
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.loop_nest.nest import Substitution
+from dispatch_ir.loop_nest.nibbles import NIBBLES, nibble_of
 from dispatch_ir.problem import RefusedError
 from dispatch_ir.rules import Rule, each, require
 from dispatch_ir.sample import Array
@@ -36,7 +37,6 @@ from rewrites.ir.products import Product, product_of, total
 from rewrites.ir.sizes import extent_of, static, typical, volume
 from rewrites.options import Options
 
-_NIBBLES = 8
 _FEW_ROWS = 16
 
 
@@ -161,7 +161,7 @@ def _quantized_sum(
     flat = Substitution({**{x.var: index(0) for x in inner[:-1]}, inner[-1].var: whole.var})(left)
     if Substitution({whole.var: position})(flat) is not left:
         return None
-    is_packed = high - low < 16 and steps % _NIBBLES == 0
+    is_packed = high - low < 16 and steps % NIBBLES == 0
     reach = 8 if is_packed else 128
     is_centred = isinstance(zero, Literal) and zero.value in range(
         high - reach + 1, low + reach + 1
@@ -169,14 +169,12 @@ def _quantized_sum(
     middle = int(zero.value) if isinstance(zero, Literal) and is_centred else low + reach
     signed = (numbers.astype(np.int16) - middle).astype(np.int8)
     if is_packed:
-        words, nibble = new_loop(steps // _NIBBLES), new_loop(_NIBBLES)
+        words, nibble = new_loop(steps // NIBBLES), new_loop(NIBBLES)
         loops = [loop for loop in (words, nibble) if extent_of(loop.var) != 1]
-        at = index(words.var if words in loops else 0) * _NIBBLES + nibble.var
-        left, pairs = Substitution({whole.var: at})(flat), signed.view(np.uint8).reshape(-1, 2)
-        packed = (pairs[:, 0] & 15 | pairs[:, 1] << 4).view("<i4")
-        word = _stored(packed, "i32", [*columns, *groups, words.var])
-        shift = cast("index_cast", index(nibble.var) * -4 + 28, "i32")
-        stored: Expr = arith("shrsi", arith("shli", word, shift), Literal("i32", 28))
+        at = index(words.var if words in loops else 0) * NIBBLES + nibble.var
+        left, halves = Substitution({whole.var: at})(flat), signed.view(np.uint8).reshape(-1, 2, 4)
+        packed = (halves[:, 0] & 15 | halves[:, 1] << 4).view("<i4")
+        stored = nibble_of(_stored(packed, "i32", [*columns, *groups, words.var]), nibble.var)
     else:
         loops, left = [whole], flat
         stored = cast("extsi", _stored(signed, "i8", [*columns, *groups, whole.var]), "i32")

@@ -17,7 +17,7 @@ _FEW_ROWS = 256
 _SMOOTHINGS = (0.0, 0.25, 0.5, 0.75)
 _WIDE_LEVELS = range(-2048, 2048)
 """More would leave too few for the weights, in a sum of 32 bits."""
-_BF16_NOISE = 2.8e-6
+BF16_NOISE = 2.8e-6
 """The power of one rounding, over that of the number."""
 _SHRINKINGS = (1.0, 0.96, 0.92, 0.88, 1.06)
 
@@ -124,7 +124,7 @@ def _rounding_noise(matrix: Matrix, seen: ChannelRanges, grid: Grid) -> float:
 
 
 def bf16_noise(matrix: Matrix, seen: ChannelRanges) -> float:
-    return 2 * _BF16_NOISE * matrix.power(seen.variance + seen.mean**2)
+    return 2 * BF16_NOISE * matrix.power(seen.variance + seen.mean**2)
 
 
 def in_groups(

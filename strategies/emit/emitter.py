@@ -10,7 +10,7 @@ from dataclasses import replace
 from iree.compiler import ir
 
 from dispatch_ir.elements import bits, byte_size
-from dispatch_ir.loop_nest.dots import Dot, MatrixDot, group_lane
+from dispatch_ir.loop_nest.dots import Dot, Fields, MatrixDot, group_lane
 from dispatch_ir.loop_nest.expression import (
     NATURAL,
     UNBOUNDED,
@@ -140,7 +140,7 @@ class Emitter:
                 return self._matrix_dot(so_far, tile)
             case Op(name="arith.addi" | "arith.addf", operands=(so_far, Dot() as dot)):
                 axes = (*expr.lanes, group_lane(dot.instruction))
-                factors = self.code(dot.left, axes), self.code(dot.right, axes)
+                factors = self._factor(dot.left, axes), self._factor(dot.right, axes)
                 total = self.code(so_far, expr.lanes)
                 return multiply_add(
                     self.builder, dot.instruction, self.problem.target, total, *factors
@@ -156,6 +156,12 @@ class Emitter:
             case Op():
                 return self._apply(expr)
         raise RefusedError(f"the schedule leaves {type(expr).__name__} {expr.element} undefined")
+
+    def _factor(self, factor: Expr, axes: Sequence[Lane]) -> SsaValue:
+        if isinstance(factor, Fields):
+            words = self.code(factor.word, axes[:-1] or [lane(1)])
+            return shuffles.bitcast(self.builder, words, factor.element)
+        return self.code(factor, axes)
 
     def _widened(self, op: Op, nibbles: Read) -> SsaValue:
         wide = nibbles_as_words(self.builder, self.code(nibbles), is_signed="si" in op.name)

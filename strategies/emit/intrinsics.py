@@ -2,7 +2,7 @@
 
 from iree.compiler import ir
 
-from dispatch_ir.isa import PLAIN, Instruction
+from dispatch_ir.isa import PLAIN, SMALL_BYTES, Instruction, dot_of
 from dispatch_ir.target import Target
 from strategies.emit.builder import Builder, SsaValue
 from strategies.emit.shuffles import bitcast, broadcast, concatenate, extract, shuffle
@@ -29,6 +29,10 @@ def multiply_add(
     if intrinsics[width] == PLAIN:
         wide = [b.op("arith.extsi", [factor], "i32", width) for factor in (left, right)]
         return b.op("arith.addi", [so_far, b.op("arith.muli", wide, "i32", width)], "i32", width)
+    if instruction is SMALL_BYTES and (of_pairs := dot_of("i16", target)):
+        ones = b.constant("i16", [1] * 2 * width)
+        pairs = _call(b, intrinsics[width], [left, right], ones)
+        return multiply_add(b, of_pairs, target, so_far, pairs, ones)
     if instruction.accumulates:
         return _call(b, intrinsics[width], [so_far, left, right], so_far)
     products = _call(b, intrinsics[width], [left, right], so_far)

@@ -3,9 +3,12 @@
 Scores are kept transposed, so the softmax needs no work across lanes.
 """
 
+import math
 from dataclasses import dataclass, replace
 
+from dispatch_ir.elements import ceil_div
 from dispatch_ir.graph import HIDING, Edge
+from dispatch_ir.loop_nest.dots import Factors, Fields, bf16_pair, dot_sum, grouped, in_pairs
 from dispatch_ir.loop_nest.expression import NATURAL, Expr, Literal, Op, arith, compare, zero
 from dispatch_ir.loop_nest.functions import decay
 from dispatch_ir.loop_nest.index import Index, index
@@ -30,7 +33,7 @@ def schedule_attention(e: Emitter, plan: AttentionPlan) -> None:
             tilings = _one_query(plan) if is_few else _many_queries(plan)
             own = replace(plan, queries=tilings.queries, pack=plan.pack and not is_few)
             for place in LoopContext(e, ranges).tile((*plan.batch, tilings.queries)):
-                tile = _QueryTile(place, own, tilings)
+                tile = (_PairedTile if plan.dot and not is_few else _QueryTile)(place, own, tilings)
                 tile.start()
                 with e.loop(index(0), plan.keys.extent, plan.key_block, NATURAL, []) as first:
                     tile.take_in(first)
@@ -72,7 +75,7 @@ def _one_query(plan: AttentionPlan) -> _Tilings:
         LoopTiling(plan.keys, lanes, tail="scalar"),
         replace(along, unroll=plan.reducing.unroll),
         along,
-        replace(values, unroll=_HELD_VECTORS),
+        replace(values, unroll=min(_HELD_VECTORS, max(plan.values.extent.offset // lanes, 1))),
     )
 
 
@@ -112,20 +115,22 @@ class _QueryTile:
 
     def start(self) -> None:
         """Packs the queries and clears the state."""
-        plan, place = self._plan, self._place
-        place.vectorize([self._queries.storing(plan.attend.query)], [self._tilings.head])
+        place = self._place
+        self._pack_queries()
         place.vectorize([self._peak.storing(_LOWEST), self._total])
         place.vectorize([self._output], [replace(self._tilings.values, unroll=1)])
+
+    def _pack_queries(self) -> None:
+        self._place.vectorize(
+            [self._queries.storing(self._plan.attend.query)], [self._tilings.head]
+        )
 
     def take_in(self, first: Index) -> None:
         """Adds the block of keys that begins at ``first``."""
         plan, place = self._plan, self._place
         keys = plan.keys.block(first, plan.key_block)
-        moved = Substitution({keys.var: first + keys.var})
-        key = self._packed("keys", moved(plan.attend.key), keys, plan.head)
-        value = self._packed("values", moved(plan.attend.value), keys, plan.values)
-        bias = moved(plan.attend.bias)
-        score = _sum(plan.head, bias, arith("mulf", self._queries.read_back(), key))
+        key, value, bias = map(Substitution({keys.var: first + keys.var}), plan.attend.parts[1:])
+        score = self._scored(keys, key, bias)
         if Edge.MASK_SELECTS in plan.attend.edges:
             score = arith("select", _compare("ole", bias, Literal("f32", HIDING)), bias, score)
         place.vectorize(
@@ -133,18 +138,33 @@ class _QueryTile:
             [replace(self._tilings.scored, loop=keys)],
             self._tilings.scoring,
         )
-        self._weigh(keys)
-        faded = arith("mulf", self._output.read_back(), self._fade.read_back())
-        mixed = _sum(keys, faded, arith("mulf", self._scores.read_back(), value))
-        place.vectorize(
-            [self._output.storing(mixed)],
-            [self._tilings.mixed],
-            plan.reducing,
-        )
+        self._raise_peak(keys)
+        weight = _decay(self._scores.read_back(), self._peak.read_back())
+        total = self._weighed(keys, weight, self._faded(self._total))
+        place.vectorize([self._total.storing(total)], (), self._tilings.weighing)
+        mixed = self._mixed(keys, value, self._faded(self._output))
+        place.vectorize([self._output.storing(mixed)], [self._tilings.mixed], plan.reducing)
+
+    def _faded(self, state: Write) -> Expr:
+        return arith("mulf", state.read_back(), self._fade.read_back())
+
+    def _scored(self, keys: Loop, key: Expr, init: Expr) -> Expr:
+        key = self._packed("keys", key, keys, self._plan.head) if self._plan.pack else key
+        return _sum(self._plan.head, init, arith("mulf", self._queries.read_back(), key))
+
+    def _weighed(self, keys: Loop, weight: Expr, init: Expr) -> Expr:
+        """Gives the sum of the weights, which stores them as it goes."""
+        stored: Expr = self._scores.storing(self._tamed(weight))
+        if self._tamed(weight) is not weight:  # The total remembers the NaN.
+            stored = arith("select", _compare("uno", weight, weight), weight, stored)
+        return _sum(keys, init, stored)
+
+    def _mixed(self, keys: Loop, value: Expr, init: Expr) -> Expr:
+        plan = self._plan
+        value = self._packed("values", value, keys, plan.values) if plan.pack else value
+        return _sum(keys, init, arith("mulf", self._scores.read_back(), value))
 
     def _packed(self, name: str, operand: Expr, keys: Loop, across: Loop) -> Expr:
-        if not self._plan.pack:
-            return operand
         lanes = self._plan.queries.lanes
         pitch = self._plan.pitch(across)
         copy = _scratch(name, index(keys.var) * pitch + across.var, self._plan.key_block * pitch)
@@ -153,8 +173,8 @@ class _QueryTile:
         )
         return copy.read_back()
 
-    def _weigh(self, keys: Loop) -> None:
-        """Turns scores into weights, and notes how much the earlier ones fade."""
+    def _raise_peak(self, keys: Loop) -> None:
+        """Also notes how much the earlier weights fade."""
         score, peak, top = (
             self._scores.read_back(),
             self._peak.read_back(),
@@ -167,13 +187,6 @@ class _QueryTile:
             (),
             self._tilings.weighing,
         )
-        faded = arith("mulf", self._total.read_back(), self._fade.read_back())
-        weight = _decay(score, peak)
-        stored: Expr = self._scores.storing(self._tamed(weight))
-        if self._tamed(weight) is not weight:  # The total remembers the NaN.
-            stored = arith("select", _compare("uno", weight, weight), weight, stored)
-        total = _sum(keys, faded, stored)
-        self._place.vectorize([self._total.storing(total)], (), self._tilings.weighing)
 
     def _tamed(self, weight: Expr) -> Expr:
         is_guarded = Edge.NAN_IS_ZERO in self._plan.attend.edges
@@ -195,3 +208,41 @@ class _QueryTile:
             plan.nest.writes, {plan.attend: arith("mulf", self._output.read_back(), total)}
         )
         self._place.vectorize(writes, [self._tilings.values])
+
+
+class _PairedTile(_QueryTile):
+    """Keeps its queries, weights and values in pairs of ``bf16``, for a dot instruction."""
+
+    def _dots(self, pairs: Loop, init: Expr, words: Expr, other: Expr) -> Expr:
+        assert self._plan.dot
+        return dot_sum(
+            pairs.name, init, Factors((pairs,), Fields("bf16", words), other), self._plan.dot
+        )
+
+    def _in_words(self, name: str, pairs: Loop, size: int) -> Write:
+        return self._per_query(f"paired_{name}", pairs, ceil_div(size, 2))
+
+    def _pack_queries(self) -> None:
+        head = self._plan.head
+        pairs, *both = in_pairs(head, self._plan.attend.query)
+        self._queries = self._in_words("queries", pairs, head.extent.offset)
+        level = LoopTiling(pairs, unroll=max(self._plan.queries.lanes // 2, 1))
+        self._place.vectorize([self._queries.storing(bf16_pair(*both))], [level])
+
+    def _scored(self, keys: Loop, key: Expr, init: Expr) -> Expr:
+        assert self._plan.dot
+        spread = grouped(Factors((self._plan.head,), key, key), self._plan.dot)
+        return self._dots(spread.loops[0], init, self._queries.read_back(), spread.right)
+
+    def _weighed(self, keys: Loop, weight: Expr, init: Expr) -> Expr:
+        pairs, *both = in_pairs(keys, weight)
+        self._weights = self._in_words("weights", pairs, self._plan.key_block)
+        stored: Expr = self._weights.storing(bf16_pair(*map(self._tamed, both)))
+        if self._tamed(weight) is not weight:
+            stored = arith("select", _compare("uno", *both), Literal("f32", math.nan), stored)
+        return self._dots(pairs, init, stored, Literal("bf16", 1.0))
+
+    def _mixed(self, keys: Loop, value: Expr, init: Expr) -> Expr:
+        pairs, *both = in_pairs(keys, value)
+        words = self._packed("values", bf16_pair(*both), pairs, self._plan.values)
+        return self._dots(pairs, init, self._weights.read_back(), Fields("bf16", words))

@@ -10,7 +10,7 @@ from dispatch_ir.loop_nest.expression import NATURAL, Expr, arith, compare
 from dispatch_ir.loop_nest.index import Index, index, quotient
 from dispatch_ir.loop_nest.memory import Prefetch, Prefetched, Read, Write
 from dispatch_ir.loop_nest.nest import Substitution, fold, substitute
-from search_spaces.contraction import ContractionPlan, Operand
+from search_spaces.contraction_plan import ContractionPlan, Operand
 from search_spaces.kernel import FAR, LoopTiling
 from strategies.emit.emitter import Emitter
 from strategies.schedules.loops import LoopContext

@@ -10,7 +10,7 @@ from dispatch_ir.loop_nest.expression import Expr, Lane
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.memory import Buffer, Write
 from dispatch_ir.loop_nest.nest import Loop
-from search_spaces.contraction import ContractionPlan, Operand
+from search_spaces.contraction_plan import ContractionPlan, Operand
 from search_spaces.kernel import NEAR, LoopTiling, stride_in
 from strategies.schedules.loops import LoopContext
 

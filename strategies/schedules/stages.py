@@ -1,7 +1,7 @@
 """The schedule of several stages: each takes a band in turn, while that is in the cache."""
 
 from dispatch_ir.loop_nest.index import index
-from search_spaces.contraction import ContractionPlan
+from search_spaces.contraction_plan import ContractionPlan
 from search_spaces.stages import StagesPlan
 from strategies.emit.emitter import Emitter
 from strategies.schedules.contraction import schedule_contraction

@@ -75,14 +75,14 @@ def _taps(
 
 
 def _input_of(dispatch: graph.Dispatch, weights: Sequence[int]) -> int | None:
-    """Finds the binding that a dispatch's product reads beside its weights."""
+    """Finds the binding that a dispatch's product reads beside its weights, or its queries."""
     given = [at for at, each in enumerate(dispatch.bindings) if each.access != "writeonly"]
     op, constants = dispatch.root, {given[position] for position in weights}
-    if not isinstance(op, graph.Structured) or not op.reductions or not op.inputs[1:]:
-        return None
-    for access in op.inputs:
+    is_product = isinstance(op, graph.Structured) and op.reductions and op.inputs[1:]
+    factors = op.inputs if is_product and isinstance(op, graph.Structured) else ()
+    for access in (op.query,) if isinstance(op, graph.Attention) else factors:
         tensor = access.tensor
-        while isinstance(tensor, graph.Slice):
+        while isinstance(tensor, graph.Slice | graph.Reshape):
             tensor = tensor.source
         if isinstance(tensor, graph.Load) and tensor.binding not in constants:
             return tensor.binding if tensor.element == "f32" else None

@@ -3,18 +3,19 @@
 import functools
 import timeit
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import func, linalg, tensor
 
 from dispatch_ir.elements import bits, is_float
+from dispatch_ir.families.classify import summarize
 from dispatch_ir.families.summary import Family, Summary
 from dispatch_ir.isa import Instruction, dot_of, integer_dot
-from dispatch_ir.sample import Array
+from dispatch_ir.sample import Array, timed
 from dispatch_ir.target import NATIVE, Target
-from executors.base import Executor
+from executors.base import Executor, Task
 from executors.processes.machine import cpu_part, usable_cores
 from strategies.emit.builder import Builder, SsaValue
 from strategies.emit.intrinsics import multiply_add
@@ -120,9 +121,17 @@ def set_rooflines(session: Session, task_list: TaskList) -> None:
         peaks = peaks_of(target, session.executor, (each.subject.summary for each in searches))
         for search in due if peaks else ():
             assert peaks
-            summary = search.subject.summary
-            roof = roof_of([(1, summary)], summary.bytes_moved, peaks, target.threads)
-            search.least_cost = roof.seconds
+            search.least_cost = _least_cost(search.task, peaks)
+
+
+def _least_cost(task: Task, peaks: Peaks) -> float:
+    """Gives the mean over the sizes of its calls, as its cost is."""
+    least = 0.0
+    for sample in timed(task.samples):
+        summary = summarize(replace(task.problem, scalars=sample.scalars))
+        roof = roof_of([(1, summary)], summary.bytes_moved, peaks, task.target.threads)
+        least += sample.share * roof.seconds
+    return least
 
 
 def roof_of(

@@ -9,16 +9,21 @@ from importers.tensors.arithmetic import (
     astype,
     elementwise,
     matmul,
+    reduce_axes,
 )
-from importers.tensors.movement import narrow, reshape
-from importers.tensors.nests import generate, unfolded
+from importers.tensors.functions import rint
+from importers.tensors.movement import narrow, pad_axis, reshape
+from importers.tensors.nests import MAX, SUM, generate, reduce, unfolded
 from importers.tensors.ordering import take
 from importers.tensors.scalars import (
     F32,
+    I8,
     I32,
     U8,
     Scalar,
     scalar,
+    size,
+    where,
 )
 from importers.tensors.values import Point, Tensor, constant, volume
 
@@ -38,6 +43,27 @@ def _leading(x: Tensor, axes: int, count: Scalar | int) -> Tensor:
     return narrow(reshape(x, (*x.shape[:axes], volume(x.shape[axes:]))), axes, 0, count)
 
 
+def _rounded_product(x: Tensor, blocks: Tensor) -> Tensor:
+    """Each block of the input has 127 steps up to its largest magnitude."""
+    rows, (columns, *depth) = x.shape[:-1], blocks.shape
+    x = pad_axis(x, len(rows), 0, size(scalar(volume(depth)) - x.shape[-1]))
+    x = reshape(x, (*rows, depth[0], volume(depth[1:])))
+    tops = reduce_axes(MAX, x, [x.rank - 1], abs)
+
+    def level(at: Point) -> Scalar:
+        top = tops[at[:-1]]
+        return rint(where(top > 0, x[at] * (127 / top), 0)).to(I8)
+
+    def term(at: Point, k: Point) -> Scalar:
+        step = tops[(*at[:-1], k[0])] * (1 / 127)
+        return (
+            levels[(*at[:-1], k[0], k[1] * depth[2] + k[2])].to(F32) * step * blocks[(at[-1], *k)]
+        )
+
+    levels = generate(x.shape, level)
+    return reduce(SUM, (*rows, columns), depth, term)
+
+
 @op("MatMulNBits", domain=MICROSOFT)
 def matmul_n_bits(
     x: Tensor,
@@ -54,10 +80,11 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """Computes in floats, whatever ``accuracy_level`` allows."""
+    """Rounds its input to 8 bits where onnxruntime does, and otherwise computes in floats."""
     one_of("bits", bits, 2, 4, 8)
     one_of("weight_prepacked", weight_prepacked, 0)
     groups = math.ceil(k / block_size)
+    rounds = accuracy_level == 4 and bits > 2 and not order and (not zeros or zeros.dtype == U8)
     if zeros is None:
         zeros = constant([[1 << bits - 1] * groups] * n, F32)
     elif zeros.dtype == U8:
@@ -75,14 +102,11 @@ def matmul_n_bits(
             ),
         )
     else:
-        weights = _leading(
-            generate(
-                numbers.shape, lambda at: (numbers[at].to(F32) - points[at[:2]]) * factors[at[:2]]
-            ),
-            1,
-            k,
+        blocks = generate(
+            numbers.shape, lambda at: (numbers[at].to(F32) - points[at[:2]]) * factors[at[:2]]
         )
-    product = matmul(x, swapped(weights, True))
+        weights = blocks if rounds else _leading(blocks, 1, k)
+    product = _rounded_product(x, weights) if rounds else matmul(x, swapped(weights, True))
     return product if bias is None else elementwise(Scalar.__add__, product, bias)
 
 
