@@ -45,6 +45,15 @@ def postgres_url(postgres_socket):
     return f"postgresql://tuner:hunter2@/{name}?host={postgres_socket}"
 
 
+@pytest.fixture(scope="module")
+def tuned_builds_win():
+    """For tests of what a tuned build holds: whether it beats stock IREE is a matter of speed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tuner.selection.race.wins", lambda new, old: new.cost is not None)
+        patch.setattr("tuner.job.variant_budget.VariantBudget.in_order", lambda *_: [])
+        yield
+
+
 def pytest_configure():
     """Ray reads its token when it is imported, which any test may be the first to cause."""
     os.environ.update(private_settings())

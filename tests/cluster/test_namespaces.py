@@ -5,12 +5,15 @@ import json
 import shutil
 import subprocess
 
+import numpy as np
+import onnxruntime
 import psutil
 import pytest
 
 import tuner
 from benchmarks.namespaces import namespaced_cluster
 from executors.processes.machine import usable_cores
+from tests.support.approximated import samples, write_block
 from tests.support.children import until
 from tests.support.commands import NO_DATA_TILING, PLAIN_MATMUL, TUNER
 from tests.support.tools import missing_tool
@@ -73,3 +76,27 @@ def test_two_jobs_share_a_cluster_that_starts_with_no_worker(cluster, tmp_path, 
     assert json.loads(lone_job.communicate(timeout=400)[0])["targets"]["host"]["trials"]["ok"]
     assert tuner.verify(tmp_path / "plain.mlir", tmp_path / "tuned/plain").ok
     until(lambda: not any(map(pinned_cores, workers)))
+
+
+def test_a_search_for_precision_survives_a_lost_worker_and_a_sigterm(cluster, tmp_path):
+    write_block(tmp_path)
+    workers = [cluster.add_worker() for _ in range(3)]
+    bound = ("--data=samples", "--max-error=0.02", "--threads=1", "--budget=20m", "--trials=2")
+    command = cluster.on_head(
+        *TUNER, "tune", "net.onnx", *bound, f"--ray={cluster.address}", "--json"
+    )
+    options = {"cwd": tmp_path, "env": cluster.environment, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as job:
+        assert any("calibrating" in line for line in job.stderr)
+        cluster.kill(next(filter(pinned_cores, workers)))
+        assert any("choosing precisions" in line for line in job.stderr)
+        job.terminate()
+        assert json.loads(job.communicate(timeout=300)[0])["interrupted"]
+    assert tuner.verify(tmp_path / "net.onnx", tmp_path / "tuned").ok
+
+    resumed = subprocess.run(command, check=True, timeout=600, **options)
+    traded = json.loads(resumed.stdout)["targets"]["host"]["precision"]
+    assert traded["error"] <= 0.02 and traded["tradeoffs"][1:]
+    [feed], own = samples(1, seed=2), onnxruntime.InferenceSession(tmp_path / "net.onnx")
+    got, wanted = (each.run(None, feed)[0] for each in (tuner.load(tmp_path / "tuned"), own))
+    assert np.linalg.norm(got - wanted) <= 0.02 * np.linalg.norm(wanted)

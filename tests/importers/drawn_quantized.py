@@ -160,6 +160,7 @@ def grouped(d, op):
         d.maybe(d.normal(5)),
     ]
     attributes = {"K": depth, "N": 5, "bits": bits, "block_size": block}
+    attributes["accuracy_level"] = d.one(0, 1, 4, 4)
     return Case(
         op,
         [d.normal(*d.shape(1, 2), depth), *(x if x is None else Fixed(x, False) for x in stored)],

@@ -221,6 +221,18 @@ def test_grouped_weights_stay_narrow(check, rows, columns, bits, zeros):
     assert "narrow_weights" in check(net, product)
 
 
+@pytest.mark.parametrize(("rows", "bits", "zeros"), [(1, 4, False), (3, 4, True), (40, 8, False)])
+def test_a_product_that_asks_for_it_rounds_its_input(build, tmp_path, rows, bits, zeros):
+    def product(level):
+        net = Network()
+        y = grouped(net, net.input(rows, 96), 96, 96, bits, zeros=zeros, accuracy_level=level)
+        return net.save(tmp_path / "net.onnx", y), *net.feed.values()
+
+    (exact, _), (rounded, x) = product(0), product(4)
+    [got] = build(tmp_path / "net.onnx", [x])(x)
+    assert abs(got - rounded).max() < abs(exact - rounded).max() / 50
+
+
 def test_half_precision_weights_stay_narrow(check):
     net = Network()
     weights = net.Cast(net.random(64, 160, dtype=np.float16), to=1)

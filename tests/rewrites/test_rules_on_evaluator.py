@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from dispatch_ir.loop_nest.expression import Literal, Op, arith, cast, compare, zero
 from rewrites.ir.nodes import Compute, Part, Placed, axes, compute, reshaped
 from rewrites.ir.whole_ops import Scattered, Sorted, Spectrum, update_and_old
-from rewrites.recipes import USUAL, alternatives
 from tests.support import layers
 from tests.support.layers import assert_kept, constant, convolved, given_as, mapped, matmul
 from tests.support.lowering import AVX2
@@ -20,7 +19,7 @@ TARGETS = st.sampled_from(layers.TARGETS)
 SIZES, FEW, CHANNELS = st.integers(4, 8), st.integers(1, 4), st.sampled_from([2, 3, 8, 12])
 PADS, STRIDES = st.tuples(*[st.integers(0, 2)] * 4), st.tuples(*[st.integers(1, 3)] * 2)
 DYNAMIC = st.sets(st.sampled_from([0, 2, 3]))
-RECIPES = st.sampled_from([USUAL, *alternatives(USUAL).values()])
+PICKS = st.randoms(use_true_random=False).map(lambda random: random.choice)
 ODD = st.sampled_from([np.nan, np.inf, -np.inf])
 
 
@@ -41,11 +40,9 @@ def add(left, right):
 
 
 @drawn(100)
-@given(
-    SIZES, SIZES, CHANNELS, CHANNELS, FEW, STRIDES, PADS, st.booleans(), DYNAMIC, TARGETS, RECIPES
-)
+@given(SIZES, SIZES, CHANNELS, CHANNELS, FEW, STRIDES, PADS, st.booleans(), DYNAMIC, TARGETS, PICKS)
 def test_convolutions_with_their_epilogues(
-    height, width, channels, filters, window, strides, pads, is_depthwise, dynamic, target, recipe
+    height, width, channels, filters, window, strides, pads, is_depthwise, dynamic, target, pick
 ):
     x = given_as(normal(2, channels, height, width), dynamic)
     x = convolved(x, constant(normal(filters, channels, window, window)), strides, pads)
@@ -53,7 +50,7 @@ def test_convolutions_with_their_epilogues(
     x = mapped(lambda value: arith("maximumf", value, zero("f32")), x)
     second = constant(normal(filters, 1 if is_depthwise else filters, 3, 3))
     y = mapped(add, x, convolved(x, second, pads=(1,) * 4, is_depthwise=is_depthwise))
-    assert "fuse" in assert_kept(y, target, recipe=recipe)
+    assert "fuse" in assert_kept(y, target, pick=pick)
 
 
 @drawn(100)
@@ -86,6 +83,19 @@ def test_winograd_keeps_an_outlier_inside_its_window(pads, outlier, place, is_in
     np.testing.assert_allclose(got, wanted, rtol=2e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("tile", ["2x2", "3x3", "4x4", "direct"])
+def test_each_of_winograds_tiles_is_offered_and_right(tile):
+    image, offered = given_as(normal(1, 64, 6, 12)), set()
+    y = convolved(image, constant(normal(64, 64, 3, 3)), pads=(1,) * 4)
+
+    def pick(options):
+        offered.update(options)
+        return tile if tile in options else options[0]
+
+    applied = assert_kept(y, pick=pick, tolerance=1e-4)
+    assert tile in offered and ("winograd" in applied) == (tile != "direct")
+
+
 def test_strict_fp_is_given_as_the_reason_for_a_direct_convolution():
     _, report = layers.rewritten(_three_by_three(normal(1, 32, 24, 24), (1,) * 4), strict_fp=True)
     [reason] = (each.reason for each in report.declined if each.rule == "winograd")
@@ -93,12 +103,12 @@ def test_strict_fp_is_given_as_the_reason_for_a_direct_convolution():
 
 
 @drawn(100)
-@given(st.integers(1, 9), st.integers(2, 40), st.integers(2, 100), st.booleans(), TARGETS, RECIPES)
-def test_packed_weights(rows, depth, columns, is_dynamic, target, recipe):
+@given(st.integers(1, 9), st.integers(2, 40), st.integers(2, 100), st.booleans(), TARGETS, PICKS)
+def test_packed_weights(rows, depth, columns, is_dynamic, target, pick):
     x = given_as(normal(rows, depth), [0] * is_dynamic)
     y = matmul(x, layers.transposed(constant(normal(columns, depth)), [1, 0]))
-    applied = assert_kept(y, target, recipe=recipe)
-    assert columns <= target.vector_bytes or applied & {"pack_weights", "pack_weights_narrow"}
+    applied = assert_kept(y, target, pick=pick)
+    assert "pack_weights" in applied or columns <= 64
 
 
 def test_weights_that_fill_one_panel_are_not_packed():

@@ -26,6 +26,7 @@ CASES = {
     "softmax": ("loops", drawn_programs.softmaxes()),
     "layout": ("loops", drawn_programs.layouts()),
     "attention": ("attention", drawn_programs.attentions()),
+    "attention in bf16": ("attention", drawn_programs.attentions(["bf16"])),
     "scan": ("scan", linalg_ext.scans(st.just(1))),
     "scan as loops": ("loops", linalg_ext.ordered_scans()),
     "scatter": ("scatter", linalg_ext.scatters()),

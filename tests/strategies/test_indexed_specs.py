@@ -14,7 +14,7 @@ from strategies.spec.writer import build_spec, needs_one_thread, open_spec
 from tests.support.lowering import assignments, build, kernel, marks, run, scale
 from tuner.targets import resolve_target, target_flags
 
-register_strategy("mark", lambda script, problem, knobs: None)
+register_strategy("indexed", lambda script, problem, knobs: None)
 
 PAD = """func.func @main(%x: tensor<4x8xf32>) -> tensor<6x10xf32> {
   %zero = arith.constant 0.0 : f32
@@ -27,7 +27,7 @@ PAD = """func.func @main(%x: tensor<4x8xf32>) -> tensor<6x10xf32> {
 
 
 def marking(*programs):
-    return [each for program in programs for each in assignments(program, strategy="mark")]
+    return [each for program in programs for each in assignments(program, strategy="indexed")]
 
 
 def signatures(chosen):
@@ -60,7 +60,7 @@ def test_a_indexed_script_of_each_strategy_computes_the_right_result():
 def test_a_indexed_spec_names_its_configs_and_can_be_read():
     chosen = marking(*SCALES)
     spec = build_spec(chosen)
-    assert spec.count("// mark\n") == len(chosen)
+    assert spec.count("// indexed\n") == len(chosen)
     assert all(f'"{each}"' in scripts_of(spec) for each in signatures(chosen))
     assert scripts_of(spec[: len(spec) // 2]) == spec[: len(spec) // 2]
 

@@ -1,9 +1,11 @@
 """Each dot instruction is reached, and is right where the emulator can run it."""
 
+import platform
 import subprocess
 
 import pytest
 
+import tuner
 from executors.base import Limits
 from executors.local import LocalExecutor
 from executors.outcome import Status
@@ -11,8 +13,10 @@ from executors.toolchain import compiler_path
 from search_spaces.registry import spaces_for
 from strategies.spec.linking import Assignment
 from strategies.spec.writer import build_spec
+from tests.support.decoders import grouped
 from tests.support.drawn_programs import filled, generic, program, tensor
 from tests.support.emulated import matmul, needs_emulator
+from tests.support.networks import Network
 from tests.support.tasks import tasks_of
 
 FACTORS = {"s": ("i8", "extsi"), "u": ("i8", "extui"), "h": ("i16", "extsi"), "b": ("bf16", "extf")}
@@ -104,3 +108,19 @@ def test_the_first_guess_reaches_an_x86_instruction(cpu, kinds, name, tmp_path, 
     )  # A released file may define a name that has been given a meaning since.
     monkeypatch.setenv("TUNER_TARGETS", str(tmp_path / "targets.toml"))
     assert name in assembly(tmp_path, *task_and_config(tmp_path, product(kinds), "graviton3"))
+
+
+@pytest.mark.slow
+@needs_emulator
+@pytest.mark.parametrize(("target", "name"), [("graviton2", "sdot"), ("x86-64-v3", "pmaddubsw")])
+def test_rounded_inputs_meet_nibbles_in_a_dot_instruction(target, name, tmp_path, tuned_builds_win):
+    if target.startswith("x86") and platform.machine() != "x86_64":
+        pytest.skip("it needs an x86 CPU")
+    net, out = Network(), tmp_path / "out"
+    net.save(tmp_path / "net.onnx", grouped(net, net.input(1, 96), 96, 96, accuracy_level=4))
+    options = {"targets": [target], "threads": 1, "db": tmp_path / "t.db", "out": out}
+    result = tuner.export(tmp_path / "net.onnx", **options).targets[target]
+    assert not result.trials["wrong_result"]
+    command = f"{result.command} --iree-hal-dump-executable-intermediates-to=.".split()
+    subprocess.run([compiler_path(), *command[1:]], cwd=tmp_path, check=True)
+    assert any(name in file.read_text() for file in tmp_path.glob("*.s"))

@@ -16,13 +16,22 @@ def ints(*numbers):
     return np.array(numbers, np.int64)
 
 
-def grouped(net, x, depth, columns, bits=4, block=32, zeros=False):
+def grouped(net, x, depth, columns, bits=4, block=32, zeros=False, **attributes):
     groups = -(-depth // block)
     data = net.random(columns, groups, block * bits // 8, dtype=np.uint8)
     scales = net.random(columns * groups) / np.float32(depth**0.5 * 2**bits / 4)
     points = [net.random(columns * -(-groups * bits // 8), dtype=np.uint8)] * zeros
     return net.MatMulNBits(
-        x, data, scales, *points, K=depth, N=columns, bits=bits, block_size=block, **MS
+        x,
+        data,
+        scales,
+        *points,
+        K=depth,
+        N=columns,
+        bits=bits,
+        block_size=block,
+        **MS,
+        **attributes,
     )
 
 

@@ -187,8 +187,8 @@ def layouts(draw):
 
 
 @st.composite
-def attentions(draw):
-    element = draw(st.sampled_from(["f32", "f16"]))
+def attentions(draw, elements=("f32", "f16")):
+    element = draw(st.sampled_from(elements))
     batch, queries, keys, head, width = draw(st.tuples(SMALL, SIZES, SIZES, SIZES, SIZES))
     shapes = [[batch, queries, head], [batch, keys, head], [batch, keys, width]]
     maps = ["b, q, d", "b, k, d", "b, k, v", "", "b, q, v"]

@@ -120,10 +120,14 @@ def values_of(node):
     return known[node].reshape(node.typical_shape)
 
 
-def rewritten(node, target=AVX2, recipe=USUAL, strict_fp=False):
+def rewritten(node, target=AVX2, recipe=USUAL, strict_fp=False, pick=lambda options: options[0]):
     """Gives the node that the rules make of another, and their report."""
     report, options = Report(), Options(target, strict_fp)
-    graph = rewrite(Graph((node,)), rules_of(recipe), options, report, difference)
+
+    def choose(rule, offer, *_):
+        return pick(list(offer.options))
+
+    graph = rewrite(Graph((node,)), rules_of(recipe), options, report, difference, choose)
     assert not report.failures
     return graph.results[0], report
 

@@ -1,6 +1,7 @@
 """Builds a rewritten program from first guesses, as a job would but with no trial."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,9 +48,12 @@ class Built:
 
 
 def build_rewritten(
-    executor, path: Path, *calls, recipe=USUAL, strict_fp=False, is_tuned=True, **options
+    executor, path: Path, *calls, recipe=USUAL, strict_fp=False, is_tuned=True, wanted="", **options
 ):
-    """Each call is a list of arrays. Unless it ``is_tuned``, IREE lowers each dispatch."""
+    """Each call is a list of arrays. Unless it ``is_tuned``, IREE lowers each dispatch.
+
+    Each site that has the option ``wanted`` takes it.
+    """
     target, texts = resolve_target("host", 1), []
     for number, inputs in enumerate(calls):
         files = [path.with_name(f"input{number}_{at}.npy") for at in range(len(inputs))]
@@ -59,7 +63,10 @@ def build_rewritten(
     source = ProgramOptions(path, calls=tuple(texts), **options)
     program = load_program(source, target_flags(target), executor)
     flags = (*target_flags(target), flag_for(recipe, target))
-    program = rewritten(program, flags, recipe, Options(target, strict_fp), executor, 120)
+    rewrite = partial(rewritten, program, flags, recipe, executor=executor, timeout=120)
+    program = rewrite(Options(target, strict_fp))
+    if picks := {x.key: wanted for x in program.version.choices if wanted in x.options}:
+        program = rewrite(Options(target, strict_fp, picks))
     assert not program.version.failures
     listing = list_dispatches(program, flags, executor)
     arguments = choose_arguments(listing)

@@ -48,12 +48,3 @@ def listing_of(load, executor, target):
         return list_dispatches(program, target_flags(target, flags), executor)
 
     return listing_of
-
-
-@pytest.fixture(scope="module")
-def tuned_builds_win():
-    """For tests of what a tuned build holds: whether it beats stock IREE is a matter of speed."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tuner.selection.race.wins", lambda new, old: new.cost is not None)
-        patch.setattr("tuner.job.variant_budget.VariantBudget.in_order", lambda *_: [])
-        yield
