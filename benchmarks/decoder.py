@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import decoder_files
+from benchmarks import decoder_files, real_samples
 from benchmarks.catalog import Kernel
 from benchmarks.figures import Columns, shown, table
 from benchmarks.journal import Journal
@@ -22,7 +22,7 @@ from results.units import format_seconds
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _BITS = {"f32": 32, "int8": 8, "int4": 4}
-_PROMPT = 128
+_PROMPT, _PASSAGES = 128, 12
 _TEXT = (
     "A compiler turns a program into code for a machine, and a tuner finds out which code is fast. "
 )
@@ -47,6 +47,7 @@ class DecoderResult:
     same_tokens: int
     token_bytes: float
     bandwidth: float
+    perplexity: tuple[float, float]
 
 
 _COLUMNS: Columns[DecoderResult] = {
@@ -58,6 +59,7 @@ _COLUMNS: Columns[DecoderResult] = {
     "Peer's token": lambda r: format_seconds(r.decoding[1]),
     "Decoding over peer": lambda r: shown(r.decoding[1] / r.decoding[0]),
     "GB/s": lambda r: f"{r.token_bytes / r.decoding[0] / 1e9:.1f} of {r.bandwidth / 1e9:.1f}",
+    "Perplexity": lambda r: f"{r.perplexity[0]:.2f} against {r.perplexity[1]:.2f}",
     "Same tokens": lambda r: str(r.same_tokens),
     "Over default": lambda r: shown(r.tuning.speedup),
     "Wall time": lambda r: format_seconds(r.tuning.seconds),
@@ -94,7 +96,7 @@ def files_of(name: str, folder: Path) -> tuple[Path, Path]:
 def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> DecoderResult:
     from transformers import AutoTokenizer
 
-    from examples.generate import CAPACITY, calls_of, empty_cache
+    from examples.generate import calls_of, empty_cache
 
     (ours, theirs), config = files_of(name, options.models), _model().config
     threads, kernel, empty = suite.target.threads, Kernel(ours, ()), empty_cache(config)
@@ -105,13 +107,17 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     )
     peer = partial(decoders.on_onnxruntime, theirs, empty, threads)
     runtimes = (
-        partial(decoders.on_iree, folder / "export/host", empty_cache(config, CAPACITY), threads),
+        partial(decoders.on_iree, folder / "export", threads),
         peer if ours == theirs else partial(decoders.on_llama_cpp, theirs, threads),
     )
     prompt = [np.array(AutoTokenizer.from_pretrained(_MODEL)(_TEXT * 8).input_ids[:_PROMPT])]
     first, second = race([partial(decoders.prefill_side, e) for e in runtimes], prompt, threads)
     sides = [partial(decoders.decoding_side, each) for each in runtimes]
     own, other, plain = race([*sides, partial(decoders.reading_side, _READ_BYTES)], prompt, threads)
+    passages = [
+        each["input_ids"][0] for each in real_samples.passages(_MODEL, ["input_ids"], _PASSAGES)[1]
+    ]
+    judged = race([partial(decoders.perplexity_side, e) for e in runtimes], passages, threads)
     bits = _BITS[name] + (ours != theirs) * _SCALE_BITS / decoder_files.GROUP
     return DecoderResult(
         tuning,
@@ -121,6 +127,7 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
         int(np.cumprod(own.result == other.result).sum()),
         _model().num_parameters() * bits / 8,
         _READ_BYTES / plain.seconds,
+        (float(judged[0].result), float(judged[1].result)),
     )
 
 

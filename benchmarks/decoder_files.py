@@ -15,12 +15,17 @@ _LAYER = {
 
 
 def quantize_onnx(source: Path, path: Path, bits: int) -> None:
-    """Writes ``MatMulNBits`` with symmetric groups, as llama.cpp's Q4_0 and Q8_0 have them."""
+    """Writes ``MatMulNBits`` with symmetric groups, as llama.cpp's Q4_0 and Q8_0 have them.
+
+    With 4 bits it asks for activations of 8 bits, which llama.cpp always takes.
+    """
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     logging.disable(logging.INFO)
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), bits, GROUP, is_symmetric=True)
+    quantizer = MatMulNBitsQuantizer(
+        onnx.load(source), bits, GROUP, is_symmetric=True, accuracy_level=4 if bits == 4 else None
+    )
     quantizer.process()
     quantizer.model.save_model_to_file(str(path), use_external_data_format=True)
 

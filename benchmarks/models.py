@@ -1,8 +1,8 @@
-"""Tunes whole models, and races each against stock IREE, its own runtime and OpenVINO."""
+"""Exports and tunes whole models, and races each against its runtime, OpenVINO and stock IREE."""
 
 import argparse
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,9 +15,9 @@ from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.journal import Journal
 from benchmarks.peers.duel import Lap, race
 from benchmarks.peers.side import Loader
-from benchmarks.peers.sides import iree_side, litert_side, onnxruntime_side, openvino_side
+from benchmarks.peers.sides import iree_side, joined, litert_side, onnxruntime_side, openvino_side
 from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
-from benchmarks.suite import Suite, emptied, launch, parser_for, require
+from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import EXPORT_BUDGET, Tuning, build_export, export, tune
 from benchmarks.zoo import (
     MODELS,
@@ -28,6 +28,7 @@ from benchmarks.zoo import (
     imported,
     require_known,
 )
+from dispatch_ir.sample import Array
 from executors.base import Build
 from executors.local import LocalExecutor
 from executors.outcome import Status
@@ -44,7 +45,7 @@ class ModelResult:
 
     Attributes:
         peer_difference: The largest difference between an element of the peer's output and ours.
-        export: The run of ``tuner export`` from an empty store, if one was asked for.
+        export: The run of ``tuner export`` from an empty store. Without a search it is ``tuning``.
     """
 
     tuning: Tuning
@@ -54,7 +55,7 @@ class ModelResult:
     compile_budget: float | None
     peer_version: str | None
     peer_difference: float | None
-    export: Tuning | None = None
+    export: Tuning
 
     def speedup(self, *others: str) -> float | None:
         """Compares the tuned build with the fastest of some others."""
@@ -63,28 +64,18 @@ class ModelResult:
 
 
 _COLUMNS: Columns[ModelResult] = {
-    "Default": lambda r: format_seconds(r.seconds[DEFAULT]),
-    "Data-tiled": lambda r: format_seconds(r.seconds.get(DATA_TILED)),
-    "Tuned": lambda r: format_seconds(r.seconds[_TUNED]),
-    "Peer": lambda r: format_seconds(r.seconds.get(PEER)),
+    "Ours": lambda r: format_seconds(r.seconds[_TUNED]),
+    "Its runtime": lambda r: format_seconds(r.seconds.get(PEER)),
     "OpenVINO": lambda r: format_seconds(r.seconds.get(OPENVINO)),
+    "Over the faster": lambda r: shown(r.speedup(PEER, OPENVINO)),
     "Over best stock": lambda r: shown(r.speedup(DEFAULT, DATA_TILED)),
-    "Over peer": lambda r: shown(r.speedup(PEER)),
-    "Over OpenVINO": lambda r: shown(r.speedup(OPENVINO)),
-    "Difference from peer": lambda r: shown(r.peer_difference, "{:.2g}"),
-    "Default compile": lambda r: format_seconds(r.compile_seconds[DEFAULT]),
-    "Tuned compile": lambda r: format_seconds(r.compile_seconds[_TUNED]),
-    "Compile budget": lambda r: format_seconds(r.compile_budget),
-    "Wall time": lambda r: format_seconds(r.tuning.seconds),
+    "Over the export": lambda r: shown(r.speedup(_GUESSED)),
     "Trials": lambda r: str(r.tuning.trial_count),
-    "Model MB": lambda r: f"{r.model_bytes / 1e6:.1f}",
+    "Export": lambda r: format_seconds(r.export.seconds),
+    "Compile": lambda r: format_seconds(r.compile_seconds[_TUNED]),
+    "Compile budget": lambda r: format_seconds(r.compile_budget),
+    "Difference from peer": lambda r: shown(r.peer_difference, "{:.2g}"),
     "Driver MB": lambda r: shown(ratio(r.tuning.peak_bytes, 1e6), "{:.0f}"),
-}
-_EXPORT_COLUMNS: Columns[ModelResult] = {
-    "Export": lambda r: format_seconds(r.seconds[_GUESSED]),
-    "Of tuned speed": lambda r: shown(ratio(r.seconds[_TUNED], r.seconds[_GUESSED]), "{:.0%}"),
-    "Wall time": lambda r: format_seconds(r.export.seconds if r.export else None),
-    "Default compile": _COLUMNS["Default compile"],
 }
 
 
@@ -92,17 +83,18 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     model, threads = MODELS[name], suite.target.threads
     kernel = model.kernel(options.models)
     builds = _stock_builds(suite, kernel, folder)
-    limit, cap = capping(options.compile_budget_share, builds[DEFAULT].seconds)
-    tuning = tune(kernel, suite.budget, threads, folder, *cap)
-    builds[_TUNED] = build_export(tuning, folder)
-    modules = {key: build.output for key, build in builds.items()}
-    exported = (
-        export(kernel, EXPORT_BUDGET, threads, emptied(folder / _GUESSED))
-        if options.export
-        else None
+    if DEFAULT not in builds and (options.compile_budget_share or kernel.path.suffix == ".tflite"):
+        raise TunerError("IREE's default does not compile it")
+    limit, cap = capping(
+        options.compile_budget_share, builds[DEFAULT].seconds if DEFAULT in builds else 0
     )
-    if exported:
-        modules[_GUESSED] = (folder / _GUESSED / "export/host/module.vmfb").read_bytes()
+    tuning = exported = export(kernel, EXPORT_BUDGET, threads, folder, *cap)
+    modules = {}
+    if not options.export:
+        modules[_GUESSED] = (folder / "export/host/module.vmfb").read_bytes()
+        tuning = tune(kernel, suite.budget, threads, folder, *cap)
+    builds[_TUNED] = build_export(tuning, folder)
+    modules |= {key: build.output for key, build in builds.items()}
     loaders: dict[str, Loader] = {
         key: partial(iree_side, module, FUNCTION, threads) for key, module in modules.items()
     }
@@ -111,7 +103,10 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
     laps = dict(
         zip(loaders, race(list(loaders.values()), model.values(kernel), threads), strict=True)
     )
-    (_check_quantized if model.quantizes else _check)(laps)
+    if model.quantizes:
+        _check_quantized(laps, _op_by_op(kernel.path, model.values(kernel)))
+    else:
+        _check(laps)
     peer, ours = laps.get(PEER), laps[_TUNED].result.astype(np.float64)
     return ModelResult(
         tuning,
@@ -137,8 +132,6 @@ def _stock_builds(suite: Suite, kernel: Kernel, folder: Path) -> dict[str, Build
     program.write_bytes(imported(kernel))
     with LocalExecutor() as executor:
         builds = StockCache(suite.work / "stock", suite.target, executor).builds(program)
-    if builds[DEFAULT].status is not Status.OK:
-        raise TunerError(f"IREE's default does not compile it: {builds[DEFAULT].reason}")
     return {name: build for name, build in builds.items() if build.status is Status.OK}
 
 
@@ -150,22 +143,41 @@ def _check(laps: Mapping[str, Lap]) -> None:
             raise TunerError(f"the export disagrees with the {name}: {difference}")
 
 
-def _check_quantized(laps: Mapping[str, Lap]) -> None:
-    """Roundings flip between any two runtimes, so the peer shows how far a right result may lie."""
-    ours, theirs = (np.linalg.norm(laps[n].result - laps[DEFAULT].result) for n in (_TUNED, PEER))
-    if not ours <= 2 * theirs:
+def _op_by_op(path: Path, values: Sequence[Array]) -> Array:
+    """Runs a model as it is written, with none of onnxruntime's fused or saturating kernels."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(path, options)
+    return joined(
+        session.run(
+            None, {x.name: value for x, value in zip(session.get_inputs(), values, strict=True)}
+        )
+    )
+
+
+def _check_quantized(laps: Mapping[str, Lap], written: Array) -> None:
+    """Roundings flip between any two runtimes, so the others show how far ours may lie."""
+    distances = {name: np.linalg.norm(lap.result - written) for name, lap in laps.items()}
+    theirs = max(distances[name] for name in (PEER, DEFAULT, OPENVINO) if name in laps)
+    if not (ours := distances[_TUNED]) <= 2 * theirs:
         raise TunerError(
-            f"the export is {ours:.3g} from the default, and the peer only {theirs:.3g}"
+            f"the export is {ours:.3g} from the model, and the others only {theirs:.3g}"
         )
 
 
 def _report(results: Mapping[str, ModelResult]) -> str:
-    speedups = {name: r.speedup(DEFAULT, DATA_TILED) for name, r in results.items()}
-    peers = [f"The peer of {n} is {r.peer_version}." for n, r in results.items() if r.peer_version]
-    leads = overview("the peers", {name: r.speedup(PEER) for name, r in results.items()})
-    exports = {name: r for name, r in results.items() if r.export}
-    tables = [table(_COLUMNS, results), *([table(_EXPORT_COLUMNS, exports)] if exports else [])]
-    return "\n\n".join([*tables, overview("best stock", speedups), leads, *peers])
+    rivals = {"the fastest peer": [PEER, OPENVINO], "best stock": [DEFAULT, DATA_TILED]}
+    if any(_GUESSED in r.seconds for r in results.values()):
+        rivals["the exports"] = [_GUESSED]
+    means = (
+        overview(label, {name: r.speedup(*others) for name, r in results.items()})
+        for label, others in rivals.items()
+    )
+    peers = sorted({f"A peer is {r.peer_version}." for r in results.values() if r.peer_version})
+    return "\n\n".join([table(_COLUMNS, results), *means, *peers])
 
 
 def main() -> int:
@@ -173,7 +185,7 @@ def main() -> int:
     parser = parser_for("models", __doc__)
     add_model_options(parser, list(MODELS))
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--export", action="store_true", help="also race an export with no search")
+    parser.add_argument("--export", action="store_true", help="take first guesses, with no search")
     options = parser.parse_args()
     require("ai_edge_litert", "huggingface_hub", "onnxruntime")
     require_known(options.names)

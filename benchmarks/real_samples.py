@@ -58,11 +58,12 @@ def photographs(name: str, count: int) -> Sets:
     import skimage
     from PIL import Image
 
+    folder = Path(skimage.__file__).with_name("data")
     random, sets = np.random.default_rng(0), []
     for files in _split(_PHOTOGRAPHS):
         crops = []
         for number in range(count):
-            image = Image.open(Path(skimage.data_dir, files[number % len(files)])).convert("RGB")
+            image = Image.open(folder / files[number % len(files)]).convert("RGB")
             side = int(min(image.size) * random.uniform(0.6, 1))
             x, y = (int(random.integers(size - side + 1)) for size in image.size)
             pixels = np.asarray(image.resize((_SIDE, _SIDE), box=(x, y, x + side, y + side))) / 255

@@ -77,6 +77,9 @@ MODELS = {
         make=_MEDIAPIPE,
         peers=(PEER,),
     ),
+    "face_landmark": Model("face_landmark.tflite", ("1x192x192x3xf32",), make=_MEDIAPIPE),
+    "hand_landmark": Model("hand_landmark_full.tflite", ("1x224x224x3xf32",), make=_MEDIAPIPE),
+    "pose_landmark": Model("pose_landmark_full.tflite", ("1x256x256x3xf32",), make=_MEDIAPIPE),
     "mobilenet_v2": Model("mobilenet_v2_i8.tflite", ("1x3x224x224xi8",)),
     "person_detect": Model("person_detect.tflite", ("1x96x96x1xi8",), peers=()),
 }

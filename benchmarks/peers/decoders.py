@@ -3,6 +3,7 @@
 import importlib.metadata
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from dispatch_ir.sample import Array
 
 GENERATED = 64
 
-Step = Callable[[Sequence[int], Any], tuple[int, Any]]
-"""Takes tokens and a cache, and gives the likeliest next token and the longer cache."""
+Step = Callable[[Sequence[int], Any], tuple[Array, Any]]
+"""Takes tokens and a cache, and gives the logits of the next token and the longer cache."""
 Runtime = Callable[[], tuple[Step, Any, str]]
 """Gives a step, an empty cache, and a name with a version."""
 
@@ -23,44 +24,46 @@ Runtime = Callable[[], tuple[Step, Any, str]]
 def prefill_side(runtime: Runtime, inputs: Sequence[Array]) -> Side:
     step, empty, version = runtime()
     call = partial(step, inputs[0].tolist(), empty)
-    return Side(call, np.array(call()[0]), version)
+    return Side(call, np.array(call()[0].argmax()), version)
 
 
 def decoding_side(runtime: Runtime, inputs: Sequence[Array]) -> Side:
     """Its result is what greedy decoding gives, and its call is the step in the middle of that."""
     step, empty, version = runtime()
-    token, cache = step(inputs[0].tolist(), empty)
-    tokens = [token]
+    logits, cache = step(inputs[0].tolist(), empty)
+    tokens = [int(logits.argmax())]
     for number in range(GENERATED - 1):
         if number == GENERATED // 2:
-            call = partial(step, [token], cache)
-        token, cache = step([token], cache)
-        tokens.append(token)
+            call = partial(step, tokens[-1:], cache)
+        logits, cache = step(tokens[-1:], cache)
+        tokens.append(int(logits.argmax()))
     return Side(call, np.array(tokens), version)
 
 
-def on_iree(folder: Path, cache: Sequence[Array], threads: int) -> tuple[Step, Any, str]:
-    """The cache is fixed and stays on the device, and a step passes on how much of it is used."""
-    from iree import runtime as rt
+def perplexity_side(runtime: Runtime, passages: Sequence[Array]) -> Side:
+    """Its result is the perplexity of some passages, read token by token. Nothing is timed."""
+    (step, empty, version), surprises = runtime(), []
+    for passage in passages:
+        cache = empty
+        for token, following in pairwise(passage.tolist()):
+            logits, cache = step([token], cache)
+            surprises.append(
+                np.log(np.exp(logits - logits.max()).sum()) + logits.max() - logits[following]
+            )
+    return Side(lambda: None, np.array(np.exp(np.mean(surprises))), version)
 
-    from dispatch_ir.archives import OWN_SCOPE
-    from executors.bundle import Archive, Bundle
-    from executors.runtime.device import Device, download, upload
-    from executors.spill import Spilled
-    from results.export import folder as files
 
-    archive = Archive(OWN_SCOPE, Spilled(folder / files.WEIGHTS))
-    device = Device.for_threads(threads)
-    function = device.load(Bundle(Spilled(folder / files.MODULE), (archive,)), "main")
+def on_iree(folder: Path, threads: int) -> tuple[Step, Any, str]:
+    """The loader keeps the cache, so a step passes on only how much of that counts."""
+    import tuner
 
-    def step(tokens: Sequence[int], past: Any) -> tuple[int, Any]:
-        buffers, seen = past
-        inputs = [np.array([tokens]), *buffers, np.zeros(seen, np.int64)]
-        results = function.call(function.arguments(inputs))
-        logits, *present = (results.get_as_object(n, rt.HalBufferView) for n in range(len(results)))
-        return int(download(logits).argmax()), (present, seen + len(tokens))
+    session = tuner.load(folder, threads=threads)
 
-    return step, ([upload(device.hal, each) for each in cache], 0), "IREE"
+    def step(tokens: Sequence[int], seen: int) -> tuple[Array, int]:
+        session.cache_length = seen
+        return session.run(None, [np.array([tokens])])[0].ravel(), seen + len(tokens)
+
+    return step, 0, "IREE"
 
 
 def on_onnxruntime(model: Path, cache: Sequence[Array], threads: int) -> tuple[Step, Any, str]:
@@ -69,10 +72,10 @@ def on_onnxruntime(model: Path, cache: Sequence[Array], threads: int) -> tuple[S
     session = onnxruntime_session(model, threads)
     names = [each.name for each in session.get_inputs()]
 
-    def step(tokens: Sequence[int], past: Any) -> tuple[int, Any]:
+    def step(tokens: Sequence[int], past: Any) -> tuple[Array, Any]:
         feed = dict(zip(names, [np.array([tokens]), *past], strict=True))
         logits, *present = session.run(None, feed)
-        return int(logits.argmax()), present
+        return logits.ravel(), present
 
     return step, cache, f"onnxruntime {onnxruntime.__version__}"
 
@@ -88,13 +91,13 @@ def on_llama_cpp(model: Path, threads: int) -> tuple[Step, Any, str]:
     context = llama.llama_init_from_model(weights, settings)
     words = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(weights))
 
-    def step(tokens: Sequence[int], seen: int) -> tuple[int, int]:
+    def step(tokens: Sequence[int], seen: int) -> tuple[Array, int]:
         llama.llama_memory_seq_rm(llama.llama_get_memory(context), 0, seen, -1)
         given = (llama.llama_token * len(tokens))(*tokens)
         if llama.llama_decode(context, llama.llama_batch_get_one(given, len(tokens))):
             raise RuntimeError("llama.cpp does not decode")
         logits = np.ctypeslib.as_array(llama.llama_get_logits_ith(context, -1), (words,))
-        return int(logits.argmax()), seen + len(tokens)
+        return logits, seen + len(tokens)
 
     return (
         step,
