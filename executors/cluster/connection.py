@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import os
+import signal
 import socket
+import threading
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
@@ -39,10 +41,13 @@ def connect(address: str) -> Iterator[str]:
             if found != _AUTO:
                 _probe(found)
             stack.callback(ray.shutdown)
+            on_sigterm = signal.getsignal(signal.SIGTERM)
             try:
                 ray.init(found, logging_level=logging.ERROR, log_to_driver=False)
             except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise ClusterError(f"cannot join the Ray cluster at {address}: {error}") from None
+            if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit with no export.
         yield ray.get_runtime_context().gcs_address
 
 
