@@ -91,7 +91,8 @@ def test_a_search_for_precision_survives_a_lost_worker_and_a_sigterm(cluster, tm
         cluster.kill(next(filter(pinned_cores, workers)))
         assert any("choosing precisions" in line for line in job.stderr)
         job.terminate()
-        assert json.loads(job.communicate(timeout=300)[0])["interrupted"]
+        printed, said = job.communicate(timeout=300)
+        assert printed and json.loads(printed)["interrupted"], said
     assert tuner.verify(tmp_path / "net.onnx", tmp_path / "tuned").ok
 
     resumed = subprocess.run(command, check=True, timeout=600, **options)

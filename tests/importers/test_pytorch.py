@@ -57,7 +57,7 @@ def test_keywords_classes_buffers_and_dynamic_sizes_mean_what_they_do_in_pytorch
         inputs = [x.numpy(), scratch.numpy().copy()]
         found = values_of(function.call(function.arguments(inputs)))
         if rows == 7:
-            [first] = ask(model, "outputs", inputs, [0], timeout=120).outputs
+            [first] = ask(model, "outputs", [(inputs, 0)], timeout=120).outputs
             np.testing.assert_allclose(found[0], first[0], atol=1e-5)
         expected = [*layer(x=x, scratch=scratch, scale=3).values(), scratch]
         for got, wanted in zip(found, expected, strict=True):

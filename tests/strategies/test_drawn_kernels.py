@@ -63,6 +63,7 @@ def executor():
         yield made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 @seed(7)
 @settings(

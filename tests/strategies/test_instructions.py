@@ -61,6 +61,7 @@ def outcome_of(task, config):
         return executor.try_config(task, config, Limits(60)).result()
 
 
+@pytest.mark.slow
 @needs_emulator
 @pytest.mark.parametrize(
     ("target", "kinds", "name"),

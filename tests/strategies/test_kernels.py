@@ -144,6 +144,7 @@ def test_blocks_shrink_to_fit_a_small_cache(executor):
     assert executor.try_config(task, config, Limits(60)).result().status is Status.OK
 
 
+@pytest.mark.slow
 def test_the_example_of_a_users_own_strategy_gets_trials():
     script = KERNELS.parent / "custom_strategy.py"
     printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)

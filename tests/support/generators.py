@@ -136,6 +136,6 @@ class Interleaved:
         total = sum(rows[x, y + at, c] for at in taps)
         self.out[x, y, c] = (hl.u8(total // len(taps) ** 2), total)
         for buffer in self.out.output_buffers():
-            buffer.dim(0).set_stride(3).dim(2).set_stride(1).set_bounds(0, 3)
+            buffer.dim(0).set_stride(3).dim(2).set_stride(1)
         self.out.reorder(c, x, y).bound(c, 0, 3).unroll(c)
         rows.compute_at(self.out, y).vectorize(x, 4, hl.TailStrategy.GuardWithIf)

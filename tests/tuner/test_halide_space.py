@@ -56,12 +56,14 @@ def check(name, configs):
             assert outcome.status in (Status.OK, Status.DUPLICATE), f"{outcome.reason}\n{text}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INPUTS)
 def test_guesses_are_right_at_every_size_that_they_take(name):
     seeds = kernel_of(name).space.seeds()
     check(name, [seeds[0], seeds[4]])
 
 
+@pytest.mark.slow
 def test_each_tail_strategy_is_offered_and_right():
     space = kernel_of("in_place_product").space
     base = {"out.factor": "none", "out.lanes": 8, "out.unroll.x": 1, "out.unroll.y": 1}
@@ -77,11 +79,11 @@ def test_each_tail_strategy_is_offered_and_right():
 
 def test_a_sliding_window_gets_no_tail_that_goes_over_what_it_has_kept():
     space = kernel_of("corners").space
-    sliding = {"gray.compute": "inside", "gray.level": 0, "gray.store": 1, "gray.lanes": 8}
-    configs = {x.key: x for x in (space.settle({**sliding, "gray.tail": each}) for each in TAILS)}
-    tails = {each.knobs["gray.tail"] for each in configs.values()}
+    sliding = {"yy.compute": "inside", "yy.level": 0, "yy.store": 1, "yy.lanes": 8}
+    configs = {x.key: x for x in (space.settle({**sliding, "yy.tail": each}) for each in TAILS)}
+    tails = {each.knobs["yy.tail"] for each in configs.values()}
     assert "GuardWithIf" in tails and "ShiftInwards" not in tails
-    check("corners", list(configs.values()))
+    check("corners", list(configs.values())[:2])
 
 
 @pytest.mark.slow

@@ -13,14 +13,14 @@ from tuner.frontend import rewriting
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tuned_builds_win")]
 
-(WEIGHTS,) = normal((64, 48))
+(WEIGHTS,) = normal((64, 192))
 DENSE = f"""
-func.func @main(%a: tensor<24x64xf32>) -> tensor<24x48xf32> {{
-  %w = arith.constant dense<"0x{WEIGHTS.tobytes().hex()}"> : tensor<64x48xf32>
-  %zeros = arith.constant dense<0.0> : tensor<24x48xf32>
-  %product = linalg.matmul ins(%a, %w : tensor<24x64xf32>, tensor<64x48xf32>)
-                           outs(%zeros : tensor<24x48xf32>) -> tensor<24x48xf32>
-  return %product : tensor<24x48xf32>
+func.func @main(%a: tensor<24x64xf32>) -> tensor<24x192xf32> {{
+  %w = arith.constant dense<"0x{WEIGHTS.tobytes().hex()}"> : tensor<64x192xf32>
+  %zeros = arith.constant dense<0.0> : tensor<24x192xf32>
+  %product = linalg.matmul ins(%a, %w : tensor<24x64xf32>, tensor<64x192xf32>)
+                           outs(%zeros : tensor<24x192xf32>) -> tensor<24x192xf32>
+  return %product : tensor<24x192xf32>
 }}
 """
 

@@ -207,6 +207,10 @@ def explain(given: _ExplainFlags) -> None:
     keywords["target"] = (given.targets or [DEFAULT_TARGET])[0]
     keywords["threads"] = given.threads[0] if given.threads else None
     found = tuner.explain(**keywords)
+    if given.max_error is not None:
+        views.warn(
+            keywords["target"], "this is the exact program: configs.json has each layer's precision"
+        )
     rewriting = found.rewriting and asdict(found.rewriting)
     document = {"dispatches": list(map(asdict, found)), "rewriting": rewriting}
     _show(

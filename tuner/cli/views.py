@@ -104,7 +104,7 @@ def _exported(target: TargetResult) -> str:
 def show_warnings(result: TuneResult) -> None:
     for name, target in result.targets.items():
         for warning in target.warnings:
-            _warn(name, warning)
+            warn(name, warning)
 
 
 def show_steps(steps: Sequence[Step]) -> None:
@@ -129,7 +129,7 @@ def _show_step(step: Step) -> None:
             _say(f"  {format_precision(target.precision)}")
         _say(f"  {_beside_stock(target)}\n  {_exported(target)}")
         for warning in target.warnings:
-            _warn(title, warning)
+            warn(title, warning)
 
 
 def show_verification(verification: Verification) -> None:
@@ -140,7 +140,7 @@ def show_verification(verification: Verification) -> None:
         if not target.ok:
             _say("Run `tuner export` with the same store: it keeps what is unchanged.")
         for warning in target.warnings:
-            _warn(name, warning)
+            warn(name, warning)
 
 
 def show_dispatches(found: Sequence[DispatchInfo]) -> None:
@@ -270,7 +270,7 @@ def _say(line: str) -> None:
     _console().out(line)
 
 
-def _warn(target: str, warning: str) -> None:
+def warn(target: str, warning: str) -> None:
     _console(stderr=True).out(f"warning ({target}): {warning}", style="bold red")
 
 

@@ -129,7 +129,8 @@ class _Round:
             if not (rival := search.propose_rival()):
                 return
             future = session.executor.try_config(search.task, rival, search.limits(rival, 1.0))
-            session.record(search, rival, future.result(), self._job.id)
+            session.record(search, rival, outcome := future.result(), self._job.id)
+            session.counts[outcome.status] -= 1  # Like a stock build, it is outside --trials.
 
     def _export(self, out: Path) -> Export:
         session = self._session

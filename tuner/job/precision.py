@@ -88,7 +88,7 @@ def search_precision(
     )
     tradeoffs = [Tradeoff(cost, accuracy.errors(own).steering, {})]
     tradeoffs += [each for each in stored.tradeoffs if each.options] if stored else []
-    if base and base.candidate.task_list.variant.is_rewritten and session.is_timed:
+    if base and session.is_timed:
         observed = calibrate(
             session, extraction, accuracy, None if is_known else cost / _calls(session)
         )

@@ -15,6 +15,7 @@ from tuner.frontend.phases import TIMEOUT
 from tuner.frontend.program import Program
 from tuner.frontend.rewriting import beside
 from tuner.job.agenda import ProgramAgenda
+from tuner.job.drafts import build_draft
 from tuner.job.extraction import TaskExtraction
 from tuner.job.loop import SearchLoop
 from tuner.job.precision import search_precision
@@ -124,6 +125,9 @@ class _Rounds:
         session, extraction, base = self._session, self._extraction, self._selection.incumbent
         if not (session.accuracy and self._final):
             return
+        if not (base and base.candidate.task_list.variant.is_rewritten):
+            is_rewritten = extraction.task_lists[0].variant.is_rewritten
+            base = build_draft(session, extraction, {}) if is_rewritten else None
         chosen = search_precision(session, extraction, base, self._final, searches=searches)
         final = self._challenge(chosen) or self._final
         if not final.winner.task_list.variant.is_approximate:
@@ -148,9 +152,13 @@ class _Rounds:
         """Other choices for the layers make the lead, if they win a race."""
         if chosen is None:
             return None
-        task_lists, self._selection.planner.is_brief = self._extraction.task_lists, False
+        task_lists, planner = self._extraction.task_lists, self._selection.planner
         lead, task_lists[0] = task_lists[0], chosen
-        final = self._selection.run(self._open_job())
+        planner.is_brief, planner.challenger = False, chosen
+        try:
+            final = self._selection.run(self._open_job())
+        finally:
+            planner.challenger = None
         task_lists[0] = chosen if final and final.winner.task_list is chosen else lead
         return final
 

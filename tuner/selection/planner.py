@@ -53,6 +53,7 @@ class TimePlanner:
         unbuilt: Picks the stock variants whose build has not ended.
 
     Attributes:
+        challenger: A variant that is to be built, whatever the others' estimates.
         is_brief: Whether it follows first guesses, whose few figures are not worth long races.
     """
 
@@ -64,6 +65,7 @@ class TimePlanner:
     ) -> None:
         self._job, self._task_lists, self._unbuilt = job, task_lists, unbuilt
         self.is_brief = False
+        self.challenger: TaskList | None = None
         self._measured: dict[str, float] = {}
 
     def observe_build(self, task_list: TaskList, seconds: float) -> None:
@@ -72,7 +74,7 @@ class TimePlanner:
 
     def leaders(self) -> list[TaskList]:
         """Gives the variant with the best estimate, and a close second if a build is cheap."""
-        order = ranked(self._task_lists)[:2]
+        order = [self.challenger] if self.challenger else ranked(self._task_lists)[:2]
         if len(order) == 2 and self.affords_extra_build(order[1]):
             first, second = (each.estimate or 0.0 for each in order)
             is_smaller = len(order[1].members) < len(order[0].members)
