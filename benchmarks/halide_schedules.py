@@ -52,8 +52,15 @@ _RIVAL_LIMITS = Limits(compile_timeout=300)
 _RACE_SECONDS = 6.0
 _TUNED, _AUTHORS = "tuned", "authors"
 _APPS = ("blur", "bilateral_grid", "unsharp", "max_filter", "depthwise_separable_conv")
-_APP_INPUTS = {"blur": ("2560x1536xu16",)}
-"""The others have estimates."""
+_APP_INPUTS = {
+    "blur": ("2560x1536xu16",),
+    "max_filter": ("3x480x640xf32",),  # Unscheduled, it takes a minute at its own estimates.
+    "depthwise_separable_conv": (
+        *("16xf32", "3x3x32x2xf32", "4x112x112x32xf32", "32x16xf32"),
+        "4x112x112x16xf32",
+    ),
+}
+"""The others have estimates that decide all sizes."""
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def _too_deep_to_inline(functions: Sequence[HalideFunc]) -> list[HalideFunc]:
     looked_up = {a.callee for a in accesses if any(index.is_data for index in a.indices)}
     for function in reversed(functions):
         count = max(1, calls[function.position])
-        is_leaf = not any(stage.accesses for stage in function.stages)
+        is_leaf = not (function.has_updates or any(stage.accesses for stage in function.stages))
         limit = 1 if function.has_updates else _MOST_INLINED_CALLS
         is_dear = count > limit and not is_leaf and function.position not in looked_up
         if is_dear or function.scanned:
