@@ -62,10 +62,12 @@ def best_grid(matrix: Matrix, seen: ChannelRanges, levels: range, *, is_padded: 
     """Takes the margin, and the share of each channel's scale in the weights, of the least noise.
 
     What a grid would clip is judged by the most extreme sample, as if that had not been seen.
+    After a ReLU, a channel may be silent until an input has its feature, so all share one step.
     """
     levels = levels if len(levels) <= len(_WIDE_LEVELS) else _WIDE_LEVELS
     inner, grids = replace(seen, low=seen.inner_low, high=seen.inner_high), []
-    for smoothing in _SMOOTHINGS if seen.rows >= _FEW_ROWS else _SMOOTHINGS[:1]:
+    has_steady_channels = seen.rows >= _FEW_ROWS and seen.low.min() < 0
+    for smoothing in _SMOOTHINGS if has_steady_channels else _SMOOTHINGS[:1]:
         tight = _rounding_noise(matrix, seen, _grid(seen, levels, smoothing, 1.0, is_padded))
         for margin in _MARGINS[8 if len(levels) <= 256 else 16]:
             blind = _grid(inner, levels, smoothing, margin, is_padded)

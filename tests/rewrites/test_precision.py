@@ -70,6 +70,13 @@ def test_a_padded_convolution_keeps_its_zeros():
     assert error(narrowed(y, 1 + SEEN, "int8", ZEN)[0], values_of(y)) < 0.02
 
 
+def test_a_channel_that_the_samples_left_silent_is_not_clipped():
+    seen, x = np.maximum(SEEN, 0), np.maximum(SEEN[:12], 0)
+    seen[:, 8:] /= 50
+    got, _ = narrowed(matmul(given_as(x), constant(WEIGHTS)), seen, "int8", ZEN)
+    assert error(got, x @ WEIGHTS) < 0.02
+
+
 def test_the_scale_of_an_outlying_channel_moves_into_the_weights():
     seen, weights = SEEN.copy(), WEIGHTS.copy()
     seen[:, 5], weights[5] = seen[:, 5] * 60, weights[5] / 60

@@ -62,11 +62,12 @@ class Peaks:
 
 
 def _is_dot(summary: Summary) -> bool:
-    """One of its stages may be such a product."""
+    """One of its stages may be such a product, or its weights may be words of 4-bit numbers."""
     is_product = summary.family in _PRODUCTS and not is_float(summary.elements[-1])
     has_bytes = any(shape.endswith("xi8") for shape in summary.shapes)
     is_staged = has_bytes and summary.family in _PRODUCTS and Family.MATMUL in summary.fused
-    return is_staged or (is_product and bits(summary.element) <= 8)
+    has_nibbles = summary.family in _PRODUCTS and {"i8", "i32"} <= set(summary.elements[:-1])
+    return is_staged or has_nibbles or (is_product and bits(summary.element) <= 8)
 
 
 @dataclass(frozen=True)
