@@ -123,3 +123,10 @@ def test_a_second_run_goes_on_where_the_first_stopped(tmp_path):
     assert "set it in the file" in run_tuner(tmp_path, "export", "job.toml", "--threads=2").stderr
     assert run_tuner(tmp_path, "export", "job.toml", "--out", "new").returncode == 0
     assert run_tuner(tmp_path, "verify", "job.toml", "new").returncode == 0
+
+
+def test_a_job_with_no_budget_gets_the_usual_one(tmp_path):
+    (tmp_path / "plain.mlir").write_text(PLAIN_MATMUL)
+    (tmp_path / "job.toml").write_text('version = 1\n[[jobs]]\nprogram = "plain.mlir"\n')
+    [step] = tuner.plan(tmp_path / "job.toml", db=tmp_path / "t.db")
+    assert (step.budget_seconds, step.error) == (300, "")

@@ -125,7 +125,7 @@ class JobFile(_Table):
     db: Annotated[str, Field(min_length=1), AfterValidator(_store)] | None = None
     ray: str | None = None
     out: _Path = DEFAULT_OUT
-    defaults: Settings = Settings.model_construct()
+    defaults: Settings = Settings()
     jobs: Annotated[list[JobTable], Field(min_length=1)]
 
     def only(self, names: Sequence[str]) -> "JobFile":
