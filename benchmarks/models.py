@@ -49,7 +49,6 @@ class ModelResult:
     """
 
     tuning: Tuning
-    model_bytes: int
     seconds: Mapping[str, float]
     compile_seconds: Mapping[str, float]
     compile_budget: float | None
@@ -104,13 +103,17 @@ def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path)
         zip(loaders, race(list(loaders.values()), model.values(kernel), threads), strict=True)
     )
     if model.quantizes:
-        _check_quantized(laps, _op_by_op(kernel.path, model.values(kernel)))
+        plain = (
+            laps[DEFAULT].result
+            if DEFAULT in laps
+            else _op_by_op(kernel.path, model.values(kernel))
+        )
+        _check_quantized(laps, plain)
     else:
         _check(laps)
     peer, ours = laps.get(PEER), laps[_TUNED].result.astype(np.float64)
     return ModelResult(
         tuning,
-        kernel.path.stat().st_size,
         {key: lap.seconds for key, lap in laps.items()},
         {key: build.seconds for key, build in builds.items()},
         limit,
@@ -158,13 +161,12 @@ def _op_by_op(path: Path, values: Sequence[Array]) -> Array:
     )
 
 
-def _check_quantized(laps: Mapping[str, Lap], written: Array) -> None:
-    """Roundings flip between any two runtimes, so the others show how far ours may lie."""
-    distances = {name: np.linalg.norm(lap.result - written) for name, lap in laps.items()}
-    theirs = max(distances[name] for name in (PEER, DEFAULT, OPENVINO) if name in laps)
-    if not (ours := distances[_TUNED]) <= 2 * theirs:
+def _check_quantized(laps: Mapping[str, Lap], plain: Array) -> None:
+    """Roundings flip between any two runtimes, so the peer shows how far a right result may lie."""
+    ours, theirs = (np.linalg.norm(laps[n].result - plain) for n in (_TUNED, PEER))
+    if not ours <= 2 * theirs:
         raise TunerError(
-            f"the export is {ours:.3g} from the model, and the others only {theirs:.3g}"
+            f"the export is {ours:.3g} from a plain run, and the peer only {theirs:.3g}"
         )
 
 

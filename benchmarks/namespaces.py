@@ -31,7 +31,7 @@ class NamespacedCluster:
 
     address = f"{_HEAD}:{_PORT}"
 
-    def __init__(self, stack: contextlib.ExitStack, dashboard: bool) -> None:
+    def __init__(self, stack: contextlib.ExitStack) -> None:
         self._stack, self._home, self._count = stack, short_folder(), 0
         stack.callback(shutil.rmtree, self._home, ignore_errors=True)
         self.environment = private_environment(self._home) | _QUICK_HEALTH_CHECKS
@@ -41,7 +41,7 @@ class NamespacedCluster:
         del self.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # It forbids several nodes.
         self._head = self._namespace()
         _ip("-n", self._head, "link", "add", "name", "lan", "type", "bridge")
-        options = ("--head", f"--port={_PORT}", f"--include-dashboard={dashboard}", "--num-cpus=0")
+        options = ("--head", f"--port={_PORT}", "--include-dashboard=False", "--num-cpus=0")
         self._start(self._head, _HEAD, *options)
 
     def on_head(self, *command: str) -> list[str]:
@@ -91,7 +91,7 @@ class NamespacedCluster:
 
 
 @contextlib.contextmanager
-def namespaced_cluster(*, dashboard: bool = False) -> Iterator[NamespacedCluster]:
+def namespaced_cluster() -> Iterator[NamespacedCluster]:
     """Starts the head, and at the end removes every namespace with its processes."""
     with contextlib.ExitStack() as stack:
-        yield NamespacedCluster(stack, dashboard)
+        yield NamespacedCluster(stack)
