@@ -81,12 +81,20 @@ class LoopIndex:
 
 @dataclass(frozen=True, eq=False)
 class Apply:
-    """An ``arith`` or ``math`` op, by its full name. Comparisons carry their ``predicate``."""
+    """An ``arith`` or ``math`` op, by its full name.
+
+    Attributes:
+        predicate: That of a comparison. A product may have ``BALANCED``.
+    """
 
     element: str
     name: str
     operands: tuple[Scalar, ...]
     predicate: str | None = None
+
+
+BALANCED = "tuner.balanced"
+"""Notes that the second factor of a sum's products is weights of about 1, hardly any near 0."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,6 +99,16 @@ class Target:
         return self.has("avx2") or self.has("sve") or self.has("v")
 
     @property
+    def has_spare_adders(self) -> bool:
+        """Whether vector additions run beside multiply-adds, with registers enough for both."""
+        return self.cpu in ("znver4", "znver5") and self.has("avx512f")
+
+    @property
+    def adds_from_memory(self) -> bool:
+        """Whether it can also load a scalar for each of those, as its vectors take two cycles."""
+        return self.has_spare_adders and self.cpu == "znver4"
+
+    @property
     def computes_in_f16(self) -> bool:
         return any(map(self.has, ("fullfp16", "avx512fp16", "zvfh")))
 

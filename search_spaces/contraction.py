@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from dispatch_ir.elements import bits, byte_size, ceil_div
 from dispatch_ir.isa import INSTRUCTIONS, Instruction
-from dispatch_ir.loop_nest.algebra import factors
+from dispatch_ir.loop_nest.algebra import balanced_factor, factors
 from dispatch_ir.loop_nest.dots import Factors, grouped, instructions_for
 from dispatch_ir.loop_nest.expression import Expr, Op, walk
 from dispatch_ir.loop_nest.memory import Read
@@ -17,7 +17,7 @@ from dispatch_ir.loop_nest.passes import FACTOR_SCALES
 from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.rules import rewrite
 from search_spaces.contraction_guesses import Guesses
-from search_spaces.contraction_plan import ContractionPlan, FewRows, Operand
+from search_spaces.contraction_plan import TERMS, ContractionPlan, FewRows, Operand
 from search_spaces.kernel import (
     FEW,
     PREFETCHES,
@@ -37,7 +37,7 @@ from search_spaces.kernel import (
 from search_spaces.space import Choices, Knobs
 
 _VECTORS = (1, 2, 3, 4, 5, 6)
-_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 24)
+_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 13, 14, 16, 20, 24)
 _BLOCKS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096)
 _DEPTHS = (1, 4, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096, 16384)
 _SHARES = (1, 2, 3, 4, 8, 16, 32, 64)
@@ -75,6 +75,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         self.knobs = {
             "vector_loop": [loop.name for loop in self._candidates],
             "dot": ["none", *(each.name for each in INSTRUCTIONS)],
+            "pairs": (False, True),
             "lanes": self._widths,
             "vectors": _VECTORS,
             "rows": _ROWS,
@@ -116,7 +117,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         instruction = self._pick_instruction(choices, left)
         if instruction:
             product = grouped(product, instruction)
-        columns, rows = self._pick_tile(choices, vector, self._own[right], self._own[left])
+        pairs = self._pick_pairs(choices, right)
+        columns, rows = self._pick_tile(choices, vector, self._own[right], self._own[left], pairs)
         packable = all(loop.extent.constant for loop in product.loops[1:])
         write, own = self.nest.writes[0], self._own[left] + self._own[right]
         plan = ContractionPlan(
@@ -125,7 +127,10 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             product,
             instruction,
             self._batch([loop for loop in self.nest.loops if loop not in own]),
-            Operand(rows, self._pick_packing(choices, "pack_rows", product.left, packable)),
+            Operand(
+                rows,
+                left if pairs else self._pick_packing(choices, "pack_rows", product.left, packable),
+            ),
             Operand(columns, self._pick_packing(choices, "pack_vectors", product.right, packable)),
             choices.pick("outer", ["rows", "vectors"]) == "rows",
             tuple(length(self.problem, loop) for loop in product.loops),
@@ -134,10 +139,11 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             and not self.nest.in_place
             and self.nest.varying(write.address) == {loop.var for loop in self.nest.loops},
             reducing=ReductionTiling(),
+            pairs=pairs,
         )
         plan = self._pick_blocks(choices, plan)
         revisit = not self.nest.in_place and not (plan.blocks_depth and plan.sums_in_output)
-        unroll = choices.pick("unroll", up_to(_UNROLLS, plan.depth[-1]), 2)
+        unroll = choices.pick("unroll", up_to(_UNROLLS, plan.depth[-1]), 1 if plan.pairs else 2)
         return replace(
             plan,
             rows=self._pick_tails(choices, "row_tail", plan.rows, revisit),
@@ -147,6 +153,12 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             fetched=self._pick_fetched(choices, plan),
             few=self._pick_few(choices, plan),
         )
+
+    def _pick_pairs(self, choices: Choices, right: Expr) -> bool:
+        loops = self._reduction.loops
+        is_long = all(x.extent.constant for x in loops) and loops[-1].extent.offset >= self._lanes
+        is_able = right is balanced_factor(self._reduction) and not self.problem.strict_fp
+        return is_able and is_long and choices.pick("pairs", (True, False))
 
     def _pick_few(self, choices: Choices, plan: ContractionPlan) -> FewRows | None:
         is_dynamic = any(level.loop.extent.constant is None for level in plan.rows.levels)
@@ -186,7 +198,7 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
         return usable.get(choices.pick("dot", [*usable, "none"])) if usable else None
 
     def _pick_tile(
-        self, choices: Choices, vector: Loop, columns: list[Loop], rows: list[Loop]
+        self, choices: Choices, vector: Loop, columns: list[Loop], rows: list[Loop], pairs: bool
     ) -> tuple[tuple[LoopTiling, ...], tuple[LoopTiling, ...]]:
         size = length(self.problem, vector)
         widths = up_to(self._widths, max(self._lanes, size))
@@ -201,7 +213,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             column_levels[-2] = LoopTiling(others[-1], unroll=vectors // across)
         used = math.prod(level.unroll for level in column_levels)
         row = max(reversed(rows), key=lambda loop: min(length(self.problem, loop), 12))
-        most = min((registers - used - 1) // used, length(self.problem, row))
+        operands = (used + 1) * (TERMS if pairs else 1)
+        most = min((registers - operands) // used, length(self.problem, row))
         count = choices.pick("rows", up_to(_ROWS, most), 24 // used)
         row_levels = [
             *(LoopTiling(loop) for loop in rows if loop is not row),
@@ -236,6 +249,8 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
 
         outer, inner = (self._elements(operand) for operand in (plan.outer, plan.inner))
         depths = up_to_covering(_DEPTHS, plan.depth[0])
+        if plan.pairs and not plan.depth[1:]:
+            depths = [each for each in depths if each >= self._lanes]
         depth = choices.pick_fitting(
             "depth_block", depths, lambda d: fits(d, 1, outer), _DEPTHS[-1]
         )
@@ -244,7 +259,9 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
                 plan,
                 rows=Operand(plan.rows.levels, None),
                 vectors=Operand(plan.vectors.levels, None),
+                pairs=False,
             )
+            choices.made.update({"pairs": False} if plan.pairs else {})
             choices.made.update(pack_rows="no", pack_vectors="no")
             return self._pick_blocks(choices, bare)
         shares = up_to(_SHARES, outer // plan.outer.tile)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from dispatch_ir.elements import bits, byte_size, ceil_div, is_float
+from dispatch_ir.loop_nest.algebra import balanced_factor
 from dispatch_ir.loop_nest.dots import instructions_for
 from dispatch_ir.loop_nest.expression import Expr, Op, walk
 from dispatch_ir.loop_nest.memory import Read
@@ -53,7 +54,8 @@ class Guesses:
         """Whether the operands come in tiles of one vector, as those of ``mmt4d`` do."""
         vector = self._candidates[0]
         several = all(len(own) > 1 for own in self._own.values())
-        return several and length(self.problem, vector) <= self._lanes
+        is_narrow = length(self.problem, vector) <= self._lanes
+        return several and is_narrow and not balanced_factor(self._reduction)
 
     def __iter__(self) -> Iterator[Knobs]:
         target = self.problem.target
@@ -123,6 +125,9 @@ class Guesses:
                 "inner_block": 128,
                 **({"few_panels": 1} if shares_words else {}),
             }
+        if right is balanced_factor(self._reduction):
+            yield from self._guesses_for_pairs(panels, vectors, rows, size)
+            panels = {**panels, "pairs": False, "vectors": 4, "rows": 6}
         if is_widened and len(self._reduction.loops) > 1:
             panels = {**panels, "unroll": 8}
         elif most < height <= (vectors - 1) * most and self._rereads_cheaply(reads[0], right):
@@ -131,6 +136,20 @@ class Guesses:
         yield {**panels, "next_panel": False, "unroll": 4, "outer": "vectors"}
         yield {**panels, "inner_block": _WHOLE, "outer": "vectors" if is_cached else "rows"}
         yield {**panels, "prefetch": 1024, "next_panel": False, "inner_block": _WHOLE}
+
+    def _guesses_for_pairs(
+        self, panels: Knobs, vectors: int, rows: Sequence[Loop], weight_bytes: int
+    ) -> Iterator[Knobs]:
+        """Packs each row once, unless that leaves threads without work."""
+        problem, threads = self.problem, self.problem.target.threads
+        row = max(reversed(rows), key=lambda loop: min(length(problem, loop), 12))
+        count = even_block(length(problem, row), 16 // vectors) if row.extent.constant else 8
+        tile: Knobs = {**panels, "rows": count, "row_tail": "mask", "unroll": 1}
+        by_rows: Knobs = {**tile, "outer": "rows", "inner_block": _WHOLE}
+        by_panels: Knobs = {**tile, "outer": "vectors", "outer_shares": threads}
+        is_small = weight_bytes <= problem.target.l2_bytes // 4
+        yield from (by_rows, by_panels) if is_small else (by_panels, by_rows)
+        yield {**by_panels, "outer_shares": 1, "inner_block": 64}
 
     def _rows_collide(self, left: Expr, rows: Sequence[Loop]) -> bool:
         """Whether the rows of a tile lie so far apart that they share a set of both caches."""

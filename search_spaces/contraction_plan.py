@@ -15,6 +15,9 @@ from search_spaces.kernel import (
     ReductionTiling,
 )
 
+TERMS = 3
+"""Those of one step of a sum in pairs: the pair, and one more."""
+
 
 @dataclass(frozen=True, eq=False)
 class Operand:
@@ -55,6 +58,7 @@ class ContractionPlan:
         blocks_depth: Whether the first reduced loop is cut into blocks of ``depth[0]``.
         sums_in_output: Whether partial sums rest in the output between those blocks.
         fetched: The read of the right factor whose next panel is prefetched, if any is.
+        pairs: Whether it sums by Winograd's inner product.
     """
 
     nest: Nest
@@ -72,6 +76,7 @@ class ContractionPlan:
     prefetch: int = 0
     fetched: Read | None = None
     few: FewRows | None = None
+    pairs: bool = False
 
     @property
     def outer(self) -> Operand:
@@ -108,7 +113,7 @@ class ContractionPlan:
         """Gives the elements from one packed row to the next: an odd number of cache lines."""
         steps = math.prod(self.depth[:-1]) * round_up(self.depth[-1], self.row_lanes)
         line = CACHE_LINE // element_bytes
-        size = steps * self.group
+        size = steps * self.group + self.pairs * TERMS * self.row_lanes  # Its last step reads on.
         return size if size < 4 * line else (round_up(size, line) // line | 1) * line
 
     @property
@@ -116,6 +121,7 @@ class ContractionPlan:
         """The scratch space that the kernel needs."""
         rows, vectors = (s.block if self.is_inner(s) else s.tile for s in (self.rows, self.vectors))
         total = 4 * vectors if self.product.shift else 0
+        total += 4 * (vectors + 3 * rows) if self.pairs else 0
         if self.rows.packed is not None:
             size = byte_size(self.rows.packed.element)
             total += rows * self.row_pitch(size) * size

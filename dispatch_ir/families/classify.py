@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from dispatch_ir.elements import bits, ceil_div
 from dispatch_ir.families.roles import Roles, body_of, largest, layout_of, roles_of, volume
-from dispatch_ir.families.summary import LINALG_EXT, SIZE_NAMES, Family, Summary, fold
+from dispatch_ir.families.summary import LINALG_EXT, PAIRS, SIZE_NAMES, Family, Summary, fold
 from dispatch_ir.graph import (
+    BALANCED,
     Apply,
     Argument,
     Attention,
@@ -68,9 +69,10 @@ def summarize(problem: Problem) -> Summary:
         summary = replace(summary, family=family)
     if summary.family in (Family.MATMUL, Family.BATCH_MATMUL):
         summary = _without_padding(summary, ops, problem)
+    notes = [PAIRS for op in ops if isinstance(op, Structured) and _is_balanced(op)]
     return replace(
         summary,
-        fused=tuple(_word(op, parts[op]) for op in ops if op is not main),
+        fused=(*(_word(op, parts[op]) for op in ops if op is not main), *notes),
         shapes=tuple(
             "x".join([*(str(problem.size(size)) for size in each.shape), each.element])
             for each in problem.dispatch.bindings
@@ -94,6 +96,10 @@ def _fallbacks(op: Structured) -> Iterator[object]:
             ):
                 tensor = (*op.inputs, *op.outputs)[taken.position].tensor
                 yield from [tensor.op] if isinstance(tensor, Result) and _is_reduced(tensor) else ()
+
+
+def _is_balanced(op: Structured) -> bool:
+    return any(isinstance(x, Apply) and x.predicate == BALANCED for x in body_of(op.yields))
 
 
 def _word(op: Root, part: Summary) -> str:
@@ -244,6 +250,8 @@ def operations(op: Structured | Attention | LinalgExt, problem: Problem) -> int:
             2 * volume(tuple(op.extents[loop] for loop in roles if roles[loop] != idle), problem)
             for idle in ("N", "K1")
         )
+    if isinstance(op, Structured) and _is_balanced(op):  # Each input is scaled once.
+        return 2 * volume(op.extents, problem)
     steps = (node.name for node in body_of(op.yields) if isinstance(node, Apply))
     each = sum(2 if name == "math.fma" else 1 for name in steps if not name.startswith(_CASTS))
     return each * volume(op.extents, problem)

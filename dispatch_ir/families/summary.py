@@ -39,6 +39,8 @@ class Family(StrEnum):
 LINALG_EXT = (Family.SCAN, Family.SCATTER, Family.SORT, Family.TOPK, Family.FFT)
 """The families of one op each. The reference has a module of the same name for each."""
 
+PAIRS = "pairs"
+"""The last word of ``fused``, if a product's weights let it sum in pairs."""
 
 SIZE_NAMES: Mapping[Family, tuple[str, ...]] = {
     **dict.fromkeys(Family, ("M", "N")),

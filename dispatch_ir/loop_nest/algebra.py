@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from dispatch_ir.elements import bits
+from dispatch_ir.graph import BALANCED
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, walk
 from dispatch_ir.loop_nest.nest import Reduction, substitute
 
@@ -80,6 +81,13 @@ def factors(reduction: Reduction) -> tuple[Expr, Expr] | None:
         ):
             return left, right
     return None
+
+
+def balanced_factor(reduction: Reduction) -> Expr | None:
+    """Gives the weights of a sum of products, if they are known to be of about 1."""
+    found = combiner(reduction)
+    term = found.term if found and factors(reduction) else None
+    return term.operands[1] if isinstance(term, Op) and term.predicate == BALANCED else None
 
 
 def guards_of(reductions: Collection[Expr], exprs: Iterable[Expr]) -> list[Expr]:

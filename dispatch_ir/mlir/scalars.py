@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from dispatch_ir.graph import Apply, Extract, LoopIndex, Number, Scalar, Subscript, Symbol
+from dispatch_ir.graph import BALANCED, Apply, Extract, LoopIndex, Number, Scalar, Subscript, Symbol
 from dispatch_ir.mlir.use_def import CONSTANT, is_scalar, producer
 from dispatch_ir.mlir.values import UnreadableError, Values, is_complex, is_dynamic, read_size
 
@@ -130,6 +130,8 @@ def _is_plain_arithmetic(op: ir.Operation) -> bool:
 
 
 def _predicate(op: ir.Operation) -> str | None:
+    if BALANCED in op.attributes:
+        return BALANCED
     predicates = _PREDICATES.get(op.name)
     return str(predicates(op.attributes["predicate"].value)) if predicates else None
 
@@ -196,7 +198,7 @@ def _linear(expr: ir.AffineExpr, loops: int) -> Subscript:
 
 def predicate_of(name: str, predicate: str | None) -> dict[str, ir.Attribute]:
     """Gives the attributes that an op with this predicate, or with none, is built with."""
-    if predicate is None:
-        return {}
+    if predicate is None or predicate == BALANCED:
+        return {BALANCED: ir.UnitAttr.get()} if predicate else {}
     number = next(int(each) for each in _PREDICATES[name] if str(each) == predicate)
     return {"predicate": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), number)}

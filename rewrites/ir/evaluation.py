@@ -108,7 +108,7 @@ _ORDERS |= {"gt": np.greater, "ge": np.greater_equal}
 def is_known(expr: Expr) -> bool:
     """Tells whether an expression can be computed once its parts are."""
     match expr:
-        case Op(predicate=None):
+        case Op(predicate=None) | Op(name="arith.mulf"):
             is_signed_bit = expr.element == "i1" and expr.name[6:] not in (
                 "andi",
                 "ori",
@@ -237,7 +237,7 @@ class Evaluator:
                 return self.elements(expr.node, _flat(expr, value))
             case Op(name="arith.bitcast", operands=(source,)):
                 return value(source).view(DTYPES[expr.element])
-            case Op(predicate=None):
+            case Op(predicate=None) | Op(name="arith.mulf"):
                 return _FUNCTIONS[expr.name](*map(value, expr.operands))
             case Op():
                 return _compare(expr, *map(value, expr.operands))

@@ -25,6 +25,7 @@ _ORDER = (
     "half_attention:RULE",
     "fusion:AFTER_PRECISION",
     "winograd:RULE",
+    "balance:RULE",
     "constants:FOLD_OPERANDS",
     "packing:RULE",
     "views:RULE",

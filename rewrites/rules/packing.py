@@ -8,7 +8,7 @@ from functools import partial
 
 from dispatch_ir.elements import is_float
 from dispatch_ir.isa import dot_of
-from dispatch_ir.loop_nest.algebra import guards_of
+from dispatch_ir.loop_nest.algebra import balanced_factor, guards_of
 from dispatch_ir.loop_nest.expression import Expr, Op, Var
 from dispatch_ir.loop_nest.index import index
 from dispatch_ir.problem import RefusedError
@@ -89,6 +89,8 @@ def _widths(product: Product, column: Var, options: Options) -> list[int]:
     """Lists the columns that a panel may have, the likeliest first. 0 is all of them."""
     target, columns, lanes = options.target, typical(extent_of(column)), options.lanes
     vectors: tuple[int, ...]
+    if balanced_factor(product.reduction) and target.adds_from_memory:
+        return [lanes]  # With one vector, each input is an operand in memory.
     if not product.own_loops(product.left):  # One row: a kernel streams several narrow panels.
         vectors = (3, 2, 4, 1)
     elif target.registers >= 32:

@@ -1,6 +1,6 @@
 """The schedule of matmuls and convolutions: block, pack, and keep a tile in registers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dispatch_ir.elements import ceil_div
@@ -15,6 +15,7 @@ from search_spaces.kernel import FAR, LoopTiling
 from strategies.emit.emitter import Emitter
 from strategies.schedules.loops import LoopContext
 from strategies.schedules.packing import Copy, pack_panels, pack_rows, per_element
+from strategies.schedules.pairs import Pairs
 from strategies.schedules.tiling import branch_on_size, distribute
 
 
@@ -54,7 +55,8 @@ class _Step:
     """The sum over one block of the reduction, and the copies that it reads, for each side."""
 
     total: Expr
-    copies: dict[Operand, list[Copy]]
+    copies: Mapping[Operand, Sequence[Copy | Pairs]]
+    pairs: Pairs | None = None
 
 
 def _multiply(place: LoopContext, plan: ContractionPlan, step: _Step, writes: list[Write]) -> None:
@@ -64,10 +66,11 @@ def _multiply(place: LoopContext, plan: ContractionPlan, step: _Step, writes: li
         for copy in step.copies[plan.outer]:
             copy.run(outer, ())
         for inner in outer.tile(plan.inner.levels):
+            due = step.pairs.decided(inner, writes) if step.pairs else writes
             # A row's products come together, so that one broadcast is live at a time.
             own, count = inner.tiles[len(place.tiles) :], len(plan.outer.levels)
             own = own[count:] + own[:count] if plan.rows_outer else own
-            replace(inner, tiles=place.tiles + own).vectorize(writes, (), plan.reducing)
+            replace(inner, tiles=place.tiles + own).vectorize(due, (), plan.reducing)
 
 
 def _depth_blocks(e: Emitter, plan: ContractionPlan) -> Iterator[Index]:
@@ -99,9 +102,14 @@ def _step(place: LoopContext, plan: ContractionPlan, start: Index, init: Expr) -
             [factor] = substitute([factor], {copy.write.value: copy.write.read_back()})
             copies[operand].append(copy)
         factors.append(factor)
+    product = replace(product, loops=loops, left=factors[0], right=factors[1])
     if plan.fetched is not None:
         factors[0] = fetching_next_panel(plan, factors[0], moved.each([plan.fetched])[0])
-    product = replace(product, loops=loops, left=factors[0], right=factors[1])
+    if plan.pairs:
+        pairs = Pairs(plan, product, *copies[plan.rows])
+        sides = {plan.rows: [pairs], plan.vectors: [*copies[plan.vectors], pairs.columns]}
+        return _Step(pairs.total(init, factors[0]), sides, pairs)
+    product = replace(product, left=factors[0])
     if plan.instruction is None:
         join = combiner(plan.reduction)
         assert join is not None

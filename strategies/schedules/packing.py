@@ -11,8 +11,8 @@ from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.memory import Buffer, Write
 from dispatch_ir.loop_nest.nest import Loop
 from search_spaces.contraction_plan import ContractionPlan, Operand
-from search_spaces.kernel import NEAR, LoopTiling, stride_in
-from strategies.schedules.loops import LoopContext
+from search_spaces.kernel import NEAR, LoopTiling, ReductionTiling, stride_in
+from strategies.schedules.loops import PLAIN, LoopContext
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,12 @@ class Copy:
     write: Write
     depth: tuple[LoopTiling, ...] = ()
     depth_first: bool = False
+    reducing: ReductionTiling = PLAIN
 
     def run(self, place: LoopContext, levels: Sequence[LoopTiling]) -> None:
         """Copies what the tiles of ``levels`` need, or with none what this place's tile needs."""
         order = [*self.depth, *levels] if self.depth_first else [*levels, *self.depth]
-        place.vectorize([self.write], order)
+        place.vectorize([self.write], order, self.reducing)
 
 
 def tile_major(

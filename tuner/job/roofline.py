@@ -11,7 +11,7 @@ from iree.compiler.dialects import func, linalg, tensor
 
 from dispatch_ir.elements import bits, is_float
 from dispatch_ir.families.classify import summarize
-from dispatch_ir.families.summary import Family, Summary
+from dispatch_ir.families.summary import PAIRS, Family, Summary
 from dispatch_ir.isa import Instruction, dot_of, integer_dot
 from dispatch_ir.sample import Array, timed
 from dispatch_ir.target import NATIVE, Target
@@ -58,7 +58,8 @@ class Peaks:
         """Gives the dot rate for products of bytes. Those of 16 bits may take two at a time."""
         inputs = set(summary.elements[:-1]) if summary.family in _PRODUCTS else set()
         is_paired = inputs == {"i16"} or (inputs == {"bf16"} and self.pairs)
-        return self.int8 if _is_dot(summary) else self.f32 * (2 if is_paired else 1)
+        gain = 2 if is_paired else 1.5 if PAIRS in summary.fused else 1
+        return self.int8 if _is_dot(summary) else self.f32 * gain
 
 
 def _is_dot(summary: Summary) -> bool:
