@@ -20,7 +20,7 @@ from dispatch_ir.loop_nest.expression import (
     plus,
     zero,
 )
-from dispatch_ir.loop_nest.index import index, quotient
+from dispatch_ir.loop_nest.index import index, quotient, smaller
 from dispatch_ir.loop_nest.memory import InBounds, where
 from dispatch_ir.loop_nest.nest import Loop, Nest, Reduction, Substitution, accumulator, fold
 from dispatch_ir.problem import Problem
@@ -156,7 +156,10 @@ def compensation(sum_of: Factors, instruction: Instruction) -> Expr:
 
 
 def grouped(product: Factors, instruction: Instruction) -> Factors:
-    """Narrows both factors and spreads each over a group. A ragged last group is zero-filled."""
+    """Narrows both factors and spreads each over a group.
+
+    A ragged last group is zero-filled. For integers it moves back, so that it is read in one piece.
+    """
     loops, left, right = product.loops, product.left, product.right
     shift = 0
     if not is_float(left.element) and not _lies_in(left, instruction.range_of(0)):
@@ -171,7 +174,14 @@ def grouped(product: Factors, instruction: Instruction) -> Factors:
         left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))
         return Factors(loops[:-1], left, right, shift)
     groups = Loop.over(f"{last.name}g", quotient(last.extent + (group - 1), group))
-    position = index(groups.var) * group + group_lane(instruction)
+    start, member = index(groups.var) * group, group_lane(instruction)
+    if last.extent.constant and group < last.extent.offset and not is_float(left.element):
+        back = start - smaller(start, last.extent - group)
+        spread = Substitution({last.var: start - back + member})
+        left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))
+        is_new = (InBounds("i1", index(member) - back, index(group)),)
+        return Factors((*loops[:-1], groups), left, where(is_new, right, zero(right.element)), shift)
+    position = start + member
     inside = InBounds("i1", position, last.extent)
     spread = Substitution({last.var: position}, (last.var, inside))
     left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))

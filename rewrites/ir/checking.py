@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from dispatch_ir.elements import bits, is_float
+from dispatch_ir.loop_nest.expression import Op
 from dispatch_ir.sample import Array
 from rewrites.ir.evaluation import DTYPES, Evaluator
 from rewrites.ir.graph import Graph, upstream
@@ -30,7 +31,7 @@ def difference(old: Node, new: Node, graph: Graph) -> str | None:
     replaced = upstream([old], lambda node: node not in shared)
     edge = _edge(replaced, shared)
     random = np.random.default_rng(0)
-    tables = {node: _table(node.element, random) for node in (*replaced, *added) if node in edge}
+    tables = {node: _table(node, random) for node in (*replaced, *added) if node in edge}
     evaluator = Evaluator(
         lambda node, at: tables[node][at % _TABLE_SIZE] if node in tables else None
     )
@@ -61,9 +62,15 @@ def _depth(node: Node) -> int:
     return 1 + sum(math.prod(max(typical(x.extent), 1) for x in each.loops) for each in reductions)
 
 
-def _table(element: str, random: np.random.Generator) -> Array:
-    """Gives the values of one node, as a stretch of a pool that all nodes of its type share."""
-    return _pool(element)[random.integers(_TABLE_SIZE) :]
+def _table(node: Node, random: np.random.Generator) -> Array:
+    """Gives the values of one node, as a stretch of a pool that all nodes of its type share.
+
+    One that only widens integers holds bytes.
+    """
+    body = node.body if isinstance(node, Compute) else None
+    is_whole = isinstance(body, Op) and body.name in ("arith.sitofp", "arith.extsi", "arith.trunci")
+    pool = _pool("i8").astype(DTYPES[node.element]) if is_whole else _pool(node.element)
+    return pool[random.integers(_TABLE_SIZE) :]
 
 
 @cache

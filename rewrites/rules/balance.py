@@ -20,7 +20,7 @@ from rewrites.ir.products import Product, innermost, product_of, times, total
 from rewrites.ir.sizes import extent_of, static, typical, volume
 from rewrites.options import Options
 
-_LEAST_ROWS = 24
+_LEAST_ROWS = 16
 """With fewer, the weights do not come from memory fast enough."""
 _LEAST_DEPTH = 48
 _ROW_COST, _STEP_COST = 320, 5

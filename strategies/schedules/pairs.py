@@ -133,8 +133,10 @@ class Pairs:
 
     def total(self, init: Expr, hinted: Expr) -> Expr:
         """Gives the block's sum. ``hinted`` is the left factor, with any prefetch."""
+        is_brief = self._plan.rows.block < TERMS * self._plan.rows.tile
+        others = hinted if is_brief else self._product.left  # Few tiles need a line for each term.
         left, right, steps = self._product.left, self._product.right, index(self._steps)
-        x0, x1, x2 = (self._term(x, n) for n, x in enumerate((hinted, left, left)))
+        x0, x1, x2 = (self._term(x, n) for n, x in enumerate((hinted, others, others)))
         w0, w1, w2 = (self._term(right, n) for n in range(TERMS))
         excess = plus(self._excess.read_back(), self.columns.write.read_back())
         paired = _sum(
