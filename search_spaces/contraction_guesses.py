@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
-from dispatch_ir.elements import bits, byte_size, ceil_div, is_float
+from dispatch_ir.elements import bits, byte_size, ceil_div, is_float, round_up
 from dispatch_ir.loop_nest.algebra import balanced_factor
 from dispatch_ir.loop_nest.dots import instructions_for
 from dispatch_ir.loop_nest.expression import Expr, Op, walk
@@ -26,6 +27,11 @@ _LONG_EPILOGUE = 20
 
 _WAY_BYTES = 32 << 10
 _WHOLE = 1 << 20
+_PAIRED_ROWS = (16, 14, 13, 12, 10, 8, 7)
+_PACKED_SHARE = 5 / 8
+"""Of the L2 cache, for a block of rows that sum in pairs."""
+_THREAD_ROWS = 48
+"""With so many rows of its own, a thread can afford to read all the weights."""
 _FEW_PLAIN: Knobs = {"few_rows": 1, "few_panels": 4, "few_unroll": 2, "few_prefetch": 0}
 _FEW_WIDENED: Knobs = {"few_rows": 3, "few_panels": 2, "few_unroll": 1, "few_prefetch": 1024}
 
@@ -126,7 +132,7 @@ class Guesses:
                 **({"few_panels": 1} if shares_words else {}),
             }
         if right is balanced_factor(self._reduction):
-            yield from self._guesses_for_pairs(panels, vectors, rows, size)
+            yield from self._guesses_for_pairs(panels, rows, size)
             panels = {**panels, "pairs": False, "vectors": 4, "rows": 6}
         if is_widened and len(self._reduction.loops) > 1:
             panels = {**panels, "unroll": 8}
@@ -138,18 +144,23 @@ class Guesses:
         yield {**panels, "prefetch": 1024, "next_panel": False, "inner_block": _WHOLE}
 
     def _guesses_for_pairs(
-        self, panels: Knobs, vectors: int, rows: Sequence[Loop], weight_bytes: int
+        self, panels: Knobs, rows: Sequence[Loop], weight_bytes: int
     ) -> Iterator[Knobs]:
         """Packs each row once, unless that leaves threads without work."""
-        problem, threads = self.problem, self.problem.target.threads
-        row = max(reversed(rows), key=lambda loop: min(length(problem, loop), 12))
-        count = even_block(length(problem, row), 16 // vectors) if row.extent.constant else 8
+        size, target = partial(length, self.problem), self.problem.target
+        row = max(reversed(rows), key=lambda loop: min(size(loop), 12))
+        count = min(_PAIRED_ROWS, key=partial(round_up, size(row))) if row.extent.constant else 8
+        height, depth = (math.prod(map(size, loops)) for loops in (rows, self._reduction.loops))
+        block = even_block(height, int(_PACKED_SHARE * target.l2_bytes) // (4 * depth))
         tile: Knobs = {**panels, "rows": count, "row_tail": "mask", "unroll": 1}
         by_rows: Knobs = {**tile, "outer": "rows", "inner_block": _WHOLE}
-        by_panels: Knobs = {**tile, "outer": "vectors", "outer_shares": threads}
-        is_small = weight_bytes <= problem.target.l2_bytes // 4
-        yield from (by_rows, by_panels) if is_small else (by_panels, by_rows)
-        yield {**by_panels, "outer_shares": 1, "inner_block": 64}
+        by_panels: Knobs = {**tile, "outer": "vectors", "inner_block": block * 5 // 4}
+        shared = {**by_panels, "outer_shares": 1}, {**by_panels, "outer_shares": target.threads}
+        is_tall = height > block or height >= _THREAD_ROWS * target.threads
+        if weight_bytes <= target.l2_bytes // 8:
+            yield by_rows
+        yield from shared if is_tall else shared[::-1]
+        yield by_rows
 
     def _rows_collide(self, left: Expr, rows: Sequence[Loop]) -> bool:
         """Whether the rows of a tile lie so far apart that they share a set of both caches."""

@@ -133,7 +133,7 @@ class Pairs:
 
     def total(self, init: Expr, hinted: Expr) -> Expr:
         """Gives the block's sum. ``hinted`` is the left factor, with any prefetch."""
-        is_brief = self._plan.rows.block < TERMS * self._plan.rows.tile
+        is_brief = self._plan.rows.block <= TERMS * self._plan.rows.tile
         others = hinted if is_brief else self._product.left  # Few tiles need a line for each term.
         left, right, steps = self._product.left, self._product.right, index(self._steps)
         x0, x1, x2 = (self._term(x, n) for n, x in enumerate((hinted, others, others)))
