@@ -121,7 +121,7 @@ class ContractionPlan:
         """The scratch space that the kernel needs."""
         rows, vectors = (s.block if self.is_inner(s) else s.tile for s in (self.rows, self.vectors))
         total = 4 * vectors if self.product.shift else 0
-        total += 4 * (vectors + 3 * rows) if self.pairs else 0
+        total += 4 * (vectors + 4 * rows) if self.pairs else 0
         if self.rows.packed is not None:
             size = byte_size(self.rows.packed.element)
             total += rows * self.row_pitch(size) * size

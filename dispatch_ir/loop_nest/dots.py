@@ -180,7 +180,9 @@ def grouped(product: Factors, instruction: Instruction) -> Factors:
         spread = Substitution({last.var: start - back + member})
         left, right = (_narrowed(spread(each), instruction.element) for each in (left, right))
         is_new = (InBounds("i1", index(member) - back, index(group)),)
-        return Factors((*loops[:-1], groups), left, where(is_new, right, zero(right.element)), shift)
+        return Factors(
+            (*loops[:-1], groups), left, where(is_new, right, zero(right.element)), shift
+        )
     position = start + member
     inside = InBounds("i1", position, last.extent)
     spread = Substitution({last.var: position}, (last.var, inside))

@@ -57,6 +57,20 @@ class CallRequest:
     watched: Watched | Series | None = None
 
 
+@dataclass(frozen=True)
+class Yardstick:
+    """What a task's candidates are held against.
+
+    Attributes:
+        best_cost: See ``Limits``.
+        anchor: An earlier binary with its cost. Timed in turns with it, a candidate's cost does not
+            depend on what else the machine is doing.
+    """
+
+    best_cost: float | None = None
+    anchor: tuple[bytes, float] | None = None
+
+
 class Runner(Protocol):
     """Runs and measures one target's code. A method raises as ``Worker.call`` does."""
 
@@ -64,7 +78,7 @@ class Runner(Protocol):
         """Says what this machine lacks for it and how to get that, or gives ``""``."""
 
     def evaluate(
-        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, best_cost: float | None
+        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, yardstick: Yardstick
     ) -> Outcome:
         """Checks a candidate on all ``cases``, and measures it on those that have a share."""
 

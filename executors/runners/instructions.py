@@ -9,7 +9,7 @@ from executors.bundle import Entrant
 from executors.emulation.tools import EmulatorError, tools_for
 from executors.processes.host import Remote
 from executors.processes.supervisor import ChildError
-from executors.runners.base import CallRequest, Slot
+from executors.runners.base import CallRequest, Slot, Yardstick
 from executors.runners.native import NativeRunner
 from executors.runtime.harness import TrialHarness, count_program
 
@@ -37,7 +37,7 @@ class QemuRunner(NativeRunner):
         slot: Slot,
         harness: Remote[TrialHarness],
         first: float,
-        best_cost: float | None,
+        yardstick: Yardstick,
         timeout: float,
     ) -> Timing:
         return harness.call(TrialHarness.count, timeout=timeout)

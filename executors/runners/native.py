@@ -15,7 +15,7 @@ from executors.outcome import Outcome, Status
 from executors.processes.host import Remote
 from executors.processes.supervisor import ChildError
 from executors.racing import LEAST_ROUNDS, timing_of
-from executors.runners.base import CallRequest, Slot
+from executors.runners.base import CallRequest, Slot, Yardstick
 from executors.runtime.harness import (
     RaceHarness,
     TrialHarness,
@@ -58,9 +58,9 @@ class NativeRunner:
         return ""
 
     def evaluate(
-        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, best_cost: float | None
+        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, yardstick: Yardstick
     ) -> Outcome:
-        target = task.target
+        target, best_cost = task.target, yardstick.best_cost
         with slot.timer() as worker:
             harness = worker.keep(
                 TrialHarness,
@@ -78,7 +78,7 @@ class NativeRunner:
             timeout = 3 * _SPARE_SECONDS + _HOPELESS_FACTOR * first
             if wrong := _check(slot, harness, task, timeout):
                 return Outcome(Status.WRONG_RESULT, wrong)
-            timing = self._measure(slot, harness, first * task.samples[0].share, best_cost, timeout)
+            timing = self._measure(slot, harness, first * task.samples[0].share, yardstick, timeout)
         return Outcome(Status.OK, cost=timing.cost, noise=timing.noise)
 
     def run(self, slot: Slot, module: Module, call: CallRequest, timeout: float) -> Run:
@@ -113,15 +113,17 @@ class NativeRunner:
         slot: Slot,
         harness: Remote[TrialHarness],
         first: float,
-        best_cost: float | None,
+        yardstick: Yardstick,
         timeout: float,
     ) -> Timing:
         """Measures a candidate that is right, and that costs at least what its first call took."""
         is_slow = slot.threads == 1 and first > _SLOW_CALL_SECONDS
-        if is_slow and is_clear_loser(first, best_cost):
+        if is_slow and is_clear_loser(first, yardstick.best_cost):
             return Timing(first)
         with slot.host.supervisor.exclusive(harness.child, slot.timing_cores):
-            return harness.call(TrialHarness.time, best_cost, timeout=timeout)
+            return harness.call(
+                TrialHarness.time, yardstick.best_cost, yardstick.anchor, timeout=timeout
+            )
 
 
 RUNNER = NativeRunner

@@ -24,7 +24,7 @@ from executors.outcome import Outcome, Status
 from executors.processes.remote import BoardError, CommandResults, run_commands
 from executors.processes.supervisor import ChildError
 from executors.racing import timing_of, weighted
-from executors.runners.base import CallRequest, Slot
+from executors.runners.base import CallRequest, Slot, Yardstick
 from executors.runtime.device import packed_bits, worker_memory_flag
 from executors.runtime.harness import ENTRY, Case, inputs_of
 from executors.spill import bytes_of
@@ -62,7 +62,7 @@ class SshRunner:
         return missing and f"{board} has no {missing}: put IREE's runtime tools on its PATH"
 
     def evaluate(
-        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, best_cost: float | None
+        self, slot: Slot, task: AnyTask, module: bytes, cases: Path, yardstick: Yardstick
     ) -> Outcome:
         assert isinstance(task, Task)  # A custom kernel is refused a board.
         elements = [b.element for b in task.problem.dispatch.bindings if b.access != "readonly"]

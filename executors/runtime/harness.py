@@ -37,7 +37,7 @@ ENTRY = "main"
 
 Loaded = LoadedFunction | CustomFunction
 
-_TIMING_SECONDS = 0.04
+_TIMING_SECONDS, _FEWEST_TURNS = 0.04, 3
 _LOSER_FACTOR = 2.0
 _WARM_CALL_SECONDS = 0.01
 """Cold caches hardly show in a call that is longer than this."""
@@ -203,25 +203,46 @@ class TrialHarness:
             counts.append(self._threaded.last_count())
         return weighted(counts, shares)
 
-    def time(self, best_cost: float | None) -> Timing:
-        """Times the cases that have a share."""
+    def time(self, best_cost: float | None, anchor: tuple[bytes, float] | None) -> Timing:
+        """Times the cases that have a share. A clear loser gets one call, or two short ones."""
         cases = [case for case in self._cases if case.share]
-        timings = [self._time(case, best_cost and best_cost / case.share) for case in cases]
-        return weighted(timings, [case.share for case in cases])
-
-    def _time(self, case: Case, best_cost: float | None) -> Timing:
-        """A clear loser gets one call, or two if they are short."""
-        watch = Stopwatch.of(
-            self._timed, cycle(self._timed.argument_cycle(case.inputs, case.weights))
+        shares = [case.share for case in cases]
+        inputs = [cycle(self._timed.argument_cycle(x.inputs, x.weights)) for x in cases]
+        watches = [Stopwatch.of(self._timed, each) for each in inputs]
+        firsts = list(map(_warm_call, watches))
+        rough = weighted(list(map(Timing, firsts)), shares)
+        if is_clear_loser(rough.cost or 0.0, best_cost):
+            return rough
+        is_long = anchor is None or max(anchor[1], *firsts) > _WARM_CALL_SECONDS
+        if not anchor or is_long or not isinstance(self._timed, LoadedFunction):
+            return weighted(list(map(_alone, watches, firsts)), shares)
+        other = self._timed.device.load(anchor[0], ENTRY)
+        turns = map(_in_turns, watches, (Stopwatch.of(other, each) for each in inputs), firsts)
+        own, fixed = (weighted(side, shares) for side in zip(*turns, strict=True))
+        return timing_of(
+            [anchor[1] * a / b for a, b in zip(own.samples, fixed.samples, strict=True)]
         )
-        first = watch.batch()
-        if first < _WARM_CALL_SECONDS:
-            first = min(first, *watch.batches(0, first))
-        if is_clear_loser(first, best_cost):
-            return Timing(first)
-        samples = sorted([first, *watch.batches(_TIMING_SECONDS - first, first)])
-        # Other slots keep the machine busy, and that only ever adds time.
-        return Timing(samples[len(samples) // 4], noise=timing_of(samples).noise)
+
+
+def _warm_call(watch: Stopwatch) -> float:
+    first = watch.batch()
+    return min(first, *watch.batches(0, first)) if first < _WARM_CALL_SECONDS else first
+
+
+def _alone(watch: Stopwatch, first: float) -> Timing:
+    samples = sorted([first, *watch.batches(_TIMING_SECONDS - first, first)])
+    # Other slots keep the machine busy, and that only ever adds time.
+    return Timing(samples[len(samples) // 4], noise=timing_of(samples).noise)
+
+
+def _in_turns(own: Stopwatch, other: Stopwatch, estimate: float) -> tuple[Timing, Timing]:
+    _warm_call(other)
+    calls = math.ceil(_BATCH_SECONDS / estimate)
+    rounds = max(round(_TIMING_SECONDS / (2 * calls * estimate)), _FEWEST_TURNS)
+    ours, theirs = zip(
+        *((own.batch(calls), other.batch(calls)) for _ in range(rounds)), strict=True
+    )
+    return timing_of(list(ours)), timing_of(list(theirs))
 
 
 def _load(module: Entrant, name: str, device: Callable[[], Device]) -> Loaded:

@@ -22,9 +22,9 @@ from rewrites.options import Options
 
 _LEAST_ROWS = 16
 """With fewer, the weights do not come from memory fast enough."""
-_LEAST_DEPTH = 48
-_ROW_COST, _STEP_COST = 320, 5
-"""Of scaling a row, and each of its elements. The unit is one multiply-add."""
+_LEAST_DEPTH = 24
+_ROW_COST, _INPUT_COST, _OUTPUT_COST = 200, 5, 4
+"""Of scaling a row, an element of it, and a result. The unit is one multiply-add."""
 _WORTH_IT, _NEAR = 0.88, 0.97
 _TINY, _TINY_SHARE = 2.0**-12, 1 / 200
 _WIDEST = 2.0**40
@@ -46,7 +46,7 @@ def _balanced_or_not(product: Product, options: Options) -> Alternatives:
     require(set(product.reduced) <= left.free & product.right.free, "a factor is constant in it")
     require(typical(extent_of(product.reduced[-1])) >= _LEAST_DEPTH, "its sum is short")
     depth, width = (typical(volume(loops)) for loops in (product.reduced, columns))
-    cost = 2 / 3 + (_STEP_COST + _ROW_COST / depth) / width + _STEP_COST / depth
+    cost = 2 / 3 + (_INPUT_COST + _ROW_COST / depth) / width + _OUTPUT_COST / depth
     require(cost < _NEAR, "scaling its rows would cost more than pairs save")
     both = {"in pairs": partial(_balanced, product), "term by term": None}
     pays = cost < _WORTH_IT and options.target.adds_from_memory
@@ -108,4 +108,6 @@ def _inverse(factors: Array) -> Array:
     return np.divide(1, factors, out=np.zeros_like(factors), where=factors != 0)
 
 
-RULE = Rule("balance_weights", each(_product_with_weights), _balanced_or_not, rounds=True, pays=True)
+RULE = Rule(
+    "balance_weights", each(_product_with_weights), _balanced_or_not, rounds=True, pays=True
+)

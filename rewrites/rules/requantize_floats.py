@@ -149,7 +149,9 @@ def _lines(steps: _Steps, *, is_summed: bool) -> Array:
         most = gaps.min(axis=1, keepdims=True, where=sums > -reach, initial=np.inf)
         most += stretch * slope
         middle = (np.maximum(least, most - 1) + np.minimum(most, least + 1)) / 2
-        middle = np.where(np.isinf(least), most - 0.5, np.where(np.isinf(most), least + 0.5, middle))
+        middle = np.where(
+            np.isinf(least), most - 0.5, np.where(np.isinf(most), least + 0.5, middle)
+        )
         rises = np.rint(middle) + _RISES
         moves = np.rint((middle - rises) / slope)
         used = reach if is_summed else np.abs(sums).max(axis=1, keepdims=True) + 1

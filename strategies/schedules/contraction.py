@@ -107,8 +107,8 @@ def _step(place: LoopContext, plan: ContractionPlan, start: Index, init: Expr) -
         factors[0] = fetching_next_panel(plan, factors[0], moved.each([plan.fetched])[0])
     if plan.pairs:
         pairs = Pairs(plan, product, *copies[plan.rows])
-        sides = {plan.rows: [pairs], plan.vectors: [*copies[plan.vectors], pairs.columns]}
-        return _Step(pairs.total(init, factors[0]), sides, pairs)
+        copies[plan.vectors].append(pairs.columns)
+        return _Step(pairs.total(init, factors[0]), {**copies, plan.rows: [pairs]}, pairs)
     product = replace(product, left=factors[0])
     if plan.instruction is None:
         join = combiner(plan.reduction)

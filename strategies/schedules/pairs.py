@@ -8,10 +8,8 @@ The error is that of a plain sum if inputs and weights are of one size, and no f
 the rest. So rows are scaled as they are packed, and a tile with any other row goes term by term.
 """
 
-import functools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from dispatch_ir.loop_nest.dots import Factors
 from dispatch_ir.loop_nest.expression import (
@@ -26,14 +24,13 @@ from dispatch_ir.loop_nest.expression import (
     plus,
     zero,
 )
-from dispatch_ir.loop_nest.index import Index, index, quotient, smaller
+from dispatch_ir.loop_nest.index import index, quotient, smaller
 from dispatch_ir.loop_nest.memory import Write
 from dispatch_ir.loop_nest.nest import Loop, Substitution, accumulator, fold
 from search_spaces.contraction_plan import TERMS, ContractionPlan
 from search_spaces.kernel import LoopTiling, ReductionTiling
 from strategies.schedules.loops import LoopContext
 from strategies.schedules.packing import Copy, per_element
-from strategies.schedules.tiling import VectorSlice
 
 _ZERO = zero("f32")
 _LEAST_TERMS = 6.0
@@ -41,6 +38,7 @@ _LEAST_TERMS = 6.0
 _SQUARES = 2.0**80
 """The sum of a row's squares must be within this factor of 1."""
 _FRACTION_BITS, _BIAS = 23, 127
+_AT_ONCE = 4
 
 
 class Pairs:
@@ -54,18 +52,18 @@ class Pairs:
         self._plan, self._product, self._rows = plan, product, rows
         *self._outer, self._last = product.loops
         self._groups = Loop.over(f"{self._last.name}g", quotient(self._last.extent, TERMS))
-        self._scale, self._excess = (self._per_row(x, _ZERO) for x in ("scales", "row_excess"))
+        self._scale, self._inverse, self._excess = map(self._per_row, ("up", "down", "row_excess"))
         first = Substitution({level.offset: index(0) for level in plan.rows.levels})
-        [self._is_even] = first.each([self._per_row("is_even", Literal("i32", 1))])
+        [self._least] = first.each([self._per_row("least_up")])
         self._steps = Var("index", "paired_steps")
         excess = self._neighbours("column_excess", product.right)
         is_inner = plan.is_inner(plan.vectors)
         kept = per_element("column_excess", excess, [plan.vectors], whole_block=is_inner)
         self.columns = Copy(kept, reducing=ReductionTiling(unroll=4, ways=4))
 
-    def _per_row(self, name: str, value: Expr) -> Write:
+    def _per_row(self, name: str) -> Write:
         rows = self._plan.rows
-        return per_element(name, value, [rows], whole_block=self._plan.is_inner(rows))
+        return per_element(name, _number(1), [rows], whole_block=self._plan.is_inner(rows))
 
     def _term(self, factor: Expr, member: int) -> Expr:
         return Substitution({self._last.var: index(self._groups.var) * TERMS + member})(factor)
@@ -76,25 +74,27 @@ class Pairs:
         return arith("negf", _sum(name, (*self._outer, self._groups), _ZERO, pair))
 
     def run(self, place: LoopContext, levels: Sequence[LoopTiling]) -> None:
-        """Packs rows, as ``Copy`` does."""
-        along = ReductionTiling(self._plan.row_lanes, unroll=2, ways=2)
-        excess = self._neighbours("row_excess", self._rows.write.read_back())
+        """Packs rows, as ``Copy`` does. A few at once share the folding of their lanes."""
+        along, packed = ReductionTiling(self._plan.row_lanes), self._rows.write
+        scaled = packed.storing(arith("mulf", packed.value, self._inverse.read_back()))
+        excess = self._excess.storing(self._neighbours("row_excess", packed.read_back()))
+        least, scale = self._least.read_back(), self._scale.read_back()
+        lowered = self._least.storing(arith("select", _is_below(scale, least), scale, least))
         for tile in place.tile(levels):
-            tile.vectorize([self._is_even])
-            for row in self._row_by_row(tile):
-                self._weigh(row, along)
-            for row in self._row_by_row(tile):
-                down = arith("divf", _number(1), self._scale.read_back())
-                factor = row.e.name(row.e.code(row.bound(down)))
-                write = self._rows.write
-                replace(self._rows, write=write.storing(arith("mulf", write.value, factor))).run(
-                    row, ()
-                )
-            for row in self._row_by_row(tile):
-                row.vectorize([self._excess.storing(excess)], (), replace(along, unroll=1, ways=1))
+            rows, bind = self._rows_of(tile)
+            inside = LoopContext(tile.e, {}, tile.tiles[:-1])
+            several = LoopTiling(
+                rows, _AT_ONCE if rows.extent.offset >= _AT_ONCE else 1, tail="pad"
+            )
+            inside.vectorize(bind.each(self._weighed()), [several], along)
+            tile.vectorize([self._least])
+            for row in inside.tile([LoopTiling(rows)]):
+                row.vectorize(bind.each([lowered]))
+                row.vectorize(bind.each([scaled]), self._rows.depth)
+            inside.vectorize(bind.each([excess]), [several], along)
 
-    def _weigh(self, row: LoopContext, along: ReductionTiling) -> None:
-        """Stores the power of two nearest to a row's typical input, or notes that it has none."""
+    def _weighed(self) -> list[Write]:
+        """Finds the power of two nearest to a row's typical input. An uneven row gets -1."""
         loops, value = self._product.loops, self._rows.write.value
         sizes = _sum("norm", loops, _ZERO, Op("f32", "math.absf", (value,)))
         squares = _sum("norm", loops, _ZERO, arith("mulf", value, value))
@@ -107,25 +107,24 @@ class Pairs:
         mean = arith("mulf", squares, _number(1 / math.prod(self._plan.depth)))
         doubled = arith("addi", _exponent(mean), Literal("i32", _BIAS + 1))
         root = _power(arith("shrui", doubled, Literal("i32", 1)))
-        so_far = arith("andi", self._is_even.read_back(), cast("extui", is_even, "i32"))
-        scale = arith("select", is_even, root, _number(1))
-        row.vectorize([self._scale.storing(scale), self._is_even.storing(so_far)], (), along)
+        scale = arith("select", is_even, root, _number(-1))
+        return [self._scale.storing(scale), self._inverse.storing(arith("divf", _number(1), scale))]
 
-    def _row_by_row(self, tile: LoopContext) -> Iterator[LoopContext]:
-        """Opens a loop over the rows of a tile. Past the end, the last row is repeated."""
-        level, (*others, slices) = self._plan.rows.levels[-1], tile.tiles
-        first = slices[0].bind
-        for at in tile.e.steps(index(0), index(len(slices))):
-            values: dict[Var, Expr] = {
-                level.loop.var: smaller(at + first(level.loop.var), level.loop.extent - 1),
-                level.slot: first(level.slot),
-                level.offset: at + first(level.offset),
-            }
-            yield replace(tile, tiles=(*others, [VectorSlice(Substitution(values), 1, ())]))
+    def _rows_of(self, tile: LoopContext) -> tuple[Loop, Substitution]:
+        """Gives a loop over the rows of a tile. Past the end, the last row is repeated."""
+        level, slices = self._plan.rows.levels[-1], tile.tiles[-1]
+        first, rows = slices[0].bind, Loop.over("row", index(len(slices)))
+        position = index(rows.var) + first(level.loop.var)
+        values: dict[Var, Expr] = {
+            level.loop.var: smaller(position, level.loop.extent - 1),
+            level.slot: first(level.slot),
+            level.offset: index(rows.var) + first(level.offset),
+        }
+        return rows, Substitution(values)
 
     def decided(self, tile: LoopContext, writes: Sequence[Write]) -> list[Write]:
         """Decides how much of a tile's sums goes in pairs."""
-        is_even: Expr = compare("ne", self._is_even.read_back(), zero("i32"))
+        is_even: Expr = _is_below(_ZERO, self._least.read_back())
         for slices in tile.tiles:
             is_even = slices[0].bind(is_even)
         steps = tile.e.code(arith("select", is_even, self._groups.extent, index(0)))
@@ -148,13 +147,18 @@ class Pairs:
         )
         rest = Loop(self._last.var, self._last.extent - steps * TERMS)
         term = Substitution({rest.var: steps * TERMS + rest.var})(arith("mulf", left, right))
-        scaled = arith("mulf", _sum("sum", (*self._outer, rest), paired, term), self._scale.read_back())
+        scaled = arith(
+            "mulf", _sum("sum", (*self._outer, rest), paired, term), self._scale.read_back()
+        )
         return scaled if init is _ZERO else plus(scaled, init)
 
 
 def _sum(name: str, loops: Sequence[Loop], init: Expr, *terms: Expr) -> Expr:
     so_far = accumulator("f32", name)
-    return fold(loops, so_far, init, functools.reduce(plus, terms, so_far))
+    update: Expr = so_far
+    for term in terms:
+        update = plus(update, term)
+    return fold(loops, so_far, init, update)
 
 
 def _number(value: float) -> Expr:

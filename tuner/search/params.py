@@ -81,6 +81,9 @@ class SearchParams:
     # The steps from a leading config that stand in for a study.
     step_chance: float = 0.0
     """Of a step even when the study could be asked."""
+    early_step_chance: float = 0.85
+    trials_for_a_knob: int = 3
+    """Under ``tpe``, the first is that chance while a space has had fewer trials than this."""
     leader_weights: tuple[float, ...] = (8, 3, 2, 1)
     """The odds with which a step starts from each of the best few configs."""
     stepped_knobs: tuple[int, ...] = (1, 1, 1, 2, 2, 3)

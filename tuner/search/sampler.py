@@ -134,8 +134,17 @@ class OptunaSampler:
         params, random = self._params, self._random
         draws = (draw(self._space, random) for _ in range(params.random_attempts))
         own = filter(self._is_new, chain(self._steps(), draws))
-        is_asked = not params.step_chance or random.random() >= params.step_chance
+        is_asked = not (chance := self._step_chance) or random.random() >= chance
         return (ALLOWANCE.spend(self._ask, params) if is_asked else None) or next(own, None)
+
+    @property
+    def _step_chance(self) -> float:
+        """With few trials for its knobs, TPE proposes little better than chance does."""
+        params, strategy = self._params, self._space.strategy
+        best = next(self._history.fastest(strategy), None)
+        enough = params.trials_for_a_knob * len(best.config.knobs) if best else 0
+        is_early = params.sampler == "tpe" and self._history.counts[strategy] < enough
+        return max(params.step_chance, params.early_step_chance * is_early)
 
     def _ask(self) -> Config | None:
         study = self._current_study()
