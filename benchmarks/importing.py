@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,16 +15,20 @@ from benchmarks.figures import Columns, shown, table
 from benchmarks.journal import Journal
 from benchmarks.makers import MODELS, Feed, MakersModel
 from benchmarks.peers.duel import race
-from benchmarks.peers.sides import joined, onnxruntime_side, session_side
+from benchmarks.peers.sides import (
+    joined,
+    onnxruntime_session,
+    onnxruntime_side,
+    plain_session,
+    session_side,
+)
 from benchmarks.suite import Suite, launch, parser_for, require
-from benchmarks.tuning import export
+from benchmarks.tuning import Tuning, export
 from benchmarks.zoo import add_folder_option
 from dispatch_ir.sample import Array
 from results.export import read_exports
 from results.units import format_seconds
 from tuner.errors import InputError, TunerError
-
-_NUDGE = 2.0**-20
 
 
 @dataclass(frozen=True)
@@ -53,21 +56,27 @@ _COLUMNS: Columns[ImportResult] = {
 }
 
 
-def _error(model: MakersModel, ours: Any, peer: Any) -> float:
-    """A chaotic model may differ twice as much as it does from itself on nudged inputs."""
+def _error(suite: Suite, model: MakersModel, paths: tuple[Path, Path], folder: Path) -> float:
+    """Of a chaotic model only the shapes are compared whole. Its parts are exported again."""
     feed = model.inputs(np.random.default_rng(1), model.unseen_size or model.sizes[0])
-    expected, found = peer.run(None, feed), ours.run(None, feed)
+    expected, found = (
+        x.run(None, feed) for x in (plain_session(paths[1]), tuner.load(folder / "export"))
+    )
     if [each.shape for each in found] != [each.shape for each in expected]:
         raise TunerError("the export's outputs have other shapes than onnxruntime's")
-    error = _distance(found, expected)
-    if not model.is_chaotic:
-        if difference := strict_disagreement(expected, found):
-            raise TunerError(f"the export disagrees with onnxruntime: {difference}")
-    elif error > 2 * (own := _distance(peer.run(None, _nudged(feed)), expected)):
-        raise TunerError(
-            f"the export is {error:.2g} from onnxruntime, which is {own:.2g} from itself"
-        )
-    return error
+    if model.cut:
+        (folder := folder / "cut").mkdir(exist_ok=True)
+        feed = model.cut.write(paths[0], feed, path := folder / "cut.onnx")
+        _export(suite, path, [feed], folder)
+        sides = plain_session(path), tuner.load(folder / "export"), onnxruntime_session(path, 1)
+        (*expected, wanted), (*found, ours), (*_, theirs) = (x.run(None, feed) for x in sides)
+        if (error := _distance([ours], [wanted])) > 2 * (own := _distance([theirs], [wanted])):
+            raise TunerError(
+                f"before the cut it is {error:.2g} off, and onnxruntime only {own:.2g}"
+            )
+    if difference := strict_disagreement(expected, found):
+        raise TunerError(f"the export disagrees with onnxruntime: {difference}")
+    return _distance(found, expected)
 
 
 def _distance(found: Sequence[Array], expected: Sequence[Array]) -> float:
@@ -75,27 +84,20 @@ def _distance(found: Sequence[Array], expected: Sequence[Array]) -> float:
     return float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
 
 
-def _nudged(feed: Feed) -> Feed:
-    return {
-        name: x * np.float32(1 + _NUDGE) if x.dtype.kind == "f" else x for name, x in feed.items()
-    }
-
-
-def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> ImportResult:
-    import onnxruntime
-
-    model, threads = MODELS[name], suite.target.threads
-    path, peer_path = model.paths(options.models)
-    feeds = [model.inputs(np.random.default_rng(0), size) for size in model.sizes]
+def _export(suite: Suite, path: Path, feeds: Sequence[Feed], folder: Path) -> Tuning:
     for number, feed in enumerate(feeds):
         np.savez(folder / f"call{number}.npz", allow_pickle=False, **feed)
     calls = (f"--call=@{folder}/call{number}.npz" for number in range(len(feeds)))
-    tuning = export(Kernel(path, ()), suite.budget, threads, folder, *calls)
-    plain = onnxruntime.SessionOptions()  # Its optimizer may round activations to 8 bits.
-    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    peer = onnxruntime.InferenceSession(peer_path, plain)
-    error = _error(model, tuner.load(folder / "export"), peer)
-    names = [each.name for each in peer.get_inputs()]
+    return export(Kernel(path, ()), suite.budget, suite.target.threads, folder, *calls)
+
+
+def _measure(suite: Suite, options: argparse.Namespace, name: str, folder: Path) -> ImportResult:
+    model, threads = MODELS[name], suite.target.threads
+    path, peer_path = model.paths(options.models)
+    feeds = [model.inputs(np.random.default_rng(0), size) for size in model.sizes]
+    tuning = _export(suite, path, feeds, folder)
+    error = _error(suite, model, (path, peer_path), folder)
+    names = [each.name for each in plain_session(peer_path).get_inputs()]
     sides = (
         partial(session_side, folder / "export", names, threads),
         partial(onnxruntime_side, peer_path, threads=threads),

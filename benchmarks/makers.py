@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.cutting import Cut
 from benchmarks.exporting import from_wheel
 from dispatch_ir.sample import Array
 
@@ -26,7 +27,7 @@ class MakersModel:
         sizes: Those that it is exported for, of which the first is raced.
         unseen_size: The one at which it is checked.
         twin: The file that onnxruntime runs, if it cannot read this one.
-        is_chaotic: Whether the last digit of an input changes the output visibly.
+        cut: Where it is chaotic, if the last digit of an input changes its output wholly.
     """
 
     file: str
@@ -35,7 +36,7 @@ class MakersModel:
     sizes: tuple[int, ...] = (1,)
     unseen_size: int | None = None
     twin: str | None = None
-    is_chaotic: bool = False
+    cut: Cut | None = None
 
     def paths(self, folder: Path) -> tuple[Path, Path]:
         """Gives its file and the peer's, and makes those that are missing."""
@@ -155,6 +156,8 @@ def _small(name: str, inputs: _Inputs) -> MakersModel:
 
 
 _PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_GENERATOR = "/decoder/decoder/generator/"
+"""Kokoro takes the phase of a spectrum there, which in a quiet bin is that of a rounding error."""
 MODELS = {
     "bert": _transformer("bert.pt2", "google-bert/bert-base-uncased", "AutoModel", _tokens, 128),
     "dinov2": _transformer(
@@ -193,7 +196,7 @@ MODELS = {
         _styled,
         (20, 12),
         15,
-        is_chaotic=True,
+        cut=Cut(f"{_GENERATOR}Concat_3_output_0", f"{_GENERATOR}Sqrt_output_0"),
     ),
     "silero": MakersModel("silero_vad.onnx", partial(from_wheel, "silero-vad==6.3"), _chunk),
     "basic_pitch": MakersModel(

@@ -15,7 +15,14 @@ from benchmarks.figures import Columns, overview, ratio, shown, table
 from benchmarks.journal import Journal
 from benchmarks.peers.duel import Lap, race
 from benchmarks.peers.side import Loader
-from benchmarks.peers.sides import iree_side, joined, litert_side, onnxruntime_side, openvino_side
+from benchmarks.peers.sides import (
+    iree_side,
+    joined,
+    litert_side,
+    onnxruntime_side,
+    openvino_side,
+    plain_session,
+)
 from benchmarks.stock import DATA_TILED, DEFAULT, StockCache
 from benchmarks.suite import Suite, launch, parser_for, require
 from benchmarks.tuning import EXPORT_BUDGET, Tuning, build_export, export, tune
@@ -147,13 +154,7 @@ def _check(laps: Mapping[str, Lap]) -> None:
 
 
 def _op_by_op(path: Path, values: Sequence[Array]) -> Array:
-    """Runs a model as it is written, with none of onnxruntime's fused or saturating kernels."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(path, options)
+    session = plain_session(path)
     return joined(
         session.run(
             None, {x.name: value for x, value in zip(session.get_inputs(), values, strict=True)}

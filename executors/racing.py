@@ -30,7 +30,7 @@ class Comparison(StrEnum):
     """The rounds were too few or too scattered to tell."""
 
 
-def compare(a: Timing, b: Timing) -> Comparison:
+def compare(a: Timing, b: Timing, margin: float = MARGIN) -> Comparison:
     """Compares ``a`` with ``b`` round by round, so that load which hits both cancels out.
 
     A candidate that ran is faster than one that did not.
@@ -45,16 +45,16 @@ def compare(a: Timing, b: Timing) -> Comparison:
         return Comparison.FASTER if a.cost < b.cost else Comparison.SLOWER
     gaps = [math.log(y / x) for x, y in zip(a.samples, b.samples, strict=False)]
     low, high = _median_interval(gaps)
-    if low > MARGIN:
+    if low > margin:
         return Comparison.FASTER
-    if high < -MARGIN:
+    if high < -margin:
         return Comparison.SLOWER
     return Comparison.TIE if max(high, -low) < TIE_WIDTH else Comparison.NOISY
 
 
-def wins(a: Timing, b: Timing) -> bool:
+def wins(a: Timing, b: Timing, margin: float = MARGIN) -> bool:
     """Tells whether ``a`` is faster than ``b`` by more than the noise."""
-    return compare(a, b) is Comparison.FASTER
+    return compare(a, b, margin) is Comparison.FASTER
 
 
 def _median_interval(gaps: list[float]) -> tuple[float, float]:

@@ -22,6 +22,7 @@ from search_spaces.loops import LoopsPlan, LoopsSpace
 from search_spaces.space import Choices, Knob, Knobs
 
 _SHARES = (1, 2, 4)
+_STAGE_SEEDS = 4
 _L2_SHARE = 4
 """Bands are cut until their scratch memory is this many times smaller than the L2 cache."""
 
@@ -94,14 +95,16 @@ class StagesSpace(PlannedSpace[StagesPlan]):
         return spaces
 
     def guesses(self) -> Iterator[Knobs]:
-        """Tries other bands, and then each stage's second guess."""
+        """Tries other bands, and then each stage's further guesses."""
         counts, usual = list(self._cuts_by_count), self._usual_count
         at = counts.index(usual)
         for count in usual, *counts[at + 1 : at + 3], *counts[at - 1 : at]:
             yield {"bands": count}
-        for number, space in enumerate(self._spaces(usual)):
-            for seed in space.seeds()[1:2]:
-                yield {f"s{number}.{name}": value for name, value in seed.knobs.items()}
+        seeds = [space.seeds() for space in self._spaces(usual)]
+        for rank in range(1, _STAGE_SEEDS):
+            for number, own in enumerate(seeds):
+                for seed in own[rank : rank + 1]:
+                    yield {f"s{number}.{name}": value for name, value in seed.knobs.items()}
 
     def choose(self, choices: Choices) -> StagesPlan:
         """A stage for which there is no wish gets its first guess."""

@@ -66,6 +66,16 @@ def onnxruntime_session(model: Path | bytes, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
+def plain_session(model: Path | bytes) -> Any:
+    """Runs a model as it is written, with none of onnxruntime's fused or saturating kernels."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(model, options)
+
+
 def onnxruntime_side(model: Path, inputs: Sequence[Array], threads: int = 1) -> Side:
     """Runs an ONNX model with all of onnxruntime's graph optimizations."""
     import onnxruntime

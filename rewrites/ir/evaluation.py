@@ -247,7 +247,10 @@ class Evaluator:
                 function: Any = _FUNCTIONS[join.update.name]
                 [terms] = self._spread([join.term], expr.loops, known, rank)
                 wide = DTYPES["f32" if expr.element in ("f16", "bf16") else expr.element]
-                total = function.reduce(terms, tuple(range(len(expr.loops))), wide)
+                reduced = tuple(range(len(expr.loops)))
+                if join.update.name == "arith.maxui":
+                    return function(value(expr.inits[0]), _unsigned(terms).max(reduced))
+                total = function.reduce(terms, reduced, wide)
                 return function(value(expr.inits[0]), total)
         assert isinstance(expr, Attend)
         query, key, values, bias = self._spread(expr.parts, expr.loops, known, rank)

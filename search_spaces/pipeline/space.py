@@ -237,8 +237,8 @@ class PipelineSpace:
 
 
 def pipeline_space(problem: Problem) -> PipelineSpace | None:
-    """Gives the space of a dispatch whose root has loops to tile."""
-    domain = domain_of(problem.dispatch)
+    """Gives the space of a dispatch whose root has loops to tile. IREE cannot lower stages."""
+    domain = None if problem.dispatch.stages() else domain_of(problem.dispatch)
     return PipelineSpace(problem, domain) if domain else None
 
 

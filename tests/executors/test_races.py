@@ -37,6 +37,11 @@ def test_a_small_gain_shows_under_a_drifting_load():
     assert sum(wins(*simulated(random, 30, 0.02, ratio=1.08)) for _ in range(100)) > 90
 
 
+def test_a_narrower_margin_lets_a_steady_gain_of_one_percent_win():
+    new, old = (Timing(cost, (cost,) * 20) for cost in (0.99, 1.0))
+    assert [wins(new, old), wins(new, old, 0.005), wins(old, old, 0.005)] == [False, True, False]
+
+
 def test_a_tie_is_told_from_noise():
     random = np.random.default_rng(0)
     assert compare(*simulated(random, 30, 0.01)) is Comparison.TIE

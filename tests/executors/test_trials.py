@@ -119,6 +119,14 @@ def test_a_hopeless_run_is_killed(local):
     assert outcome.status is Status.RUN_TIMEOUT
 
 
+def test_a_cost_is_the_ratio_to_an_earlier_binary_times_the_cost_of_that(local):
+    task = task_of()
+    outcome_of(local, square(spin=100), task)
+    cache = local._cache(task)
+    cache.anchor = cache.anchor[0], 5e-3
+    assert 5e-4 < outcome_of(local, square(spin=101), task).cost < 5e-2
+
+
 def test_a_clear_loser_gets_a_cost_but_no_statistics(local):
     outcome = outcome_of(local, square(spin=100_000), limits=replace(PATIENT, best_cost=1e-9))
     assert (outcome.status, outcome.noise) == (Status.OK, None)

@@ -50,3 +50,16 @@ def test_attention_with_no_scale_over_a_fixed_cache(build, tmp_path):
     feed = dict(zip(inputs, [*given[:3], *(each[:, :, :9] for each in given[3:5])], strict=True))
     expected = onnxruntime.InferenceSession(path).run(None, feed)[0]
     np.testing.assert_allclose(built(*given)[0], expected, atol=1e-5)
+
+
+def test_a_size_that_a_recurrent_layer_decides_is_traced_as_it_is(build, tmp_path):
+    net = Network()
+    states = net.LSTM(
+        net.input(6, 5, 8), net.random(1, 64, 8), net.random(1, 64, 16), hidden_size=16
+    )
+    total = net.ReduceSum(net.Abs(states), keepdims=0)
+    steps = net.Range(np.int64(0), net.Cast(total, to=7), np.int64(1))
+    net.save_dynamic(path := tmp_path / "net.onnx", [net.Sin(net.Cast(steps, to=1))], {})
+    built = build(path, list(net.feed.values()))
+    [result] = built(*net.feed.values())
+    assert len(result) in {n for x in built.tasks if x.task for n in x.task.problem.scalars}

@@ -114,7 +114,7 @@ def test_packed_weights(rows, depth, columns, is_dynamic, target, pick):
 def test_weights_that_fill_one_panel_are_not_packed():
     y = matmul(given_as(normal(32, 64)), constant(normal(64, 64)))
     assert "pack_weights" in layers.rewritten(y, AVX2)[1].applied
-    [decline] = layers.rewritten(y, layers.AVX512)[1].declined
+    [decline] = layers.rewritten(y, layers.AVX512, recipe=["pack_weights"])[1].declined
     assert (decline.rule, decline.reason) == ("pack_weights", "one panel holds all its columns")
 
 
@@ -173,6 +173,19 @@ def test_integer_convolutions(
     filters = constant(octets(channels, 1 if is_depthwise else channels, window, window))
     y = convolved(x, centred(filters, "extsi", point % 3), strides, pads, is_depthwise)
     assert "integer_products" in assert_kept(y, target)
+
+
+@drawn(30)
+@given(st.sampled_from([16, 50]), st.sampled_from([48, 70]), st.booleans(), st.booleans())
+def test_only_weights_that_link_all_inputs_to_all_outputs_are_balanced(
+    rows, depth, is_dynamic, has_blocks
+):
+    table = normal(depth, 160) * np.exp(4 * normal(depth, 1) + 2 * normal(1, 160))
+    table[3], table[:, 5] = 0, 0
+    table[:8, :40] *= not has_blocks
+    y = matmul(given_as(normal(rows, depth), {0} if is_dynamic else ()), constant(table))
+    assert ("balance_weights" in assert_kept(y, layers.AVX512)) != has_blocks
+    assert "balance_weights" not in assert_kept(y, layers.AVX512, strict_fp=True) | assert_kept(y)
 
 
 @drawn(100)

@@ -48,11 +48,20 @@ class Built:
 
 
 def build_rewritten(
-    executor, path: Path, *calls, recipe=USUAL, strict_fp=False, is_tuned=True, wanted="", **options
+    executor,
+    path: Path,
+    *calls,
+    recipe=USUAL,
+    strict_fp=False,
+    is_tuned=True,
+    wanted="",
+    rewritten_for=None,
+    is_outline=True,
+    **options,
 ):
     """Each call is a list of arrays. Unless it ``is_tuned``, IREE lowers each dispatch.
 
-    Each site that has the option ``wanted`` takes it.
+    Each site that has the option ``wanted`` takes it. The rules may be told of another CPU.
     """
     target, texts = resolve_target("host", 1), []
     for number, inputs in enumerate(calls):
@@ -64,14 +73,14 @@ def build_rewritten(
     program = load_program(source, target_flags(target), executor)
     flags = (*target_flags(target), flag_for(recipe, target))
     rewrite = partial(rewritten, program, flags, recipe, executor=executor, timeout=120)
-    program = rewrite(Options(target, strict_fp))
+    program = rewrite(Options(rewritten_for or target, strict_fp))
     if picks := {x.key: wanted for x in program.version.choices if wanted in x.options}:
-        program = rewrite(Options(target, strict_fp, picks))
+        program = rewrite(Options(rewritten_for or target, strict_fp, picks))
     assert not program.version.failures
     listing = list_dispatches(program, flags, executor)
     arguments = choose_arguments(listing)
     tasks = prepare_tasks(
-        listing, arguments, target, executor, strict_fp=strict_fp, is_outline=True
+        listing, arguments, target, executor, strict_fp=strict_fp, is_outline=is_outline
     )
     spaces = {each: spaces_for(each.task.problem) for each in tasks if each.task and is_tuned}
     guesses = {each: found[0].seeds()[0] for each, found in spaces.items() if found}

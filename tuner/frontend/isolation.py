@@ -15,17 +15,20 @@ _EXECUTABLE = "isolated"
 _AFFINITY = "stream.affinity.default"
 
 
-def isolate(view: ir.Module, function: ir.OpView, dispatch: Dispatch) -> bytes:
+def isolate(view: ir.Module, function: ir.OpView, dispatch: Dispatch, groups: int = 0) -> bytes:
     """Copies a function out of a program's spec view, under the ``@main`` that ``Task`` describes.
 
     Each binding gets a buffer of its own, and each scalar becomes an argument.
+
+    Args:
+        groups: The workgroups of a function that has its own loops.
     """
     with view.context, ir.Location.unknown():
         module = ir.Module.create()
         module.operation.attributes[_AFFINITY] = view.operation.attributes[_AFFINITY]
         with ir.InsertionPoint(module.body):
             next(filter(_is_device, view.body)).operation.clone()
-            _build_executable(function, dispatch)
+            _build_executable(function, dispatch, groups)
             _build_main(symbol_name(function), dispatch)
     return bytecode_of(module)
 
@@ -34,19 +37,18 @@ def _is_device(op: ir.OpView) -> bool:
     return isinstance(op, util.GlobalOp) and str(op.type_.value) == "!hal.device"
 
 
-def _build_executable(function: ir.OpView, dispatch: Dispatch) -> None:
+def _build_executable(function: ir.OpView, dispatch: Dispatch, groups: int) -> None:
     name, index = symbol_name(function), ir.IndexType.get()
     executable = stream.ExecutableOp(_EXECUTABLE, sym_visibility="private")
     with ir.InsertionPoint(executable.regions[0].blocks.append()):
         export = stream.ExecutableExportOp(name, name)
         count = export.regions[0].blocks.append(*[index] * dispatch.scalars.count("index"))
         with ir.InsertionPoint(count):
-            grid = ir.Operation.create(
-                iree_tensor_ext.DispatchWorkgroupCountFromSliceOp.OPERATION_NAME,
-                results=[index] * 3,
-                operands=list(count.arguments),
+            grid = [arith.constant(index, size) for size in (groups, 1, 1) if groups]
+            derived = iree_tensor_ext.DispatchWorkgroupCountFromSliceOp.OPERATION_NAME
+            stream.ReturnOp(
+                grid or ir.Operation.create(derived, [index] * 3, list(count.arguments)).results
             )
-            stream.ReturnOp(grid.results)
         inner = ir.Operation.create("builtin.module", regions=1)
         with ir.InsertionPoint(inner.regions[0].blocks.append()):
             copy = function.operation.clone()

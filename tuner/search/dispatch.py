@@ -14,7 +14,7 @@ from search_spaces.registry import spaces_for
 from search_spaces.space import DEFAULT, Config
 from strategies.registry import generator_digest
 from tuner.search.params import DEFAULT_PARAMS, SearchParams
-from tuner.search.sampler import OptunaSampler, SamplerFactory
+from tuner.search.sampler import OptunaSampler, SamplerFactory, SeededSampler
 from tuner.search.subject import Search
 
 
@@ -146,6 +146,11 @@ class DispatchSearch(Search):
             share = min(1.0, self.params.least_timeout_share * slowdown)
             return Limits(self._compile_timeout * share)
         return super().limits(config, slowdown)
+
+    def _weight(self, sampler: SeededSampler) -> float:
+        """IREE's pipelines are far behind on the layouts that rewrites make."""
+        is_hopeless = self.is_rewritten and sampler.strategy == "pipeline"
+        return super()._weight(sampler) * (self.params.least_weight if is_hopeless else 1)
 
     def _is_current(self, trial: Trial) -> bool:
         return trial.config == DEFAULT or super()._is_current(trial)

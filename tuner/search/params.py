@@ -86,7 +86,7 @@ class SearchParams:
     """Under ``tpe``, the first is that chance while a space has had fewer trials than this."""
     leader_weights: tuple[float, ...] = (8, 3, 2, 1)
     """The odds with which a step starts from each of the best few configs."""
-    stepped_knobs: tuple[int, ...] = (1, 1, 1, 2, 2, 3)
+    stepped_knobs: tuple[int, ...] = (1, 1, 1, 1, 1, 2, 2, 3)
     """How many of that config's knobs change, by equal odds."""
     step_attempts: int = 6
     random_attempts: int = 100

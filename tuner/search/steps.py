@@ -14,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.search.params import SearchParams
 
 _DONE = TrialState.COMPLETE
-_REACH = 2
+_REACHES = (1, 1, 2)
 _ATTEMPTS = 4
 
 
@@ -49,7 +49,7 @@ class StepSampler(RandomSampler):
     ) -> dict[str, Any]:
         random, names = self._random, list(search_space)
         self._starts[start := hash(tuple(self._start.items()))] += 1
-        further = (self._starts[start] // (1 + _REACH * len(names))).bit_length()
+        further = (self._starts[start] // (1 + max(_REACHES) * len(names))).bit_length()
         for _ in range(_ATTEMPTS):
             count = random.choice(self._params.stepped_knobs) + further
             step = dict(self._start)
@@ -64,7 +64,8 @@ class StepSampler(RandomSampler):
         others: list[Any] = [value]
         if isinstance(distribution, IntDistribution):
             low, high = distribution.low, distribution.high
-            others = list(range(max(low, value - _REACH), min(high, value + _REACH) + 1))
+            reach = self._random.choice(_REACHES)
+            others = list(range(max(low, value - reach), min(high, value + reach) + 1))
         elif isinstance(distribution, CategoricalDistribution):
             others = list(distribution.choices)
         others.remove(value)

@@ -21,7 +21,10 @@ from tuner.errors import InputError
 from tuner.frontend.importing import from_importer
 from tuner.frontend.phases import TIMEOUT
 
-_DISTURBED_RUNS = (1, 2, 3)
+_DISTURBED_RUNS = (3, 12, 36)
+"""A chaotic model's errors have a long tail, which a few runs do not show."""
+_FAR_SPREADS = 8
+"""An output that is so many times further out than is allowed gets no more runs."""
 _TYPICAL_SPREADS, _LARGEST_SPREADS = 2, 4
 _LAST_DIGITS, _MASK = 4, 1e4
 
@@ -40,17 +43,19 @@ class Conformance:
         assert kind
         self._model, self._kind, self._values = model, kind, list(map(np.asarray, values))
         self._tolerance, self._first, self._are_ops_right = tolerance, first or self, False
+        self._disturbed: list[Sequence[Array]] = []
 
     @cached_property
     def _plain(self) -> Runs:
         return self._ask("outputs", [(self._values, 0)])  # type: ignore[return-value]
 
-    @cached_property
-    def _runs(self) -> list[Sequence[Array]]:
+    def _runs(self, count: int) -> list[Sequence[Array]]:
         """These also show how far the model itself magnifies rounding, as quantization does."""
-        disturbed = self._ask("outputs", [(self._values, seed) for seed in _DISTURBED_RUNS])
-        assert isinstance(disturbed, Runs)
-        return [*self._plain.outputs, *disturbed.outputs]
+        if seeds := range(len(self._disturbed) + 1, count + 1):
+            more = self._ask("outputs", [(self._values, seed) for seed in seeds])
+            assert isinstance(more, Runs)
+            self._disturbed += more.outputs
+        return [*self._plain.outputs, *self._disturbed]
 
     @cached_property
     def is_defined(self) -> bool:
@@ -85,13 +90,16 @@ class Conformance:
         if not self._outside(self._plain.outputs, actual):
             return None
         shapes = [each.shape for each in actual]  # Sizes that come from data may flip too.
-        runs = [run for run in self._runs if [each.shape for each in run] == shapes]
-        if not (difference := self._outside(runs or self._plain.outputs, actual)):
-            return None
-        self._require_right_ops(flags, executor)
-        columns = zip(actual, *runs, strict=True)
-        is_near = runs and all(self._is_within_spread(*column) for column in columns)
-        return None if is_near else f"{difference}, by {self._kind.runtime}"
+        for count in _DISTURBED_RUNS:
+            runs = [run for run in self._runs(count) if [each.shape for each in run] == shapes]
+            if not (difference := self._outside(runs or self._plain.outputs, actual)):
+                return None
+            self._require_right_ops(flags, executor)
+            if runs and self._are_within_spread(actual, runs, 1):
+                return None
+            if not (runs and self._are_within_spread(actual, runs, _FAR_SPREADS)):
+                break
+        return f"{difference}, by {self._kind.runtime}"
 
     def _ask(self, function: str, *arguments: object) -> object:
         return from_importer(ask, self._model, function, *arguments, timeout=TIMEOUT)
@@ -109,7 +117,12 @@ class Conformance:
         envelope = Envelope(list(map(in_levels, runs)), self._tolerance, self._kind.integer_slack)
         return envelope.difference(in_levels(actual))
 
-    def _is_within_spread(self, actual: Array, plain: Array, *disturbed: Array) -> bool:
+    def _are_within_spread(
+        self, actual: Sequence[Array], runs: Sequence[Sequence[Array]], times: int
+    ) -> bool:
+        return all(self._is_within_spread(times, *x) for x in zip(actual, *runs, strict=True))
+
+    def _is_within_spread(self, times: int, actual: Array, plain: Array, *disturbed: Array) -> bool:
         if actual.dtype.kind in "iu":
             actual = actual.astype(plain.dtype)
         first, got, *others = (each.astype(np.float64) for each in (plain, actual, *disturbed))
@@ -120,7 +133,7 @@ class Conformance:
         error, *spreads = ((each - first)[is_finite] for each in (got, *others))
         return not error.size or all(
             np.linalg.norm(error, order)
-            <= factor * max((np.linalg.norm(each, order) for each in spreads), default=0)
+            <= times * factor * max((np.linalg.norm(each, order) for each in spreads), default=0)
             + np.linalg.norm(rounding, order)
             for order, factor in ((2, _TYPICAL_SPREADS), (np.inf, _LARGEST_SPREADS))
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from executors.base import Build, Timing
 from executors.bundle import Entrant
 from executors.outcome import Outcome, Status
-from executors.racing import LEAST_ROUNDS, Comparison, compare, weighted, wins
+from executors.racing import LEAST_ROUNDS, MARGIN, Comparison, compare, weighted, wins
 from results.records import BuildRecord
 from tuner.search.variants import PLAIN, Variant
 from tuner.selection.candidate import Candidate
@@ -17,7 +17,9 @@ from tuner.session import Session
 _WIDE_GAP = 1.1
 _NEAR_PEER = 1.15
 _CLOSING_SECONDS = 0.3
-_LONGER = 2.5
+_LONGER, _CLOSER = 2.5, 4
+_AMONG_TUNED = 0.005
+"""The margin between two tuned builds, whose dispatches have been compared in other races."""
 _LONGEST_SECONDS = 15.0
 
 
@@ -29,6 +31,7 @@ class RaceResult:
         stock: The timing of each stock build that ran, even if its result is wrong.
         best_stock: That of the fastest one that is right.
         noisy: Whether the race could not tell the winner from some other build.
+        is_close: Whether a tuned build that did not win had the lower cost.
         is_cut_short: Whether it had no time for the rounds that a verdict needs.
         default_is_wrong: Whether IREE's default build ran, and is not right.
         calls: The winner's timing in each call that is tuned for.
@@ -48,6 +51,7 @@ class RaceResult:
     calls: Sequence[Timing] = ()
     peer: Sequence[Timing] = ()
     costs: Mapping[str, float] = field(default_factory=dict)
+    is_close: bool = False
 
     @property
     def keeps_up_with_peer(self) -> bool:
@@ -77,9 +81,11 @@ class Builds:
 
 
 def race_builds(session: Session, builds: Builds, seconds: float) -> RaceResult:
-    """Races once. If that was too noisy and there is time, races until each call has its rounds."""
+    """Races once. If that was close or noisy and there is time, races again for longer."""
     final = _race(session, builds, seconds)
     slack = session.budget.slack
+    if final.is_close and not session.interrupted and slack > 2 * seconds:
+        return _race(session, builds, min(_CLOSER * seconds, slack))
     if not final.noisy or session.interrupted or slack <= _LONGER * seconds:
         return final
     one_round = sum(each.cost or 0.0 for each in (final.timing, *final.stock.values()))
@@ -96,6 +102,10 @@ def _store(session: Session, built: CandidateBuild, timing: Timing, *, is_stock:
 
 def _leads(new: Timing, old: Timing) -> bool:
     return bool(new.cost and old.cost and _WIDE_GAP * new.cost < old.cost)
+
+
+def _is_ahead(new: Timing, old: Timing) -> bool:
+    return bool(new.cost and old.cost and (1 + _AMONG_TUNED) * new.cost < old.cost)
 
 
 def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
@@ -124,7 +134,8 @@ def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
         new, old = timings[later], timings[winner]
         # Between stock builds nothing is claimed, so the likelier one is taken even in noise.
         likelier = later in stock and compare(new, old) is Comparison.NOISY and _leads(new, old)
-        if wins(new, old) or likelier:
+        margin = MARGIN if {later, winner} & {*stock} else _AMONG_TUNED
+        if wins(new, old, margin) or likelier:
             winner = later
     stock_costs = [timings[each] for each in stock if each in right and timings[each].cost]
     best_stock = min(stock_costs, key=lambda each: each.cost or 0.0, default=None)
@@ -142,4 +153,5 @@ def _race(session: Session, builds: Builds, seconds: float) -> RaceResult:
         by_call[winner],
         () if failed else peer,
         winner.costs,
+        winner not in stock and any(_is_ahead(timings[x], timings[winner]) for x in admitted),
     )

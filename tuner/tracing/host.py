@@ -154,7 +154,13 @@ class CommandQueue(Protocol):
 
     memory: LazyMemory
 
-    def dispatch(self, op: ir.OpView, constants: Sequence[int], buffers: Sequence[Array]) -> None:
+    def dispatch(
+        self,
+        op: ir.OpView,
+        constants: Sequence[int],
+        buffers: Sequence[Array],
+        workload: Sequence[int],
+    ) -> None:
         """Takes a ``stream.cmd.dispatch`` with its push constants and its bindings' bytes."""
 
 
@@ -269,7 +275,8 @@ class HostInterpreter:
             case "stream.cmd.dispatch":
                 buffers = map(window, op.resources, op.resource_offsets, op.resource_lengths)
                 constants = [frame[each] for each in op.uniform_operands]
-                self._device.dispatch(op, constants, list(buffers))
+                workload = [frame[each] for each in op.workload]
+                self._device.dispatch(op, constants, list(buffers), workload)
             case "stream.cmd.fill":
                 target = window(op.target, op.target_offset, op.target_length)
                 pattern = _bytes_of(frame[op.value], op.value.type)

@@ -4,6 +4,7 @@ Dispatches are computed by the NumPy reference, so a trace needs no codegen, doe
 wrong default, and meets an index out of range as an exception rather than a crash.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,7 @@ from tuner.frontend.listing import Listing, callee_of
 from tuner.tracing.computing import compute, gather_extents, steering_dispatches
 from tuner.tracing.host import BufferView, HostInterpreter, UntraceableError, evaluate
 from tuner.tracing.memory import Command, LazyMemory, Snapshot
+from tuner.tracing.routines import Routines
 
 T = TypeVar("T")
 _LARGE_LAYER_BYTES = 12 << 20
@@ -159,6 +161,8 @@ def _call(
         raise InputError(f"the tensors of {program.path} do not fit in memory") from None
     except UntraceableError as error:
         raise TunerError(f"cannot trace @{call.function} of {program.path}: {error}") from None
+    finally:
+        device.routines.close()
     return ()
 
 
@@ -168,7 +172,11 @@ class _StopError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class _Invocation:
-    """One call of a dispatch. ``windows`` are where its bindings lie, or their bytes."""
+    """One call of a dispatch. ``windows`` are where its bindings lie, or their bytes.
+
+    Attributes:
+        groups: Its workgroups, if it has no reference and its true results are needed.
+    """
 
     name: str
     number: int
@@ -177,6 +185,7 @@ class _Invocation:
     shapes: list[tuple[int, ...]]
     windows: list[Array]
     places: list[tuple[int, int]]
+    groups: int = 0
 
     def on(self, data: Sequence[Array]) -> "_Invocation":
         return replace(self, windows=list(data))
@@ -226,13 +235,21 @@ class _LazyQueue:
         self._last_call = last_call
         self.count = 0
         self._earlier: dict[object, list[Array]] = {}
-        self.memory = LazyMemory(deadline)
+        self.memory, self.routines = LazyMemory(deadline), Routines()
 
-    def dispatch(self, op: ir.OpView, constants: Sequence[int], buffers: Sequence[Array]) -> None:
+    def dispatch(
+        self,
+        op: ir.OpView,
+        constants: Sequence[int],
+        buffers: Sequence[Array],
+        workload: Sequence[int],
+    ) -> None:
         name = callee_of(op)
         if name not in self._listing.functions:
             return
         call = _bind(name, self.count, self._listing.functions[name][1], constants, buffers)
+        if op.operation in self.steering and self.seed is None and call.dispatch.unreadable:
+            call = replace(call, groups=math.prod(workload))
         self.count += 1
         signature = call.dispatch.signature
         is_first = self.recording and signature not in self.trace.calls
@@ -316,6 +333,9 @@ class _LazyQueue:
         )
         if isinstance(outputs, OutOfRangeError):
             raise outputs
+        if call.groups:
+            request = self._listing, call.name, call.sample(), call.groups, self._deadline
+            outputs = self.routines.outputs(*request)
         if isinstance(outputs, list):
             return outputs
         self.has_guessed = True
