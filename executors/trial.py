@@ -18,8 +18,8 @@ from executors.runtime.harness import write_cases
 from search_spaces.space import Config
 
 KEPT_BINARIES = 16
-_NEW_ANCHOR = 0.6
-"""A binary takes the anchor's place if it costs only this share of it."""
+_NEW_PACER = 0.6
+"""A binary takes the pacer's place if it costs only this share of it."""
 
 
 class TaskCache:
@@ -27,14 +27,14 @@ class TaskCache:
 
     Attributes:
         costs: By code digest; ``None`` for code that failed.
-        anchor: See ``Yardstick``. It seldom changes, so that no chain of lucky times builds up.
+        pacer: See ``Yardstick``. It seldom changes, so that no chain of lucky times builds up.
     """
 
     def __init__(self, scratch: Path) -> None:
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         self.costs: dict[str, float | None] = {}
-        self.anchor: tuple[bytes, float] | None = None
+        self.pacer: tuple[bytes, float] | None = None
         self._lock = threading.Lock()
         self._code_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._digests: dict[str, str] = {}
@@ -116,8 +116,8 @@ def _judge(
             if outcome.failure is Failure.KILLED:  # Its duplicates deserve a run of their own.
                 return outcome
             cache.costs[digest] = outcome.cost
-            if outcome.cost and (not cache.anchor or outcome.cost < _NEW_ANCHOR * cache.anchor[1]):
-                cache.anchor = module, outcome.cost
+            if outcome.cost and (not cache.pacer or outcome.cost < _NEW_PACER * cache.pacer[1]):
+                cache.pacer = module, outcome.cost
     if outcome.cost is not None:
         cache.keep(digest, module, outcome.cost)
     return replace(outcome, code_bytes=code_bytes(task, module), code_digest=digest)
@@ -126,7 +126,7 @@ def _judge(
 def _evaluate(
     slot: Slot, cache: TaskCache, task: AnyTask, module: bytes, best_cost: float | None
 ) -> Outcome:
-    target, yardstick = task.target, Yardstick(best_cost, cache.anchor)
+    target, yardstick = task.target, Yardstick(best_cost, cache.pacer)
     try:
         return runner_for(target).evaluate(slot, task, module, cache.cases(slot, task), yardstick)
     except ChildTimeoutError as error:

@@ -69,7 +69,8 @@ def _contraction(plan: ContractionPlan) -> Iterator[str]:
     if plan.outer.packed is not None:
         yield f"pack the {names[plan.outer]} operand of a tile, as {plan.outer.packed.element}"
     yield from _tile(plan.inner.levels)
-    yield _reduce(plan.reducing) + (f", with {plan.instruction.name}" if plan.instruction else "")
+    way = f", with {plan.instruction.name}" if plan.instruction else ", in pairs" * plan.pairs
+    yield _reduce(plan.reducing) + way
 
 
 def _distribute(levels: Iterable[LoopTiling]) -> Iterator[str]:

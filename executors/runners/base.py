@@ -63,12 +63,12 @@ class Yardstick:
 
     Attributes:
         best_cost: See ``Limits``.
-        anchor: An earlier binary with its cost. Timed in turns with it, a candidate's cost does not
+        pacer: An earlier binary with its cost. Timed in turns with it, a candidate's cost does not
             depend on what else the machine is doing.
     """
 
     best_cost: float | None = None
-    anchor: tuple[bytes, float] | None = None
+    pacer: tuple[bytes, float] | None = None
 
 
 class Runner(Protocol):

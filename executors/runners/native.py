@@ -122,7 +122,7 @@ class NativeRunner:
             return Timing(first)
         with slot.host.supervisor.exclusive(harness.child, slot.timing_cores):
             return harness.call(
-                TrialHarness.time, yardstick.best_cost, yardstick.anchor, timeout=timeout
+                TrialHarness.time, yardstick.best_cost, yardstick.pacer, timeout=timeout
             )
 
 

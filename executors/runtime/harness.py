@@ -203,7 +203,7 @@ class TrialHarness:
             counts.append(self._threaded.last_count())
         return weighted(counts, shares)
 
-    def time(self, best_cost: float | None, anchor: tuple[bytes, float] | None) -> Timing:
+    def time(self, best_cost: float | None, pacer: tuple[bytes, float] | None) -> Timing:
         """Times the cases that have a share. A clear loser gets one call, or two short ones."""
         cases = [case for case in self._cases if case.share]
         shares = [case.share for case in cases]
@@ -213,14 +213,14 @@ class TrialHarness:
         rough = weighted(list(map(Timing, firsts)), shares)
         if is_clear_loser(rough.cost or 0.0, best_cost):
             return rough
-        is_long = anchor is None or max(anchor[1], *firsts) > _WARM_CALL_SECONDS
-        if not anchor or is_long or not isinstance(self._timed, LoadedFunction):
+        is_long = pacer is None or max(pacer[1], *firsts) > _WARM_CALL_SECONDS
+        if not pacer or is_long or not isinstance(self._timed, LoadedFunction):
             return weighted(list(map(_alone, watches, firsts)), shares)
-        other = self._timed.device.load(anchor[0], ENTRY)
+        other = self._timed.device.load(pacer[0], ENTRY)
         turns = map(_in_turns, watches, (Stopwatch.of(other, each) for each in inputs), firsts)
         own, fixed = (weighted(side, shares) for side in zip(*turns, strict=True))
         return timing_of(
-            [anchor[1] * a / b for a, b in zip(own.samples, fixed.samples, strict=True)]
+            [pacer[1] * a / b for a, b in zip(own.samples, fixed.samples, strict=True)]
         )
 
 

@@ -123,7 +123,7 @@ def test_a_cost_is_the_ratio_to_an_earlier_binary_times_the_cost_of_that(local):
     task = task_of()
     outcome_of(local, square(spin=100), task)
     cache = local._cache(task)
-    cache.anchor = cache.anchor[0], 5e-3
+    cache.pacer = cache.pacer[0], 5e-3
     assert 5e-4 < outcome_of(local, square(spin=101), task).cost < 5e-2
 
 

@@ -47,17 +47,20 @@ class Peaks:
     """One core's operations in a second. A multiply-add counts as two.
 
     Attributes:
-        pairs: Whether it has an instruction for pairs of ``bf16``.
+        has_bf16: Whether it has an instruction for pairs of ``bf16``.
     """
 
     f32: float
     int8: float
-    pairs: bool = False
+    has_bf16: bool = False
 
     def rate_for(self, summary: Summary) -> float:
-        """Gives the dot rate for products of bytes. Those of 16 bits may take two at a time."""
+        """Gives the dot rate for products of bytes. Those of 16 bits may take two at a time.
+
+        A sum in pairs takes three terms in the time of two.
+        """
         inputs = set(summary.elements[:-1]) if summary.family in _PRODUCTS else set()
-        is_paired = inputs == {"i16"} or (inputs == {"bf16"} and self.pairs)
+        is_paired = inputs == {"i16"} or (inputs == {"bf16"} and self.has_bf16)
         gain = 2 if is_paired else 1.5 if PAIRS in summary.fused else 1
         return self.int8 if _is_dot(summary) else self.f32 * gain
 
@@ -93,11 +96,11 @@ def measure_peaks(target: Target, executor: Executor, *, with_dot: bool = True) 
     """Times loops that touch no memory. Without a dot instruction, the f32 rate stands in."""
     lanes = target.vector_bytes // 4
     f32 = 2 * lanes * _instruction_rate(_fma_probe(lanes), np.ones(1, np.float32), target, executor)
-    dot, pairs = integer_dot(target), bool(dot_of("bf16", target))
+    dot, has_bf16 = integer_dot(target), bool(dot_of("bf16", target))
     if dot is None or not with_dot:
-        return Peaks(f32, f32, pairs)
+        return Peaks(f32, f32, has_bf16)
     rate = _instruction_rate(_dot_probe(lanes, dot, target), np.ones(1, np.int32), target, executor)
-    return Peaks(f32, 2 * lanes * dot.group * rate, pairs)
+    return Peaks(f32, 2 * lanes * dot.group * rate, has_bf16)
 
 
 def peaks_of(target: Target, executor: Executor, summaries: Iterable[Summary]) -> Peaks | None:

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from dispatch_ir.families.summary import PAIRS, Summary
 from results.query import neighbours
 from results.records import was_searched
 from results.store import Store
@@ -22,6 +23,7 @@ def transfers_in_job(search: DispatchSearch, others: Iterable[DispatchSearch]) -
         for other in dict.fromkeys(others)
         if other is not search
         and other.subject.summary.family is summary.family
+        and _tiles_alike(other.subject.summary, summary)
         and len(other.history.trials) >= search.params.least_trials_to_transfer
         and (best := other.history.best)
         and best.config != DEFAULT
@@ -32,6 +34,11 @@ def transfers_in_job(search: DispatchSearch, others: Iterable[DispatchSearch]) -
         for gap, config, source in nearest
         if gap < 2 * OTHER_TYPE
     ]
+
+
+def _tiles_alike(first: Summary, second: Summary) -> bool:
+    """A tile that suits a sum in pairs is slow for a plain one, and the other way round."""
+    return (PAIRS in first.fused) == (PAIRS in second.fused)
 
 
 def transfers_from_store(store: Store, search: DispatchSearch) -> list[Config]:
@@ -46,7 +53,7 @@ def _stored_winners(store: Store, search: DispatchSearch) -> Iterator[Config]:
     subject = search.subject
     for neighbour in neighbours(store, subject, search.params.stored_neighbours):
         trials = store.trials(neighbour.subject)
-        if was_searched(trials):
+        if was_searched(trials) and _tiles_alike(neighbour.subject.summary, subject.summary):
             best = (neighbour.config, *(each.config for each in History(trials).fastest()))
             if config := next((each for each in best if each != DEFAULT), None):
                 yield with_loops_of(config, neighbour.subject.summary, subject.summary)
