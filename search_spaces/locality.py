@@ -3,6 +3,7 @@
 import math
 from functools import cache
 
+from dispatch_ir.elements import byte_size
 from dispatch_ir.loop_nest.memory import Memory
 from dispatch_ir.loop_nest.nest import Loop, Nest
 from dispatch_ir.problem import Problem
@@ -75,6 +76,15 @@ class Locality:
         is_panel = self._stride(self._main, columns) == 1 and width in steps
         return columns if is_panel and self._lanes <= width <= 8 * self._lanes else None
 
+    def filter_bytes(self, row: Loop) -> int:
+        """Sums the sizes of the operands that a reduction reads again at each step of a loop."""
+        reads = [x for x in self._nest.reads if self._is_reduced(x) and row.var not in x.free]
+        return sum(self._footprint(each) * byte_size(each.element) for each in reads)
+
+    def step_bytes(self, loop: Loop) -> int:
+        """Gives how far a step of a loop moves in the largest operand."""
+        return self._stride(self._main, loop) * byte_size(self.element)
+
     def is_strided(self, loop: Loop) -> bool:
         """Tells whether lanes along a loop lie far apart in the largest operand."""
         return self._stride(self._main, loop) > NEAR
@@ -84,6 +94,16 @@ class Locality:
         strided = [each for each in self._accesses if self._stride(each, vector) > NEAR]
         long = [loop for loop in self._nest.loops if length(self._problem, loop) >= NEAR]
         return next((x for each in strided for x in long if self._stride(each, x) == 1), None)
+
+    def interleaved_loop(self) -> Loop | None:
+        """Finds a short loop, such as that of RGB, whose elements lie between the lanes'."""
+        [vector, *_], loops = self.vector_loops(), self._nest.loops
+        for access in self._accesses:
+            if 1 < (step := self._stride(access, vector)) <= NEAR:
+                for loop in loops:
+                    if loop.extent.constant == step and self._stride(access, loop) == 1:
+                        return loop
+        return None
 
     def _sharing_loops(self) -> list[Loop]:
         """Lists the loops along which some operand of a reduction stays the same, the best last."""

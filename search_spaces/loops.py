@@ -41,6 +41,10 @@ _SHARES = (1, 2, 4, 8)
 _ORDERS = ("vector_inner", "row_inner", "vector_outer")
 _SWEEPS = ("writes", "reads")
 _LONG_BODY = 30
+_LINE_BYTES = 64
+"""With narrower vectors, a sweep over a few channels gains for some shapes and loses for others."""
+_FEW_SETS_BYTES = 1024
+"""Pixels that lie a multiple of this apart share few sets of the cache, unless a tile is wide."""
 _MOST_OPS = 1600
 """A bound on the ops in a tile, which keeps the compile quick."""
 
@@ -159,7 +163,10 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             for count in counts:  # Memory is faster with several streams, if registers allow.
                 yield {**whole, "rows": count, "prefetch": PREFETCHES[2] if count < 4 else 0}
         if self.nest.reductions:
+            yield from self._guesses_for_large_filters()
             yield from self._guesses_for_windows()
+        elif self.nest.loops and (short := self._locality.interleaved_loop()):
+            yield {"row_loop": short.name, "rows": length(self.problem, short)}
         yield {}
         if not self.nest.reductions and all(bits(w.buffer.element) == 8 for w in self.nest.writes):
             yield {"lanes": 2 * lanes, "vectors": 2, "rows": 8, "order": "vector_outer"}
@@ -172,6 +179,18 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             yield {"reduce": "along", "rows": 1}
         for loop in self._locality.vector_loops()[1:]:
             yield {"vector_loop": loop.name, "sweep": "reads", "rows": 1, "outer_lanes": lanes}
+
+    def _guesses_for_large_filters(self) -> Iterator[Knobs]:
+        """Finishes a few channels at a time, if the filter and window of all would overflow L1."""
+        target, sharing = self.problem.target, self._locality.sharing_loops()
+        is_window = all(each.loops[1:] for each in self.nest.reductions)
+        if not is_window or not sharing or target.vector_bytes < _LINE_BYTES:
+            return
+        row = sharing[-1]
+        if self._locality.filter_bytes(row) > target.l1_bytes // 4:
+            vectors = 2 if self._locality.step_bytes(row) % _FEW_SETS_BYTES else 4
+            rows = even_block(length(self.problem, row), target.registers // (2 * vectors))
+            yield {"order": "vector_outer", "vectors": vectors, "rows": rows}
 
     def _guesses_for_windows(self) -> Iterator[Knobs]:
         """Keeps the filter of a few channels in registers, where there are not many to spare."""

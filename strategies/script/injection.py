@@ -76,7 +76,8 @@ def _flatten(binding: ir.Value, sizes: list[ir.Value]) -> ir.Value:
     dynamic = ir.ShapedType.get_dynamic_size()
     length = dynamic if sizes else math.prod(bound.shape)
     if isinstance(bound, ir.MemRefType):
-        return _flatten_memref(binding, length)
+        # Without an op in between, each access would divide its index into the binding's axes.
+        return memref.assume_alignment(_flatten_memref(binding, length), 1)
     zeros, ones = [0] * bound.rank, [1] * bound.rank
     whole = iree_tensor_ext.DispatchTensorLoadOp(
         bound, binding, sizes, [], sizes, [], zeros, bound.shape, ones
@@ -128,8 +129,7 @@ def _flatten_memref(binding: ir.Value, length: int) -> ir.Value:
     # MLIR forgets the stride of a dynamic last axis, since its size may be 1.
     unknown = ir.StridedLayoutAttr.get(offset, [dynamic])
     strided = ir.MemRefType.get([length], bound.element_type, unknown, bound.memory_space)
-    dense = memref.cast(flat, memref.CollapseShapeOp(strided, binding, axes).result)
-    return memref.assume_alignment(dense, 1)  # It keeps the cast from folding into a load.
+    return memref.cast(flat, memref.CollapseShapeOp(strided, binding, axes).result)
 
 
 def _disarm_stores(symbols: SymbolGroup, use_def: UseDefGraph, handles: HandleBuilder) -> None:

@@ -1,6 +1,7 @@
 """What the kernel strategies promise beyond a right result on drawn programs."""
 
 import platform
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -39,6 +40,14 @@ def run(executor, task, config, *inputs):
     build = executor.compile(task.module, flags, spec_of(task, config), 60).result()
     assert build.status is Status.OK, build.reason
     return executor.run(build.output, "main", inputs, 60).result().outputs[0]
+
+
+def assembly(kernel, task, config, folder):
+    (folder / "spec.mlir").write_text(spec_of(task, config))
+    options = ["--iree-codegen-tuning-spec-path=spec.mlir", "-o=out.vmfb"]
+    dump = "--iree-hal-dump-executable-intermediates-to=."
+    subprocess.run([compiler_path(), kernel, *task.flags, *options, dump], cwd=folder, check=True)
+    return next(folder.glob("*.s")).read_text()
 
 
 def row_reduction(folder, op, start, **options):
@@ -96,11 +105,59 @@ def test_only_large_tiles_prefetch_the_next_panel_at_first(cpu, at_first, tmp_pa
 def test_int8_reaches_the_widening_multiply_add(cpu, instruction, tmp_path, monkeypatch):
     kernel = KERNELS / "bert_matmul_i8_384x128x128.mlir"
     task = task_on(cpu, kernel, tmp_path, monkeypatch)
-    (tmp_path / "spec.mlir").write_text(spec_of(task, settled(task, "contraction")))
-    options = ["--iree-codegen-tuning-spec-path=spec.mlir", "-o=out.vmfb"]
-    dump = "--iree-hal-dump-executable-intermediates-to=."
-    subprocess.run([compiler_path(), kernel, *task.flags, *options, dump], cwd=tmp_path, check=True)
-    assert instruction in next(tmp_path.glob("*.s")).read_text()
+    assert instruction in assembly(kernel, task, settled(task, "contraction"), tmp_path)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instructions")
+def test_a_copy_into_a_window_divides_no_index(tmp_path, monkeypatch):
+    (kernel := tmp_path / "copy.mlir").write_text("""
+    func.func @main(%x: tensor<50x50x3xf32>, %y: tensor<53x53x3xf32>) -> tensor<53x53x3xf32> {
+      %z = tensor.insert_slice %x into %y[1, 1, 0] [50, 50, 3] [1, 1, 1]
+          : tensor<50x50x3xf32> into tensor<53x53x3xf32>
+      return %z : tensor<53x53x3xf32>
+    }""")
+    task = task_on("znver4", kernel, tmp_path, monkeypatch)
+    code = assembly(kernel, task, settled(task, "loops"), tmp_path).partition(".Lfunc_end0:")[0]
+    assert "zmm" in code
+    assert not re.search(r"\t(i?div|mulx|sar)", code)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+@pytest.mark.parametrize(
+    ("cpu", "channels", "order", "vectors"),
+    [
+        ("znver4", 48, "vector_inner", 2),
+        ("znver4", 240, "vector_outer", 2),
+        ("znver4", 256, "vector_outer", 4),
+        ("znver2", 240, "vector_inner", 2),
+    ],
+)
+def test_a_large_filter_is_swept_in_parts(cpu, channels, order, vectors, tmp_path, monkeypatch):
+    x, w, y = (f"tensor<{size}x{channels}xf32>" for size in ("1x18x18", "5x5", "1x14x14"))
+    (kernel := tmp_path / "depthwise.mlir").write_text(f"""
+    func.func @main(%x: {x}, %w: {w}) -> {y} {{
+      {filled("init", y, "f32", "0.0")}
+      %y = linalg.depthwise_conv_2d_nhwc_hwc ins(%x, %w : {x}, {w}) outs(%init : {y}) -> {y}
+      return %y : {y}
+    }}""")
+    knobs = spaces_for(task_on(cpu, kernel, tmp_path, monkeypatch).problem)[0].seeds()[0].knobs
+    assert (knobs["order"], knobs["vectors"]) == (order, vectors)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_a_tile_writes_whole_pixels(channels, executor, tmp_path):
+    planes, pixels = f"tensor<{channels}x70xf32>", f"tensor<70x{channels}xf32>"
+    (kernel := tmp_path / "pixels.mlir").write_text(f"""
+    func.func @main(%x: {planes}) -> {pixels} {{
+      %empty = tensor.empty() : {pixels}
+      %y = linalg.transpose ins(%x : {planes}) outs(%empty : {pixels}) permutation = [1, 0]
+      return %y : {pixels}
+    }}""")
+    [task] = tasks_of(kernel)
+    config = spaces_for(task.problem)[0].seeds()[0]
+    image = np.arange(70 * channels, dtype=np.float32).reshape(channels, 70)
+    assert config.knobs["rows"] == channels
+    np.testing.assert_array_equal(run(executor, task, config, image), image.T)
 
 
 def test_strict_fp_adds_in_the_order_of_the_program(executor, tmp_path):
