@@ -67,6 +67,16 @@ def test_flipped_roundings_pass_and_an_error_does_not(judge, tmp_path):
     assert "by onnxruntime" in judge(path, inputs, change=lambda output: output * np.float32(1.3))
 
 
+def test_a_burst_in_a_chaotic_output_passes_and_a_broad_error_does_not(judge, tmp_path):
+    net = Network()
+    x, is_wild = net.input(40, 50), np.arange(50) == 7
+    noise = net.Mod(net.Mul(x, np.float32(3e5)), np.float32(1), fmod=1)
+    net.save(path := tmp_path / "m.onnx", net.Add(x, net.Mul(noise, is_wild * np.float32(90))))
+    inputs, burst = list(net.feed.values()), 1 + is_wild * np.float32(9)
+    assert judge(path, inputs, change=lambda output: output * burst) is None
+    assert "by onnxruntime" in judge(path, inputs, change=lambda output: output * burst + 0.01)
+
+
 def test_an_op_is_not_blamed_for_the_last_digits_of_its_runtime(judge, tmp_path):
     net = Network()
     net.save(path := tmp_path / "m.onnx", net.Sigmoid(net.Add(net.input(8, 64), np.float32(-14))))

@@ -4,8 +4,8 @@ The reference starts from what was imported, so it cannot see an error of the im
 """
 
 import tempfile
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +26,8 @@ _DISTURBED_RUNS = (3, 12, 36)
 _FAR_SPREADS = 8
 """An output that is so many times further out than is allowed gets no more runs."""
 _TYPICAL_SPREADS, _LARGEST_SPREADS = 2, 4
+_CHAOTIC_SHARE, _QUANTILES = 0.25, (0.5, 0.9)
+"""Where last digits change so much of an output, a few bursts decide the norm of any error."""
 _LAST_DIGITS, _MASK = 4, 1e4
 
 
@@ -129,14 +131,21 @@ class Conformance:
         is_finite = np.isfinite(first)
         if not np.array_equal(first[~is_finite], got[~is_finite], equal_nan=True):
             return False
-        rounding = self._tolerance * (plain.dtype.kind not in "iub") * first[is_finite]
-        error, *spreads = ((each - first)[is_finite] for each in (got, *others))
-        return not error.size or all(
-            np.linalg.norm(error, order)
-            <= times * factor * max((np.linalg.norm(each, order) for each in spreads), default=0)
-            + np.linalg.norm(rounding, order)
-            for order, factor in ((2, _TYPICAL_SPREADS), (np.inf, _LARGEST_SPREADS))
-        )
+        if not (size := np.abs(first[is_finite])).size:
+            return True
+        rounding = self._tolerance * (plain.dtype.kind not in "iub") * size
+        error, *spreads = (np.abs(each - first)[is_finite] for each in (got, *others))
+
+        def passes(measure: Callable[[Array], np.floating], factor: int) -> bool:
+            spread = max(map(measure, spreads), default=0)
+            return bool(measure(error) <= times * factor * spread + measure(rounding))
+
+        norm = np.linalg.norm
+        if passes(norm, _TYPICAL_SPREADS) and passes(np.max, _LARGEST_SPREADS):
+            return True
+        is_chaotic = any(norm(each) > _CHAOTIC_SHARE * norm(size) for each in spreads)
+        quantiles = (partial(np.quantile, q=share) for share in _QUANTILES)
+        return is_chaotic and all(passes(each, _TYPICAL_SPREADS) for each in quantiles)
 
     def _require_right_ops(self, flags: Sequence[str], executor: Executor) -> None:
         if self._first._are_ops_right:
