@@ -49,7 +49,7 @@ def postgres_url(postgres_socket):
 def tuned_builds_win():
     """For tests of what a tuned build holds: whether it beats stock IREE is a matter of speed."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tuner.selection.race.wins", lambda new, old: new.cost is not None)
+        patch.setattr("tuner.selection.race.wins", lambda new, *_: new.cost is not None)
         patch.setattr("tuner.job.variant_budget.VariantBudget.in_order", lambda *_: [])
         yield
 

@@ -117,7 +117,7 @@ def test_a_job_that_runs_out_says_so_and_blames_neither_configs_nor_noise(tmp_pa
     program = write_chain(tmp_path / "chain.mlir")
     options = {"compile_flags": [NO_DATA_TILING], "db": tmp_path / "t.db", "out": tmp_path / "out"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tuner.selection.race.wins", lambda new, old: False)
+        patch.setattr("tuner.selection.race.wins", lambda new, *_: False)
         patch.setattr("tuner.selection.race.compare", lambda *_: Comparison.NOISY)
         patch.setattr("tuner.selection.race.LEAST_ROUNDS", 10**6)
         patch.setattr("tuner.selection.race._LONGEST_SECONDS", 0.0)
