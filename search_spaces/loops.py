@@ -17,6 +17,7 @@ from dispatch_ir.loop_nest.passes import FACTOR_SCALES, INTEGER_EXTREMA, reuse_r
 from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.rules import rewrite
 from search_spaces.kernel import (
+    CACHE_LINE,
     PREFETCHES,
     TAILS,
     LoopTiling,
@@ -41,8 +42,6 @@ _SHARES = (1, 2, 4, 8)
 _ORDERS = ("vector_inner", "row_inner", "vector_outer")
 _SWEEPS = ("writes", "reads")
 _LONG_BODY = 30
-_LINE_BYTES = 64
-"""With narrower vectors, a sweep over a few channels gains for some shapes and loses for others."""
 _FEW_SETS_BYTES = 1024
 """Pixels that lie a multiple of this apart share few sets of the cache, unless a tile is wide."""
 _MOST_OPS = 1600
@@ -181,10 +180,13 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             yield {"vector_loop": loop.name, "sweep": "reads", "rows": 1, "outer_lanes": lanes}
 
     def _guesses_for_large_filters(self) -> Iterator[Knobs]:
-        """Finishes a few channels at a time, if the filter and window of all would overflow L1."""
+        """Finishes a few channels at a time, if the filter and window of all would overflow L1.
+
+        With vectors shorter than a cache line, that gains for some shapes and loses for others.
+        """
         target, sharing = self.problem.target, self._locality.sharing_loops()
         is_window = all(each.loops[1:] for each in self.nest.reductions)
-        if not is_window or not sharing or target.vector_bytes < _LINE_BYTES:
+        if not is_window or not sharing or target.vector_bytes < CACHE_LINE:
             return
         row = sharing[-1]
         if self._locality.filter_bytes(row) > target.l1_bytes // 4:
