@@ -82,7 +82,11 @@ class SearchSession(Means):
     @cached_property
     def params(self) -> SearchParams:
         is_bound = self.scope.compile_budget is not None
-        return SearchParams(sampler=self.scope.sampler, weighs_compile_time=is_bound)
+        return SearchParams(
+            sampler=self.scope.sampler,
+            weighs_compile_time=is_bound,
+            ends_at_roofline=self.scope.trials is None,
+        )
 
     @property
     def slots(self) -> int:

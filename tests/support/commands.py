@@ -65,7 +65,7 @@ def job_under_way(
 ) -> Iterator[subprocess.Popen[str]]:
     """Gives a job on the plain matmul once it has stored some trials, and kills it at the end."""
     (folder / "plain.mlir").write_text(PLAIN_MATMUL)
-    command = [*TUNER, *TUNE_PLAIN, "--budget=20m", "--json", *arguments]
+    command = [*TUNER, *TUNE_PLAIN, "--budget=20m", "--trials=10000", "--json", *arguments]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True, **options) as job:
         try:
             while len(stored_configs(folder)) < stored:

@@ -13,6 +13,7 @@ from strategies import registry
 from tests.support.chains import WIDTHS, assert_multiplies, write_chain, wrong_contraction
 from tests.support.commands import NO_DATA_TILING
 from tests.support.emulated import needs_emulator
+from tuner.job.roofline import Peaks
 from tuner.selection import dispatch_checks
 from tuner.targets import resolve_target
 
@@ -46,6 +47,16 @@ def refuse(script, problem, knobs):
 
 def tried(folder):
     return set(tuner.trials(db=folder / "t.db").description)
+
+
+def test_a_search_ends_at_the_roofline_unless_its_trials_are_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.job.roofline.peaks_of", lambda *_: Peaks(f32=1.0, int8=1.0))
+    program = write_chain(tmp_path / "chain.mlir")
+    options = {"compile_flags": [NO_DATA_TILING], "db": tmp_path / "t.db", "out": tmp_path / "out"}
+    ended = tuner.tune(program, threads=1, budget="10m", **options).targets["host"]
+    assert sum(ended.trials.values()) == 0 and "ended early" in ended.warnings[-1]
+    counted = tuner.tune(program, threads=1, budget="10m", trials=2, **options).targets["host"]
+    assert sum(counted.trials.values()) == 2 and not any("early" in x for x in counted.warnings)
 
 
 def test_right_guesses_need_no_trial_and_each_gets_its_share(tmp_path):

@@ -75,7 +75,8 @@ class DispatchSearch(Search):
     def is_at_roofline(self) -> bool:
         """A dispatch of a small program gets its best seeds in any case."""
         is_known = self.guess or self.configs_tried >= self.params.most_guesses
-        return bool(is_known) and self.room < self.params.least_room
+        is_near = self.room < self.params.least_room
+        return self.params.ends_at_roofline and bool(is_known) and is_near
 
     @property
     def can_try(self) -> bool:

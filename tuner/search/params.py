@@ -22,7 +22,9 @@ class SearchParams:
     stale_trials: int = 20
     """A dispatch's weight halves after this many trials without a gain."""
     least_room: float = 0.05
-    """A dispatch that is within this share of the roofline gets no more trials."""
+    """A dispatch that is within this share of the roofline counts as having reached it."""
+    ends_at_roofline: bool = True
+    """Whether it then gets no more trials, and not just few."""
     quick_chance: float = 0.4
     """Under a compile budget, of trying a config for its compile time."""
 
