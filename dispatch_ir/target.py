@@ -119,6 +119,11 @@ class Target:
         return "64" in self.architecture and is_atomic
 
     @property
+    def wide_scratch_bytes(self) -> int:
+        """The scratch memory for stages of which no band fits the L2 cache. It rests in L3."""
+        return 4 * self.l2_bytes
+
+    @property
     def is_counted(self) -> bool:
         """Whether its costs are exact counts, and not seconds."""
         return self.measure in COUNTS

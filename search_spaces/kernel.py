@@ -173,12 +173,12 @@ def uses_worker_memory(target: Target) -> bool:
     return target.worker_memory_bytes > STACK_BYTES
 
 
-def scratch_capacity(target: Target) -> int:
+def scratch_capacity(target: Target, *, is_wide: bool = False) -> int:
     """Gives the bytes that a kernel's scratch space has room for."""
     if target.worker_memory_bytes or not target.can_pool:
         pages = target.worker_memory_bytes // _WORKER_MEMORY_PAGE
         return max(pages * _WORKER_MEMORY_PAGE, STACK_BYTES)
-    return target.l2_bytes
+    return target.wide_scratch_bytes if is_wide else target.l2_bytes
 
 
 def scratch_limit(target: Target) -> int:

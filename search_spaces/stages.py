@@ -17,7 +17,13 @@ from dispatch_ir.problem import Problem, RefusedError
 from dispatch_ir.rules import require
 from search_spaces.contraction import ContractionSpace
 from search_spaces.contraction_plan import ContractionPlan
-from search_spaces.kernel import LoopTiling, PlannedSpace, native_lanes, scratch_limit
+from search_spaces.kernel import (
+    LoopTiling,
+    PlannedSpace,
+    native_lanes,
+    scratch_capacity,
+    scratch_limit,
+)
 from search_spaces.loops import LoopsPlan, LoopsSpace
 from search_spaces.space import Choices, Knob, Knobs
 
@@ -48,7 +54,9 @@ class StagesSpace(PlannedSpace[StagesPlan]):
         shape = without_margins(problem.dispatch, problem.dispatch.stores[0]).tensor.shape
         sizes, lanes = list(map(problem.size, shape)), native_lanes(problem.target, "f32")
         sizes[-1] //= math.gcd(sizes[-1], lanes)
-        cuts = (self._cuts(axis, size) for axis, size in enumerate(sizes))
+        usual = scratch_limit(problem.target)
+        limits = usual, scratch_capacity(problem.target, is_wide=True) - problem.target.l2_bytes
+        cuts = (self._cuts(axis, n, limit) for limit in limits for axis, n in enumerate(sizes))
         self._cuts_by_count = next(filter(None, cuts), {})
         require(self._cuts_by_count, "no band of its stages fits into scratch memory")
         self._spaces = cache(self._spaces_of)
@@ -59,13 +67,13 @@ class StagesSpace(PlannedSpace[StagesPlan]):
             for name, values in space.knobs.items()
         }
 
-    def _cuts(self, axis: int, size: int) -> dict[int, Stages]:
+    def _cuts(self, axis: int, size: int, limit: int) -> dict[int, Stages]:
         """Keeps to bands of whole panels, since others would divide in each address."""
         found = {}
         for count in (n for n in range(2, size + 1) if size % n == 0):
             with contextlib.suppress(RefusedError):
                 stages = lower_stages(self.problem.dispatch, axis, count)
-                if stages.scratch_bytes <= scratch_limit(self.problem.target):
+                if stages.scratch_bytes <= limit:
                     found[count] = stages
         fewest = min(map(_divisions, found.values()), default=0)
         return {count: each for count, each in found.items() if _divisions(each) == fewest}
@@ -85,7 +93,9 @@ class StagesSpace(PlannedSpace[StagesPlan]):
     def _spaces_of(self, count: int) -> list[ContractionSpace | LoopsSpace]:
         """A stage runs on one thread, and packs into the scratch memory that is left."""
         stages, target = self._cuts_by_count[count], self.problem.target
-        left = replace(target, threads=1, l2_bytes=target.l2_bytes - stages.scratch_bytes)
+        is_wide = stages.scratch_bytes > scratch_limit(target)
+        room = target.l2_bytes // _L2_SHARE if is_wide else target.l2_bytes - stages.scratch_bytes
+        left = replace(target, threads=1, l2_bytes=room)
         problem, spaces = replace(self.problem, target=left), list[ContractionSpace | LoopsSpace]()
         for nest in (after_passes(each, problem) for each in stages.nests):
             try:

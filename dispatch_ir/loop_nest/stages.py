@@ -41,23 +41,32 @@ class Stages:
 def lower_stages(dispatch: graph.Dispatch, axis: int, count: int) -> Stages:
     """Raises ``RefusedError`` unless an axis of the result can be cut into so many bands."""
     bands = _Bands(dispatch, count)
-    nests = [with_splits(lambda splits: _StageLowering(bands, dispatch, splits, axis).nest())]
+    nests = [_nest(bands, dispatch, axis)]
     around: list[Nest] = []
     for stage in reversed(bands.stages):
         require(stage in bands.axes, "a stage is not read")
         bindings = (*dispatch.bindings, graph.Binding(stage.shape, stage.element, "writeonly"))
         for stores, own in _alike_parts(stage, bands.axes[stage], len(dispatch.bindings)):
-            part = replace(dispatch, bindings=bindings, stores=stores)
-            nests.append(with_splits(lambda s: _StageLowering(bands, part, s, own, stage).nest()))  # noqa: B023
-            around += margins(part, stores[0], bands.buffer(stage), bands.shape(stage))
+            parts = [replace(dispatch, bindings=bindings, stores=stores)]
+            if stores[1:] and _nest(bands, parts[0], own, stage).reductions:
+                parts = [replace(parts[0], stores=(store,)) for store in stores]
+            for part in parts:
+                nests.append(_nest(bands, part, own, stage))
+                around += margins(part, part.stores[0], bands.buffer(stage), bands.shape(stage))
     size = sum((bands.buffer(stage).size or 0) * byte_size(stage.element) for stage in bands.stages)
     return Stages(bands.number, tuple(reversed(nests)), tuple(around), size)
+
+
+def _nest(
+    bands: "_Bands", dispatch: graph.Dispatch, axis: int, goal: graph.Stage | None = None
+) -> Nest:
+    return with_splits(lambda splits: _StageLowering(bands, dispatch, splits, axis, goal).nest())
 
 
 def _alike_parts(
     stage: graph.Stage, axis: int, binding: int
 ) -> Iterator[tuple[tuple[graph.TensorStore, ...], int]]:
-    """Yields the parts that one nest can store, and which of their axes is cut."""
+    """Yields the parts that one nest can store if they need no sum, and which axis is cut."""
     groups: dict[tuple[graph.Shape, int], list[graph.TensorStore]] = defaultdict(list)
     for part, window in stage.parts:
         require(axis not in window.dropped, "a part lies in one band")

@@ -25,6 +25,8 @@ _LEAST_BYTES = 32 << 10
 """A smaller producer stays in the cache anyway."""
 _MOST_STAGES = 3
 _SCRATCH_SHARE = 5 / 8
+_HUGE, _REREAD = 8, 2
+"""Producers of so many L2 caches join even if each band reads so many times its size again."""
 
 
 @dataclass
@@ -175,11 +177,14 @@ def _joined_or_apart(group: _Group, options: Options) -> Alternatives:
     require(not options.is_branch, "IREE cannot lower stages, and a branch may be left to it")
     require(not target.is_counted, "a count of instructions sees no cache")
     require((bands := group.most_bands(options.lanes)) > 1, "it has only one band of whole panels")
-    require(size / bands <= _SCRATCH_SHARE * target.l2_bytes, "no band fits the cache")
+    is_huge = size >= _HUGE * target.l2_bytes
+    room = target.wide_scratch_bytes if is_huge else target.l2_bytes
+    require(size / bands <= _SCRATCH_SHARE * room, "no band fits the cache")
     is_fine = size / bands <= target.l2_bytes // 4
     is_cheap = group.shared_bytes <= min(size // 4, target.l2_bytes // 4)
     has_pad = any(isinstance(node, Placed) and node.background for node in group.stages)
     pays = is_fine and is_cheap and (has_pad or size > target.l2_bytes // 2)
+    pays |= is_huge and group.shared_bytes <= min(_REREAD * size / bands, room)
     both = {"joined": partial(_joined, group), "apart": None}
     site = " after ".join(site_of(_stored(node)) for node in (group.root, *group.stages))
     return Alternatives(both if pays else dict(reversed(both.items())), site)

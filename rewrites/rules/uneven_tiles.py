@@ -1,17 +1,18 @@
-"""Finds, at run time, the tiles of a convolution that Winograd's transforms would spoil.
+"""Finds, at run time, the outputs of a convolution that Winograd's transforms would spoil.
 
 A pixel's weight is the sum of its channels' magnitudes, each counted as strongly as the filters
-read it. A tile is even if no pixel of the image in it far outweighs another, and none is huge.
+read it. An output is safe if no pixel of its tile far outweighs its own window, and none is huge.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, arith, compare, zero
 from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.loop_nest.nest import Substitution, accumulator, fold
+from dispatch_ir.sample import Array
 from rewrites.ir.evaluation import tabulated
 from rewrites.ir.nodes import Element, Node, Placed, axes, compute, new_loop, reshaped, weights
 from rewrites.ir.products import Product, times, total
@@ -22,7 +23,9 @@ _WIDEST_RATIO = Literal("f32", 32.0)
 _HEAVIEST = Literal("f32", 2.0**80)
 _WEAKEST_CHANNEL = 2.0**-20
 """Below these two, no transform overflows."""
-_PADDING = Literal("f32", -1.0)
+_PADDING = Literal("f32", -(2.0**-100))
+"""Marks a pixel, and adds nothing to a sum."""
+_HALF = Literal("f32", 0.5)
 
 
 def uneven_tiles(
@@ -39,19 +42,42 @@ def uneven_tiles(
         product, image, source, windows, batch, (*sizes, down * side + 2, across * side + 2)
     )
     shape = (*sizes, down, side, across, side)
-    *at_batch, row, _, column, _ = axes(shape)
+    *at_batch, row, y, column, x = axes(shape)
 
-    def extreme(name: str, start: float) -> Expr:
-        loops = new_loop(side + 2), new_loop(side + 2)
-        weight = pixels.at([*at_batch, row * side + loops[0].var, column * side + loops[1].var])
-        counted = arith("select", _compare("oeq", weight, _PADDING), Literal("f32", start), weight)
-        so_far = accumulator("f32", loops[0].name)
-        return fold(loops, so_far, Literal("f32", start), arith(name, so_far, counted))
+    def weight(down: Index, across: Index) -> Expr:
+        return pixels.at([*at_batch, row * side + down, column * side + across])
 
-    limit = arith("minimumf", times(extreme("minimumf", math.inf), _WIDEST_RATIO), _HEAVIEST)
-    excess = compute(shape, arith("subf", extreme("maximumf", 0.0), limit))
+    def real(i: Index, j: Index) -> Expr:
+        own = weight(y + i, x + j)
+        return arith("select", _compare("oeq", own, _PADDING), Literal("f32", math.inf), own)
+
+    def seen(i: Index, j: Index) -> Expr:
+        return times(weight(y + i, x + j), taps.at([i, j]))
+
+    # The heaviest pixel of a window may be an outlier that meets a zero, so it does not count.
+    taps = weights(_tap_strengths(product, windows), "f32")
+    others = arith("subf", _folded("addf", 0.0, 3, seen), _folded("maximumf", 0.0, 3, seen))
+    window = arith("maximumf", _folded("minimumf", math.inf, 3, real), times(others, _HALF))
+    limit = arith("minimumf", times(window, _WIDEST_RATIO), _HEAVIEST)
+    excess = compute(shape, arith("subf", _folded("maximumf", 0.0, side + 2, weight), limit))
     each = reshaped(excess, (*sizes, down * side, across * side))
     return _compare("ugt", each.at([index(var) for var in (*batch, *outputs)]), zero("f32"))
+
+
+def _folded(name: str, start: float, side: int, value: Callable[[Index, Index], Expr]) -> Expr:
+    loops = new_loop(side), new_loop(side)
+    so_far, each = accumulator("f32", loops[0].name), value(*(index(x.var) for x in loops))
+    return fold(loops, so_far, Literal("f32", start), arith(name, so_far, each))
+
+
+def _tap_strengths(product: Product, windows: Sequence[SlidingWindow]) -> Array:
+    """Gives for each tap the least share that it has of a filter's strongest one."""
+    taps = [window.tap for window in windows]
+    [channel], [column] = {*product.reduced} - {*taps}, product.own_loops(product.right)
+    sums = np.abs(tabulated(product.right, [*taps, column, channel])).sum(axis=-1)
+    strongest = sums.max(axis=(0, 1))
+    shares = np.divide(sums, strongest, out=np.ones_like(sums), where=strongest > 0)
+    return np.asarray(shares.min(axis=-1), np.float32)
 
 
 def _pixel_weights(

@@ -29,18 +29,21 @@ _WORKER_STACK_BITS = 17
 class Pool:
     """Slots that each start with a lock, on a cache line of its own.
 
-    It depends on the target alone, so that the linker makes one pool of those of all dispatches.
+    A target has only two sizes of slot, so that the linker makes one pool of those of each size.
     """
 
     slots: int
     slot_bytes: int
 
     @classmethod
-    def of(cls, target: Target) -> "Pool":
+    def of(cls, target: Target, needed: int) -> "Pool":
         """Has an odd number of slots, so that stacks a power of two apart start at other ones."""
         is_small = target.is_counted and target.cpu.startswith("generic")
         workers = _SMALL_CORE_WORKERS if is_small else _MOST_DEFAULT_WORKERS
-        slot_bytes = CACHE_LINE + round_up(scratch_capacity(target), CACHE_LINE)
+        capacity = scratch_capacity(target, is_wide=needed > scratch_capacity(target))
+        if needed > capacity:
+            raise RefusedError(f"the kernel needs {needed} bytes of scratch space, of {capacity}")
+        slot_bytes = CACHE_LINE + round_up(capacity, CACHE_LINE)
         return cls(max(workers, 2 * target.threads) + 1, slot_bytes)
 
     @property
@@ -76,9 +79,7 @@ class Scratch:
                     kind = stand_in.result.type
                     _replace(stand_in, memref.alloca(kind, [], [], alignment=CACHE_LINE))
             return None
-        if total > (capacity := scratch_capacity(self._target)):
-            raise RefusedError(f"the kernel needs {total} bytes of scratch space, of {capacity}")
-        pool = Pool.of(self._target)
+        pool = Pool.of(self._target, total)
         self._place_in(pool)
         return pool
 

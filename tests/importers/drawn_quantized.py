@@ -181,3 +181,43 @@ def rows(d, op):
     return Case(
         op, [data, d.ints(-6, 5, 2, 3), d.positive(6, 2), d.maybe(zeros)], attributes, domain=MS
     )
+
+
+@cases("DynamicQuantizeLSTM", domain=MS)
+def quantized_lstm(d, op):
+    direction, units, batch = d.one("forward", "reverse", "bidirectional"), 8, d.int(1, 3)
+    sides, steps, columns = 1 + (direction == "bidirectional"), d.int(1, 5), d.one((), (4 * units,))
+    tables = [Fixed(weights(d, np.int8, sides, n, 4 * units), False) for n in (5, units)]
+    optional = [
+        d.normal(sides, 8 * units),
+        d.ints(1, steps, batch, dtype=np.int32),
+        *(d.normal(sides, batch, units) for _ in "hc"),
+        d.normal(sides, 3 * units),
+    ]
+    grids = [
+        Fixed(each, False)
+        for _ in tables
+        for each in (d.positive(sides, *columns) / 200, np.zeros((sides, *columns), np.int8))
+    ]
+    inputs = [d.normal(steps, batch, 5), *tables, *map(d.maybe, optional), *grids]
+    attributes = {"hidden_size": units, "direction": direction, "input_forget": d.flag()}
+    return Case(op, inputs, attributes, 3, domain=MS, tolerance=1e-4)
+
+
+@cases("QAttention", domain=MS)
+def quantized_attention(d, op):
+    (scale, zero), columns = grid(d, np.uint8, scale=0.005), d.one((), (24,))
+    mask = d.maybe((np.arange(3) < d.ints(1, 3, 2, 1)).astype(np.int32))
+    inputs = [levels(d, np.uint8, 2, 3, 6), weights(d, np.int8, 6, 24), d.normal(24), scale]
+    inputs += [grid(d, np.int8, *columns, scale=0.005)[0], mask, zero, np.zeros(columns, np.int8)]
+    attributes = {"num_heads": 2, "unidirectional": d.flag()}
+    return Case(op, inputs, attributes, domain=MS, tolerance=1e-4)
+
+
+@cases("QEmbedLayerNormalization", domain=MS)
+def quantized_embedding(d, op):
+    tables = [levels(d, np.uint8, *shape) for shape in ((10, 8), (7, 8), (2, 8), (8,), (8,))]
+    scales, zeros = zip(*(grid(d, np.uint8) for _ in tables), strict=True)
+    ids, kinds = (d.ints(0, most, 2, 5, dtype=np.int32) for most in (9, 1))
+    mask = d.maybe((np.arange(5) < d.ints(1, 5, 2, 1)).astype(np.int32))
+    return Case(op, [ids, kinds, *tables, mask, *scales, *zeros], {}, 2, domain=MS, tolerance=1e-4)

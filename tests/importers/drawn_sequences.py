@@ -44,6 +44,23 @@ def recurrent(d, op):
     )
 
 
+@cases("TfIdfVectorizer")
+def ngrams(d, op):
+    grams = [np.unique(d.ints(0, 3, d.int(0, 4) + (n == 3), n), axis=0) for n in (1, 2, 3)]
+    total, least = sum(map(len, grams)), d.int(1, 3)
+    attributes = {
+        "min_gram_length": least,
+        "max_gram_length": d.int(least, 3),
+        "max_skip_count": d.int(0, 3),
+        "mode": d.one("TF", "IDF", "TFIDF"),
+        "ngram_counts": [0, grams[0].size, grams[0].size + grams[1].size],
+        "ngram_indexes": d.random.permutation(total).tolist(),
+        "pool_int64s": np.concatenate([each.ravel() for each in grams]).tolist(),
+        **d.some(weights=d.positive(total).tolist()),
+    }
+    return Case(op, [d.ints(0, 3, *d.one((), (3,)), d.one(2, 40), dtype=np.int32)], attributes)
+
+
 def _heads(d, dtype, *shape):
     """Scores of such queries and keys overflow ``f16`` before they are scaled."""
     return d.normal(*shape, dtype=dtype) + dtype(d.one(0, 0, 5))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from importers.errors import UnsupportedError
@@ -172,6 +173,35 @@ def _attended(
     return join_heads(attend(query, key, value, scale, added(padding, bias)).result)
 
 
+@dataclass(frozen=True)
+class SelfAttention:
+    """The attributes of a layer that projects its own queries, keys and values."""
+
+    num_heads: int = 1
+    do_rotary: int = 0
+    mask_filter_value: float = -1e4
+    past_present_share_buffer: int = 0
+    scale: float = 0.0
+    unidirectional: int = 0
+
+    def attend(
+        self,
+        projected: Sequence[Tensor],
+        mask: Tensor | None,
+        past: Tensor | None,
+        scores: Tensor | None,
+        results: int,
+    ) -> tuple[Tensor, ...]:
+        one_of("do_rotary", self.do_rotary, 0)
+        one_of("past_present_share_buffer", self.past_present_share_buffer, 0)
+        query, *cached = (split_heads(each, self.num_heads) for each in projected)
+        if past:
+            cached = [concatenate([pick(past, 0, n), each], 2) for n, each in enumerate(cached)]
+        seen = (past.shape[3] if past else 0) if self.unidirectional else None
+        result = _attended([query, *cached], mask, scores, seen, self.scale, self.mask_filter_value)
+        return (result, stack(cached, 0)) if results > 1 else (result,)
+
+
 @op("Attention", domain=MICROSOFT)
 def attention(
     x: Tensor,
@@ -181,28 +211,16 @@ def attention(
     past: Tensor | None = None,
     scores: Tensor | None = None,
     *,
-    num_heads: int,
-    do_rotary: int = 0,
-    mask_filter_value: float = -1e4,
-    past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Sequence[int] = (),
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    layer: SelfAttention,
     results: int,
 ) -> tuple[Tensor, ...]:
-    one_of("do_rotary", do_rotary, 0)
-    one_of("past_present_share_buffer", past_present_share_buffer, 0)
     widths: Sequence[Scalar | int] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     biases = pieces(bias, 0, widths) if bias else [None] * 3
-    projected = (
+    projected = [
         _sum(matmul(x, w), b) for w, b in zip(pieces(weights, 1, widths), biases, strict=True)
-    )
-    query, *cached = (split_heads(each, num_heads) for each in projected)
-    if past:
-        cached = [concatenate([pick(past, 0, n), each], 2) for n, each in enumerate(cached)]
-    seen = (past.shape[3] if past else 0) if unidirectional else None
-    result = _attended([query, *cached], mask, scores, seen, scale, mask_filter_value)
-    return (result, stack(cached, 0)) if results > 1 else (result,)
+    ]
+    return layer.attend(projected, mask, past, scores, results)
 
 
 @op("MultiHeadAttention", domain=MICROSOFT)
