@@ -160,9 +160,11 @@ def _sum(product: Product, left: _Factor, right: _Factor, options: Options, node
         fits_byte = -128 <= values.min() <= values.max() < 128
         is_byte = fits_byte and (element == "i8" or values.size > _WIDE_WEIGHTS)
         if is_byte or element == "i16" or not dot:
-            narrow = "i8" if is_byte else "i16"
-            second = weights(values.astype(DTYPES[narrow]), narrow).at(list(map(index, order)))
-            second, second_zero = resized(second, "i32"), _ZERO
+            narrow, second_zero = "i8" if is_byte else "i16", _ZERO
+        else:  # The zero point stays apart, and the weights are stored in the instruction's range.
+            narrow, values = "i8", tabulated(second, order)
+        second = weights(values.astype(DTYPES[narrow]), narrow).at(list(map(index, order)))
+        second = resized(second, "i32")
     if is_in_floats:
         data = first.parts[0] if element == "f32" else _as(first, "f32")
         result = cast("fptosi", total(loops, times(data, _as(second, "f32"))), "i32")
