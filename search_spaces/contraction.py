@@ -8,7 +8,7 @@ from functools import cache, partial
 from dispatch_ir.elements import bits, byte_size, ceil_div
 from dispatch_ir.isa import INSTRUCTIONS, Instruction
 from dispatch_ir.loop_nest.algebra import balanced_factor, factors
-from dispatch_ir.loop_nest.dots import Factors, grouped, instructions_for
+from dispatch_ir.loop_nest.dots import Factors, grouped, instructions_for, with_dots
 from dispatch_ir.loop_nest.expression import Expr, Op, walk
 from dispatch_ir.loop_nest.memory import Read
 from dispatch_ir.loop_nest.nest import Loop, Nest
@@ -170,9 +170,10 @@ class ContractionSpace(PlannedSpace[ContractionPlan]):
             panels = choices.pick("few_panels", even)
             columns[-2] = replace(columns[-2], unroll=panels)
         unroll = choices.pick("few_unroll", _UNROLLS, 2)
+        nest = rewrite(self.nest, [FACTOR_SCALES], self.problem)
         return FewRows(
             most,
-            rewrite(self.nest, [FACTOR_SCALES], self.problem),
+            with_dots(nest, self.problem, is_grouped=True) if plan.instruction else nest,
             tuple(columns),
             ReductionTiling(unroll=unroll, ways=min(unroll, 2) if panels == 1 else 1, window=9),
             choices.pick("few_prefetch", PREFETCHES, PREFETCHES[2]),

@@ -73,7 +73,8 @@ class Locality:
             return None
         columns, steps = self._nest.loops[-1], [self._stride(self._main, x) for x in self._reduced]
         width = length(self._problem, columns)
-        is_panel = self._stride(self._main, columns) == 1 and width in steps
+        step = self._stride(self._main, columns)
+        is_panel = step <= max(4 // byte_size(self.element), 1) and step * width in steps
         return columns if is_panel and self._lanes <= width <= 8 * self._lanes else None
 
     def filter_bytes(self, row: Loop) -> int:

@@ -72,7 +72,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
         self._locality = Locality(problem, nest, self._lanes)
         # A large cluster has a space settle a thousand wishes a second.
         self._rewrite = cache(lambda nest, rule: rewrite(nest, [rule], problem))
-        self._with_dots = cache(lambda nest: with_dots(nest, problem))
+        self._with_dots = cache(lambda nest, along: with_dots(nest, problem, is_grouped=not along))
         self._reuse_row_results = cache(reuse_row_results)
         self._ops_of = cache(lambda x: sum(1 for _ in walk(x.updates, lambda e: isinstance(e, Op))))
         self._ops = sum(isinstance(each, Op | Memory) for each in walk(nest.writes))
@@ -227,7 +227,7 @@ class LoopsSpace(PlannedSpace[LoopsPlan]):
             changed = self._rewrite(nest, rule)
             if changed is not nest and choices.pick(rule.name, (True, False)):
                 nest = changed
-        dotted = self._with_dots(nest) if along else self._rewrite(nest, NIBBLE_DOTS)
+        dotted = self._with_dots(nest if along else self._rewrite(nest, NIBBLE_DOTS), along)
         return dotted if dotted is not nest and choices.pick("dot", (True, False)) else nest
 
     def _pick_levels(

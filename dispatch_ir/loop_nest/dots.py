@@ -206,14 +206,19 @@ def bf16_pair(first: Expr, second: Expr) -> Expr:
     return cast("bitcast", arith("ori", *halves), "f32")
 
 
-def with_dots(nest: Nest, problem: Problem) -> Nest:
-    """Puts the sums of products of a nest onto instructions that need no shift."""
+def with_dots(nest: Nest, problem: Problem, *, is_grouped: bool = False) -> Nest:
+    """Puts the sums of products of a nest onto instructions that need no shift.
+
+    Args:
+        is_grouped: Whether to take only sums whose last loop is one group, as in packed weights.
+    """
     changes: dict[Expr, Expr] = {}
     for reduction in nest.reductions:
         if pair := factors(reduction):
             for instruction in instructions_for(reduction, pair[0], problem):
                 product = grouped(Factors(reduction.loops, *pair), instruction)
-                if not product.shift and instruction.group > 1 and not instruction.is_matrix:
+                fits = not is_grouped or len(product.loops) < len(reduction.loops)
+                if fits and not (product.shift or instruction.is_matrix) and instruction.group > 1:
                     name, init = reduction.carried[0].name, reduction.inits[0]
                     changes.setdefault(reduction, dot_sum(name, init, product, instruction))
     return nest.substituted(changes) if changes else nest

@@ -111,7 +111,8 @@ def _group(product: Product, options: Options) -> int:
     dot = options.dot if product.reduction.element == "i32" else None
     if left.element == "i16" or (left.element == right.element == "bf16" and not options.strict_fp):
         dot = dot_of(left.element, options.target)
-    is_used = dot and dot.result == product.reduction.element and product.own_loops(product.left)
+    has_rows = bool(product.own_loops(product.left))
+    is_used = dot and dot.result == product.reduction.element and (has_rows or dot.element == "i8")
     steps = typical(extent_of(product.reduced[-1]))
     return dot.group if dot and is_used and steps % dot.group == 0 else 0
 
