@@ -42,6 +42,7 @@ def read(model: Model) -> Any:
     """Gives a model whose first subgraph is the wanted function, static if all calls agree."""
     flat = unpack(model.path)
     _choose_signature(flat, model)
+    _densify(flat, model.path)
     graph = flat.subgraphs[0]
     if (sizes := model.sizes(_ports(flat, "inputs"))) is not None:
         if any(len(set(axis)) > 1 for each in sizes for axis in each):
@@ -133,6 +134,23 @@ def _choose_signature(flat: Any, model: Model) -> None:
         for field, index in vars(holder).items():
             if _SUBGRAPH_FIELDS.fullmatch(field):
                 setattr(holder, field, {0: wanted, wanted: 0}.get(index, index))
+
+
+def _densify(flat: Any, path: Path) -> None:
+    """Has LiteRT expand sparse weights, and puts the results in the place of their ops."""
+    graph, alone = flat.subgraphs[0], copy.copy(flat)
+    if not (ops := [op for op in graph.operators or () if op_name(flat, op) == "DENSIFY"]):
+        return
+    alone.subgraphs, alone.signatureDefs = [schema.SubGraphT(graph.tensors, [], [], ops)], None
+    try:
+        dense = interpret(alone, [], [int(op.outputs[0]) for op in ops])
+    except RuntimeError as error:
+        raise ModelError(f"the sparse weights of {path} cannot be read: {error}") from None
+    for op in ops:
+        sparse, result = (graph.tensors[each[0]] for each in (op.inputs, op.outputs))
+        flat.buffers.append(schema.BufferT(dense[int(op.outputs[0])].ravel().view(np.uint8)))
+        result.buffer, sparse.buffer, sparse.sparsity = len(flat.buffers) - 1, 0, None
+        graph.operators.remove(op)
 
 
 def _resize(flat: Any, shapes: list[tuple[int, ...]], path: Path) -> None:

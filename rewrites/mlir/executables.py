@@ -9,10 +9,20 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import flow, func, iree_tensor_ext, linalg, tensor
 
-from dispatch_ir.loop_nest.expression import Expr, Literal
-from dispatch_ir.loop_nest.index import Index
+from dispatch_ir.loop_nest.expression import Expr, Literal, Op, Var, zero
+from dispatch_ir.loop_nest.index import Index, index
 from dispatch_ir.mlir.locations import location_of
-from rewrites.ir.nodes import Compute, Node, Part, Placed, Stage, axes, elements_in, variables
+from rewrites.ir.nodes import (
+    Compute,
+    Element,
+    Node,
+    Part,
+    Placed,
+    Stage,
+    axes,
+    elements_in,
+    variables,
+)
 from rewrites.ir.sizes import Size, extent_of
 from rewrites.mlir.extents import Extents
 from rewrites.mlir.kernels import KernelWriter, stored_shape
@@ -106,12 +116,14 @@ class _Executable:
             func.ReturnOp([])
         kind = ir.FunctionType.get([each.type for each in self._block.arguments], [])
         function.attributes["function_type"] = ir.TypeAttr.get(kind)
-        index = ir.IndexType.get()
+        number_type = ir.IndexType.get()
         with ir.InsertionPoint(
-            block := export.regions[0].blocks.append(*[index] * len(self.sizes))
+            block := export.regions[0].blocks.append(*[number_type] * len(self.sizes))
         ):
             count = iree_tensor_ext.DispatchWorkgroupCountFromSliceOp.OPERATION_NAME
-            flow.ReturnOp(ir.Operation.create(count, [index] * 3, list(block.arguments)).results)
+            flow.ReturnOp(
+                ir.Operation.create(count, [number_type] * 3, list(block.arguments)).results
+            )
 
     def _new_size(self, size: Index) -> ir.Value:
         self.sizes.append(size)
@@ -128,7 +140,10 @@ class _Executable:
     ) -> list[tuple[ir.Value, _Window]]:
         """Computes parts of one shape, and gives each with its window in the node."""
         loops = [var for var in variables(parts[0].node.shape) if extent_of(var) != 1]
-        values = self._kernel.tensors(_bodies(parts), loops)
+        first, *others = _bodies(parts)
+        if others and loops and all(isinstance(each, Element) for each in (first, *others)):
+            first = _disguised(first, loops[0])
+        values = self._kernel.tensors([first, *others], loops)
         if isinstance(node, Placed) and is_new and writes_margins(node, parts[0]):
             assert isinstance(node.background, Literal)
             shape, window = list(stored_shape(node)), _window(node, parts[0])
@@ -178,6 +193,12 @@ class _Executable:
 
 def _bodies(parts: Iterable[Part]) -> list[Expr]:
     return [part.node.body for part in parts if isinstance(part.node, Compute)]
+
+
+def _disguised(read: Expr, loop: Var) -> Expr:
+    """IREE bufferizes a dispatch of only copies, whose spec then doubles with each binding."""
+    is_inside = Op("i1", "arith.cmpi", (index(loop), index(0)), "sge")
+    return Op(read.element, "arith.select", (is_inside, read, zero(read.element)))
 
 
 def _bound_operands(parts: Iterable[Part]) -> Iterator[Node]:

@@ -123,6 +123,8 @@ class KernelWriter:
         bounded = {var for _, point in accesses for at in point if _is_loop(at) for var in at.free}
         if unbounded := [var for var in reduced if var not in bounded]:
             accesses.append((self._empty(unbounded, "f32"), list(map(index, unbounded))))
+        order = -1 if _crashes_as_convolution(accesses, parallel) else 1
+        accesses = accesses[::order]
         for expr in everything:  # What a body gathers from is made before the op.
             if isinstance(expr, Element):
                 self._tensor(expr.node)
@@ -138,7 +140,7 @@ class KernelWriter:
             ),
         )
         block = op.regions[0].blocks.append(*(value.type.element_type for value in op.operands))
-        known = dict(zip(operands, block.arguments, strict=False))
+        known = dict(zip(operands, list(block.arguments)[: len(accesses)][::order], strict=False))
         if reduction:
             known[reduction.carried[0]] = block.arguments[len(accesses)]
 
@@ -204,6 +206,15 @@ class KernelWriter:
             kind = self._extents.type(shape, element.element)
             value = tensor.ExpandShapeOp(kind, value, parts, *extents).result
         return value, list(map(index, loops))
+
+
+def _crashes_as_convolution(accesses: Sequence[_Access], parallel: Sequence[Var]) -> bool:
+    """IREE takes two operands for an image and a filter, and expects at most two terms."""
+    if len(accesses) != 2:
+        return False
+    (_, image), (_, other) = accesses
+    sliding = set(parallel).difference(*(at.free for at in other))
+    return any(at.free & sliding and (len(at.free) > 2 or at.offset) for at in image)
 
 
 def _is_operand(expr: Expr) -> bool:

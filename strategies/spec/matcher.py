@@ -18,6 +18,7 @@ from dispatch_ir.mlir.use_def import (
     producer,
 )
 from dispatch_ir.mlir.values import is_dynamic
+from dispatch_ir.rules import require
 from strategies.script import transforms
 from strategies.script.handles import HandleBuilder
 from strategies.script.transforms import (
@@ -33,6 +34,8 @@ from strategies.script.transforms import (
 from strategies.spec import pattern
 
 _ALWAYS_COUNTED = (LOAD, STORE, "tensor.extract", "linalg.generic")
+_MOST_BUFFERS = 5
+"""Each may lie at an offset or not, and so doubles the forms."""
 
 
 def build_matcher(symbols: SymbolGroup, use_def: UseDefGraph) -> str:
@@ -151,6 +154,7 @@ def _restore(
 def layouts(use_def: UseDefGraph) -> Iterator[None]:
     """Retypes the function in place, and pauses at each of its forms."""
     buffers = [binding for binding in use_def.bindings if isinstance(binding.type, ir.MemRefType)]
+    require(len(buffers) <= _MOST_BUFFERS, "it copies between too many buffers to be matched")
     for shifts in itertools.product((False, True), repeat=len(buffers)):
         for buffer, shifted in zip(buffers, shifts, strict=True):
             _retype(buffer, _layout(None, _dense_strides(buffer.type.shape)) if shifted else None)

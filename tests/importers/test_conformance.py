@@ -10,7 +10,7 @@ from dispatch_ir.reference.comparison import tolerance_for
 from importers.formats import Model
 from importers.onnx.definitions import DEFINITIONS
 from importers.running import IS_CONFINED
-from importers.tflite.reading import pack
+from importers.tflite.reading import pack, unpack
 from tests.support.commands import normal
 from tests.support.networks import Network
 from tests.support.onnx_cases import MS
@@ -131,6 +131,32 @@ def test_dynamic_range_weights_of_tflite_are_widened_on_both_sides(judge, tmp_pa
     )
     assert judge(path, normal((4, 64))) is None
     assert judge(path, normal((4, 64)), change=lambda output: output + np.float32(0.01))
+
+
+def test_sparse_weights_of_tflite_are_expanded(build_model, tmp_path):
+    dense = np.array([[0, 2, 0], [3, 0, 5]], np.float32)
+    shapes = [1, 3], [2, 3], [2, 3], [1, 2]
+    tensors = [
+        (x, FLOAT, None, dense[dense != 0] if n == 1 else None) for n, x in enumerate(shapes)
+    ]
+    ops = [
+        ("DENSIFY", [1], 2, None),
+        ("FULLY_CONNECTED", [0, 2, -1], 3, schema.FullyConnectedOptionsT()),
+    ]
+    flat = unpack(path := tflite_of(tmp_path / "m.tflite", tensors, ops))
+    starts, columns = (
+        (schema.SparseIndexVector.Int32Vector, schema.Int32VectorT(x))
+        for x in ([0, 1, 3], [1, 0, 2])
+    )
+    axes = [
+        schema.DimensionMetadataT(schema.DimensionType.DENSE, 2),
+        schema.DimensionMetadataT(schema.DimensionType.SPARSE_CSR, 0, *starts, *columns),
+    ]
+    flat.subgraphs[0].tensors[1].sparsity = schema.SparsityParametersT([0, 1], None, axes)
+    flat.operatorCodes[0].version = 1
+    path.write_bytes(pack(flat))
+    [x] = normal((1, 3))
+    np.testing.assert_allclose(build_model(path)(x)[0], x @ dense.T, rtol=1e-6)
 
 
 def test_a_dequantized_output_of_tflite_may_be_one_level_off(judge, tmp_path):

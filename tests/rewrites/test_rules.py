@@ -46,6 +46,40 @@ def test_convolutions_go_channels_last_with_packed_weights(
     assert {"layouts", "fuse"} <= check(net, net.Concat(pooled, net.Neg(pooled), axis=1))
 
 
+def test_merged_patches_are_normalized(check):
+    net = Network()
+    x = net.Reshape(net.Relu(net.input(64, 24)), np.array([4, 2, 4, 2, 24]))
+    x = net.Reshape(net.Transpose(x, perm=[0, 2, 3, 1, 4]), np.array([4, 4, 96]))
+    check(net, net.MatMul(net.LayerNormalization(x, net.random(96)), net.random(96, 48)))
+
+
+def test_a_slice_is_scaled_by_rows(check):
+    net = Network()
+    x = net.Slice(net.input(8, 40), *(np.array([n]) for n in (3, 35, 1)))
+    check(net, net.Mul(x, net.input(8, 1)))
+
+
+def test_a_concat_of_many_copies_is_tuned(build, tmp_path):
+    net = Network()
+    expected = net.save(
+        tmp_path / "net.onnx", net.Concat(*(net.input(5, 8) for _ in range(24)), axis=1)
+    )
+    built = build(tmp_path / "net.onnx", list(net.feed.values()))
+    assert built.strategies == ["loops"]
+    np.testing.assert_array_equal(built(*net.feed.values())[0], expected)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_unsigned_weights_stay_bytes(build, tmp_path, rows):
+    net = Network()
+    a, b = net.input(rows, 64, dtype=np.uint8), net.random(64, 2100, dtype=np.uint8)
+    expected = net.save(tmp_path / "net.onnx", net.MatMulInteger(a, b, np.uint8(7), np.uint8(99)))
+    built = build(tmp_path / "net.onnx", [net.feed[a]])
+    np.testing.assert_array_equal(built(net.feed[a])[0], expected)
+    bindings = [x for each in built.tasks for x in each.task.problem.dispatch.bindings]
+    assert max(bindings, key=lambda each: np.prod(each.shape)).element == "i8"
+
+
 def _three_by_three(height, width, channels, pads):
     net = Network()
     x = net.Relu(net.Conv(net.input(1, 4, height, width), net.random(channels, 4, 1, 1)))
@@ -82,7 +116,8 @@ def test_transposed_convolutions_go_by_phase(check, size, channels, filters, win
 
 
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns", "dtype", "zero", "is_per_column"), [(17, 64, 48, np.int8, 3, True)]
+    ("rows", "depth", "columns", "dtype", "zero", "is_per_column"),
+    [(17, 64, 48, np.int8, 3, True), (1, 64, 200, np.uint8, 101, False)],
 )
 def test_integer_matmuls_stay_exact(check, rows, depth, columns, dtype, zero, is_per_column):
     net = Network()

@@ -83,6 +83,18 @@ def test_winograd_keeps_an_outlier_inside_its_window(pads, outlier, place, is_in
     np.testing.assert_allclose(got, wanted, rtol=2e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("tile", ["2x2", "3x3", "4x4"])
+@pytest.mark.parametrize("kept", [np.s_[1, 1], np.s_[:, :]], ids=["one tap", "pruned"])
+def test_winograd_keeps_an_outlier_from_weights_of_zero(tile, kept):
+    image, filters = normal(1, 64, 6, 12), np.zeros((3, 3, 64, 64), np.float32)
+    filters[kept] = (normal(3, 3, 64, 64) * (normal(3, 3, 64, 64) > 0))[kept]
+    image[0, 5, 1, 1] = image[0, 9, 4, 9] = 1e7
+    y = convolved(given_as(image), constant(filters.transpose(2, 3, 0, 1).copy()), pads=(1,) * 4)
+    new, report = layers.rewritten(y, pick=lambda options: tile if tile in options else options[0])
+    assert "winograd" in report.applied
+    np.testing.assert_allclose(layers.values_of(new), layers.values_of(y), rtol=1e-4, atol=2e-3)
+
+
 @pytest.mark.parametrize("tile", ["2x2", "3x3", "4x4", "direct"])
 def test_each_of_winograds_tiles_is_offered_and_right(tile):
     image, offered = given_as(normal(1, 64, 6, 12)), set()
