@@ -229,6 +229,9 @@ def _guesses(
         yield {**as_is, "vectors": 3, "rows": 8}
     if has_long_epilogue and is_integer:
         yield {**panels, "vectors": 2, "rows": 6, "unroll": 1, "row_tail": "pad"}
+    most = target.l2_bytes // 4 // (wide[0] * max(target.vector_bytes, 1))
+    if is_roomy and not is_integer and depth > 1.5 * most:  # The next panel needs room in L2 too.
+        yield {**panels, "vectors": wide[0], "rows": wide[1], "depth_block": most}
     for vectors, rows in (wide, narrow):
         tile: Knobs = {"vectors": vectors, "rows": rows}
         yield {**tile, **panels}

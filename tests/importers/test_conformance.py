@@ -77,6 +77,15 @@ def test_a_burst_in_a_chaotic_output_passes_and_a_broad_error_does_not(judge, tm
     assert "by onnxruntime" in judge(path, inputs, change=lambda output: output * burst + 0.01)
 
 
+def test_silence_does_not_pass_for_an_output_that_is_all_noise(judge, tmp_path):
+    net = Network()
+    noise = net.Mod(net.Mul(net.input(40, 50), np.float32(3e7)), np.float32(7), fmod=1)
+    net.save(path := tmp_path / "m.onnx", noise)
+    inputs = list(net.feed.values())
+    assert judge(path, inputs, change=lambda output: output[::-1]) is None
+    assert "by onnxruntime" in judge(path, inputs, change=np.zeros_like)
+
+
 def test_an_op_is_not_blamed_for_the_last_digits_of_its_runtime(judge, tmp_path):
     net = Network()
     net.save(path := tmp_path / "m.onnx", net.Sigmoid(net.Add(net.input(8, 64), np.float32(-14))))

@@ -28,6 +28,8 @@ _FAR_SPREADS = 8
 _TYPICAL_SPREADS, _LARGEST_SPREADS = 2, 4
 _CHAOTIC_SHARE, _QUANTILES = 0.25, (0.5, 0.9)
 """Where last digits change so much of an output, a few bursts decide the norm of any error."""
+_MANY, _FAINTER = 64, 2
+"""An output of so many elements may not be so many times smaller than in every run."""
 _LAST_DIGITS, _MASK = 4, 1e4
 
 
@@ -94,6 +96,9 @@ class Conformance:
         shapes = [each.shape for each in actual]  # Sizes that come from data may flip too.
         for count in _DISTURBED_RUNS:
             runs = [run for run in self._runs(count) if [each.shape for each in run] == shapes]
+            if runs and (faint := self._faint(runs, actual)):
+                self._require_right_ops(flags, executor)
+                return f"{faint}, by {self._kind.runtime}"
             if not (difference := self._outside(runs or self._plain.outputs, actual)):
                 return None
             self._require_right_ops(flags, executor)
@@ -118,6 +123,15 @@ class Conformance:
 
         envelope = Envelope(list(map(in_levels, runs)), self._tolerance, self._kind.integer_slack)
         return envelope.difference(in_levels(actual))
+
+    def _faint(self, runs: Sequence[Sequence[Array]], actual: Sequence[Array]) -> str | None:
+        """Where runs differ by as much as they weigh, zeros lie as near to one as another does."""
+        for number, outputs in enumerate(zip(actual, *runs, strict=True)):
+            if outputs[0].dtype.kind == "f" and outputs[0].size >= _MANY:
+                own, *others = (np.abs(each).mean(dtype=np.float64) for each in outputs)
+                if _FAINTER * own + self._tolerance < min(others):
+                    return f"output {number} has a mean size of {own:.3g}, not {others[0]:.3g}"
+        return None
 
     def _are_within_spread(
         self, actual: Sequence[Array], runs: Sequence[Sequence[Array]], times: int
