@@ -73,8 +73,11 @@ def _is_worth_repeating(node: Compute) -> bool:
 
 def _fits(node: Compute, user: Compute) -> bool:
     reads = [read for read in user.elements if read.node is node]
-    if len(_ops(node)) + len(_ops(user)) > _MOST_OPS or not all(read.is_affine for read in reads):
+    if len(_ops(node)) + len(_ops(user)) > _MOST_OPS:
         return False
+    if not all(read.is_affine for read in reads):  # Of a table, only the rows that are gathered.
+        is_plain = not (node.reductions or user.reductions or reads[1:])
+        return is_plain and _is_cheap(node) and user.size < node.size
     if any(isinstance(each, Attend) for each in user.reductions):
         return False
     inside = {read for each in user.reductions for read in elements_in(each.parts[:1])}

@@ -53,6 +53,17 @@ def test_merged_patches_are_normalized(check):
     check(net, net.MatMul(net.LayerNormalization(x, net.random(96)), net.random(96, 48)))
 
 
+def test_only_the_gathered_rows_of_a_table_are_widened(build, tmp_path):
+    net = Network()
+    table = net.DequantizeLinear(net.random(70_000, 24, dtype=np.uint8), 0.1, np.uint8(9))
+    ids = net.input(data=np.array([69_999, 0, -2]))
+    expected = net.save(tmp_path / "net.onnx", net.Gather(table, ids))
+    built = build(tmp_path / "net.onnx", [net.feed[ids]])
+    np.testing.assert_allclose(built(net.feed[ids])[0], expected, rtol=1e-6)
+    bindings = [x for each in built.tasks for x in each.task.problem.dispatch.bindings]
+    assert [each.element for each in bindings if 70_000 in each.shape] == ["i8"]
+
+
 def test_a_slice_is_scaled_by_rows(check):
     net = Network()
     x = net.Slice(net.input(8, 40), *(np.array([n]) for n in (3, 35, 1)))
