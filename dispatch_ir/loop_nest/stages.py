@@ -47,12 +47,9 @@ def lower_stages(dispatch: graph.Dispatch, axis: int, count: int) -> Stages:
         require(stage in bands.axes, "a stage is not read")
         bindings = (*dispatch.bindings, graph.Binding(stage.shape, stage.element, "writeonly"))
         for stores, own in _alike_parts(stage, bands.axes[stage], len(dispatch.bindings)):
-            parts = [replace(dispatch, bindings=bindings, stores=stores)]
-            if stores[1:] and _nest(bands, parts[0], own, stage).reductions:
-                parts = [replace(parts[0], stores=(store,)) for store in stores]
-            for part in parts:
-                nests.append(_nest(bands, part, own, stage))
-                around += margins(part, part.stores[0], bands.buffer(stage), bands.shape(stage))
+            part = replace(dispatch, bindings=bindings, stores=stores)
+            nests.append(_nest(bands, part, own, stage))
+            around += margins(part, stores[0], bands.buffer(stage), bands.shape(stage))
     size = sum((bands.buffer(stage).size or 0) * byte_size(stage.element) for stage in bands.stages)
     return Stages(bands.number, tuple(reversed(nests)), tuple(around), size)
 
@@ -66,13 +63,24 @@ def _nest(
 def _alike_parts(
     stage: graph.Stage, axis: int, binding: int
 ) -> Iterator[tuple[tuple[graph.TensorStore, ...], int]]:
-    """Yields the parts that one nest can store if they need no sum, and which axis is cut."""
-    groups: dict[tuple[graph.Shape, int], list[graph.TensorStore]] = defaultdict(list)
+    """Yields the parts that one nest can store, and which of their axes is cut."""
+    groups: dict[tuple[object, int], list[graph.TensorStore]] = defaultdict(list)
     for part, window in stage.parts:
         require(axis not in window.dropped, "a part lies in one band")
         own = axis - sum(each < axis for each in window.dropped)
-        groups[part.shape, own].append(graph.TensorStore(part, binding, window))
+        kind = window if _has_sum(part) else part.shape  # A kernel has room for one product.
+        groups[kind, own].append(graph.TensorStore(part, binding, window))
     return ((tuple(stores), own) for (_, own), stores in groups.items())
+
+
+@lru_cache(maxsize=1024)
+def _has_sum(node: graph.Tensor | graph.Scalar) -> bool:
+    match node:
+        case graph.Stage():
+            return False
+        case graph.Result(op=graph.Structured(reductions=(_, *_))):
+            return True
+    return any(map(_has_sum, graph.operands_of(node)))
 
 
 class _Bands:

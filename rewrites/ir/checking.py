@@ -28,6 +28,7 @@ def difference(old: Node, new: Node, graph: Graph) -> str | None:
         return f"it gives {new.type} for {old.type}"
     added = upstream([new], lambda node: node not in graph.users or isinstance(node, Placed))
     shared = {node for node in added if node in graph.users and not isinstance(node, Placed)}
+    shared -= {node for node in shared if _follows_from(node, shared)}
     replaced = upstream([old], lambda node: node not in shared)
     edge = _edge(replaced, shared)
     random = np.random.default_rng(0)
@@ -42,6 +43,12 @@ def difference(old: Node, new: Node, graph: Graph) -> str | None:
     if not (wrong := np.flatnonzero(~_agree(wanted, got, old.element))).size:
         return None
     return f"element {positions[wrong[0]]} of {old.type} is {got[wrong[0]]}, not {wanted[wrong[0]]}"
+
+
+def _follows_from(node: Node, others: set[Node]) -> bool:
+    """One side may read a node where the other looks through it, so it gets no data of its own."""
+    is_plain = isinstance(node, Compute) and not node.reductions
+    return is_plain and bool(node.operands) and others.issuperset(node.operands)
 
 
 def _edge(replaced: Sequence[Node], shared: set[Node]) -> set[Node]:

@@ -199,6 +199,13 @@ def test_attention_is_found_in_its_pieces(check, tokens, heads, width, is_masked
     assert "attention" in check(*_attention(tokens, heads, width, is_masked))
 
 
+def test_attention_is_found_where_scaled_keys_are_also_its_values(check):
+    net = Network()
+    query, both = net.input(20, 16), net.Mul(net.Relu(net.input(24, 16)), 0.5)
+    scores = net.MatMul(query, net.Transpose(both))
+    assert "attention" in check(net, net.MatMul(net.Softmax(scores, axis=-1), both))
+
+
 @pytest.mark.parametrize("is_guarded", [False, True])
 def test_attention_keeps_the_meaning_of_scores_that_are_not_finite(build, tmp_path, is_guarded):
     net = Network()

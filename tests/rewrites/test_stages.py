@@ -32,8 +32,8 @@ def winograd(net):
 
 def two_branches(net):
     x = net.input(512, 24)
-    sides = [net.Relu(net.MatMul(x, net.random(24, 24))) for _ in range(2)]
-    return net.MatMul(net.Concat(*sides, axis=1), net.random(48, 32))
+    sides = [net.Relu(net.MatMul(x, net.random(24, 120))) for _ in range(2)]
+    return net.MatMul(net.Concat(*sides, axis=1), net.random(240, 32))
 
 
 def wide_winograd(net):
