@@ -33,7 +33,7 @@ def _weighted_mean(node: Node) -> _Match | None:
     return None
 
 
-def _attended(found: _Match, _: Options) -> Node:
+def _attended(found: _Match, options: Options) -> Node:
     product, scores, value, edge = found
     if not (parts := _scores(scores)) or not (pair := factors(parts[0])):
         raise RefusedError("the scores are no scaled and masked product in f32")
@@ -55,11 +55,20 @@ def _attended(found: _Match, _: Options) -> Node:
     )
     require(any(var.span[1] + 1 >= _FEWEST_QUERIES for var in rows), "it has too few queries")
     edges = frozenset([edge, *[Edge.MASK_SELECTS] * _is_selected(scores)])
+    loops = [var for var in variables(product.node.shape) if var in product.reduction.free]
+    own, short = loops, [var for var in loops if var in rows]
+    if short[1:] and all(var.span[1] + 1 < options.lanes for var in short):  # As a window's pixels.
+        joined = new_loop(volume(short)).var
+        query, bias = (_flattened(x, short, joined) for x in (query, bias))
+        own = [*(var for var in loops if var not in rows | columns), joined, *columns]
     if not isinstance(bias, Literal) or bias.value:
-        order = (*variables(product.node.shape), keys.var)
-        bias = over([var for var in order if var in bias.free], bias)
+        bias = over([var for var in (*own, keys.var) if var in bias.free], bias)
     scaled = arith("mulf", query, Literal("f32", scale * first * second))
-    attend = Attend("f32", (head, keys), scaled, key, value, bias, edges)
+    attend: Expr = Attend("f32", (head, keys), scaled, key, value, bias, edges)
+    if own is not loops:
+        apart = [*own[:-2], *short, *columns]
+        whole = reshaped(tensor_of(own, attend), tuple(map(extent_of, apart)))
+        attend = whole.at(list(map(index, apart)))
     return product.node.changed({product.reduction: attend})
 
 

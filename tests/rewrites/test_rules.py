@@ -199,6 +199,15 @@ def test_attention_is_found_in_its_pieces(check, tokens, heads, width, is_masked
     assert "attention" in check(*_attention(tokens, heads, width, is_masked))
 
 
+def test_the_pixels_of_a_window_are_one_axis_of_queries(check):
+    net = Network()
+    x = net.Transpose(net.Reshape(net.input(6, 6, 16), [2, 3, 2, 3, 16]), perm=[0, 2, 1, 3, 4])
+    x = net.Reshape(x, [4, 9, 16])
+    query, key, value = (net.MatMul(x, net.random(16, 16) / 4) for _ in range(3))
+    scores = net.Add(net.MatMul(query, net.Transpose(key, perm=[0, 2, 1])), net.random(9, 9))
+    assert "attention" in check(net, net.Relu(net.MatMul(net.Softmax(scores, axis=-1), value)))
+
+
 def test_attention_is_found_where_scaled_keys_are_also_its_values(check):
     net = Network()
     query, both = net.input(20, 16), net.Mul(net.Relu(net.input(24, 16)), 0.5)
