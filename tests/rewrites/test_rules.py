@@ -201,10 +201,10 @@ def test_attention_is_found_in_its_pieces(check, tokens, heads, width, is_masked
 
 def test_the_pixels_of_a_window_are_one_axis_of_queries(check):
     net = Network()
-    x = net.Transpose(net.Reshape(net.input(6, 6, 16), [2, 3, 2, 3, 16]), perm=[0, 2, 1, 3, 4])
-    x = net.Reshape(x, [4, 9, 16])
+    x = net.Transpose(net.Reshape(net.input(10, 10, 16), [2, 5, 2, 5, 16]), perm=[0, 2, 1, 3, 4])
+    x = net.Reshape(x, [4, 25, 16])
     query, key, value = (net.MatMul(x, net.random(16, 16) / 4) for _ in range(3))
-    scores = net.Add(net.MatMul(query, net.Transpose(key, perm=[0, 2, 1])), net.random(9, 9))
+    scores = net.Add(net.MatMul(query, net.Transpose(key, perm=[0, 2, 1])), net.random(25, 25))
     assert "attention" in check(net, net.Relu(net.MatMul(net.Softmax(scores, axis=-1), value)))
 
 
