@@ -36,7 +36,7 @@ class Pool:
     slot_bytes: int
 
     @classmethod
-    def of(cls, target: Target, needed: int) -> "Pool":
+    def of(cls, target: Target, needed: int = 0) -> "Pool":
         """Has an odd number of slots, so that stacks a power of two apart start at other ones."""
         is_small = target.is_counted and target.cpu.startswith("generic")
         workers = _SMALL_CORE_WORKERS if is_small else _MOST_DEFAULT_WORKERS
