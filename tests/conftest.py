@@ -54,6 +54,14 @@ def tuned_builds_win():
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def own_spaces():
+    """A space that one file registers would be the first guess of all that follow it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("search_spaces.registry._REGISTERED", [])
+        yield
+
+
 def pytest_configure():
     """Ray reads its token when it is imported, which any test may be the first to cause."""
     os.environ.update(private_settings())
