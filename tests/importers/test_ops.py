@@ -28,7 +28,7 @@ from tests.importers import (  # noqa: F401
 from tests.support.onnx_cases import GENERATORS, MS, Draw, Fixed, expected_of, fault_of, model_of
 
 PATH = Path("cases.onnx")
-_CASES = 6
+_CASES = 9
 
 
 def folded(case):
