@@ -9,9 +9,10 @@ from importers.onnx.ops.quantization import (
     dynamic_quantize_matmul,
     matmul_integer_to_float,
 )
-from importers.onnx.ops.recurrent import Recurrence, lstm_update
+from importers.onnx.ops.recurrent import Recurrence, lstm_update, summed_biases
+from importers.onnx.ops.recurrent_steps import time_of
 from importers.onnx.ops.shapes import pieces
-from importers.tensors.arithmetic import elementwise, reduce_axes
+from importers.tensors.arithmetic import reduce_axes
 from importers.tensors.control import loop
 from importers.tensors.movement import pick, reshape, resolved, stack
 from importers.tensors.nests import MAX, full, generate
@@ -80,14 +81,12 @@ def quantized_lstm(
         longest, whole = reduce_axes(MAX, ends, [0]), x
         x = generate(x.shape, lambda at: where(longest[()].to(I64) > at[0], whole[at], 0))
 
-    def time_of(step: Scalar | int, row: Scalar | int, is_backward: bool) -> Scalar:
-        end = clamp(ends[row].to(I64), 0, steps)
-        return where(end > step, end - 1 - step, step) if is_backward else scalar(step)
-
     def run(side: int, is_backward: bool) -> list[Tensor]:
+        def place(step: Scalar | int, row: Scalar | int) -> Scalar:
+            return time_of(scalar(step), clamp(ends[row].to(I64), 0, steps), is_backward)
+
         w_scale, w_zero, r_scale, r_zero = (pick(each, 0, side) for each in grids)
-        bias = b and reshape(pick(b, 0, side), (2, 4 * units))
-        shift = bias and elementwise(Scalar.__add__, pick(bias, 0, 0), pick(bias, 0, 1))
+        shift = b and summed_biases(reshape(pick(b, 0, side), (2, 4 * units)))
         given = dynamic_quantize_matmul(x, pick(w, 0, side), w_scale, w_zero, shift)
         update = lstm_update(recurrence, side, bool(input_forget), bool(peepholes))
 
@@ -105,7 +104,7 @@ def quantized_lstm(
             own = dynamic_quantize_matmul(before, pick(r, 0, side), r_scale, r_zero)
 
             def updated(at: Point, name: str) -> Scalar:
-                (row, unit), time = at, time_of(number, at[0], is_backward)
+                (row, unit), time = at, place(number, at[0])
                 columns, named = [unit + n * units for n in range(4)], {"c": state[1][at]}
                 for n in range(3) if peepholes else ():
                     assert peepholes
@@ -126,7 +125,7 @@ def quantized_lstm(
         last, [rows] = loop(steps, scalar(True), [initial(h), initial(c)], step)
         shape = steps, batch, units
         return [
-            generate(shape, lambda at: rows[time_of(at[0], at[1], is_backward), at[1], at[2]]),
+            generate(shape, lambda at: rows[place(at[0], at[1]), at[1], at[2]]),
             *last,
         ]
 

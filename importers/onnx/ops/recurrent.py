@@ -94,7 +94,7 @@ def rnn(
             range(1),
             lambda own, given, _: {"next h": f(recurrence.clipped(own[0] + given[0]))},
         )
-        return [phase], _both(biases), {}
+        return [phase], summed_biases(biases), {}
 
     return _layer(x, w, r, b, lengths, {"h": h}, recurrence, cell)
 
@@ -134,9 +134,9 @@ def gru(
                 range(2, 3),
                 lambda own, given, state: mixed(state("keep"), own[0] + given[0], state),
             )
-            return [Phase("h", range(2), first), second], _both(biases), {}
+            return [Phase("h", range(2), first), second], summed_biases(biases), {}
         shift = concatenate(
-            [narrow(_both(biases), 0, 0, 2), narrow(pick(biases, 0, 0), 0, 2, 1)], 0
+            [narrow(summed_biases(biases), 0, 0, 2), narrow(pick(biases, 0, 0), 0, 2, 1)], 0
         )
         return [Phase("h", range(3), at_once)], shift, {"bias": pick(pick(biases, 0, 1), 0, 2)}
 
@@ -161,7 +161,7 @@ def lstm(
         rows = peepholes and reshape(pick(peepholes, 0, direction), (3, r.shape[2]))
         update = lstm_update(recurrence, direction, bool(input_forget), bool(rows))
         vectors = {f"peephole {n}": pick(rows, 0, n) for n in range(3)} if rows else {}
-        return [Phase("h", range(4), update)], _both(biases), vectors
+        return [Phase("h", range(4), update)], summed_biases(biases), vectors
 
     return _layer(x, w, r, b, lengths, {"h": h, "c": c}, recurrence, cell)
 
@@ -183,7 +183,7 @@ def lstm_update(recurrence: Recurrence, direction: int, is_coupled: bool, peeps:
     return update
 
 
-def _both(biases: Tensor) -> Tensor:
+def summed_biases(biases: Tensor) -> Tensor:
     return elementwise(Scalar.__add__, pick(biases, 0, 0), pick(biases, 0, 1))
 
 

@@ -23,6 +23,11 @@ SUMS = 64
 COPIED = 16
 
 
+def time_of(step: Scalar, end: Scalar, is_backward: bool) -> Scalar:
+    """Gives the place that a step takes in a sequence. Steps past its end keep their own."""
+    return where(end > step, end - 1 - step, step) if is_backward else step
+
+
 @dataclass(frozen=True)
 class Phase:
     """One product of a step.
@@ -113,10 +118,7 @@ class Steps:
                     named[name].store((row, chunk * COPIED), where(end > 0, first, 0), COPIED)
 
         def step(number: Scalar, _: State) -> None:
-            times = [
-                where(end > number, end - 1 - number, number) if self.is_backward else number
-                for end in ends
-            ]
+            times = [time_of(number, end, self.is_backward) for end in ends]
 
             def commit(chunk: Scalar, _: State) -> None:
                 for row, end, time in zip(rows, ends, times, strict=True):
